@@ -1,0 +1,56 @@
+"""Reinforcement learning as Keras 3 models: train with `fit`, ship to TF Serving and TFLite.
+
+Names load on first use, so importing the package or its runtime loads neither TensorFlow nor Keras.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+__all__ = [
+    "PPO",
+    "Agent",
+    "ExportError",
+    "InputError",
+    "Setting",
+    "Spaces",
+    "callbacks",
+    "envs",
+    "evaluate",
+    "load",
+    "runtime",
+    "schedules",
+]
+
+# TensorFlow reads this once, as it loads. Set it to 0 to see its native logs.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+if TYPE_CHECKING:
+    from tfrl import callbacks, envs, runtime, schedules
+    from tfrl.agents import PPO, load
+    from tfrl.errors import ExportError, InputError
+    from tfrl.evaluation import evaluate
+    from tfrl.spaces import Spaces
+    from tfrl.training import Agent, Setting
+else:
+    _HOMES = {
+        "PPO": "agents",
+        "load": "agents",
+        "ExportError": "errors",
+        "InputError": "errors",
+        "evaluate": "evaluation",
+        "Spaces": "spaces",
+        "Agent": "training",
+        "Setting": "training",
+    }
+
+    def __getattr__(name):
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"tfrl.{_HOMES[name]}"), name)
+        if name in __all__:
+            return importlib.import_module(f"tfrl.{name}")
+        raise AttributeError(f"module 'tfrl' has no attribute {name!r}")
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -1,0 +1,5 @@
+"""`python -m tfrl`."""
+
+from tfrl.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,45 @@
+"""Compile, differentiate and repeat on the Keras backend in use. Nothing else asks which one that is.
+
+Code above this package mutates Keras variables as if it ran eagerly. `state` always lists every variable that the
+code may read or assign: JAX needs that list to make the code a pure function.
+"""
+
+import keras
+
+from tfrl.backend.common import ArraySpec, HostFunction, Logs, Tensor, repeat_eagerly
+from tfrl.errors import InputError
+
+if keras.backend.backend() == "tensorflow":
+    from tfrl.backend import tensorflow as _backend
+elif keras.backend.backend() == "jax":
+    from tfrl.backend import jax as _backend  # type: ignore[no-redef]
+else:
+    raise InputError(f"The Keras backend is {keras.backend.backend()!r}. Set KERAS_BACKEND to tensorflow or jax.")
+
+tfd, tfb = _backend.tfd, _backend.tfb
+TRACES_TO_TENSORFLOW = _backend.TRACES_TO_TENSORFLOW
+argmax = _backend.argmax
+compiled = _backend.compiled
+gradients = _backend.gradients
+live_function = _backend.live_function
+repeat = _backend.repeat
+snapshot_function = _backend.snapshot_function
+take_rows = _backend.take_rows
+
+__all__ = [
+    "TRACES_TO_TENSORFLOW",
+    "ArraySpec",
+    "HostFunction",
+    "Logs",
+    "Tensor",
+    "argmax",
+    "compiled",
+    "gradients",
+    "live_function",
+    "repeat",
+    "repeat_eagerly",
+    "snapshot_function",
+    "take_rows",
+    "tfb",
+    "tfd",
+]

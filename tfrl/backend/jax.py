@@ -1,0 +1,114 @@
+"""The JAX backend. `backend/tensorflow.py` documents the functions."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import keras
+import numpy as np
+
+from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", DeprecationWarning)
+    # TensorFlow Probability 0.25 looks for this table where JAX kept it before 0.7.
+    jax.interpreters.xla.pytype_aval_mappings = jax.core.pytype_aval_mappings
+    from tensorflow_probability.substrates.jax import bijectors as tfb
+    from tensorflow_probability.substrates.jax import distributions as tfd
+
+__all__ = ["tfb", "tfd"]
+
+TRACES_TO_TENSORFLOW = False
+
+
+def argmax(scores: Tensor) -> Tensor:
+    return jnp.argmax(scores, -1).astype("int32")
+
+
+def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
+    return jnp.take(tensor, rows, axis=0, mode="clip")
+
+
+def gradients(
+    loss_fn: Callable[[], tuple[Tensor, Logs]], wrt: Variables, state: Variables
+) -> tuple[list[Tensor], Logs]:
+    differentiated = {id(variable) for variable in wrt}
+    others = [variable for variable in state if id(variable) not in differentiated]
+    pure = _pure(loss_fn, [*wrt, *others])
+
+    def objective(weights: list[Tensor], rest: list[Tensor]) -> tuple[Tensor, Any]:
+        (loss, logs), values = pure([*weights, *rest])
+        return loss, (logs, values[len(wrt) :])
+
+    found, (logs, updated) = jax.grad(objective, has_aux=True)(_read(wrt), _read(others))
+    _write(others, updated)  # What the loss itself assigned, such as a random seed.
+    return found, logs
+
+
+def repeat(body: LoopBody, count: int, state: Variables) -> Logs:
+    traced = jax.jit(_pure(body, state))  # So that finding the logs' names and looping share one trace.
+    first = jnp.zeros((), "int32")
+    names = list(traced.eval_shape(_read(state), first)[0][0])
+
+    def advance(carry: Any) -> Any:
+        index, _, totals, values = carry
+        (logs, stop), values = traced(values, index)
+        return index + 1, stop, totals + jnp.stack([logs[name] for name in names]), values
+
+    start = first, False, jnp.zeros(len(names), "float32"), _read(state)
+    rounds, _, totals, values = jax.lax.while_loop(lambda carry: (carry[0] < count) & ~carry[1], advance, start)
+    _write(state, values)
+    return dict(zip(names, totals / rounds, strict=True))
+
+
+def compiled(function: Callable[..., Any], state: Variables, *, jit: bool) -> Callable[..., Any]:
+    pure = jax.jit(_pure(function, state))  # JAX has no graph mode without XLA, so `jit` changes nothing.
+
+    def call(*args: Any) -> Any:
+        result, values = pure(_read(state), *args)
+        _write(state, values)
+        return result
+
+    return call
+
+
+def live_function(function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]) -> HostFunction:
+    load_variables = snapshot_function(function, state, specs)
+    return lambda *arrays: load_variables()(*arrays)
+
+
+def snapshot_function(
+    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]
+) -> Callable[[], HostFunction]:
+    @jax.jit
+    def pure(values: list[Tensor], *tensors: Tensor) -> list[Tensor]:
+        # A GPU would round products to ten bits, and then act unlike the exported policy.
+        with jax.default_matmul_precision("highest"):
+            return _pure(function, state)(values, *tensors)[0]
+
+    def load_variables() -> HostFunction:
+        values = _read(state)
+        return lambda *arrays: [np.array(tensor) for tensor in pure(values, *arrays)]
+
+    return load_variables
+
+
+def _pure(function: Callable[..., Any], state: Variables) -> Callable[..., Any]:
+    """Returns `(values, *args) -> (result, new values)`. Scopes do not inherit, so each one maps all of `state`."""
+
+    def pure(values: list[Tensor], *args: Any) -> tuple[Any, list[Tensor]]:
+        with keras.StatelessScope(list(zip(state, values, strict=True))):
+            return function(*args), _read(state)
+
+    return pure
+
+
+def _read(variables: Variables) -> list[Tensor]:
+    return [variable.value for variable in variables]
+
+
+def _write(variables: Variables, values: Sequence[Tensor]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)

@@ -1,0 +1,90 @@
+"""The TensorFlow backend: XLA for learning, LiteRT for collecting."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_probability import bijectors as tfb
+from tensorflow_probability import distributions as tfd
+
+from tfrl.backend import litert
+from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables
+from tfrl.logs import native_logs_hidden
+
+__all__ = ["tfb", "tfd"]
+
+TRACES_TO_TENSORFLOW = True
+
+
+def argmax(scores: Tensor) -> Tensor:
+    """The int32 index of the last axis's largest entry. `keras.ops.argmax` does not convert to builtin ops."""
+    return tf.argmax(scores, -1, tf.int32)
+
+
+def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
+    """Gathers rows by valid indices, without the ops that `keras.ops.take` spends on negative and stray ones."""
+    return tf.gather(tensor, rows)
+
+
+def gradients(
+    loss_fn: Callable[[], tuple[Tensor, Logs]], wrt: Variables, state: Variables
+) -> tuple[list[Tensor], Logs]:
+    """Returns the loss's dense gradients, zeros for a variable that it does not use, and its logs."""
+    sources = [variable.value for variable in wrt]
+    with tf.GradientTape() as tape:
+        loss, logs = loss_fn()
+    found = tape.gradient(loss, sources, unconnected_gradients="zero")
+    return [tf.convert_to_tensor(gradient) for gradient in found], logs
+
+
+def repeat(body: LoopBody, count: int, state: Variables) -> Logs:
+    """Runs `body` up to `count` times, as one loop inside a compiled function, and returns the mean of its logs."""
+    traced = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec((), tf.int32))
+    names = list(traced.structured_outputs[0])
+
+    def advance(index: Tensor, _: Tensor, totals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logs, stop = traced(index)
+        return index + 1, stop, totals + tf.stack([logs[name] for name in names])
+
+    start = 0, False, tf.zeros(len(names))
+    rounds, _, totals = tf.while_loop(lambda index, stop, _: (index < count) & ~stop, advance, start)
+    return dict(zip(names, tf.unstack(totals / tf.cast(rounds, totals.dtype)), strict=True))
+
+
+def compiled(function: Callable[..., Any], state: Variables, *, jit: bool) -> Callable[..., Any]:
+    """Compiles a function of nested arrays that may assign variables, once for each set of shapes."""
+    if jit:
+        _start_xla()
+    return tf.function(function, jit_compile=jit, autograph=False)
+
+
+def live_function(function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]) -> HostFunction:
+    """Compiles a function that only reads variables. Each call sees their current values."""
+    signature = [tf.TensorSpec(*spec) for spec in specs]
+    graph = tf.function(function, autograph=False).get_concrete_function(*signature)
+    return lambda *arrays: [np.asarray(tensor) for tensor in graph(*map(tf.constant, arrays))]
+
+
+def snapshot_function(
+    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]
+) -> Callable[[], HostFunction]:
+    """Like `live_function` for fixed shapes, with far cheaper calls: call the result to load the variables' values."""
+    try:
+        return litert.snapshot_function(function, state, specs)
+    except litert.NotConvertible as error:
+        warnings.warn(
+            f"The policy does not convert to TFLite, so it acts more slowly and exports only as a SavedModel. {error}",
+            stacklevel=1,
+        )
+        live = live_function(function, state, specs)
+        return lambda: live
+
+
+@functools.cache
+def _start_xla() -> None:
+    """XLA announces itself on first use, which would be in the middle of the progress bar."""
+    with native_logs_hidden():
+        tf.function(lambda x: x + 1, jit_compile=True, autograph=False)(tf.zeros(()))

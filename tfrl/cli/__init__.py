@@ -1,0 +1,37 @@
+"""The `tfrl` command. Each subcommand imports what it needs as it runs, so that `--help` is quick."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import tfrl
+from tfrl.cli import evaluate, export, train
+from tfrl.errors import ExportError, InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 on success, 1 on a failed check, 2 on bad input."""
+    parser = argparse.ArgumentParser(prog="tfrl", description="Train, score and export reinforcement learning agents.")
+    parser.add_argument("--version", action="version", version=f"tfrl {tfrl.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, command in {"train": train, "evaluate": evaluate, "export": export}.items():
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    options = parser.parse_args(arguments)
+    if "" not in sys.path:
+        sys.path.append("")  # So that `module:id` finds a module in the current folder, as `python -m tfrl` does.
+    try:
+        options.run(options)
+    except (InputError, OSError) as error:
+        return _fail(error, 2)
+    except (ExportError, FloatingPointError) as error:
+        return _fail(error, 1)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 130)
+    return 0
+
+
+def _fail(message: object, status: int) -> int:
+    print(f"tfrl: {message}", file=sys.stderr)
+    return status

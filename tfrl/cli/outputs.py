@@ -1,0 +1,43 @@
+"""What `tfrl train` writes besides the exports."""
+
+import math
+from pathlib import Path
+
+import keras
+from matplotlib.figure import Figure
+
+from tfrl.files import staged
+
+
+class SaveBest(keras.callbacks.Callback):
+    """Saves the agent that validates best. Unlike `ModelCheckpoint` it prefers the later of equals.
+
+    Many tasks have a top score, and the first policy to reach it in a few episodes is the least sure to do so again.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        self.score = -math.inf
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        if not math.isfinite(logs["loss"]):
+            raise FloatingPointError(f"Training has diverged: the loss is {logs['loss']}. Try a lower learning_rate.")
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        if logs["val_episode_return"] >= self.score:
+            self.score = logs["val_episode_return"]
+            self.model.save(self._path)
+
+
+def draw_curve(history: dict[str, list[float]], title: str, path: Path) -> None:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(history["env_steps"], history["episode_return"], ".-", label="training (sampled actions)")
+    axes.plot(history["env_steps"], history["val_episode_return"], ".-", label="validation (greedy)")
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel="env steps", ylabel="mean episode return")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    with staged(path) as draft:
+        figure.savefig(draft, dpi=120)

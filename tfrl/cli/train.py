@@ -1,0 +1,79 @@
+"""Train an agent, and export the version that validated best."""
+
+import argparse
+import itertools
+import re
+from pathlib import Path
+
+from tfrl.cli import arguments
+from tfrl.errors import InputError, suggest
+
+# What a run leaves in its folder.
+AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE = FILES = (
+    "agent.keras",
+    "policy.tflite",
+    "saved_model",
+    "history.csv",
+    "curve.png",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("algorithm", type=str.lower, metavar="ALGORITHM", help="ppo")
+    arguments.add_env(parser)
+    parser.add_argument("--steps", type=float, default=100_000, metavar="N", help="env steps; default: %(default)s")
+    parser.add_argument("--envs", type=int, metavar="N", help="how many envs run side by side; default: 8")
+    parser.add_argument("--seed", type=int, metavar="S", help="default: a random one, which is printed")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a setting, such as gamma=0.9, network=128,128 or 'learning_rate=Linear(3e-4, 0, 100_000)'",
+    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
+
+
+def run(options: argparse.Namespace) -> None:
+    env = arguments.env_source(options)
+    out = _folder(options)
+    print("Loading Keras...", flush=True)
+
+    import keras
+
+    import tfrl
+    from tfrl.agents import ALGORITHMS
+    from tfrl.cli.outputs import SaveBest, draw_curve
+
+    if options.algorithm not in ALGORITHMS:
+        raise InputError(f"There is no algorithm {options.algorithm!r}. {suggest(options.algorithm, ALGORITHMS)}")
+    agent = ALGORITHMS[options.algorithm](env, **{"seed": options.seed, **arguments.parse_settings(options.set)})
+    title = f"{type(agent).__name__} on {options.env}, seed {agent.seed}"
+    print(f"Training {title}, into {out}")
+    out.mkdir(parents=True, exist_ok=True)
+    best = SaveBest(out / AGENT)
+    callbacks = [best, keras.callbacks.CSVLogger(str(out / HISTORY))]
+    history = agent.fit(env, options.steps, num_envs=options.envs, validation_env=env, callbacks=callbacks)
+
+    draw_curve(history.history, title, out / CURVE)
+    agent = tfrl.load(out / AGENT)
+    print(f"Best validation return: {best.score:.1f}, after {agent.env_steps:,} steps")
+    print(f"Wrote {out / AGENT}, with {HISTORY} and {CURVE}")
+    for name in SAVED_MODEL, TFLITE:
+        print(f"Wrote {agent.export(out / name)}, checked against the agent")
+
+
+def _folder(options: argparse.Namespace) -> Path:
+    """Returns a folder that holds no other run's agent."""
+    if options.out is None:
+        stem = re.sub(r"[^\w.-]+", "-", f"{options.algorithm}-{options.env}")
+        folders = (Path("runs", f"{stem}-{number}") for number in itertools.count(1))
+        return next(folder for folder in folders if not _holds_run(folder))
+    if _holds_run(options.out):
+        raise InputError(f"{options.out} already holds a run. Give another --out, or delete that folder.")
+    return options.out
+
+
+def _holds_run(folder: Path) -> bool:
+    """A run that failed before its first epoch leaves an empty history, which does not count."""
+    return any((folder / name).exists() and (folder / name).stat().st_size for name in FILES)

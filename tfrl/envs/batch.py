@@ -1,0 +1,148 @@
+"""Several envs that step together, and what one step of them yields."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.errors import InputError
+from tfrl.spaces import Spaces
+from tfrl.spaces.leaf import first_unusable_row
+
+
+class Step(NamedTuple):
+    """The outcome of one action in each env. The arrays belong to the receiver, who must not change them."""
+
+    next_observations: list[np.ndarray]
+    """The leaves of what each action led to. At an episode's end that is its final observation."""
+    rewards: np.ndarray
+    terminations: np.ndarray
+    truncations: np.ndarray
+    """Never set together with a termination."""
+    real: np.ndarray
+    """False where an env spent the step on resetting itself. That row is no transition."""
+
+
+class Episode(NamedTuple):
+    """The figures of one episode."""
+
+    env: int
+    total_reward: float
+    length: int
+    info: Mapping[str, Any]
+    """The info of its last step."""
+
+
+class EnvBatch(abc.ABC):
+    """Envs behind one interface, whoever resets them: `start` once, then `observe` and `step` in turn.
+
+    An env whose episode has ended is not reset before `observe`, so a robot rests while nobody needs it.
+    """
+
+    def __init__(self, spaces: Spaces, size: int, origin: object) -> None:
+        self.spaces = spaces
+        self.size = size
+        self.origin = origin
+        """The innermost env object, which tells whether two batches drive the same env."""
+        self._steps = 0
+        self._all_real = np.ones(size, bool)
+
+    def start(self, seed: int | None, *, seed_every_episode: bool = False) -> None:
+        """Abandons all episodes and starts new ones, env `i` from `seed + i`.
+
+        With `seed_every_episode`, its later episodes start from `seed + i + size`, and so on, where the env allows it.
+        """
+        self._returns = np.zeros(self.size)
+        self._lengths = np.zeros(self.size, int)
+        self._ended: list[int] = []
+        self._finished: list[Episode] = []
+        self._observations = self._checked(self._start(seed, seed_every_episode))
+
+    def observe(self) -> list[np.ndarray]:
+        """Returns the leaves of the observations to act on."""
+        if self._ended:
+            self._observations = self._checked(self._restart(self._ended, self._observations))
+            self._ended = []
+        return self._observations
+
+    def step(self, actions: Sequence[np.ndarray]) -> Step:
+        """Takes one action in each env, given as leaves."""
+        self._steps += 1
+        step = self._step(actions)
+        self._observations = self._checked(step.next_observations)
+        self._check("reward", step.rewards)
+        self._returns += step.rewards
+        self._lengths += step.real
+        self._ended = (step.terminations | step.truncations).nonzero()[0].tolist()
+        for env in self._ended:
+            step.truncations[env] = not step.terminations[env]
+            self._finished.append(self._episode(env, self._final_info(env)))
+            self._returns[env] = self._lengths[env] = 0
+        return step
+
+    def pop_finished(self) -> list[Episode]:
+        """Returns the episodes that have ended since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def running(self) -> list[Episode]:
+        """Returns the episodes in progress, as far as they have come."""
+        return [self._episode(env, {}) for env in range(self.size)]
+
+    @abc.abstractmethod
+    def _start(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
+        """Resets every env and returns the leaves of the observations."""
+
+    @abc.abstractmethod
+    def _restart(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
+        """Returns a copy of `observations` in which the `ended` envs have begun a new episode."""
+
+    @abc.abstractmethod
+    def _step(self, actions: Sequence[np.ndarray]) -> Step:
+        """Steps every env. The result shares no memory with them."""
+
+    @abc.abstractmethod
+    def _final_info(self, env: int) -> dict[str, Any]:
+        """Returns a copy of the info with which this env's episode has just ended."""
+
+    def _episode(self, env: int, info: Mapping[str, Any]) -> Episode:
+        return Episode(env, float(self._returns[env]), int(self._lengths[env]), info)
+
+    def _checked(self, observations: list[np.ndarray]) -> list[np.ndarray]:
+        for label, array in zip(self.spaces.observation.labels, observations, strict=True):
+            self._check(label, array)
+        return observations
+
+    def _check(self, field: str, batch: np.ndarray) -> None:
+        if (env := first_unusable_row(batch)) is not None:
+            raise InputError(
+                f"Env {env} returned NaN, infinity or a number beyond 1e18 in its {field} at step {self._steps}: "
+                f"{batch[env]}. Fix the env, or wrap it to replace such values."
+            )
+
+    def _stack(self, observations: Sequence[Any]) -> list[np.ndarray]:
+        """Copies observations, one from each of some envs, into the leaves of a batch."""
+        columns = zip(*map(self.spaces.observation.flatten, observations), strict=True)
+        return self._copy(list(columns), len(observations))
+
+    def _copy(self, parts: Sequence[Any], rows: int) -> list[np.ndarray]:
+        """Copies the leaves of a batch of observations into arrays of the space's dtypes."""
+        space, arrays = self.spaces.observation, []
+        for leaf, label, part in zip(space.leaves, space.labels, parts, strict=True):
+            try:
+                arrays.append(np.array(part, leaf.dtype).reshape(rows, *leaf.shape))
+            except (TypeError, ValueError, OverflowError) as error:
+                raise InputError(
+                    f"At step {self._steps} the env's {label} does not fit its space, {leaf}: {error}. "
+                    "gymnasium.utils.env_checker.check_env finds such faults."
+                ) from error
+        return arrays
+
+
+def with_rows(arrays: Sequence[np.ndarray], indices: list[int], rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Returns copies of a batch's leaves in which some rows are replaced."""
+    copies = [array.copy() for array in arrays]
+    for copy, replacement in zip(copies, rows, strict=True):
+        copy[indices] = replacement
+    return copies

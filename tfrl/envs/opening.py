@@ -1,0 +1,100 @@
+"""From whatever a user calls an env to a batch of envs."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from tfrl.envs.batch import EnvBatch
+from tfrl.envs.making import make, missing_dependency
+from tfrl.envs.plain import PlainEnvs
+from tfrl.envs.vector import VectorEnvs
+from tfrl.errors import InputError, whole_number
+from tfrl.spaces import Spaces
+
+EnvSource: TypeAlias = str | gym.Env | VectorEnv | Callable[[], gym.Env | VectorEnv]
+
+
+def spaces_of(source: EnvSource | Spaces) -> Spaces:
+    """Returns an env's spaces, without resetting it."""
+    if isinstance(source, Spaces):
+        return source
+    with open_envs(source) as envs:
+        return envs.spaces
+
+
+@contextlib.contextmanager
+def open_envs(
+    source: EnvSource,
+    *,
+    num_envs: int | None = None,
+    default_num_envs: int = 1,
+    max_episode_steps: int | None = None,
+    render: bool = False,
+) -> Iterator[EnvBatch]:
+    """Yields `source` as a batch, and afterwards closes the envs that were made for it and no others.
+
+    Args:
+        source: An id, an env, a vector env, or a function that makes either.
+        num_envs: How many envs the user asked for.
+        default_num_envs: How many to make from an id or a function otherwise.
+        max_episode_steps: Truncates episodes. For an id it replaces the registered limit.
+        render: Whether the first env must draw itself on the screen.
+    """
+    if num_envs is not None:
+        num_envs = whole_number("num_envs", num_envs)
+    if max_episode_steps is not None:
+        max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
+
+    with contextlib.ExitStack() as stack:
+        envs = _gather(source, num_envs or default_num_envs, max_episode_steps, render, stack)
+        if render and envs[0].render_mode != "human":
+            raise InputError(
+                f"render is True, but the env's render_mode is {envs[0].render_mode!r}. "
+                'Make it with render_mode="human", or give its id.'
+            )
+        batch = _as_batch(envs, max_episode_steps)
+        if num_envs not in (None, batch.size):
+            raise InputError(
+                f"num_envs is {num_envs}, but the env that was given runs {batch.size} and is never copied. "
+                "Leave num_envs out, or give an id or a function that makes one env."
+            )
+        try:
+            yield batch
+        except gym.error.DependencyNotInstalled as error:  # Envs import pygame when they first draw.
+            raise missing_dependency(error) from error
+
+
+def _gather(source: Any, count: int, limit: int | None, render: bool, stack: contextlib.ExitStack) -> list[Any]:
+    """Returns the user's own env, or makes up to `count` that the stack will close."""
+    if isinstance(source, gym.Env | VectorEnv):
+        return [source]
+    envs: list[Any] = []
+    while len(envs) < count:
+        if isinstance(source, str):
+            options: dict[str, Any] = {"max_episode_steps": limit} if limit else {}
+            env = make(source, **options, **({"render_mode": "human"} if render and not envs else {}))
+        else:
+            env = source() if callable(source) else source
+        if not isinstance(env, gym.Env | VectorEnv):
+            raise InputError(
+                f"env is {env!r}, but must be a Gymnasium id, Env or VectorEnv, or a function that returns an env."
+            )
+        if envs and env.unwrapped is envs[0].unwrapped:
+            stack.pop_all()
+            raise InputError("The env function returned the same env twice. Make a new one each time, or give the env.")
+        stack.callback(env.close)
+        if isinstance(env, VectorEnv):
+            return [env]
+        envs.append(env)
+    return envs
+
+
+def _as_batch(envs: list[Any], limit: int | None) -> EnvBatch:
+    if not isinstance(envs[0], VectorEnv):
+        return PlainEnvs([gym.wrappers.TimeLimit(env, limit) if limit else env for env in envs])
+    if limit:
+        raise InputError("max_episode_steps cannot be put on a vector env. Give it to gymnasium.make_vec instead.")
+    return VectorEnvs(envs[0])

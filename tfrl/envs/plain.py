@@ -1,0 +1,52 @@
+"""A batch of ordinary envs, stepped here: `SyncVectorEnv` spends longer on infos than small envs on physics."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.envs.batch import EnvBatch, Step, with_rows
+from tfrl.spaces import Spaces
+
+
+class PlainEnvs(EnvBatch):
+    def __init__(self, envs: Sequence[gym.Env]) -> None:
+        super().__init__(Spaces(envs[0].observation_space, envs[0].action_space), len(envs), envs[0].unwrapped)
+        for env in envs[1:]:
+            self.spaces.check_env(Spaces(env.observation_space, env.action_space))
+        self._envs = envs
+
+    def _start(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
+        self._seeds: list[Iterator[int]] = [
+            itertools.islice(itertools.count(seed + env, self.size), None if seed_every_episode else 1)
+            if seed is not None
+            else iter(())
+            for env in range(self.size)
+        ]
+        return self._reset(range(self.size))
+
+    def _restart(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
+        return with_rows(observations, ended, self._reset(ended))
+
+    def _reset(self, indices: Sequence[int]) -> list[np.ndarray]:
+        return self._stack([self._envs[i].reset(seed=next(self._seeds[i], None))[0] for i in indices])
+
+    def _step(self, actions: Sequence[np.ndarray]) -> Step:
+        action = self.spaces.action.row
+        results = [env.step(action(actions, i)) for i, env in enumerate(self._envs)]
+        observations, rewards, terminations, truncations, self._infos = zip(*results, strict=True)
+        columns = _column(rewards, float), _column(terminations, bool), _column(truncations, bool)
+        return Step(self._stack(observations), *columns, self._all_real)
+
+    def _final_info(self, env: int) -> dict[str, Any]:
+        return dict(self._infos[env])
+
+
+def _column(values: Sequence[Any], dtype: type) -> np.ndarray:
+    """Gathers one number from each env. Some give an array of one element, and only on some steps."""
+    try:
+        return np.array(values, dtype).reshape(len(values))
+    except ValueError:
+        return np.array([np.asarray(value).item() for value in values], dtype)

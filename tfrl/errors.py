@@ -1,0 +1,35 @@
+"""The errors that tfrl raises, and the checks of arguments that many modules share."""
+
+import difflib
+import numbers
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """An argument, env or file that tfrl cannot use. The message names the cause and the way out."""
+
+
+class ExportError(RuntimeError):
+    """A policy could not be exported, or the export did not act like it. Nothing was written."""
+
+
+def whole_number(name: str, value: object, minimum: int = 1) -> int:
+    """Returns `value` as an int. A whole float such as 1e5 counts."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0:
+        number = int(value)  # type: ignore[call-overload]
+        if number >= minimum:
+            return number
+    raise InputError(f"{name} is {value!r}, but must be a whole number of at least {minimum}.")
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Returns a sentence that offers the known name nearest to a wrong one, or else all of them."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(word, names, n=1, cutoff=0.7)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def check_version(what: str, found: int, newest: int) -> None:
+    """Refuses a stored format that a later release wrote."""
+    if found > newest:
+        raise InputError(f"{what} has format version {found}, but this tfrl reads up to {newest}. Upgrade tfrl.")

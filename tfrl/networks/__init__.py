@@ -1,0 +1,3 @@
+"""Torsos and normalisers."""
+
+__all__: list[str] = []

@@ -1,0 +1,30 @@
+"""Losses, and the scaling of what goes into and comes out of them."""
+
+from collections.abc import Sequence
+
+from keras import ops
+
+from tfrl.backend import Tensor
+
+
+def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip_range: Tensor) -> Tensor:
+    """PPO's policy loss (Schulman et al. 2017, equation 7): −mean(min(r A, clip(r, 1 − ε, 1 + ε) A))."""
+    clipped = ops.clip(ratios, 1 - clip_range, 1 + clip_range)
+    return -ops.mean(ops.minimum(ratios * advantages, clipped * advantages))
+
+
+def approximate_kl(log_ratios: Tensor) -> Tensor:
+    """KL(old ‖ new) from log r = log(new / old) at samples of the old: mean(r − 1 − log r), which is never negative."""
+    return ops.mean(ops.exp(log_ratios) - 1 - log_ratios)
+
+
+def standardize(values: Tensor) -> Tensor:
+    """Shifts and scales to a mean of 0 and a deviation of 1."""
+    return (values - ops.mean(values)) / (ops.std(values) + 1e-8)
+
+
+def clip_by_global_norm(gradients: Sequence[Tensor], max_norm: float) -> list[Tensor]:
+    """Shrinks all gradients by one factor, so that their joint norm is at most `max_norm`."""
+    norm = ops.sqrt(sum(ops.sum(ops.square(gradient)) for gradient in gradients))
+    factor = max_norm / ops.maximum(norm, max_norm)
+    return [gradient * factor for gradient in gradients]

@@ -1,0 +1,44 @@
+"""Returns and advantages. Arguments have shape (steps, envs)."""
+
+from keras import ops
+
+from tfrl.backend import Tensor
+
+
+def generalized_advantages(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminations: Tensor,
+    truncations: Tensor,
+    *,
+    gamma: float,
+    gae_lambda: float,
+) -> Tensor:
+    """GAE (Schulman et al. 2016): A[t] = δ[t] + γ λ A[t+1], with δ[t] = r[t] + γ V(s'[t]) − V(s[t]).
+
+    Only a termination drops the bootstrap V(s'), but either end of an episode cuts the sum.
+    """
+    errors = rewards + ops.where(terminations, 0.0, gamma * next_values) - values
+    decays = ops.where(ops.logical_or(terminations, truncations), 0.0, gamma * gae_lambda)
+    return _accumulate(errors, decays, ops.zeros_like(errors[0]), reverse=True)
+
+
+def running_returns(rewards: Tensor, ends: Tensor, carried: Tensor, *, gamma: float) -> tuple[Tensor, Tensor]:
+    """R[t] = r[t] + γ R[t−1] within each episode, which is as large as a value but known at once.
+
+    Returns R, and what to give as `carried` with the steps that follow; zeros start new episodes.
+    """
+    kept = ops.where(ends, 0.0, gamma)
+    returns = _accumulate(rewards, ops.concatenate([ops.ones_like(kept[:1]), kept[:-1]]), carried, reverse=False)
+    return returns, returns[-1] * kept[-1]
+
+
+def _accumulate(terms: Tensor, decays: Tensor, start: Tensor, *, reverse: bool) -> Tensor:
+    """y[t] = terms[t] + decays[t] × the y of the step visited before."""
+
+    def step(total: Tensor, inputs: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        total = inputs[0] + inputs[1] * total
+        return total, total
+
+    return ops.scan(step, start, (terms, decays), reverse=reverse)[1]

@@ -1,0 +1,23 @@
+"""The model of a state's value."""
+
+import keras
+
+from tfrl.backend import Tensor
+from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.encoder import Encoder
+from tfrl.spaces import Nest
+
+
+class Critic(keras.Model):
+    """From a batch of observations to one value each, in the units of the rewards that it learns from."""
+
+    def __init__(self, encoder: Encoder, network: Blueprint) -> None:
+        super().__init__(name="critic")
+        self.encoder = encoder
+        self.torso = network.build(encoder.shape)
+        self.head = keras.layers.Dense(1, kernel_initializer="orthogonal", name="head")
+        self.head.build(self.torso.output_shape)
+        self.built = True
+
+    def call(self, observations: Nest) -> Tensor:
+        return keras.ops.squeeze(self.head(self.torso(self.encoder(observations))), -1)

@@ -1,0 +1,41 @@
+"""The contract of an exported policy: its signatures, its tensors, and what it says about itself."""
+
+import dataclasses
+import json
+from typing import Self
+
+from tfrl.errors import check_version
+from tfrl.spaces import Spaces
+
+FORMAT_VERSION = 1
+GREEDY, SAMPLE, DESCRIBE = "serving_default", "sample", "tfrl_description"
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """What the `tfrl_description` signature returns. The names are those of the tensors, one for each leaf."""
+
+    spaces: Spaces
+    observation_names: list[str]
+    action_names: list[str]
+    noise_size: int
+
+    @classmethod
+    def of(cls, spaces: Spaces, noise_size: int) -> Self:
+        return cls(spaces, ["observation"], ["action"], noise_size)
+
+    @classmethod
+    def loads(cls, text: str | bytes, source: str) -> Self:
+        data = json.loads(text)
+        check_version(source, data["format_version"], FORMAT_VERSION)
+        names = data["tensors"]
+        return cls(Spaces.from_json(data["spaces"]), names["observation"], names["action"], data["noise_size"])
+
+    def dumps(self) -> str:
+        data = {
+            "format_version": FORMAT_VERSION,
+            "spaces": self.spaces.to_json(),
+            "tensors": {"observation": self.observation_names, "action": self.action_names},
+            "noise_size": self.noise_size,
+        }
+        return json.dumps(data, allow_nan=False)

@@ -1,0 +1,6 @@
+"""Observation and action spaces as plain data, so that a device needs no Gymnasium."""
+
+from tfrl.spaces.leaf import Leaf
+from tfrl.spaces.space import Nest, Space, Spaces
+
+__all__ = ["Leaf", "Nest", "Space", "Spaces"]

@@ -1,0 +1,8 @@
+"""The base of every agent, and the loops that train it."""
+
+from tfrl.training.agent import Agent
+from tfrl.training.batch import Batch
+from tfrl.training.on_policy import OnPolicyAgent
+from tfrl.training.settings import Setting
+
+__all__ = ["Agent", "Batch", "OnPolicyAgent", "Setting"]

@@ -1,0 +1,160 @@
+"""The base of every agent."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfrl import backend
+from tfrl.backend import Logs, Tensor
+from tfrl.envs.batch import EnvBatch
+from tfrl.envs.opening import EnvSource
+from tfrl.errors import InputError
+from tfrl.evaluation import evaluate
+from tfrl.evaluation.scores import as_keys
+from tfrl.export import export
+from tfrl.networks.blueprint import Blueprint, seeded_initializers
+from tfrl.policies import Policy
+from tfrl.runtime import Actor
+from tfrl.spaces import Nest, Spaces
+from tfrl.training import fitting
+from tfrl.training.batch import Batch
+from tfrl.training.model import AgentModel, Compiled
+from tfrl.training.plan import Plan, refuse_unknown_arguments
+from tfrl.training.settings import Setting
+
+
+class Agent(AgentModel, Actor):
+    """A `keras.Model` whose `train_step` is a reinforcement learning algorithm.
+
+    Args:
+        env: An id, an env, a vector env, a function that makes one, or `tfrl.Spaces`. Only the spaces are kept.
+        name: The Keras model's name.
+        **settings: The hyperparameters that the class declares with `tfrl.Setting`.
+
+    Attributes:
+        policy: The Keras model from observations to actions, which is all that `export` writes.
+        env_steps: How many env steps the agent has learned from in its lifetime.
+    """
+
+    gamma = Setting(0.99, "The discount.", minimum=0, maximum=1)
+    batch_size = Setting(64, "Steps in each gradient step.", minimum=1)
+    network = Setting((64, 64), "The torso: widths, or a Keras layer or model.", kind=Blueprint.of, fixed=True)
+    normalize_observations = Setting(True, "Standardises Box observations by running statistics.", fixed=True)
+
+    def __init__(self, env: EnvSource | Spaces, *, name: str | None = None, **settings: Any) -> None:
+        super().__init__(env, name=name, **settings)
+        with seeded_initializers(self.seed):
+            self._build_networks()
+        self.built = True
+        self._noise_size = self.policy.noise_size
+        self._random = np.random.default_rng(self.seed)
+        self._inference = Compiled()
+        self.compile()
+
+    def _build_networks(self) -> None:
+        self.policy = Policy(self.spaces, network=self.network, normalize_observations=self.normalize_observations)
+
+    def _learner(self, envs: EnvBatch) -> fitting.Learner:
+        """Returns what steps these envs and learns from them during one call of `fit`."""
+        raise NotImplementedError(f"{type(self).__name__} has no algorithm. Use or subclass one, such as tfrl.PPO.")
+
+    def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
+        """Returns the loss of a minibatch, and figures for the history."""
+        raise NotImplementedError
+
+    def train_step(self, batch: Batch) -> Logs:
+        """Learns from one minibatch, and returns figures for the history."""
+        raise NotImplementedError
+
+    def fit(
+        self,
+        env: EnvSource,
+        steps: int | None = None,
+        *,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        initial_epoch: int = 0,
+        num_envs: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        validation_env: EnvSource | None = None,
+        validation_episodes: int = 10,
+        validation_freq: int = 1,
+        info_keys: Sequence[str] = (),
+        max_episode_steps: int | None = None,
+        render: bool = False,
+        verbose: int | str = "auto",
+        **unknown: Any,
+    ) -> keras.callbacks.History:
+        """Trains on an env. A second call goes on from where the first ended.
+
+        Args:
+            env: An id, an env, a vector env, or a function that makes either. An env that you give is neither copied
+                nor closed.
+            steps: Env steps in all, rounded up to a whole update.
+            epochs: Into how many parts `steps` is cut: by default 10, or enough to keep each under 100,000 steps.
+            steps_per_epoch: Env steps in each of `epochs`, in place of `steps`.
+            initial_epoch: How many of the epochs are already done.
+            num_envs: How many envs to make from an id or a function.
+            callbacks: Keras callbacks. To them a batch is one compiled update.
+            validation_env: Where the greedy policy is scored after each epoch. It may be `env` itself.
+            validation_episodes: Episodes in each validation. They start from the same seeds every time.
+            validation_freq: Validates after every so many epochs.
+            info_keys: Entries of each episode's last info whose means are logged.
+            max_episode_steps: Truncates episodes, in training and in validation.
+            render: Whether to show the first env on the screen.
+            verbose: 0 is silent, 1 shows a progress bar, 2 prints a line an epoch. "auto" is 1 on a terminal or in a
+                notebook, and otherwise 2.
+        """
+        refuse_unknown_arguments(unknown, self.fit, self._settings.declared)
+        if "learning_rate" in self._settings.scheduled(self.env_steps):
+            self._check_learning_rate_is_free()
+            if any(isinstance(callback, fitting.RATE_CALLBACKS) for callback in keras.tree.flatten(callbacks)):
+                raise InputError("learning_rate is a schedule, and a callback sets the rate too. Keep one of them.")
+        return fitting.fit(
+            self,
+            env,
+            Plan(steps, epochs, steps_per_epoch, initial_epoch),
+            fitting.Validation(validation_env, validation_episodes, validation_freq),
+            num_envs=num_envs,
+            callbacks=callbacks,
+            info_keys=as_keys(info_keys),
+            max_episode_steps=max_episode_steps,
+            render=render,
+            verbose=verbose,
+        )
+
+    def evaluate(self, env: EnvSource, episodes: int = 10, **options: Any) -> dict[str, Any]:
+        """`tfrl.evaluate` on this agent, with the same keywords. It changes nothing in the agent."""
+        return evaluate(self, env, episodes, **options)
+
+    def call(self, observations: Nest) -> Nest:
+        return self.policy(observations)
+
+    def predict(self, observations: Nest, *, verbose: int | str = 0) -> Nest:
+        """Returns the greedy actions for a batch. It prints nothing, whatever `verbose` is."""
+        return self.act_batch(observations)[0]
+
+    def _run_policy(self, observations: list[np.ndarray], noise: np.ndarray | None) -> list[np.ndarray]:
+        def make() -> backend.HostFunction:
+            specs = self.policy.input_specs(noise=noise is not None)
+            return backend.live_function(self.policy.flat_actions, self.policy.variables, specs)
+
+        if noise is None:
+            return self._inference.get("greedy", make)(*observations)
+        return self._inference.get("sample", make)(*observations, noise)
+
+    def export(self, path: str | os.PathLike[str], format: str | None = None) -> Path:
+        """Writes the policy for deployment, checks it against the agent, and returns the path written.
+
+        Args:
+            path: A `.tflite` file, or a folder that gets the next numbered SavedModel, as TF Serving expects.
+            format: Keras's name for the format, "litert" or "tf_saved_model". The suffix is enough.
+
+        Raises:
+            tfrl.ExportError: The policy does not convert, or the export acts differently. Nothing is written.
+        """
+        return export(self.policy, self, self._observations.get(), path, format)

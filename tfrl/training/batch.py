@@ -1,0 +1,25 @@
+"""The data that `prepare`, `compute_loss` and `train_step` pass along."""
+
+import types
+from collections.abc import Callable
+from typing import Any, Self
+
+import keras
+
+from tfrl.backend import Tensor
+
+
+class Batch(types.SimpleNamespace):
+    """Named tensors, or nests of them, that share their leading axes."""
+
+    def replace(self, **fields: Any) -> Self:
+        """Returns a batch in which these fields are added or replaced."""
+        return type(self)(**vars(self) | fields)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """Returns a batch in which `function` has been applied to every tensor."""
+        return type(self)(**keras.tree.map_structure(function, vars(self)))
+
+    def flatten(self) -> Self:
+        """Returns a rollout's steps and envs merged into one axis."""
+        return self.map(lambda tensor: keras.ops.reshape(tensor, (-1, *tensor.shape[2:])))

@@ -1,0 +1,63 @@
+"""What `fit` prints."""
+
+import sys
+import time
+
+import keras
+from tqdm import tqdm
+
+from tfrl.errors import InputError
+
+_BAR = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} steps{postfix}, {remaining} left"
+
+
+class Progress(keras.callbacks.Callback):
+    """A bar with steps, return and time left, or one line an epoch."""
+
+    def __init__(self, verbose: int | str) -> None:
+        super().__init__()
+        if verbose == "auto":
+            verbose = 1 if sys.stdout.isatty() or "ipykernel" in sys.modules else 2
+        if verbose not in (0, 1, 2):
+            raise InputError(f"verbose is {verbose!r}, but must be 0, 1, 2 or 'auto'.")
+        self.verbose = verbose
+        self._bar: tqdm | None = None
+        self._validated = ""
+
+    def expect(self, updates: int, steps_per_update: int) -> None:
+        self._total, self._done, self._stride = updates * steps_per_update, 0, steps_per_update
+        self._started = time.perf_counter()
+        if self.verbose == 1 and updates:
+            self._bar = tqdm(
+                total=self._total, bar_format=_BAR, file=sys.stdout, postfix="starting", dynamic_ncols=True
+            )
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        self._done += self._stride
+        if self._done == self._stride:  # The first update holds the compilation, which says nothing of the time left.
+            self._started = time.perf_counter()
+            if self._bar is not None:
+                self._bar.unpause()
+        if self._bar is not None:
+            self._bar.set_postfix_str(self._returns(logs), refresh=False)
+            self._bar.update(self._stride)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        if "val_episode_return" in logs:
+            self._validated = f", validation {logs['val_episode_return']:.1f}"
+        if self._bar is not None:
+            self._bar.set_postfix_str(self._returns(logs))
+        elif self.verbose:
+            pace = (time.perf_counter() - self._started) / max(self._done - self._stride, 1)
+            left = tqdm.format_interval(pace * (self._total - self._done)) if self._done > self._stride else "?"
+            print(
+                f"Epoch {epoch + 1}/{self.params['epochs']}: {self._done:,}/{self._total:,} steps, "
+                f"{self._returns(logs)}, {logs['steps_per_second']:,.0f} steps/s, {left} left"
+            )
+
+    def _returns(self, logs: dict[str, float]) -> str:
+        return f"return {logs['episode_return']:.1f}{self._validated}"
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,46 @@
+"""The few real observations that an agent keeps, to check its exports on."""
+
+from typing import Any
+
+import numpy as np
+
+from tfrl.spaces import Leaf, Nest, Space
+
+MOST_ROWS = 256
+MOST_BYTES = 2**20
+
+
+class ObservationSample:
+    """Starts as random members of the space, and is replaced by real observations as training goes."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        row_bytes = sum(leaf.size * np.dtype(leaf.tensor_dtype).itemsize for leaf in space.leaves)
+        self._rows = int(np.clip(MOST_BYTES // row_bytes, 8, MOST_ROWS))
+        self._leaves: list[np.ndarray] = []
+
+    def add(self, leaves: list[np.ndarray]) -> None:
+        """Keeps evenly spaced rows of a batch, and as many older ones as there is room for."""
+        picked = np.linspace(0, len(leaves[0]) - 1, min(len(leaves[0]), self._rows)).astype(int)
+        older = self._leaves or [leaf[:0] for leaf in leaves]
+        self._leaves = [
+            np.concatenate([new[picked], old])[: self._rows] for new, old in zip(leaves, older, strict=True)
+        ]
+
+    def get(self) -> Nest:
+        random = np.random.default_rng(0)
+        return self._space.unflatten(self._leaves or [_draw(leaf, self._rows, random) for leaf in self._space.leaves])
+
+    def save(self, store: Any) -> None:
+        for index, leaf in enumerate(self._leaves):
+            store[f"observations_{index}"] = leaf
+
+    def load(self, store: Any) -> None:
+        keys = [f"observations_{index}" for index in range(len(self._space.leaves))]
+        self._leaves = [np.array(store[key]) for key in keys if key in store.keys()]  # noqa: SIM118
+
+
+def _draw(leaf: Leaf, rows: int, random: np.random.Generator) -> np.ndarray:
+    low, high = np.where(leaf.bounded, leaf.low, -3.0), np.where(leaf.bounded, leaf.high, 3.0)
+    values = np.clip(random.uniform(low, high, (rows, *leaf.shape)), leaf.low, leaf.high)
+    return (values if leaf.dtype.kind == "f" else values.round()).astype(leaf.tensor_dtype)

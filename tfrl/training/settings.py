@@ -1,0 +1,129 @@
+"""Hyperparameters, each declared once. Validation, `get_config`, `--set` and the docs all read the declaration."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfrl.errors import InputError, suggest
+from tfrl.schedules import Schedule
+
+
+class Setting:
+    """Declares a hyperparameter in the body of an agent's class. It becomes a keyword and a read-only attribute.
+
+    Args:
+        default: The value when none is given.
+        doc: One sentence on what it does.
+        kind: `bool`, `int`, `float`, or a function `(value, name)` that checks a value and returns what to keep.
+            By default it is the type of `default`.
+        minimum: The lowest value allowed.
+        above: A value that it must exceed.
+        maximum: The highest value allowed.
+        optional: Whether None is allowed. It always is when the default is None.
+        schedule: Whether it also takes a `tfrl.schedules` object. The attribute then gives the current value.
+        fixed: Whether it shapes the weights, so that `tfrl.load` cannot change it.
+    """
+
+    def __init__(
+        self,
+        default: Any,
+        doc: str = "",
+        *,
+        kind: Callable[..., Any] | None = None,
+        minimum: float | None = None,
+        above: float | None = None,
+        maximum: float | None = None,
+        optional: bool = False,
+        schedule: bool = False,
+        fixed: bool = False,
+    ) -> None:
+        self.default = default
+        self.doc = doc
+        self.fixed = fixed
+        self._kind = kind or type(default)
+        if kind is None and self._kind not in (bool, int, float):
+            raise InputError(f"A Setting's default is {default!r}, so it needs a kind: bool, int, float or a function.")
+        self._limits = {"at least": minimum, "above": above, "at most": maximum}
+        self._optional = optional or default is None
+        self._schedule = schedule
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, agent: Any, owner: type | None = None) -> Any:
+        if agent is None:
+            return self
+        value = agent._settings.traced.get(self.name, agent._settings.given[self.name])
+        return value(agent.env_steps) if isinstance(value, Schedule) else value
+
+    def __set__(self, agent: Any, value: Any) -> None:
+        raise AttributeError(
+            f"{self.name} is compiled into the agent and cannot be assigned. "
+            f"Save the agent and use tfrl.load(path, {self.name}=...)."
+        )
+
+    @property
+    def allowed(self) -> str:
+        """The values that it takes, in words. Empty where a function decides."""
+        noun = {bool: "True or False", int: "a whole number", float: "a number"}.get(self._kind, "")  # type: ignore[call-overload]
+        limits = " and ".join(f"{words} {limit}" for words, limit in self._limits.items() if limit is not None)
+        others = ["a schedule"] * self._schedule + ["None"] * self._optional
+        return noun and ", or ".join([f"{noun} {limits}".strip(), *others])
+
+    def check(self, value: Any) -> Any:
+        """Returns the value to keep, or refuses it."""
+        if value is None and self._optional:
+            return None
+        if self._kind not in (bool, int, float):
+            return self._kind(value, self.name)
+        if self._schedule and isinstance(value, Schedule):
+            if self._fits(value.start) and self._fits(value.end):
+                return value
+        elif self._fits(value):
+            return self._kind(value)
+        raise InputError(f"{self.name} is {value!r}, but must be {self.allowed}.")
+
+    def _fits(self, value: Any) -> bool:
+        if self._kind is bool or isinstance(value, bool | np.bool_):
+            return self._kind is bool and isinstance(value, bool | np.bool_)
+        if not isinstance(value, numbers.Real) or not math.isfinite(value) or (self._kind is int and value % 1):
+            return False
+        minimum, above, maximum = self._limits.values()
+        number = float(value)
+        return (
+            (minimum is None or number >= minimum)
+            and (above is None or number > above)
+            and (maximum is None or number <= maximum)
+        )
+
+
+class Settings:
+    """The values of one agent's settings."""
+
+    def __init__(self, agent_class: type, values: Mapping[str, Any]) -> None:
+        self._agent_name = agent_class.__name__
+        self.declared = declared_settings(agent_class)
+        self.given: dict[str, Any] = {}
+        self.traced: dict[str, Any] = {}
+        """While an update runs, the tensors that stand for the schedules' current values."""
+        self.update({name: setting.default for name, setting in self.declared.items()} | dict(values))
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            if name not in self.declared:
+                raise InputError(f"{self._agent_name} has no setting {name!r}. {suggest(name, self.declared)}")
+            self.given[name] = self.declared[name].check(value)
+
+    def scheduled(self, env_steps: int) -> dict[str, np.ndarray]:
+        """Returns the value of each schedule at this step."""
+        schedules = {name: value for name, value in self.given.items() if isinstance(value, Schedule)}
+        return {name: np.array(schedule(env_steps), "float32") for name, schedule in schedules.items()}
+
+
+def declared_settings(agent_class: type) -> dict[str, Setting]:
+    """Returns a class's settings, from those of its first base to its own."""
+    members = {name: member for cls in reversed(agent_class.__mro__) for name, member in vars(cls).items()}
+    return {name: member for name, member in members.items() if isinstance(member, Setting)}

@@ -123,8 +123,7 @@ class EnvBatch(abc.ABC):
 
     def _stack(self, observations: Sequence[Any]) -> list[np.ndarray]:
         """Copies observations, one from each of some envs, into the leaves of a batch."""
-        columns = zip(*map(self.spaces.observation.flatten, observations), strict=True)
-        return self._copy(list(columns), len(observations))
+        return self._copy(self.spaces.observation.columns(observations), len(observations))
 
     def _copy(self, parts: Sequence[Any], rows: int) -> list[np.ndarray]:
         """Copies the leaves of a batch of observations into arrays of the space's dtypes."""

@@ -34,8 +34,7 @@ class PlainEnvs(EnvBatch):
         return self._stack([self._envs[i].reset(seed=next(self._seeds[i], None))[0] for i in indices])
 
     def _step(self, actions: Sequence[np.ndarray]) -> Step:
-        action = self.spaces.action.row
-        results = [env.step(action(actions, i)) for i, env in enumerate(self._envs)]
+        results = [env.step(action) for env, action in zip(self._envs, self.spaces.action.rows(actions), strict=True)]
         observations, rewards, terminations, truncations, self._infos = zip(*results, strict=True)
         columns = _column(rewards, float), _column(terminations, bool), _column(truncations, bool)
         return Step(self._stack(observations), *columns, self._all_real)

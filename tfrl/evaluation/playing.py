@@ -87,7 +87,7 @@ def play(
         else:
             if starting:
                 actor.reset()
-            action = action_space.flatten(actor.act(observation_space.row(observations, 0)))
+            action = action_space.flatten(actor.act(observation_space.rows(observations)[0]))
             actions = [np.asarray([part], leaf.dtype) for leaf, part in zip(action_space.leaves, action, strict=True)]
         envs.step(actions)
         finished = envs.pop_finished()

@@ -20,8 +20,8 @@ class Actor:
     def act(self, observation: Nest, deterministic: bool = True) -> Nest:
         """Returns the action for one observation, as a member of the action space."""
         space = self.spaces.observation
-        batch = space.unflatten([[part] for part in space.flatten(observation)])
-        return self.spaces.action.row(self._act(batch, deterministic, None), 0)
+        batch = space.unflatten(space.columns([observation]))
+        return self.spaces.action.rows(self._act(batch, deterministic, None))[0]
 
     def act_batch(
         self,

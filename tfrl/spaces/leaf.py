@@ -42,7 +42,7 @@ class Leaf:
         bounds = {"low": _bound_to_json(self.low), "high": _bound_to_json(self.high)}
         return {"type": self.kind, "shape": list(self.shape), "dtype": self.dtype.name, **bounds}
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         return self.low.shape
 
@@ -50,7 +50,7 @@ class Leaf:
     def size(self) -> int:
         return self.low.size
 
-    @property
+    @functools.cached_property
     def dtype(self) -> np.dtype:
         return self.low.dtype
 
@@ -88,6 +88,12 @@ class Leaf:
         """Returns a batch of a policy's actions as members of this space."""
         array = tensor.astype(self.dtype)
         return np.minimum(np.maximum(array, self.low), self.high) if self.kind == "Box" else array
+
+    def rows(self, batch: np.ndarray) -> list[Any]:
+        """Returns the members in a batch. Only Discrete ones are scalars: those of a Box of shape () are arrays."""
+        if self.kind == "Discrete":
+            return [batch[row] for row in range(len(batch))]
+        return [batch[row, ...] for row in range(len(batch))]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Leaf) and self.to_json() == other.to_json()

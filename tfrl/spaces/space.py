@@ -1,7 +1,7 @@
 """A whole observation or action: leaves nested in tuples and dicts."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -25,22 +25,25 @@ class Space:
 
     def flatten(self, value: Nest) -> list[Any]:
         """Returns the leaves of a value, or of a batch of values."""
-        parts = []
+        return [column[0] for column in self.columns([value])]
+
+    def columns(self, values: Sequence[Nest]) -> list[Sequence[Any]]:
+        """Returns, for each leaf, its part of every value."""
+        columns = []
         for path in self.paths:
-            part = value
+            column = values
             try:
                 for key in path:
-                    part = part[key]
+                    column = [part[key] for part in column]
             except (LookupError, TypeError):
                 label = self.labels[self.paths.index(path)]
                 raise InputError(f"{label} is missing. Give every part of {self}.") from None
-            parts.append(part)
-        return parts
+            columns.append(column)
+        return columns
 
     def unflatten(self, parts: Iterable[Any]) -> Nest:
         """The inverse of `flatten`."""
-        remaining = iter(parts)
-        return _map(self.structure, lambda _: next(remaining))
+        return _fill(self.structure, iter(parts))
 
     def to_tensors(self, values: Nest) -> list[np.ndarray]:
         """Checks a batch of values from outside, and returns its leaves as a policy takes them."""
@@ -49,12 +52,12 @@ class Space:
 
     def from_tensors(self, tensors: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Returns the leaves of a batch of a policy's actions as an env takes them."""
-        return [leaf.from_tensor(tensor) for leaf, tensor in zip(self.leaves, tensors, strict=True)]
+        return list(map(Leaf.from_tensor, self.leaves, tensors))
 
-    def row(self, arrays: Sequence[np.ndarray], index: int) -> Nest:
-        """Returns one member of the space from the leaves of a batch. Only Discrete members are scalars."""
-        parts = zip(self.leaves, arrays, strict=True)
-        return self.unflatten([array[index] if leaf.kind == "Discrete" else array[index, ...] for leaf, array in parts])
+    def rows(self, arrays: Sequence[np.ndarray]) -> list[Nest]:
+        """Returns the members of the space that the leaves of a batch hold."""
+        columns = list(map(Leaf.rows, self.leaves, arrays))
+        return columns[0] if isinstance(self.structure, Leaf) else list(map(self.unflatten, zip(*columns, strict=True)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Space) and self.structure == other.structure
@@ -127,9 +130,9 @@ def _walk(structure: Nest, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[A
             yield from _walk(child, (*path, key))
 
 
-def _map(structure: Nest, function: Callable[[Leaf], Any]) -> Nest:
+def _fill(structure: Nest, parts: Iterator[Any]) -> Nest:
     if isinstance(structure, Leaf):
-        return function(structure)
+        return next(parts)
     if isinstance(structure, dict):
-        return {key: _map(child, function) for key, child in structure.items()}
-    return tuple(_map(child, function) for child in structure)
+        return {key: _fill(child, parts) for key, child in structure.items()}
+    return tuple(_fill(child, parts) for child in structure)

@@ -1,0 +1,51 @@
+# Every target makes the virtualenv that it needs. Choose its Python with, say, `make test PYTHON=python3.13`.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint verify benchmark saved-models
+
+# Train on CartPole, export, and play the .tflite file.
+demo: $(VENV)/.base
+	rm -rf build/demo
+	$(BIN)/tfrl train ppo CartPole-v1 --steps 50000 --seed 0 --out build/demo
+	$(BIN)/tfrl evaluate build/demo/agent.keras CartPole-v1
+	$(BIN)/tfrl evaluate build/demo/policy.tflite CartPole-v1
+
+# Everything on TensorFlow, and beside it on JAX the tests marked `backends`.
+test: lint
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist loadgroup
+	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 --dist loadgroup -m "backends and not verify"
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# Learning thresholds and full grids: all of them, or `make verify ONLY=pendulum`.
+verify: $(VENV)/.dev
+	$(BIN)/pytest -v -s -m verify -k "$(ONLY)"
+
+benchmark: $(VENV)/.benchmark .venv-peers/.installed
+	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python $(ARGS)
+
+saved-models: $(VENV)/.base
+	$(BIN)/python saved_models/rebuild.py
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \
+		{ echo "tfrl needs Python 3.11 to 3.13. Name one: make $(MAKECMDGOALS) PYTHON=python3.13"; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+EXTRAS_dev := [dev]
+EXTRAS_benchmark := [jax,mujoco]
+$(VENV)/.base $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+	@echo "Installing into $(VENV). The first time, this takes a few minutes."
+	$(BIN)/pip install -q -e ".$(EXTRAS_$*)"
+	touch $@
+
+.venv-peers/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -r $<
+	touch $@

@@ -14,8 +14,8 @@ demo: $(VENV)/.base
 
 # Everything on TensorFlow, and beside it on JAX the tests marked `backends`.
 test: lint
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist loadgroup
-	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 --dist loadgroup -m "backends and not verify"
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist loadfile
+	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 --dist loadfile -m "backends and not verify"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

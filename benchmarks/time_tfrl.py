@@ -20,6 +20,6 @@ agent = PPO(
     normalize_observations=False,
     normalize_rewards=False,
 )
-clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: marks.append(time.perf_counter()))
+clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter()))
 agent.fit(workload.env, ROLLOUT * (WARM_UPDATES + updates), num_envs=workload.num_envs, callbacks=[clock], verbose=0)
 report(started, marks)

@@ -24,6 +24,7 @@ gradients = _backend.gradients
 live_function = _backend.live_function
 repeat = _backend.repeat
 snapshot_function = _backend.snapshot_function
+start = _backend.start
 take_rows = _backend.take_rows
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "repeat",
     "repeat_eagerly",
     "snapshot_function",
+    "start",
     "take_rows",
     "tfb",
     "tfd",

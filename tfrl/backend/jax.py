@@ -23,6 +23,10 @@ __all__ = ["tfb", "tfd"]
 TRACES_TO_TENSORFLOW = False
 
 
+def start() -> None:
+    pass
+
+
 def argmax(scores: Tensor) -> Tensor:
     return jnp.argmax(scores, -1).astype("int32")
 

@@ -19,6 +19,13 @@ __all__ = ["tfb", "tfd"]
 TRACES_TO_TENSORFLOW = True
 
 
+@functools.cache
+def start() -> None:
+    """Starts the devices and the compilers quietly. They announce themselves on first use, across the progress bar."""
+    with native_logs_hidden():
+        tf.function(tf.nn.relu, jit_compile=True, autograph=False)(tf.zeros(()))
+
+
 def argmax(scores: Tensor) -> Tensor:
     """The int32 index of the last axis's largest entry. `keras.ops.argmax` does not convert to builtin ops."""
     return tf.argmax(scores, -1, tf.int32)
@@ -56,8 +63,6 @@ def repeat(body: LoopBody, count: int, state: Variables) -> Logs:
 
 def compiled(function: Callable[..., Any], state: Variables, *, jit: bool) -> Callable[..., Any]:
     """Compiles a function of nested arrays that may assign variables, once for each set of shapes."""
-    if jit:
-        _start_xla()
     return tf.function(function, jit_compile=jit, autograph=False)
 
 
@@ -81,10 +86,3 @@ def snapshot_function(
         )
         live = live_function(function, state, specs)
         return lambda: live
-
-
-@functools.cache
-def _start_xla() -> None:
-    """XLA announces itself on first use, which would be in the middle of the progress bar."""
-    with native_logs_hidden():
-        tf.function(lambda x: x + 1, jit_compile=True, autograph=False)(tf.zeros(()))

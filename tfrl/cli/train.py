@@ -6,16 +6,10 @@ import re
 from pathlib import Path
 
 from tfrl.cli import arguments
-from tfrl.errors import InputError, suggest
+from tfrl.errors import InputError, suggest, whole_number
 
 # What a run leaves in its folder.
-AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE = FILES = (
-    "agent.keras",
-    "policy.tflite",
-    "saved_model",
-    "history.csv",
-    "curve.png",
-)
+AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE = "agent.keras", "policy.tflite", "saved_model", "history.csv", "curve.png"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    steps = whole_number("--steps", options.steps)
     env = arguments.env_source(options)
     out = _folder(options)
     print("Loading Keras...", flush=True)
@@ -44,16 +39,19 @@ def run(options: argparse.Namespace) -> None:
     import tfrl
     from tfrl.agents import ALGORITHMS
     from tfrl.cli.outputs import SaveBest, draw_curve
+    from tfrl.training.settings import Settings
 
     if options.algorithm not in ALGORITHMS:
         raise InputError(f"There is no algorithm {options.algorithm!r}. {suggest(options.algorithm, ALGORITHMS)}")
-    agent = ALGORITHMS[options.algorithm](env, **{"seed": options.seed, **arguments.parse_settings(options.set)})
+    algorithm = ALGORITHMS[options.algorithm]
+    settings = Settings(algorithm, {"seed": options.seed, **arguments.parse_settings(options.set)})
+    agent = algorithm(env, **settings.given)
     title = f"{type(agent).__name__} on {options.env}, seed {agent.seed}"
     print(f"Training {title}, into {out}")
     out.mkdir(parents=True, exist_ok=True)
     best = SaveBest(out / AGENT)
     callbacks = [best, keras.callbacks.CSVLogger(str(out / HISTORY))]
-    history = agent.fit(env, options.steps, num_envs=options.envs, validation_env=env, callbacks=callbacks)
+    history = agent.fit(env, steps, num_envs=options.envs, validation_env=env, callbacks=callbacks)
 
     draw_curve(history.history, title, out / CURVE)
     agent = tfrl.load(out / AGENT)
@@ -76,4 +74,5 @@ def _folder(options: argparse.Namespace) -> Path:
 
 def _holds_run(folder: Path) -> bool:
     """A run that failed before its first epoch leaves an empty history, which does not count."""
-    return any((folder / name).exists() and (folder / name).stat().st_size for name in FILES)
+    paths = [folder / name for name in (AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE)]
+    return any(path.exists() and path.stat().st_size for path in paths)

@@ -45,8 +45,7 @@ def write_in_subprocess(policy: Policy, path: Path) -> None:
 def main(saved: str, path: str, failure: str, *classes: str) -> None:
     found = [pkgutil.resolve_name(name) for name in classes]
     custom_objects = {keras.saving.get_registered_name(cls): cls for cls in found}
-    # Not safe mode: the parent process has just written this file, from a live policy.
-    policy = keras.saving.load_model(saved, custom_objects, safe_mode=False)
+    policy = keras.saving.load_model(saved, custom_objects)
     try:
         write(policy, Path(path))
     except ExportError as error:

@@ -57,12 +57,12 @@ class Blueprint:
         """Initialisers draw their seeds when they are made, so even an unbuilt layer is made again."""
         classes = {keras.saving.get_registered_name(cls): cls for cls in self.classes}
         try:
-            # Not safe mode: this config is of a live object. One from a file has passed Keras's check in from_config.
-            return keras.saving.deserialize_keras_object(copy.deepcopy(self._config), classes, safe_mode=False)
+            return keras.saving.deserialize_keras_object(copy.deepcopy(self._config), classes)
         except (TypeError, ValueError) as error:
             raise InputError(
-                f"{self._name} cannot be made again from its config. Give custom layers a get_config, and decorate "
-                f"custom functions with keras.saving.register_keras_serializable. Keras said: {str(error)[-300:]}"
+                f"{self._name} cannot be made again from its config, so it could not be saved either. Give custom "
+                "layers a get_config, and in place of a lambda use a function that is decorated with "
+                f"keras.saving.register_keras_serializable. Keras said: {str(error)[-300:]}"
             ) from error
 
     def get_config(self) -> dict[str, Any]:

@@ -17,7 +17,13 @@ class Critic(keras.Model):
         self.torso = network.build(encoder.shape)
         self.head = keras.layers.Dense(1, kernel_initializer="orthogonal", name="head")
         self.head.build(self.torso.output_shape)
-        self.built = True
+        self.build(encoder.space.batch_shapes())
+
+    def build(self, input_shape: Nest) -> None:
+        """The layers are built already. Keras notes the shape, for `summary`."""
+
+    def compute_output_shape(self, input_shape: Nest) -> tuple[None]:
+        return (None,)
 
     def call(self, observations: Nest) -> Tensor:
         return keras.ops.squeeze(self.head(self.torso(self.encoder(observations))), -1)

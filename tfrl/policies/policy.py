@@ -9,6 +9,7 @@ from tfrl.backend import ArraySpec, Tensor
 from tfrl.distributions import head_for
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.encoder import Encoder
+from tfrl.networks.normalizers import Standardizer
 from tfrl.runtime.actor import check_no_state
 from tfrl.spaces import Nest, Spaces
 
@@ -29,12 +30,23 @@ class Policy(keras.Model):
         self.torso = network.build(self.encoder.shape)
         self.head = head_for(spaces.action.leaves[0])
         self.head.build(self.torso.output_shape)
-        self.built = True
+        self.build(spaces.observation.batch_shapes())
+
+    def build(self, input_shape: Nest) -> None:
+        """The layers are built already. Keras notes the shape, for `summary`."""
+
+    def compute_output_shape(self, input_shape: Nest) -> Nest:
+        return self.spaces.action.batch_shapes()
 
     @property
     def noise_size(self) -> int:
         """How many uniform numbers one sampled action takes."""
         return self.head.noise_size
+
+    @property
+    def normalizer(self) -> Standardizer | None:
+        """The observations' running `mean` and `variance`, if they are normalised."""
+        return self.encoder.normalizer
 
     def call(self, observations: Nest, noise: Tensor | None = None) -> Nest:
         """Returns a batch of actions: greedy ones, or those that uniform noise in [0, 1] stands for."""

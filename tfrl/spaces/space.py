@@ -45,6 +45,9 @@ class Space:
         """The inverse of `flatten`."""
         return _fill(self.structure, iter(parts))
 
+    def batch_shapes(self) -> Nest:
+        return self.unflatten((None, *leaf.shape) for leaf in self.leaves)
+
     def to_tensors(self, values: Nest) -> list[np.ndarray]:
         """Checks a batch of values from outside, and returns its leaves as a policy takes them."""
         parts = zip(self.leaves, self.flatten(values), self.labels, strict=True)

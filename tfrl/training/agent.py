@@ -47,6 +47,7 @@ class Agent(AgentModel, Actor):
 
     def __init__(self, env: EnvSource | Spaces, *, name: str | None = None, **settings: Any) -> None:
         super().__init__(env, name=name, **settings)
+        backend.start()
         with seeded_initializers(self.seed):
             self._build_networks()
         self.built = True

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from tfrl.errors import InputError
 
-_BAR = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} steps{postfix}, {remaining} left"
+_BAR = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} steps{postfix}"
 
 
 class Progress(keras.callbacks.Callback):
@@ -26,7 +26,6 @@ class Progress(keras.callbacks.Callback):
 
     def expect(self, updates: int, steps_per_update: int) -> None:
         self._total, self._done, self._stride = updates * steps_per_update, 0, steps_per_update
-        self._started = time.perf_counter()
         if self.verbose == 1 and updates:
             self._bar = tqdm(
                 total=self._total, bar_format=_BAR, file=sys.stdout, postfix="starting", dynamic_ncols=True
@@ -36,27 +35,25 @@ class Progress(keras.callbacks.Callback):
         self._done += self._stride
         if self._done == self._stride:  # The first update holds the compilation, which says nothing of the time left.
             self._started = time.perf_counter()
-            if self._bar is not None:
-                self._bar.unpause()
         if self._bar is not None:
-            self._bar.set_postfix_str(self._returns(logs), refresh=False)
+            self._bar.set_postfix_str(self._status(logs), refresh=False)
             self._bar.update(self._stride)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         if "val_episode_return" in logs:
             self._validated = f", validation {logs['val_episode_return']:.1f}"
         if self._bar is not None:
-            self._bar.set_postfix_str(self._returns(logs))
+            self._bar.set_postfix_str(self._status(logs))
         elif self.verbose:
-            pace = (time.perf_counter() - self._started) / max(self._done - self._stride, 1)
-            left = tqdm.format_interval(pace * (self._total - self._done)) if self._done > self._stride else "?"
             print(
-                f"Epoch {epoch + 1}/{self.params['epochs']}: {self._done:,}/{self._total:,} steps, "
-                f"{self._returns(logs)}, {logs['steps_per_second']:,.0f} steps/s, {left} left"
+                f"Epoch {epoch + 1}/{self.params['epochs']}: {self._done:,}/{self._total:,} steps, {self._status(logs)}"
             )
 
-    def _returns(self, logs: dict[str, float]) -> str:
-        return f"return {logs['episode_return']:.1f}{self._validated}"
+    def _status(self, logs: dict[str, float]) -> str:
+        left = "?"
+        if timed := self._done - self._stride:
+            left = tqdm.format_interval((time.perf_counter() - self._started) * (self._total - self._done) / timed)
+        return f"return {logs['episode_return']:.1f}{self._validated}, {left} left"
 
     def close(self) -> None:
         if self._bar is not None:

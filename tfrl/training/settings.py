@@ -43,7 +43,7 @@ class Setting:
         self.default = default
         self.doc = doc
         self.fixed = fixed
-        self._kind = kind or type(default)
+        self._kind: Any = kind or type(default)
         if kind is None and self._kind not in (bool, int, float):
             raise InputError(f"A Setting's default is {default!r}, so it needs a kind: bool, int, float or a function.")
         self._limits = {"at least": minimum, "above": above, "at most": maximum}
@@ -68,7 +68,7 @@ class Setting:
     @property
     def allowed(self) -> str:
         """The values that it takes, in words. Empty where a function decides."""
-        noun = {bool: "True or False", int: "a whole number", float: "a number"}.get(self._kind, "")  # type: ignore[call-overload]
+        noun = {bool: "True or False", int: "a whole number", float: "a number"}.get(self._kind, "")
         limits = " and ".join(f"{words} {limit}" for words, limit in self._limits.items() if limit is not None)
         others = ["a schedule"] * self._schedule + ["None"] * self._optional
         return noun and ", or ".join([f"{noun} {limits}".strip(), *others])

@@ -1,0 +1,88 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tfrl
+from tfrl.cli import main
+from tfrl.cli.arguments import parse_settings
+
+CARTPOLE = Path(__file__).parents[2] / "saved_models" / "cartpole"
+ENV_MODULE = """
+import gymnasium as gym
+from gymnasium.envs.classic_control import CartPoleEnv
+
+gym.register("Mine-v0", lambda bonus: gym.wrappers.TransformReward(CartPoleEnv(), lambda reward: reward * bonus))
+"""
+
+
+def test_train_export_and_evaluate_an_env_from_the_current_folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("my_envs.py").write_text(ENV_MODULE)
+    env = ["my_envs:Mine-v0", "--env-kwargs", '{"bonus": 2}', "--max-episode-steps", "100"]
+    options = ["--steps", "1e3", "--envs", "2", "--seed", "4", "--set", "rollout_steps=128", "--set", "network=8,8"]
+    command = [Path(sys.executable).with_name("tfrl"), "train", "PPO", *env, *options]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stderr) == (0, "")
+
+    (run,) = Path("runs").iterdir()
+    names = ["agent.keras", "curve.png", "history.csv", "policy.tflite", "saved_model"]
+    assert sorted(path.name for path in run.iterdir()) == names
+    rows = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
+    best = max(reversed(rows), key=lambda row: float(row["val_episode_return"]))
+    agent = tfrl.load(run / "agent.keras")
+    assert (len(rows), agent.seed, agent.env_steps) == (4, 4, float(best["env_steps"]))
+
+    assert main(["export", str(run / "agent.keras"), str(run / "saved_model")]) == 0
+    assert capsys.readouterr().out == f"{run / 'saved_model' / '2'}\n"
+    scores = []
+    for model in "agent.keras", "policy.tflite", "saved_model/1", "saved_model":
+        assert main(["evaluate", str(run / model), *env, "--episodes", "3", "--json"]) == 0
+        scores.append(json.loads(capsys.readouterr().out))
+    assert scores == [scores[0]] * 4
+    assert scores[0]["episode_return"] == 2 * scores[0]["episode_length"]
+
+    assert main(["train", "ppo", *env, "--out", str(run)]) == 2
+    assert "already holds a run" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train ppo CartPole-v7", "Cannot make the env 'CartPole-v7'"),
+        ("train pp0 CartPole-v1", "no algorithm 'pp0'"),
+        ("train ppo CartPole-v1 --set gama=0.9", "Did you mean 'gamma'"),
+        ("train ppo CartPole-v1 --set gamma=2", "gamma is 2"),
+        ("train ppo CartPole-v1 --set gamma=0,9", "gamma is (0, 9)"),
+        ("train ppo CartPole-v1 --set gamma", "NAME=VALUE"),
+        ("train ppo CartPole-v1 --set env=1", "no setting 'env'"),
+        ("train ppo CartPole-v1 --set learning_rate=Linear(1)", "Linear(start, end, steps)"),
+        ("train ppo CartPole-v1 --steps -5", "--steps is -5"),
+        ('train ppo CartPole-v1 --env-kwargs {"mass":1}', "with the arguments {'mass': 1}"),
+        ("train ppo tests.probes:Words-v0", "observation_space is Text"),
+        ("train ppo tests.probes:Broken-v0", "Env 0 returned NaN"),
+        ("evaluate missing.tflite CartPole-v1", "missing.tflite does not exist"),
+        ("evaluate cut.tflite CartPole-v1", "not a whole TFLite model"),
+        ("evaluate cut.keras CartPole-v1", "truncated"),
+        ("evaluate policy.tflite Acrobot-v1", "but the policy was made for"),
+        ("export policy.tflite out", "not a .keras file"),
+        ("export agent.keras policy.tflite/a.tflite", "policy.tflite"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(command, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name in "agent.keras", "policy.tflite":
+        Path(name).write_bytes((CARTPOLE / name).read_bytes())
+        Path(name).with_stem("cut").write_bytes((CARTPOLE / name).read_bytes()[:3000])
+    assert main(command.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_settings_as_people_type_them():
+    typed = ["a=True", "b = false", "c=none", "d=3e-4", "e=64,64", "f=[8]", "g-h=1_000", "i=linear(1, 0, steps=1e3)"]
+    wanted = [True, False, None, 3e-4, (64, 64), [8], 1000, tfrl.schedules.Linear(1, 0, 1000)]
+    assert parse_settings(typed) == dict(zip(["a", "b", "c", "d", "e", "f", "g_h", "i"], wanted, strict=True))

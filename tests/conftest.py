@@ -1,0 +1,28 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import tfrl
+from tests.roster import small
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cartpole_agent():
+    """A briefly trained agent. Tests must not change it."""
+    agent = small("ppo", "CartPole-v1")
+    agent.fit("CartPole-v1", 2048, verbose=0)
+    return agent
+
+
+@pytest.fixture
+def short_training(monkeypatch, tmp_path):
+    """Runs examples and docs in an empty folder, with each `fit` cut to two updates."""
+    fit = tfrl.Agent.fit
+
+    def shortened(self, env, steps=None, **options):
+        return fit(self, env, min(steps, 4096), **options)
+
+    monkeypatch.setattr(tfrl.Agent, "fit", shortened)
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,60 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import tfrl
+from tests.probes import Aim, Counter
+from tfrl.envs.opening import open_envs, spaces_of
+
+
+def needs_box2d():
+    raise gym.error.DependencyNotInstalled('Box2D is not installed, run `pip install "gymnasium[box2d]"`')
+
+
+gym.register("NeedsBox2D-v0", needs_box2d)
+SHARED = Counter()
+MIXED = iter([Counter(), Aim()])
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("Cartpole-v1", {}, "Cannot make the env 'Cartpole-v1'.*Did you mean: `CartPole`"),
+        ("CartPole-v9", {}, "Cannot make the env 'CartPole-v9'"),
+        ("no_such_module:Thing-v0", {}, "No module named 'no_such_module'"),
+        ("NeedsBox2D-v0", {}, "tfrl's 'box2d' extra"),
+        (np.zeros(3), {}, "must be a Gymnasium id, Env or VectorEnv"),
+        (lambda: None, {}, "env is None"),
+        (lambda: SHARED, {"num_envs": 2}, "the same env twice"),
+        (lambda: next(MIXED), {"num_envs": 2}, "observation_space is"),
+        (Counter, {"num_envs": 0}, "num_envs is 0"),
+        (lambda: gym.make_vec("CartPole-v1", 2), {"max_episode_steps": 5}, "Give it to gymnasium.make_vec"),
+    ],
+)
+def test_a_bad_env_is_named(source, options, message):
+    with pytest.raises(tfrl.InputError, match=message), open_envs(source, **options):
+        pass
+
+
+def test_envs_that_were_made_are_closed_even_after_an_error():
+    made = []
+
+    def make():
+        made.append(Counter())
+        return made[-1]
+
+    with pytest.raises(ZeroDivisionError), open_envs(make, default_num_envs=3):
+        _ = 1 / 0
+    assert [env.closed for env in made] == [True] * 3
+
+
+def test_reading_the_spaces_neither_resets_nor_closes():
+    env = Counter()
+    assert spaces_of(env) == tfrl.Spaces(env.observation_space, env.action_space)
+    assert (env.episode, env.closed) == (-1, False)
+
+
+def test_an_observation_that_does_not_fit_its_space_is_named():
+    env = gym.wrappers.TransformObservation(Counter(), lambda observation: observation[:1], None)
+    with pytest.raises(tfrl.InputError, match="observation does not fit its space"), open_envs(env) as envs:
+        envs.start(0)

@@ -1,0 +1,76 @@
+import random
+
+import keras
+import numpy as np
+import pytest
+
+import tfrl
+from tests.probes import Counter, observations_of
+from tests.roster import assert_same, differ, small, state_of
+
+
+class Gate(keras.layers.Layer):
+    """A custom layer that is not registered with Keras."""
+
+    def build(self, input_shape):
+        self.gate = self.add_weight(shape=input_shape[-1:], initializer="random_normal")
+
+    def call(self, inputs):
+        return inputs * keras.ops.sigmoid(self.gate)
+
+
+def torso():
+    layers = keras.layers
+    return keras.Sequential(
+        [layers.Dense(8, "relu"), layers.LayerNormalization(), layers.Dropout(0.5), Gate(), layers.Reshape((4, 2))]
+    )
+
+
+def test_each_role_gets_its_own_seeded_copy_and_the_original_is_left_alone():
+    network, before = torso(), random.getstate()
+    agent = small("ppo", Counter(), network=network)
+    assert random.getstate() == before
+    assert not network.built
+    assert differ(agent.policy.torso.get_weights(), agent.critic.torso.get_weights())
+    assert_same(agent.get_weights(), small("ppo", Counter(), network=torso()).get_weights())
+
+
+def test_a_built_network_brings_its_weights_and_may_be_frozen():
+    inputs = keras.Input((2,))
+    network = keras.Model(inputs, keras.layers.Dense(3, trainable=False)(inputs))
+    agent = small("ppo", Counter(), network=network, value_network=(5,))
+    assert_same(agent.policy.torso.get_weights(), network.get_weights())
+    assert [tuple(weight.shape) for weight in agent.policy.trainable_weights] == [(3, 2), (2,)]
+    assert agent.critic.torso.output_shape == (None, 5)
+
+
+@pytest.mark.backends
+def test_a_custom_network_trains_saves_and_exports(tmp_path):
+    agent = small("ppo", "CartPole-v1", network=torso())
+    assert (
+        agent.fit("CartPole-v1", 256, verbose=0).history["approx_kl"][0] < 0.05
+    )  # Dropout is off, so it stays near 0.
+    agent.save(tmp_path / "agent.keras")
+    loaded = tfrl.load(tmp_path / "agent.keras", {"Gate": Gate})
+    assert_same(state_of(loaded), state_of(agent))
+    observations = observations_of(tfrl.envs.make("CartPole-v1"))
+    actor = tfrl.runtime.load(loaded.export(tmp_path / "policy.tflite"))
+    assert (actor.act_batch(observations)[0] == agent.predict(observations)).all()
+
+
+def test_a_regularizer_joins_the_loss():
+    agent = small("ppo", Counter(), network=keras.layers.Dense(4, kernel_regularizer=keras.regularizers.L2(0.5)))
+    kernels = [weight.numpy() for weight in agent.weights if weight.regularizer]
+    assert len(kernels) == 2
+    loss = agent.minimize(lambda: 1 + 0 * keras.ops.sum(agent.trainable_weights[0]))["loss"]
+    assert float(loss) == pytest.approx(1 + 0.5 * np.sum(np.square(kernels)))
+
+
+def test_a_network_for_another_shape_is_named():
+    with pytest.raises(tfrl.InputError, match=r"network must map a batch of observations of shape \(2,\)"):
+        small("ppo", Counter(), network=keras.Sequential([keras.Input((7,)), keras.layers.Dense(3)]))
+
+
+def test_a_lambda_is_refused_since_it_could_not_be_loaded_safely():
+    with pytest.raises(tfrl.InputError, match="in place of a lambda"):
+        small("ppo", Counter(), network=keras.layers.Lambda(lambda x: 2 * x))

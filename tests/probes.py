@@ -1,0 +1,114 @@
+"""Tiny envs, each of which isolates one ability and has answers known in closed form."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+
+class Counter(gym.Env):
+    """Observes (episode, step), pays the step's number, and ends after `length` steps in the way that `ending` says."""
+
+    observation_space = Box(0, 1e6, (2,))
+    action_space = Discrete(2)
+
+    def __init__(self, length=5, ending=(True, False)):
+        self.length, self.ending = length, ending
+        self.episode, self.steps, self.closed = -1, 0, False
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode, self.t = self.episode + 1, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.t < self.length, "stepped after the episode's end"
+        assert self.action_space.contains(action)
+        self.t, self.steps = self.t + 1, self.steps + 1
+        ending = self.ending if self.t == self.length else (False, False)
+        return self.observe(), self.reward(), *ending, {"is_success": self.t == self.length and self.episode % 2 == 0}
+
+    def observe(self):
+        return np.array([self.episode, self.t], "float32")
+
+    def reward(self):
+        return float(self.t)
+
+    def close(self):
+        self.closed = True
+
+
+class Constant(Counter):
+    """Always the same observation, and a reward of 1."""
+
+    def observe(self):
+        return np.ones(2, "float32")
+
+    def reward(self):
+        return 1.0
+
+
+class Untidy(gym.Wrapper):
+    """Legal but unusual: one float64 buffer and one info dict for all steps, and arrays and ints for scalars."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.buffer, self.info = np.zeros(env.observation_space.shape), {}
+
+    def reset(self, **kwargs):
+        self.buffer[:] = self.env.reset(**kwargs)[0]
+        self.info.clear()
+        return self.buffer, self.info
+
+    def step(self, action):
+        self.buffer[:], reward, terminated, truncated, info = self.env.step(action)
+        self.info.update(info, note="text", nested={"ragged": [1] * int(self.buffer[1])}, episode=None)
+        reward = np.array([reward]) if terminated else int(reward)
+        return self.buffer, reward, np.array([terminated]), int(truncated), self.info
+
+
+class Broken(Counter):
+    """Puts `value` in one field at its third step."""
+
+    def __init__(self, field, value):
+        super().__init__()
+        self.field, self.value = field, value
+
+    def observe(self):
+        return super().observe() + (self.value if (self.field, self.steps) == ("observation", 3) else 0)
+
+    def reward(self):
+        return self.value if (self.field, self.steps) == ("reward", 3) else 1.0
+
+
+class Aim(gym.Env):
+    """One step: the action should be a quarter or three quarters of the way through its range, as a badly scaled
+    observation says. Rewards are the same for every range."""
+
+    observation_space = Box(-np.inf, np.inf, (2,), "float64")
+
+    def __init__(self, low=-1.0, high=1.0):
+        self.action_space = Box(low, high, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = self.np_random.integers(2)
+        self.observation = np.array([5 + 0.01 * self.side, 1000 * self.np_random.normal()])
+        return self.observation, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        share = (action[0] - self.action_space.low[0]) / (self.action_space.high[0] - self.action_space.low[0])
+        return self.observation, -abs(float(share) - (0.25 + 0.5 * self.side)), True, False, {}
+
+
+def observations_of(env, count=64):
+    """Draws a batch of first observations."""
+    return np.array([env.reset(seed=seed)[0] for seed in range(count)])
+
+
+class Words(Counter):
+    observation_space = gym.spaces.Text(5)
+
+
+gym.register("Words-v0", Words)
+gym.register("Broken-v0", lambda: Broken("reward", np.nan), disable_env_checker=True)

@@ -1,0 +1,73 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrl
+
+CARTPOLE = Path(__file__).parents[2] / "saved_models" / "cartpole"
+TFLITE = CARTPOLE / "policy.tflite"
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [
+        (np.zeros(5), r"shape \(5,\), but the policy takes \(4,\)"),
+        (np.zeros((1, 4)), "Give `act` one observation"),
+        ((np.zeros(4), {}), "not an array of numbers"),
+        ([0, np.nan, 0, 0], "NaN or infinity"),
+    ],
+)
+def test_a_wrong_observation_is_an_error(observation, message):
+    with pytest.raises(tfrl.InputError, match=message):
+        tfrl.runtime.load(TFLITE).act(observation)
+
+
+def test_a_state_is_refused_without_memory():
+    with pytest.raises(tfrl.InputError, match="no memory"):
+        tfrl.runtime.load(TFLITE).act_batch(np.zeros((1, 4)), False)
+
+
+def test_a_seed_repeats_the_samples():
+    observations = np.random.default_rng(0).normal(0, 0.1, (500, 4))
+
+    def samples(seed):
+        return tfrl.runtime.load(TFLITE, seed=seed).act_batch(observations, deterministic=False)[0].tolist()
+
+    assert samples(1) == samples(1) != samples(2)
+
+
+@pytest.mark.parametrize("kept", [0, 0.01, 0.5, 0.99])
+def test_a_truncated_tflite_file(kept, tmp_path):
+    whole = TFLITE.read_bytes()
+    (tmp_path / "cut.tflite").write_bytes(whole[: int(kept * len(whole))])
+    with pytest.raises(tfrl.InputError, match="is not a whole TFLite model"):
+        tfrl.runtime.load(tmp_path / "cut.tflite")
+
+
+@pytest.mark.parametrize("name", ["saved_model.pb", "variables/variables.data-00000-of-00001"])
+def test_a_truncated_saved_model(name, tmp_path):
+    file = shutil.copytree(CARTPOLE / "1", tmp_path / "1") / name
+    file.write_bytes(file.read_bytes()[:1000])
+    with pytest.raises(tfrl.InputError, match="is not a whole SavedModel"):
+        tfrl.runtime.load(tmp_path)
+
+
+def test_paths_that_hold_no_export(tmp_path):
+    with pytest.raises(FileNotFoundError, match="does not exist"):
+        tfrl.runtime.load(tmp_path / "missing.tflite")
+    with pytest.raises(tfrl.InputError, match="holds no SavedModel"):
+        tfrl.runtime.load(tmp_path)
+    with pytest.raises(tfrl.InputError, match=r"Open it with tfrl\.load"):
+        tfrl.runtime.load(CARTPOLE / "agent.keras")
+    tf.saved_model.save(tf.Module(), str(tmp_path))
+    with pytest.raises(tfrl.InputError, match="was not exported by tfrl"):
+        tfrl.runtime.load(tmp_path)
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "new.tflite").write_bytes(TFLITE.read_bytes().replace(b'"format_version": 1', b'"format_version": 9'))
+    with pytest.raises(tfrl.InputError, match=r"format version 9.*Upgrade tfrl"):
+        tfrl.runtime.load(tmp_path / "new.tflite")

@@ -1,0 +1,25 @@
+import subprocess
+import sys
+
+import pytest
+
+import tfrl
+
+
+def test_help_and_the_light_names_load_no_framework():
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["tensorflow", "keras", "jax"]))
+import tfrl, tfrl.cli
+tfrl.runtime.load, tfrl.evaluate, tfrl.envs.make, tfrl.Spaces
+tfrl.cli.main(["train", "--help"])
+"""
+    assert (
+        "--steps" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    )
+
+
+def test_every_public_name_is_documented():
+    assert all(getattr(tfrl, name).__doc__ for name in tfrl.__all__)
+    with pytest.raises(AttributeError, match="no attribute 'PP0'"):
+        _ = tfrl.PP0

@@ -1,0 +1,104 @@
+import keras
+import numpy as np
+import pytest
+from keras import ops
+
+import tfrl
+from tests.probes import Counter
+from tests.roster import assert_same, differ, small, state_of
+
+pytestmark = pytest.mark.backends
+
+
+class Extended(tfrl.PPO):
+    """Overrides all three methods, and adds a setting, a layer and a weight."""
+
+    pull = tfrl.Setting(1.0, "How hard the offset is pulled to 3.", minimum=0, schedule=True)
+    python_calls = 0
+
+    def __init__(self, env, **settings):
+        super().__init__(env, **settings)
+        self.offset = self.add_weight(shape=(), initializer="zeros")
+        self.unused = keras.layers.Dense(1)
+        self.unused.build((None, 2))
+
+    def prepare(self, rollout):
+        return super().prepare(rollout).replace(threes=ops.reshape(ops.ones_like(rollout.rewards) * 3, (-1,)))
+
+    def compute_loss(self, batch):
+        loss, logs = super().compute_loss(batch)
+        return loss + self.pull * ops.mean((self.offset - batch.threes) ** 2), {**logs, "offset": self.offset}
+
+    def train_step(self, batch):
+        Extended.python_calls += 1
+        return {**super().train_step(batch), "rows": batch.threes.shape[0]}
+
+
+def test_a_subclass_is_honoured_stays_fused_and_is_saved_whole(tmp_path):
+    agent = small(Extended, Counter(), pull=2, learning_rate=0.05)
+    Extended.python_calls = 0
+    history = agent.fit(Counter, 4096, verbose=0).history
+    assert Extended.python_calls == 1
+    assert int(agent.optimizer.iterations.numpy()) == 256
+    assert history["rows"] == [64] * 10
+    assert history["offset"][-1] == pytest.approx(3, abs=0.1)
+
+    agent.save(tmp_path / "agent.keras")
+    with pytest.raises(tfrl.InputError, match=r"needs Extended.*custom_objects"):
+        tfrl.load(tmp_path / "agent.keras")
+    loaded = tfrl.load(tmp_path / "agent.keras", {"Extended": Extended})
+    assert loaded.pull == 2
+    assert_same(state_of(loaded), state_of(agent))
+
+
+def test_run_eagerly_steps_through_real_numbers():
+    seen = []
+
+    class Debugged(tfrl.PPO):
+        def train_step(self, batch):
+            seen.append(ops.convert_to_numpy(batch.observations))
+            return super().train_step(batch)
+
+    agent = small(Debugged, Counter(), passes=2, rollout_steps=10, batch_size=4)
+    agent.run_eagerly = True
+    agent.fit(Counter(10), 10, verbose=0)
+    assert [batch.shape for batch in seen] == [(4, 2)] * 6
+    for one_pass in seen[:3], seen[3:]:
+        assert set(np.concatenate(one_pass)[:, 1]) == set(range(10))
+
+
+def test_minimize_changes_only_the_variables_named_and_clips_for_any_optimizer():
+    class CriticOnly(tfrl.PPO):
+        def train_step(self, batch):
+            return self.minimize(lambda: 1000 * self.compute_loss(batch)[0], self.critic.trainable_variables)
+
+    agent = small(CriticOnly, Counter(), passes=1, batch_size=256, max_grad_norm=0.25, normalize_observations=False)
+    agent.compile(keras.optimizers.SGD(2.0))
+    policy, critic = agent.policy.get_weights(), agent.critic.get_weights()
+    agent.fit(Counter, 256, verbose=0)
+    assert_same(agent.policy.get_weights(), policy)
+    moves = [(after - before).ravel() for after, before in zip(agent.critic.get_weights(), critic, strict=True)]
+    assert np.linalg.norm(np.concatenate(moves)) == pytest.approx(0.5, rel=1e-4)
+
+
+def test_what_a_loss_assigns_is_kept():
+    class Counting(tfrl.PPO):
+        def compute_loss(self, batch):
+            self.count.assign_add(1.0)
+            return super().compute_loss(batch)
+
+    agent = small(Counting, Counter())
+    agent.count = agent.add_weight(shape=(), initializer="zeros", trainable=False)
+    before = agent.policy.get_weights()
+    agent.fit(Counter, 512, verbose=0)
+    assert agent.count.numpy() == 32
+    assert differ(agent.policy.get_weights(), before)
+
+
+def test_a_field_of_the_wrong_length_is_named():
+    class Careless(tfrl.PPO):
+        def prepare(self, rollout):
+            return super().prepare(rollout).replace(bonus=rollout.rewards)
+
+    with pytest.raises(tfrl.InputError, match=r"bonus of shape \(32, 8\), but every field needs 256 rows"):
+        small(Careless, Counter()).fit(Counter, 256, verbose=0)

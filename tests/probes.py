@@ -1,5 +1,7 @@
 """Tiny envs, each of which isolates one ability and has answers known in closed form."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -112,3 +114,48 @@ class Words(Counter):
 
 gym.register("Words-v0", Words)
 gym.register("Broken-v0", lambda: Broken("reward", np.nan), disable_env_checker=True)
+
+
+class Sampled(gym.Env):
+    """Any spaces: random observations, and three steps in which every action must be in its space."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = copy.deepcopy(observation_space), action_space
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.t = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.t += 1
+        return self.observation_space.sample(), 1.0, self.t == 3, False, {}
+
+
+class Menu(gym.Env):
+    """One choice among a few legal ones of 1,400. Nothing is legal afterwards."""
+
+    observation_space = gym.spaces.Dict(hunger=Box(0, 1, (1,)), action_mask=gym.spaces.MultiBinary(1400))
+    action_space = Discrete(1400, start=10)
+
+    def __init__(self, legal=3):
+        self.legal = legal
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.mask = np.zeros(1400, "int8")
+        self.mask[self.np_random.choice(1400, self.legal, replace=False)] = 1
+        return {"hunger": [1.0], "action_mask": self.mask}, {}
+
+    def step(self, action):
+        assert self.mask[action - 10]
+        return {"hunger": [0.0], "action_mask": 0 * self.mask}, float(action % 2), True, False, {}
+
+
+def stacked(values):
+    """Makes a batch of nested values."""
+    if isinstance(values[0], dict):
+        return {key: stacked([value[key] for value in values]) for key in values[0]}
+    return tuple(map(stacked, zip(*values, strict=True))) if isinstance(values[0], tuple) else np.array(values)

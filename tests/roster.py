@@ -1,5 +1,6 @@
 """The agents that the conformance suite runs on. An algorithm joins by its name and settings that keep it quick."""
 
+import keras
 import numpy as np
 
 from tfrl.agents import ALGORITHMS
@@ -27,3 +28,8 @@ def assert_same(first, second):
 
 def differ(first, second):
     return any(not np.array_equal(a, b) for a, b in zip(first, second, strict=True))
+
+
+def tfp_seed():
+    """A stateless seed for TensorFlow Probability, in the form that the backend takes."""
+    return keras.ops.zeros(2, "uint32" if keras.backend.backend() == "jax" else "int32")

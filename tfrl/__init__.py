@@ -12,6 +12,7 @@ __all__ = [
     "PPO",
     "Agent",
     "ExportError",
+    "Gaussian",
     "InputError",
     "Setting",
     "Spaces",
@@ -19,6 +20,7 @@ __all__ = [
     "envs",
     "evaluate",
     "load",
+    "networks",
     "runtime",
     "schedules",
 ]
@@ -27,8 +29,9 @@ __all__ = [
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 if TYPE_CHECKING:
-    from tfrl import callbacks, envs, runtime, schedules
+    from tfrl import callbacks, envs, networks, runtime, schedules
     from tfrl.agents import PPO, load
+    from tfrl.distributions import Gaussian
     from tfrl.errors import ExportError, InputError
     from tfrl.evaluation import evaluate
     from tfrl.spaces import Spaces
@@ -37,6 +40,7 @@ else:
     _HOMES = {
         "PPO": "agents",
         "load": "agents",
+        "Gaussian": "distributions",
         "ExportError": "errors",
         "InputError": "errors",
         "evaluate": "evaluation",

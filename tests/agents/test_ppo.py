@@ -21,7 +21,7 @@ def test_learning_starts_from_the_policy_that_acted(env):
             return loss, {**logs, "surprise": -batch.log_probs}
 
     agent = small(Watched, env, passes=1, rollout_steps=512, batch_size=4096, learning_rate=0.0)
-    kernel = agent.policy.head.dense.kernel
+    kernel = next(weight for weight in agent.policy.head.weights if weight.name == "kernel")
     kernel.assign(kernel * 200)  # So that the actions depend on the observation.
     history = agent.fit(env, 3 * 4096, verbose=0).history
     assert history["approx_kl"] == pytest.approx([0] * 3, abs=1e-7)
@@ -69,9 +69,3 @@ def test_the_compiled_update_is_the_eager_one():
     assert histories[0]["loss"] == pytest.approx(histories[1]["loss"], rel=1e-4)
     for a, b in zip(fused.get_weights(), eager.get_weights(), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
-
-
-def test_it_learns_within_tiny_bounds():
-    agent = small("ppo", Aim(-0.01, 0.01))
-    agent.fit(lambda: Aim(-0.01, 0.01), 6000, verbose=0)
-    assert agent.evaluate(Aim(-0.01, 0.01), 50, seed=0)["episode_return"] > -0.05

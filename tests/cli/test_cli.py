@@ -82,6 +82,20 @@ def test_bad_input_is_one_line_and_status_2(command, message, tmp_path, monkeypa
     assert message in line
 
 
+def test_a_gaussian_is_set_by_its_fields():
+    typed = ["gaussian.covariance=full", "gaussian.positivity=none", "gaussian.squash=true", "gaussian.std_init=0.5"]
+    agent = tfrl.PPO("Pendulum-v1", **parse_settings(typed))
+    assert agent.gaussian == tfrl.Gaussian("full", positivity="none", squash=True, std_init=0.5)
+
+
+def test_a_masked_policy_needs_mask_actions(tmp_path, capsys):
+    path = str(tfrl.PPO(tfrl.envs.with_action_mask(tfrl.envs.make("Taxi-v4")), seed=0).export(tmp_path / "a.tflite"))
+    assert main(["evaluate", path, "Taxi-v4", "--mask-actions", "--sample", "--json"]) == 0
+    assert min(json.loads(capsys.readouterr().out)["episode_returns"]) >= -200  # An illegal pick-up costs 10.
+    assert main(["evaluate", path, "Taxi-v4"]) == 2
+    assert "--mask-actions" in capsys.readouterr().err
+
+
 def test_settings_as_people_type_them():
     typed = ["a=True", "b = false", "c=none", "d=3e-4", "e=64,64", "f=[8]", "g-h=1_000", "i=linear(1, 0, steps=1e3)"]
     wanted = [True, False, None, 3e-4, (64, 64), [8], 1000, tfrl.schedules.Linear(1, 0, 1000)]

@@ -1,10 +1,14 @@
+import functools
 import json
 
 import numpy as np
 import pytest
 from gymnasium import spaces
+from hypothesis import given
 
 import tfrl
+from tests.strategies import nested_spaces
+from tfrl.runtime.description import Description
 
 SPACES = [
     spaces.Discrete(3, start=-1),
@@ -30,9 +34,58 @@ def test_different_spaces_are_unequal():
     assert [described.count(each) for each in described] == [1] * len(described)
 
 
+@given(nested_spaces())
+def test_any_nesting_survives_json_and_flattening(space):
+    described = tfrl.Spaces(space, space)
+    assert tfrl.Spaces.from_json(json.loads(json.dumps(described.to_json(), allow_nan=False))) == described
+    space.seed(0)
+    members = [space.sample() for _ in range(3)]
+    arrays = [np.array(column) for column in described.action.columns(members)]
+    np.testing.assert_equal(described.action.rows(arrays), members)
+
+
+def test_the_order_of_a_dict_matters():
+    parts = [("a", spaces.Discrete(2)), ("b", spaces.Discrete(2))]
+    first, second = (tfrl.Spaces(spaces.Discrete(1), spaces.Dict(order)) for order in (parts, parts[::-1]))
+    assert first != second
+
+
+def test_tensor_names_are_safe_and_distinct():
+    bit = spaces.Discrete(2)
+    space = spaces.Dict([("Arm pos", bit), ("arm", spaces.Dict(pos=bit)), ("é", spaces.Tuple([bit]))])
+    description = Description.of(tfrl.Spaces(space, bit), 2)
+    assert description.observation_names == ["observation_arm_pos", "observation_arm_pos_2", "observation___0"]
+    assert description.action_names == ["action"]
+
+
 @pytest.mark.parametrize(
-    "space", [spaces.Text(5), spaces.Sequence(spaces.Discrete(2)), spaces.Graph(spaces.Discrete(2), None), 4], ids=str
+    ("observation", "message"),
+    [
+        (4, "observation_space is 4, but tfrl needs Gymnasium's Box"),
+        (spaces.Dict({}), "holds nothing"),
+        (spaces.Box(0, 1, (0,)), "holds nothing"),
+        (spaces.Discrete(10**6), "over 100,000 choices"),
+        (spaces.Discrete(2, start=2**40), "int32"),
+        (functools.reduce(lambda inner, _: spaces.Tuple([inner]), range(33), spaces.Discrete(2)), "more than 32 deep"),
+        (spaces.Dict(action_mask=spaces.MultiBinary(4)), r"have \[2, 3\] choices. Make it MultiBinary\(5\)"),
+        (spaces.Dict(action_mask=spaces.Tuple([spaces.MultiBinary(5)])), r"Make it MultiBinary\(5\)"),
+    ],
 )
-def test_an_unsupported_space_is_named_with_what_would_work(space):
-    with pytest.raises(tfrl.InputError, match=r"action_space is .*, but tfrl needs Gymnasium's Box"):
-        tfrl.Spaces(spaces.Discrete(2), space)
+def test_a_space_beyond_the_limits_is_named(observation, message):
+    with pytest.raises(tfrl.InputError, match=message):
+        tfrl.Spaces(observation, spaces.MultiDiscrete([2, 3]))
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [
+        ({"cell": [3]}, r"observation\['image'\] is missing"),
+        ({"cell": [4], "image": np.zeros((1, 5, 5))}, r"observation\['cell'\] is 4 in row 0, which is not in Discrete"),
+        ({"cell": [3], "image": np.full((1, 5, 5), 0.5)}, r"observation\['image'\] holds fractions"),
+        ({"cell": [3, 3], "image": np.zeros((1, 5, 5))}, r"different numbers of rows: \[2, 1\]"),
+    ],
+)
+def test_a_wrong_part_of_an_observation_is_named(observation, message):
+    space = spaces.Dict(cell=spaces.Discrete(4), image=spaces.Box(0, 255, (5, 5), "uint8"))
+    with pytest.raises(tfrl.InputError, match=message):
+        tfrl.Spaces(space, space).observation.to_tensors(observation)

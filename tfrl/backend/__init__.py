@@ -16,7 +16,8 @@ elif keras.backend.backend() == "jax":
 else:
     raise InputError(f"The Keras backend is {keras.backend.backend()!r}. Set KERAS_BACKEND to tensorflow or jax.")
 
-tfd, tfb = _backend.tfd, _backend.tfb
+tfp, linalg = _backend.tfp, _backend.linalg
+tfd = tfp.distributions
 TRACES_TO_TENSORFLOW = _backend.TRACES_TO_TENSORFLOW
 argmax = _backend.argmax
 compiled = _backend.compiled
@@ -25,7 +26,7 @@ live_function = _backend.live_function
 repeat = _backend.repeat
 snapshot_function = _backend.snapshot_function
 start = _backend.start
-take_rows = _backend.take_rows
+take = _backend.take
 
 __all__ = [
     "TRACES_TO_TENSORFLOW",
@@ -36,12 +37,13 @@ __all__ = [
     "argmax",
     "compiled",
     "gradients",
+    "linalg",
     "live_function",
     "repeat",
     "repeat_eagerly",
     "snapshot_function",
     "start",
-    "take_rows",
-    "tfb",
+    "take",
     "tfd",
+    "tfp",
 ]

@@ -15,10 +15,12 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)
     # TensorFlow Probability 0.25 looks for this table where JAX kept it before 0.7.
     jax.interpreters.xla.pytype_aval_mappings = jax.core.pytype_aval_mappings
-    from tensorflow_probability.substrates.jax import bijectors as tfb
-    from tensorflow_probability.substrates.jax import distributions as tfd
+    from tensorflow_probability.substrates import jax as tfp
 
-__all__ = ["tfb", "tfd"]
+    linalg = tfp.tf2jax.linalg
+    tfp.distributions.Distribution  # noqa: B018 (loads the lazy module here, where its warnings are hidden)
+
+__all__ = ["tfp"]
 
 TRACES_TO_TENSORFLOW = False
 
@@ -31,8 +33,8 @@ def argmax(scores: Tensor) -> Tensor:
     return jnp.argmax(scores, -1).astype("int32")
 
 
-def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
-    return jnp.take(tensor, rows, axis=0, mode="clip")
+def take(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return jnp.take(tensor, indices, axis=axis, mode="clip")
 
 
 def gradients(

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow_probability import bijectors as tfb
-from tensorflow_probability import distributions as tfd
+import tensorflow_probability as tfp
 
 from tfrl.backend import litert
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables
 from tfrl.logs import native_logs_hidden
 
-__all__ = ["tfb", "tfd"]
+__all__ = ["tfp"]
 
+linalg = tf.linalg
+"""The linear operators that TensorFlow Probability's distributions take."""
 TRACES_TO_TENSORFLOW = True
 
 
@@ -31,9 +32,9 @@ def argmax(scores: Tensor) -> Tensor:
     return tf.argmax(scores, -1, tf.int32)
 
 
-def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
-    """Gathers rows by valid indices, without the ops that `keras.ops.take` spends on negative and stray ones."""
-    return tf.gather(tensor, rows)
+def take(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Gathers by valid indices, without the ops that `keras.ops.take` spends on negative and stray ones."""
+    return tf.gather(tensor, indices, axis=axis)
 
 
 def gradients(

@@ -17,6 +17,9 @@ def add_env(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:id")
     parser.add_argument("--env-kwargs", type=_json_object, default={}, metavar="JSON", help="arguments for the env")
     parser.add_argument("--max-episode-steps", type=int, metavar="N", help="truncate episodes")
+    parser.add_argument(
+        "--mask-actions", action="store_true", help="use the env's info['action_mask'] or action_masks()"
+    )
 
 
 def env_source(options: argparse.Namespace, *, render: bool = False) -> Any:
@@ -24,10 +27,13 @@ def env_source(options: argparse.Namespace, *, render: bool = False) -> Any:
     kwargs = dict(options.env_kwargs)
     if options.max_episode_steps is not None:
         kwargs["max_episode_steps"] = whole_number("--max-episode-steps", options.max_episode_steps)
-    tfrl.envs.make(options.env, **kwargs).close()
-    if render:
-        kwargs["render_mode"] = "human"
-    return functools.partial(tfrl.envs.make, options.env, **kwargs)
+
+    def make(**more: Any) -> Any:
+        env = tfrl.envs.make(options.env, **kwargs | more)
+        return tfrl.envs.with_action_mask(env) if options.mask_actions else env
+
+    make().close()
+    return functools.partial(make, render_mode="human") if render else make
 
 
 def load_actor(model: Path) -> Any:
@@ -35,13 +41,23 @@ def load_actor(model: Path) -> Any:
 
 
 def parse_settings(assignments: list[str]) -> dict[str, Any]:
-    """Reads `NAME=VALUE`, where a value is a Python literal, a word such as `true`, or a schedule."""
-    settings = {}
+    """Reads `NAME=VALUE`, where a value is a Python literal, a word such as `true`, or a schedule.
+
+    `NAME.KEY=VALUE` sets one entry of a dict.
+    """
+    settings: dict[str, Any] = {}
     for assignment in assignments:
         name, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise InputError(f"--set {assignment} has no value. Write --set NAME=VALUE.")
-        settings[name.replace("-", "_")] = _value(text)
+        name, dot, key = name.partition(".")
+        name = name.replace("-", "_")
+        if not dot:
+            settings[name] = _value(text)
+        elif isinstance(settings.setdefault(name, {}), dict):
+            settings[name][key] = text if text == "none" else _value(text)  # A Gaussian has choices of that name.
+        else:
+            raise InputError(f"--set gives {name} both whole and in parts. Keep one of them.")
     return settings
 
 

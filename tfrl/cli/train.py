@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="a setting, such as gamma=0.9, network=128,128 or 'learning_rate=Linear(3e-4, 0, 100_000)'",
+        help="such as network=128,128, gaussian.covariance=full or 'learning_rate=Linear(3e-4, 0, 100_000)'",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
 

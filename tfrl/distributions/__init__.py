@@ -1,5 +1,6 @@
 """Action heads: from a torso's features to a distribution, a sample and the env's action."""
 
-from tfrl.distributions.heads import Head, head_for
+from tfrl.distributions.action_head import ActionHead
+from tfrl.distributions.gaussian import Gaussian
 
-__all__ = ["Head", "head_for"]
+__all__ = ["ActionHead", "Gaussian"]

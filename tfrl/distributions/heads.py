@@ -1,4 +1,4 @@
-"""The head for each kind of action."""
+"""The head for each kind of leaf."""
 
 from typing import Any
 
@@ -9,83 +9,124 @@ from keras import ops
 from tfrl import backend
 from tfrl.backend import Tensor, tfd
 from tfrl.distributions import noise as noises
+from tfrl.distributions.gaussian import Gaussian
+from tfrl.distributions.gaussian_layer import output_layer
+from tfrl.errors import InputError
 from tfrl.spaces import Leaf
+
+# The logit of an illegal choice. Minus infinity would make entropies and gradients NaN.
+_ILLEGAL = -1e9
 
 
 class Head(keras.layers.Layer):
-    """Calling a head on features gives the parameters that its other methods take."""
+    """From features to one leaf of the action. `legal` and `noise` are this leaf's own columns, or None."""
 
-    def __init__(self, leaf: Leaf, width: int) -> None:
-        super().__init__(name="head")
+    def __init__(self, leaf: Leaf, outputs: keras.Layer, noise_size: int) -> None:
+        super().__init__()
         self.leaf = leaf
-        self.noise_size = width
-        # Small weights make the first policy nearly the same everywhere, and nearly uniform.
-        self.dense = keras.layers.Dense(width, kernel_initializer=keras.initializers.Orthogonal(0.01))
+        self.outputs = outputs
+        self.noise_size = noise_size
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
-        self.dense.build(input_shape)
+        self.outputs.build(input_shape)
 
-    def call(self, features: Tensor) -> Tensor:
-        return self.dense(features)
-
-    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        return self.dense.compute_output_shape(input_shape)
-
-    def distribution(self, parameters: Tensor) -> Any:
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
         """Returns the TFP distribution of samples."""
         raise NotImplementedError
 
-    def sample(self, parameters: Tensor, noise: Tensor | None) -> Tensor:
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
         """Returns the sample that uniform noise stands for, or without noise the likeliest one."""
         raise NotImplementedError
 
     def to_action(self, sample: Tensor) -> Tensor:
         """Returns a sample in the env's units."""
-        raise NotImplementedError
+        return sample
+
+    def _shaped(self, flat: Tensor, *more: int) -> Tensor:
+        return ops.reshape(flat, (-1, *self.leaf.shape, *more))
 
 
 class CategoricalHead(Head):
-    """A Discrete action. Samples count from 0."""
+    """Discrete and MultiDiscrete: a Categorical for each branch. Samples count from 0."""
 
     def __init__(self, leaf: Leaf) -> None:
-        super().__init__(leaf, int(leaf.choices))
+        super().__init__(leaf, output_layer(sum(leaf.branches)), sum(leaf.branches))
 
-    def distribution(self, parameters: Tensor) -> Any:
-        return tfd.Categorical(logits=parameters)
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        logits = self._by_branch(self.outputs(features), legal, _ILLEGAL)
+        branches = tfd.Categorical(logits=self._shaped(logits, logits.shape[-1]))
+        return tfd.Independent(branches, len(self.leaf.shape)) if self.leaf.shape else branches
 
-    def sample(self, parameters: Tensor, noise: Tensor | None) -> Tensor:
-        return backend.argmax(parameters if noise is None else parameters + noises.gumbel(noise))
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
+        scores = self.outputs(features)
+        if noise is not None:
+            scores = scores + noises.gumbel(noise)
+        # After the noise, so nothing can lift an illegal choice; and no huge constant, which would ruin int8's range.
+        lowest = ops.min(scores, axis=-1, keepdims=True)
+        return self._shaped(backend.argmax(self._by_branch(scores, legal, lowest - ops.abs(lowest) - 1)))
 
     def to_action(self, sample: Tensor) -> Tensor:
-        return sample + int(self.leaf.low)
+        if not self.leaf.low.any():
+            return sample
+        return self._shaped(ops.reshape(sample, (-1, self.leaf.size)) + self.leaf.low.ravel().astype("int32"))
+
+    def _by_branch(self, scores: Tensor, legal: Tensor | None, filler: Tensor) -> Tensor:
+        """Returns (batch, branches, choices), with `filler` for illegal choices and those that a short branch lacks."""
+        if legal is not None:
+            scores = ops.where(legal, scores, filler)
+        counts = np.array(self.leaf.branches)[:, None]
+        if counts.min() < counts.max():
+            choice = np.arange(counts.max())
+            columns = np.cumsum(counts)[:, None] - counts + np.minimum(choice, counts - 1)
+            padded = backend.take(scores, columns.ravel().astype("int32"), axis=1)
+            scores = ops.where((choice < counts).reshape(1, -1), padded, filler)
+        return ops.reshape(scores, (-1, len(counts), int(counts.max())))
+
+
+class BernoulliHead(Head):
+    """MultiBinary: a Bernoulli for each flag."""
+
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__(leaf, output_layer(leaf.size), leaf.size)
+
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        return tfd.Independent(tfd.Bernoulli(logits=self._shaped(self.outputs(features))), len(self.leaf.shape))
+
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
+        logits = self.outputs(features)
+        return self._shaped(ops.cast(logits > 0 if noise is None else noise < ops.sigmoid(logits), "int32"))
 
 
 class GaussianHead(Head):
-    """A Box action, from a diagonal Gaussian. Samples are flat, in units where finite bounds are ±1."""
+    """Box. Samples are flat, in units where finite bounds are ±1."""
 
-    def __init__(self, leaf: Leaf) -> None:
-        super().__init__(leaf, leaf.size)
-        self.log_std = self.add_weight(shape=(leaf.size,), initializer="zeros", name="log_std")
+    def __init__(self, leaf: Leaf, label: str, gaussian: Gaussian) -> None:
+        if gaussian.squash and not leaf.bounded.all():
+            raise InputError(
+                f"gaussian has squash=True, which needs finite bounds, but dimension {np.argmin(leaf.bounded)} of "
+                f"{label} has none: {leaf}. Give the space bounds, or do not squash."
+            )
+        super().__init__(leaf, gaussian.layer(leaf.size), leaf.size)
 
-    def distribution(self, parameters: Tensor) -> Any:
-        return tfd.MultivariateNormalDiag(parameters, ops.exp(self.log_std))
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        return self.outputs.distribution(features)
 
-    def sample(self, parameters: Tensor, noise: Tensor | None) -> Tensor:
-        return parameters if noise is None else parameters + ops.exp(self.log_std) * noises.normal(noise)
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
+        return self.outputs.sample(features, None if noise is None else noises.normal(noise))
 
     def to_action(self, sample: Tensor) -> Tensor:
         leaf = self.leaf
-        low, high = (
-            np.where(leaf.bounded, bound, side).ravel() for bound, side in ((leaf.low, -1.0), (leaf.high, 1.0))
-        )
-        action = sample * np.float32((high - low) / 2) + np.float32((high + low) / 2)
-        action = ops.minimum(
-            ops.maximum(action, leaf.low.ravel().astype("float32")), leaf.high.ravel().astype("float32")
-        )
-        if leaf.tensor_dtype != "float32":
-            action = ops.cast(ops.round(action), leaf.tensor_dtype)
-        return ops.reshape(action, (-1, *leaf.shape))
+        low, high = (bound.astype("float64").ravel() for bound in (leaf.low, leaf.high))
+        start, end = np.where(leaf.bounded.ravel(), low, -1.0), np.where(leaf.bounded.ravel(), high, 1.0)
+        action = sample * np.float32((end - start) / 2) + np.float32((end + start) / 2)
+        if leaf.dtype.kind != "f":
+            action = ops.round(action)
+        action = ops.minimum(ops.maximum(action, -_float32_below(-leaf.low.astype(object))), _float32_below(leaf.high))
+        return self._shaped(ops.cast(action, leaf.tensor_dtype))
 
 
-def head_for(leaf: Leaf) -> Head:
-    return GaussianHead(leaf) if leaf.kind == "Box" else CategoricalHead(leaf)
+def _float32_below(bound: np.ndarray) -> np.ndarray:
+    """Returns the nearest finite float32s that are not above a bound. Python's own numbers compare exactly."""
+    exact, largest = np.ravel(bound).astype(object), float(np.finfo("float32").max)
+    nearest = np.clip(exact.astype("float64"), -largest, largest).astype("float32")
+    return np.where(nearest.astype(object) > exact, np.nextafter(nearest, np.float32(-largest)), nearest)

@@ -64,6 +64,8 @@ class EnvBatch(abc.ABC):
         if self._ended:
             self._observations = self._checked(self._restart(self._ended, self._observations))
             self._ended = []
+        if self.spaces.mask:  # Not in `step`: an episode's final observation may well allow no action.
+            self.spaces.mask.check(self._observations, f"After step {self._steps}, env {{}}")
         return self._observations
 
     def step(self, actions: Sequence[np.ndarray]) -> Step:
@@ -110,8 +112,14 @@ class EnvBatch(abc.ABC):
         return Episode(env, float(self._returns[env]), int(self._lengths[env]), info)
 
     def _checked(self, observations: list[np.ndarray]) -> list[np.ndarray]:
-        for label, array in zip(self.spaces.observation.labels, observations, strict=True):
+        space = self.spaces.observation
+        for leaf, label, array in zip(space.leaves, space.labels, observations, strict=True):
             self._check(label, array)
+            if (env := leaf.first_stray_row(array)) is not None:
+                raise InputError(
+                    f"Env {env} returned {array[env]} as its {label} at step {self._steps}, which is not in {leaf}. "
+                    "Fix the env or its observation_space."
+                )
         return observations
 
     def _check(self, field: str, batch: np.ndarray) -> None:

@@ -28,12 +28,14 @@ class VectorEnvs(EnvBatch):
             return self._after_reset
         mask = np.isin(np.arange(self.size), ended)
         if self._mode is AutoresetMode.NEXT_STEP:
+            # These envs ignore their next action. It is chosen for an earlier observation, which allows some.
             self._real = ~mask
-            return observations
+            return with_rows(observations, ended, [array[ended] for array in self._acted_on])
         fresh = self._leaves(self._env.reset(options={"reset_mask": mask})[0])
         return with_rows(observations, ended, [array[ended] for array in fresh])
 
     def _step(self, actions: Sequence[np.ndarray]) -> Step:
+        self._acted_on = self._observations
         observations, rewards, terminations, truncations, self._infos = self._env.step(
             self.spaces.action.unflatten(actions)
         )

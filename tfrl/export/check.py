@@ -36,6 +36,8 @@ def _same_rows(leaf: Leaf, found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     found, wanted = found.astype("float64"), wanted.astype("float64")
     low, high = (np.where(leaf.bounded, bound, 0).astype("float64") for bound in (leaf.low, leaf.high))
     allowed = TOLERANCE * np.where(leaf.bounded, high - low, np.maximum(abs(wanted), 1))
-    if leaf.dtype.kind == "f":  # The last digit of a narrow dtype, or of a range far from zero, may round either way.
+    if leaf.kind != "Box":
+        allowed = np.zeros(())
+    elif leaf.dtype.kind == "f":  # The last digit of a narrow dtype, or of a range far from zero, may round either way.
         allowed = allowed + abs(wanted) * max(np.finfo(leaf.dtype).eps, np.finfo("float32").eps)
     return (abs(found - wanted) <= allowed).reshape(len(found), -1).all(axis=1)

@@ -23,7 +23,7 @@ def write(policy: Policy, path: Path) -> None:
 
 def write_in_subprocess(policy: Policy, path: Path) -> None:
     """Hands over the policy alone, so that the agent's class may live anywhere."""
-    classes = [f"{cls.__module__}:{cls.__qualname__}" for cls in policy.network.classes]
+    classes = [f"{cls.__module__}:{cls.__qualname__}" for cls in policy.layer_classes]
     for name in classes:
         if name.startswith("__main__:") or "<locals>" in name:
             raise ExportError(

@@ -1,3 +1,5 @@
-"""Torsos and normalisers."""
+"""Ready-made torsos, for an agent's `network`."""
 
-__all__: list[str] = []
+from tfrl.networks.convolutional import NatureCNN
+
+__all__ = ["NatureCNN"]

@@ -5,16 +5,17 @@ import keras
 from tfrl.backend import Tensor
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.encoder import Encoder
+from tfrl.networks.torsos import build_torso
 from tfrl.spaces import Nest
 
 
 class Critic(keras.Model):
     """From a batch of observations to one value each, in the units of the rewards that it learns from."""
 
-    def __init__(self, encoder: Encoder, network: Blueprint) -> None:
+    def __init__(self, encoder: Encoder, network: Blueprint | None) -> None:
         super().__init__(name="critic")
         self.encoder = encoder
-        self.torso = network.build(encoder.shape)
+        self.torso = build_torso(encoder, network)
         self.head = keras.layers.Dense(1, kernel_initializer="orthogonal", name="head")
         self.head.build(self.torso.output_shape)
         self.build(encoder.space.batch_shapes())
@@ -26,4 +27,4 @@ class Critic(keras.Model):
         return (None,)
 
     def call(self, observations: Nest) -> Tensor:
-        return keras.ops.squeeze(self.head(self.torso(self.encoder(observations))), -1)
+        return keras.ops.squeeze(self.head(self.torso(self.encoder.encode(observations))), -1)

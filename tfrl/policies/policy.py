@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
+from keras import ops
 
 from tfrl.backend import ArraySpec, Tensor
-from tfrl.distributions import head_for
+from tfrl.distributions import ActionHead, Gaussian
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.normalizers import Standardizer
+from tfrl.networks.torsos import build_torso
 from tfrl.runtime.actor import check_no_state
 from tfrl.spaces import Nest, Spaces
 
@@ -21,14 +23,17 @@ class Policy(keras.Model):
     It is a pure function of the observation and the noise, so one definition serves training, Serving and TFLite.
     """
 
-    def __init__(self, spaces: Spaces, *, network: Blueprint, normalize_observations: bool) -> None:
+    def __init__(
+        self, spaces: Spaces, *, network: Blueprint | None, gaussian: Gaussian | None, normalize_observations: bool
+    ) -> None:
         super().__init__(name="policy")
         self.spaces = spaces
         self.network = network
+        self.gaussian = gaussian
         self.normalize_observations = normalize_observations
-        self.encoder = Encoder(spaces.observation, normalize=normalize_observations)
-        self.torso = network.build(self.encoder.shape)
-        self.head = head_for(spaces.action.leaves[0])
+        self.encoder = Encoder(spaces, normalize=normalize_observations)
+        self.torso = build_torso(self.encoder, network)
+        self.head = ActionHead(spaces.action, gaussian)
         self.head.build(self.torso.output_shape)
         self.build(spaces.observation.batch_shapes())
 
@@ -48,14 +53,22 @@ class Policy(keras.Model):
         """The observations' running `mean` and `variance`, if they are normalised."""
         return self.encoder.normalizer
 
+    @property
+    def layer_classes(self) -> set[type]:
+        """The classes that loading this policy needs, the user's own among them."""
+        return {type(layer) for layer in self.torso._flatten_layers()}
+
     def call(self, observations: Nest, noise: Tensor | None = None) -> Nest:
         """Returns a batch of actions: greedy ones, or those that uniform noise in [0, 1] stands for."""
         return self.spaces.action.unflatten(self._decide(observations, noise)[0])
 
     def distribution(self, observations: Nest, state: Tensor | None = None) -> Any:
-        """Returns the TFP distribution of actions for a batch. For a Box it is flat, and finite bounds are ±1."""
+        """Returns one TFP distribution of whole actions, for a batch of observations.
+
+        Its samples are nested like the action space. Choices count from 0. A Box is flat, and finite bounds are ±1.
+        """
         check_no_state(state)
-        return self.head.distribution(self._parameters(observations))
+        return self.head.distribution(*self._head_inputs(observations))
 
     def input_specs(self, batch_size: int | None = None, *, noise: bool) -> list[ArraySpec]:
         """Describes the arguments of `flat_actions` and `flat_samples`: the observation's leaves, then any noise."""
@@ -75,17 +88,21 @@ class Policy(keras.Model):
         space = self.spaces.observation
         return space.unflatten(inputs), inputs[-1] if len(inputs) > len(space.leaves) else None
 
-    def _parameters(self, observations: Nest) -> Tensor:
-        return self.head(self.torso(self.encoder(observations)))
+    def _head_inputs(self, observations: Nest) -> tuple[Tensor, Tensor | None]:
+        """Returns the features, and which choices are legal."""
+        leaves, mask = self.spaces.observation.flatten(observations), self.spaces.mask
+        legal = mask and ops.not_equal(ops.reshape(ops.cast(leaves[mask.index], "float32"), (-1, mask.size)), 0)
+        return self.torso(self.encoder.encode(observations)), legal
 
     def _decide(self, observations: Nest, noise: Tensor | None) -> tuple[list[Tensor], list[Tensor]]:
-        sample = self.head.sample(self._parameters(observations), noise)
-        return [self.head.to_action(sample)], [sample]
+        samples = self.head.sample(*self._head_inputs(observations), noise)
+        return self.head.to_actions(samples), samples
 
     def get_config(self) -> dict[str, Any]:
         return {
             "spaces": self.spaces.to_json(),
             "network": keras.saving.serialize_keras_object(self.network),
+            "gaussian": keras.saving.serialize_keras_object(self.gaussian),
             "normalize_observations": self.normalize_observations,
         }
 

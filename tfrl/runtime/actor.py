@@ -47,6 +47,8 @@ class Actor:
 
     def _act(self, observations: Nest, deterministic: bool, seed: int | np.random.Generator | None) -> list[np.ndarray]:
         tensors = self.spaces.observation.to_tensors(observations)
+        if self.spaces.mask:
+            self.spaces.mask.check(tensors, "Row {} of the observations")
         noise = None
         if not deterministic:
             random = self._random if seed is None else np.random.default_rng(seed)

@@ -1,11 +1,13 @@
 """The contract of an exported policy: its signatures, its tensors, and what it says about itself."""
 
 import dataclasses
+import itertools
 import json
+import re
 from typing import Self
 
 from tfrl.errors import check_version
-from tfrl.spaces import Spaces
+from tfrl.spaces import Space, Spaces
 
 FORMAT_VERSION = 1
 GREEDY, SAMPLE, DESCRIBE = "serving_default", "sample", "tfrl_description"
@@ -22,7 +24,7 @@ class Description:
 
     @classmethod
     def of(cls, spaces: Spaces, noise_size: int) -> Self:
-        return cls(spaces, ["observation"], ["action"], noise_size)
+        return cls(spaces, _tensor_names(spaces.observation), _tensor_names(spaces.action), noise_size)
 
     @classmethod
     def loads(cls, text: str | bytes, source: str) -> Self:
@@ -39,3 +41,13 @@ class Description:
             "noise_size": self.noise_size,
         }
         return json.dumps(data, allow_nan=False)
+
+
+def _tensor_names(space: Space) -> list[str]:
+    """Joins each leaf's keys with `_`, in the characters that TensorFlow keeps, and numbers names that then collide."""
+    names: list[str] = []
+    for path in space.paths:
+        stem = re.sub(r"[^a-z0-9]", "_", "_".join([space.name, *map(str, path)]).lower())
+        candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        names.append(next(name for name in candidates if name not in names))
+    return names

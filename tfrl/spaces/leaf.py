@@ -9,10 +9,10 @@ import numpy as np
 
 from tfrl.errors import InputError
 
-KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
-
 # Larger values overflow float32 once a variance squares them.
 LARGEST_VALUE = 1e18
+_INT32 = np.iinfo("int32")
+_SMALLEST_IMAGE = 5
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,16 +22,6 @@ class Leaf:
     kind: str
     low: np.ndarray
     high: np.ndarray
-
-    @classmethod
-    def from_gymnasium(cls, kind: str, space: Any) -> Self:
-        if kind == "Box":
-            low, high = space.low, space.high
-        elif kind == "MultiBinary":
-            low, high = 0, 1
-        else:
-            low, high = space.start, space.start + ((space.n if kind == "Discrete" else space.nvec) - 1)
-        return cls(kind, np.full(space.shape, low, space.dtype), np.full(space.shape, high, space.dtype))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -55,24 +45,47 @@ class Leaf:
         return self.low.dtype
 
     @functools.cached_property
+    def image_axes(self) -> tuple[int, int] | None:
+        """The axes of an image's height and width, or None if this is no image. Others are channels or frames."""
+        if (self.kind, self.dtype) != ("Box", "uint8") or self.low.any() or (self.high != 255).any():
+            return None
+        if not 2 <= len(self.shape) <= 4:
+            return None
+        height = len(self.shape) - 2
+        if height:
+            first, middle, last = self.shape[-3:]
+            channels_first = first < min(middle, last) or first != middle == last
+            height -= not channels_first
+        return (height, height + 1) if min(self.shape[height : height + 2]) >= _SMALLEST_IMAGE else None
+
+    @functools.cached_property
     def tensor_dtype(self) -> str:
         """The dtype in which a policy and its exports take or give this array."""
-        return "float32" if self.dtype.kind == "f" else "int32"
+        if self.image_axes:
+            return "uint8"
+        fits = self.dtype.kind != "f" and _INT32.min <= int(self.low.min()) and int(self.high.max()) <= _INT32.max
+        return "int32" if fits else "float32"
 
     @property
-    def choices(self) -> np.ndarray:
-        """How many values each element of a discrete kind can take."""
-        return self.high.astype("int64") - self.low.astype("int64") + 1
+    def branches(self) -> list[int]:
+        """How many choices each element of a Discrete or MultiDiscrete has. Other kinds have no branches."""
+        if "Discrete" not in self.kind:
+            return []
+        return (self.high.astype("int64") - self.low.astype("int64") + 1).ravel().tolist()
 
     @property
     def bounded(self) -> np.ndarray:
-        """Which elements have two real bounds. Envs also write "no bound" as the dtype's largest number."""
-        return np.maximum(abs(self.low.astype("float64")), abs(self.high.astype("float64"))) < LARGEST_VALUE
+        """Which elements have two real bounds. Envs also write "no bound" as the largest number of a wide dtype."""
+        limit = LARGEST_VALUE
+        if self.dtype.kind in "iu" and self.dtype.itemsize == 4:
+            limit = np.iinfo(self.dtype).max
+        return np.maximum(abs(self.low.astype("float64")), abs(self.high.astype("float64"))) < limit
 
     def to_tensor(self, values: Any, name: str) -> np.ndarray:
         """Checks a batch of values from outside, and returns it in `tensor_dtype`."""
         try:
-            array = np.asarray(values, self.tensor_dtype)
+            array = np.asarray(values)
+            array = array if array.dtype.kind in "biuf" else array.astype("float64")
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} is not an array of numbers that fits {self}: {error}") from error
         if array.ndim == 0 or array.shape[1:] != self.shape:
@@ -82,7 +95,16 @@ class Leaf:
             )
         if (row := first_unusable_row(array)) is not None:
             raise InputError(f"{name} holds NaN or infinity in row {row}: {array[row]}. Replace it with a number.")
-        return array
+        tensor = array.astype(self.tensor_dtype, order="C", copy=False)
+        if tensor is not array and tensor.dtype.kind != "f" and (tensor != array).any():
+            raise InputError(f"{name} holds fractions, or numbers beyond {tensor.dtype}. Give it as {self} has it.")
+        if (row := self.first_stray_row(tensor)) is not None:
+            raise InputError(f"{name} is {array[row]} in row {row}, which is not in {self}.")
+        return tensor
+
+    def first_stray_row(self, batch: np.ndarray) -> int | None:
+        """Finds a choice that does not exist, which one-hot encoding would turn into zeros. A Box may be exceeded."""
+        return None if self.kind == "Box" else _first_row((batch < self.low) | (batch > self.high))
 
     def from_tensor(self, tensor: np.ndarray) -> np.ndarray:
         """Returns a batch of a policy's actions as members of this space."""
@@ -106,14 +128,18 @@ class Leaf:
             return f"MultiBinary({self.shape})"
         start = f", start={self.low}" if self.low.any() else ""
         dtype = f", dtype={self.dtype}" if self.dtype != "int64" else ""
-        return f"{self.kind}({self.choices}{start}{dtype})"
+        return f"{self.kind}({np.reshape(self.branches, self.shape)}{start}{dtype})"
 
 
 def first_unusable_row(batch: np.ndarray) -> int | None:
     """Finds NaN, infinity, or a number so large that it soon becomes one. Quick when there is none."""
     if batch.dtype.kind != "f" or float(np.vdot(batch, batch)) < LARGEST_VALUE**2:
         return None
-    rows = np.nonzero(~(abs(batch.astype("float64")) < LARGEST_VALUE))[0]
+    return _first_row(~(abs(batch.astype("float64")) < LARGEST_VALUE))
+
+
+def _first_row(flags: np.ndarray) -> int | None:
+    rows = flags.nonzero()[0]
     return int(rows[0]) if len(rows) else None
 
 

@@ -40,9 +40,13 @@ class Agent(AgentModel, Actor):
         env_steps: How many env steps the agent has learned from in its lifetime.
     """
 
+    policy: Policy
+
     gamma = Setting(0.99, "The discount.", minimum=0, maximum=1)
     batch_size = Setting(64, "Steps in each gradient step.", minimum=1)
-    network = Setting((64, 64), "The torso: widths, or a Keras layer or model.", kind=Blueprint.of, fixed=True)
+    network = Setting(
+        None, "The torso: widths, a Keras layer or model, or a dict of them.", kind=Blueprint.of, fixed=True
+    )
     normalize_observations = Setting(True, "Standardises Box observations by running statistics.", fixed=True)
 
     def __init__(self, env: EnvSource | Spaces, *, name: str | None = None, **settings: Any) -> None:
@@ -57,11 +61,12 @@ class Agent(AgentModel, Actor):
         self.compile()
 
     def _build_networks(self) -> None:
-        self.policy = Policy(self.spaces, network=self.network, normalize_observations=self.normalize_observations)
+        """Makes `policy`, and whatever else the algorithm trains."""
+        raise NotImplementedError(f"{type(self).__name__} has no algorithm. Use or subclass one, such as tfrl.PPO.")
 
     def _learner(self, envs: EnvBatch) -> fitting.Learner:
         """Returns what steps these envs and learns from them during one call of `fit`."""
-        raise NotImplementedError(f"{type(self).__name__} has no algorithm. Use or subclass one, such as tfrl.PPO.")
+        raise NotImplementedError
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """Returns the loss of a minibatch, and figures for the history."""

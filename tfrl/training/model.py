@@ -61,7 +61,7 @@ class AgentModel(keras.Model):
         self.spaces = spaces_of(env)
         self.env_steps = 0
         """The env steps learned from in the agent's lifetime. A Python int, which callbacks do not rewind."""
-        self._observations = ObservationSample(self.spaces.observation)
+        self._observations = ObservationSample(self.spaces)
 
     def compile(
         self, optimizer: Any = None, *, run_eagerly: bool = False, jit_compile: bool | str = "auto", **unused: Any

@@ -10,12 +10,13 @@ from keras import ops
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.collection import Rollout, collect
+from tfrl.distributions.gaussian import as_gaussian
 from tfrl.envs.batch import EnvBatch
 from tfrl.errors import InputError
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.normalizers import RewardScaler
 from tfrl.ops import running_returns
-from tfrl.policies import Critic
+from tfrl.policies import Critic, Policy
 from tfrl.runtime.actor import check_no_state
 from tfrl.spaces import Nest
 from tfrl.training.agent import Agent
@@ -36,9 +37,17 @@ class OnPolicyAgent(Agent):
     normalize_rewards = Setting(True, "Scales rewards by the running size of the returns, for learning.", fixed=True)
     rollout_steps = Setting(None, "Steps of each env between updates. None makes 2,048 in all.", kind=int, minimum=1)
     passes = Setting(10, "How many times each step is learned from.", minimum=1)
+    gaussian = Setting(
+        None, "The `tfrl.Gaussian` of Box actions. None is the default one.", kind=as_gaussian, fixed=True
+    )
 
     def _build_networks(self) -> None:
-        super()._build_networks()
+        self.policy = Policy(
+            self.spaces,
+            network=self.network,
+            gaussian=self.gaussian,
+            normalize_observations=self.normalize_observations,
+        )
         self.critic = Critic(self.policy.encoder, self.value_network or self.network)
         self.reward_scaler = RewardScaler() if self.normalize_rewards else None
 
@@ -93,7 +102,7 @@ class OnPolicyAgent(Agent):
 
         def step(index: Tensor) -> tuple[Logs, Tensor]:
             rows = minibatches[index]
-            logs = _scalars(self.train_step(batch.map(lambda tensor: backend.take_rows(tensor, rows))))
+            logs = _scalars(self.train_step(batch.map(lambda tensor: backend.take(tensor, rows, axis=0))))
             return logs, ops.convert_to_tensor(self._should_stop(logs))
 
         repeat = backend.repeat_eagerly if self.run_eagerly else backend.repeat

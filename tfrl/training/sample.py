@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.spaces import Leaf, Nest, Space
+from tfrl.spaces import Leaf, Nest, Spaces
 
 MOST_ROWS = 256
 MOST_BYTES = 2**20
@@ -13,8 +13,9 @@ MOST_BYTES = 2**20
 class ObservationSample:
     """Starts as random members of the space, and is replaced by real observations as training goes."""
 
-    def __init__(self, space: Space) -> None:
-        self._space = space
+    def __init__(self, spaces: Spaces) -> None:
+        self._space = space = spaces.observation
+        self._mask = spaces.mask
         row_bytes = sum(leaf.size * np.dtype(leaf.tensor_dtype).itemsize for leaf in space.leaves)
         self._rows = int(np.clip(MOST_BYTES // row_bytes, 8, MOST_ROWS))
         self._leaves: list[np.ndarray] = []
@@ -28,8 +29,14 @@ class ObservationSample:
         ]
 
     def get(self) -> Nest:
+        return self._space.unflatten(self._leaves or self._random_leaves())
+
+    def _random_leaves(self) -> list[np.ndarray]:
         random = np.random.default_rng(0)
-        return self._space.unflatten(self._leaves or [_draw(leaf, self._rows, random) for leaf in self._space.leaves])
+        leaves = [_draw(leaf, self._rows, random) for leaf in self._space.leaves]
+        if self._mask:
+            leaves[self._mask.index].reshape(self._rows, -1)[:, self._mask.starts] = 1
+        return leaves
 
     def save(self, store: Any) -> None:
         for index, leaf in enumerate(self._leaves):

@@ -1,0 +1,128 @@
+"""Every agent takes every space that it can, and its actions are always members of the action space."""
+
+import tempfile
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import Phase, given, settings
+
+import tfrl
+from tests.probes import Aim, Menu, Sampled, stacked
+from tests.roster import small
+from tests.strategies import nested_spaces
+
+
+def assert_acts_alike(actors, env):
+    """Greedy and sampled actions are in the space, and the same from every actor."""
+    observations = [env.reset(seed=seed)[0] for seed in range(5)]
+    space = actors[0].spaces.action
+    for deterministic in True, False:
+        batches = [
+            space.flatten(actor.act_batch(stacked(observations), deterministic=deterministic, seed=0)[0])
+            for actor in actors
+        ]
+        for actor, batch in zip(actors, batches, strict=True):
+            assert all(map(env.action_space.contains, [*space.rows(batch), actor.act(observations[0], deterministic)]))
+            for leaf, found, wanted in zip(space.leaves, batch, batches[0], strict=True):
+                reach = np.where(leaf.bounded, leaf.high.astype(float), 1) - np.where(leaf.bounded, leaf.low, 0).astype(
+                    float
+                )
+                digit = 2e-3 if leaf.dtype == "float16" else 3e-7
+                allowed = 1e-4 * reach + digit * abs(wanted.astype(float)) if leaf.kind == "Box" else 0
+                assert (abs(found.astype(float) - wanted.astype(float)) <= allowed).all()
+
+
+@pytest.mark.parametrize("examples", [12, pytest.param(150, marks=pytest.mark.verify)])
+def test_any_nested_spaces_give_the_same_action_from_agent_and_tflite(algorithm, examples):
+    @settings(max_examples=examples, phases=[Phase.generate])
+    @given(nested_spaces(), nested_spaces())
+    def check(observation_space, action_space):
+        env = Sampled(observation_space, action_space)
+        agent = small(algorithm, env)
+        random = np.random.default_rng(0)
+        for weight in agent.trainable_weights:  # So that actions depend on the observation, and reach the bounds.
+            weight.assign_add(random.normal(0, 0.3, weight.shape).astype("float32"))
+        with tempfile.TemporaryDirectory() as folder:
+            assert_acts_alike([agent, tfrl.runtime.load(agent.export(Path(folder, "policy.tflite")))], env)
+
+    check()
+
+
+EVERYTHING = spaces.Dict(
+    {
+        "a b": spaces.Tuple([spaces.Discrete(3, start=-5), spaces.MultiBinary((2, 2))]),
+        "A-B": spaces.MultiDiscrete([[2, 5], [1, 3]], "int8", start=[[0, -2], [7, 1]]),
+        "class": spaces.Box(0.1, 0.3, (), "float64"),
+        "é": spaces.Dict({2: spaces.Box(-3, 3, (2,), "int16"), 10: spaces.Box(0, 2**40, (1,), "int64")}),
+        "open": spaces.Box(np.float32([0, -np.inf]), np.float32([np.inf, np.inf])),
+    }
+)
+
+
+@pytest.mark.backends
+def test_every_kind_at_once_trains_saves_and_exports(algorithm, tmp_path):
+    def make():
+        return Sampled(
+            spaces.Dict({**EVERYTHING, "camera": spaces.Box(0, 255, (3, 8, 9), "uint8"), "empty": spaces.Dict({})}),
+            EVERYTHING,
+        )
+
+    agent = small(algorithm, make)
+    assert np.isfinite(agent.fit(make, 128, num_envs=2, verbose=0).history["loss"]).all()
+    assert np.isfinite(agent.fit(gym.vector.SyncVectorEnv([make] * 2), 64, verbose=0).history["loss"]).all()
+    agent.save(tmp_path / "agent.keras")
+    exports = [tfrl.runtime.load(agent.export(tmp_path / name)) for name in ("policy.tflite", "policy")]
+    assert_acts_alike([agent, tfrl.load(tmp_path / "agent.keras"), *exports], make())
+
+
+def test_wide_and_narrow_bounds_learn_as_well_as_unit_ones(algorithm):
+    def score(low, high):
+        agent = small(algorithm, Aim(low, high))
+        agent.fit(lambda: Aim(low, high), 6000, verbose=0)
+        return agent.evaluate(Aim(low, high), 50, seed=0)["episode_return"]
+
+    unit = score(-1, 1)
+    assert unit > -0.05  # Ignoring the observation gets -0.25.
+    assert [score(0, 1000), score(-0.01, 0.01)] == pytest.approx([unit] * 2, abs=0.01)
+
+
+def test_infinite_bounds_are_left_unscaled_and_cannot_be_squashed(algorithm):
+    action_space = spaces.Box(np.float32([0, 0.5, -np.inf]), np.float32([10, np.inf, np.inf]))
+    both = tfrl.Spaces(spaces.Discrete(1), action_space)
+    actions = small(algorithm, both).act_batch(np.zeros(20_000), deterministic=False)[0]
+    assert (actions[:, 2].std(), np.median(actions[:, 0]), actions[:, 1].min()) == pytest.approx((1, 5, 0.5), rel=0.04)
+    with pytest.raises(tfrl.InputError, match="needs finite bounds, but dimension 1 of action has none"):
+        small(algorithm, both, gaussian=tfrl.Gaussian(squash=True))
+
+
+@pytest.mark.backends
+def test_three_legal_actions_of_1400(algorithm, tmp_path):
+    agent = small(algorithm, Menu())
+    history = agent.fit(Menu, 1024, verbose=0).history  # The env refuses any illegal action.
+    assert all(0.5 < entropy <= np.log(3) + 1e-5 for entropy in history["entropy"])
+    assert all(np.isfinite(weight).all() for weight in agent.get_weights())
+    for actor in agent, tfrl.runtime.load(agent.export(tmp_path / "policy.tflite")):
+        for deterministic in True, False:
+            assert tfrl.evaluate(actor, Menu, 200, deterministic=deterministic, seed=0)["episode_length"] == 1
+        with pytest.raises(tfrl.InputError, match="Row 0 of the observations has no legal action"):
+            actor.act({"hunger": [0.0], "action_mask": np.zeros(1400)})
+
+    # An episode's final observation allows nothing, and a next-step env asks for an action there.
+    envs = gym.vector.VectorWrapper(gym.vector.SyncVectorEnv([Menu] * 8))
+    assert np.isfinite(agent.fit(envs, 256, validation_env=envs, verbose=0).history["loss"]).all()
+    with pytest.raises(tfrl.InputError, match="After step 0, env 0 has no legal action"):
+        agent.fit(lambda: Menu(legal=0), 256, verbose=0)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [spaces.Text(5), spaces.Sequence(spaces.Discrete(2)), spaces.Graph(spaces.Discrete(2), None)],
+    ids=lambda space: type(space).__name__,
+)
+def test_an_unsupported_space_is_named_at_construction_with_what_would_work(algorithm, space):
+    message = rf"observation_space\['x'\]\[1\] is {type(space).__name__}.*, but tfrl needs Gymnasium's Box, Discrete"
+    with pytest.raises(tfrl.InputError, match=message):
+        small(algorithm, Sampled(spaces.Dict(x=spaces.Tuple([spaces.Discrete(2), space])), spaces.Discrete(2)))

@@ -1,0 +1,63 @@
+"""The head for a whole action, however it is nested."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+
+from tfrl.backend import Tensor
+from tfrl.distributions.gaussian import Gaussian
+from tfrl.distributions.heads import BernoulliHead, CategoricalHead, GaussianHead, Head
+from tfrl.distributions.product import Product
+from tfrl.errors import InputError
+from tfrl.spaces import Leaf, Nest, Space
+
+
+class ActionHead(keras.layers.Layer):
+    """One head for each leaf. They share the features, and each takes its own columns of the mask and the noise."""
+
+    def __init__(self, space: Space, gaussian: Gaussian | None) -> None:
+        super().__init__(name="head")
+        if gaussian is not None and not any(leaf.kind == "Box" for leaf in space.leaves):
+            raise InputError(f"gaussian is for Box actions, but action_space is {space}. Leave it out.")
+        self.space = space
+        self.parts = [
+            _head(*labelled, gaussian or Gaussian()) for labelled in zip(space.leaves, space.labels, strict=True)
+        ]
+        self.noise_size = sum(part.noise_size for part in self.parts)
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        for part in self.parts:
+            part.build(input_shape)
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> Nest:
+        return self.space.batch_shapes()
+
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        parts = [part.distribution(features, mask) for part, mask in zip(self.parts, self._masks(legal), strict=True)]
+        return parts[0] if isinstance(self.space.structure, Leaf) else Product(parts, self.space)
+
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> list[Tensor]:
+        """Returns the leaves of the sample that uniform noise stands for, or without noise of the likeliest one."""
+        noises = _columns(noise, [part.noise_size for part in self.parts])
+        return [part.sample(features, *own) for part, *own in zip(self.parts, self._masks(legal), noises, strict=True)]
+
+    def to_actions(self, samples: Sequence[Tensor]) -> list[Tensor]:
+        """Returns the leaves of a sample in the env's units."""
+        return [part.to_action(sample) for part, sample in zip(self.parts, samples, strict=True)]
+
+    def _masks(self, legal: Tensor | None) -> Iterator[Tensor | None]:
+        return _columns(legal, [sum(leaf.branches) for leaf in self.space.leaves])
+
+
+def _head(leaf: Leaf, label: str, gaussian: Gaussian) -> Head:
+    if leaf.kind == "Box":
+        return GaussianHead(leaf, label, gaussian)
+    return CategoricalHead(leaf) if leaf.branches else BernoulliHead(leaf)
+
+
+def _columns(tensor: Tensor | None, widths: Sequence[int]) -> Iterator[Tensor | None]:
+    start = 0
+    for width in widths:
+        yield None if tensor is None or not width else tensor[:, start : start + width]
+        start += width

@@ -1,0 +1,81 @@
+"""Torsos for images, which they take as floats with the channels last."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import keras
+
+from tfrl.backend import Tensor
+from tfrl.errors import InputError, whole_number
+
+
+class _ConvNet(keras.layers.Layer):
+    """Convolutions, then one dense layer, all with ReLU and orthogonal weights."""
+
+    _CONVOLUTIONS: ClassVar[Sequence[tuple[int, int, int]]]
+    """The filters, kernel size and stride of each."""
+    _PADDING: ClassVar[str]
+
+    def __init__(self, features: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.features = whole_number("features", features)
+
+        def options() -> dict[str, Any]:
+            return {"activation": "relu", "kernel_initializer": keras.initializers.Orthogonal(2**0.5)}
+
+        self.stages = [
+            *(keras.layers.Conv2D(*sizes, self._PADDING, "channels_last", **options()) for sizes in self._CONVOLUTIONS),
+            keras.layers.Flatten("channels_last"),
+            keras.layers.Dense(self.features, **options()),
+        ]
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        for stage in self.stages:
+            stage.build(input_shape)
+            input_shape = stage.compute_output_shape(input_shape)
+
+    def call(self, images: Tensor) -> Tensor:
+        for stage in self.stages:
+            images = stage(images)
+        return images
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, int]:
+        return input_shape[0], self.features
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "features": self.features}
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class NatureCNN(_ConvNet):
+    """The torso of Mnih et al. 2015, for images of at least 36×36.
+
+    Args:
+        features: The width of its last layer.
+    """
+
+    SMALLEST = 36
+    _CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
+    _PADDING = "valid"
+
+    def __init__(self, *, features: int = 512, **kwargs: Any) -> None:
+        super().__init__(features, **kwargs)
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        if len(input_shape) != 4 or min(input_shape[1:3]) < self.SMALLEST:
+            raise InputError(
+                f"NatureCNN needs images of at least {self.SMALLEST}×{self.SMALLEST} with the channels last, but got "
+                f"{tuple(input_shape[1:])}. Leave network out for a default that fits."
+            )
+        super().build(input_shape)
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class TinyCNN(_ConvNet):
+    """The default for images that are too small for `NatureCNN`."""
+
+    _CONVOLUTIONS = (16, 3, 2), (32, 3, 2)
+    _PADDING = "same"
+
+    def __init__(self, *, features: int = 128, **kwargs: Any) -> None:
+        super().__init__(features, **kwargs)

@@ -1,0 +1,96 @@
+"""Laying a blueprint, and the defaults where it is silent, over an observation space."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+
+from tfrl.errors import InputError, suggest
+from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.convolutional import NatureCNN, TinyCNN
+from tfrl.networks.encoder import Encoder
+from tfrl.spaces import Leaf, Nest, Space
+
+DEFAULT_WIDTHS = 64, 64
+
+
+class _Part(NamedTuple):
+    """Some of the observation: its leaves, and their encoded tensors, nested alike."""
+
+    space: Nest
+    inputs: Nest
+
+    def children(self) -> dict[Any, "_Part"]:
+        """Those that hold anything, by key or index."""
+        keys = self.space if isinstance(self.space, dict) else range(len(self.space))
+        return {key: _Part(self.space[key], self.inputs[key]) for key in keys if keras.tree.flatten(self.inputs[key])}
+
+
+def build_torso(encoder: Encoder, network: Blueprint | None) -> keras.Model:
+    """Returns a new model from the encoder's outputs to flat features."""
+    inputs = [keras.Input(shape[1:]) for shape in encoder.compute_output_shape()]
+    features = _torso(_Part(encoder.seen.structure, encoder.seen.unflatten(inputs)), network)
+    return keras.Model(inputs, keras.layers.Identity()(features), name="torso")
+
+
+def _torso(whole: _Part, network: Blueprint | None) -> keras.KerasTensor:
+    """A Dict gets a torso for each key, and layers that join them: without those, no key could bear on another."""
+    if network is not None and network.parts is not None:
+        return _mlp(_features(whole, network, DEFAULT_WIDTHS[:1]), DEFAULT_WIDTHS[1:])
+    widths = DEFAULT_WIDTHS if network is None else network.widths
+    if widths is not None and isinstance(whole.space, dict) and len(whole.children()) > 1:
+        torsos = [_features(part, None, widths[:1]) for part in whole.children().values()]
+        return _mlp(_joined(torsos), widths[1:] or widths)
+    return _features(whole, network, DEFAULT_WIDTHS)
+
+
+def _features(part: _Part, network: Blueprint | None, default_widths: Sequence[int]) -> keras.KerasTensor:
+    if network is not None and network.parts is not None:
+        children = _children_named_by(part, network)
+        return _joined([_features(child, network.parts.get(key), default_widths) for key, child in children.items()])
+    space = Space("observation", part.space)
+    leaves, inputs = space.leaves, space.flatten(part.inputs)
+    if network is None:
+        lone_image = len(leaves) == 1 and leaves[0].image_axes
+        return _mlp(_gathered(leaves, inputs), () if lone_image else default_widths)
+    if network.widths is not None:
+        return _mlp(_gathered(leaves, inputs), network.widths)
+    if len(leaves) == 1:
+        return _flat(network.apply_layer(inputs[0]))
+    return _flat(network.apply_layer(part.inputs if network.takes_nest else _gathered(leaves, inputs)))
+
+
+def _children_named_by(part: _Part, network: Blueprint) -> dict[Any, _Part]:
+    if isinstance(part.space, Leaf):
+        raise InputError(f"{network.name} is a dict, but what it is for is {part.space}. Give widths or a layer.")
+    children = part.children()
+    for key in network.parts or ():
+        if key not in children:
+            advice = suggest(str(key), map(str, children))
+            raise InputError(f"{network.name} has the key {key!r}, which is no input of the torso. {advice}")
+    return children
+
+
+def _gathered(leaves: Sequence[Leaf], inputs: Sequence[keras.KerasTensor]) -> keras.KerasTensor:
+    """Returns leaves side by side, each image through a default CNN."""
+
+    def vector(leaf: Leaf, tensor: keras.KerasTensor) -> keras.KerasTensor:
+        if not leaf.image_axes:
+            return _flat(tensor)
+        return (NatureCNN if min(tensor.shape[1:3]) >= NatureCNN.SMALLEST else TinyCNN)()(tensor)
+
+    return _joined(list(map(vector, leaves, inputs)))
+
+
+def _mlp(features: keras.KerasTensor, widths: Sequence[int]) -> keras.KerasTensor:
+    for width in widths:
+        features = keras.layers.Dense(width, "tanh", kernel_initializer=keras.initializers.Orthogonal(2**0.5))(features)
+    return features
+
+
+def _joined(vectors: list[keras.KerasTensor]) -> keras.KerasTensor:
+    return vectors[0] if len(vectors) == 1 else keras.layers.Concatenate()(vectors)
+
+
+def _flat(features: keras.KerasTensor) -> keras.KerasTensor:
+    return features if len(features.shape) == 2 else keras.layers.Flatten("channels_last")(features)

@@ -9,7 +9,7 @@ from tfrl.backend import Tensor, tfd, tfp
 from tfrl.spaces import Nest, Space
 
 
-class Product(tfd.Distribution):  # type: ignore[name-defined]
+class Product(tfd.Distribution):
     """Independent parts with the same batch shape, whose log-probabilities, entropies and divergences add.
 
     TFP's joint distributions have no mode, and draw samples just to learn their own structure.

@@ -87,7 +87,7 @@ class Rotated:
         return tfd.MultivariateNormalLinearOperator(mean, linalg.LinearOperatorComposition(factors))
 
 
-class _Rotation(linalg.LinearOperatorFullMatrix):  # type: ignore[name-defined]
+class _Rotation(linalg.LinearOperatorFullMatrix):
     """A matrix whose inverse is its transpose."""
 
     def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:

@@ -24,7 +24,7 @@ def _stratified_normal(count: int) -> np.ndarray:
 _SAMPLES = _stratified_normal(32)
 
 
-class Squashed(tfd.TransformedDistribution):  # type: ignore[name-defined]
+class Squashed(tfd.TransformedDistribution):
     """tanh of a multivariate normal, which is its `distribution`. Its KL is that of the normals."""
 
     def __init__(self, distribution: Any) -> None:

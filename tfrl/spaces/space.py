@@ -35,7 +35,7 @@ class Space:
 
     def columns(self, values: Sequence[Nest]) -> list[Sequence[Any]]:
         """Returns, for each leaf, its part of every value."""
-        columns = []
+        columns: list[Sequence[Any]] = []
         for path in self.paths:
             column = values
             try:

@@ -112,8 +112,8 @@ class Words(Counter):
     observation_space = gym.spaces.Text(5)
 
 
-gym.register("Words-v0", Words)
-gym.register("Broken-v0", lambda: Broken("reward", np.nan), disable_env_checker=True)
+gym.register("Words-v0", Words, max_episode_steps=9)
+gym.register("Broken-v0", lambda: Broken("reward", np.nan), max_episode_steps=9, disable_env_checker=True)
 
 
 class Sampled(gym.Env):

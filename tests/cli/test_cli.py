@@ -53,6 +53,8 @@ def test_train_export_and_evaluate_an_env_from_the_current_folder(tmp_path, monk
     ("command", "message"),
     [
         ("train ppo CartPole-v7", "Cannot make the env 'CartPole-v7'"),
+        ("train ppo a:b:c", "Write an id such as"),
+        ('train ppo FrozenLake-v1 --env-kwargs {"map_name":"9x9"}', "KeyError('9x9')"),
         ("train pp0 CartPole-v1", "no algorithm 'pp0'"),
         ("train ppo CartPole-v1 --set gama=0.9", "Did you mean 'gamma'"),
         ("train ppo CartPole-v1 --set gamma=2", "gamma is 2"),
@@ -80,6 +82,14 @@ def test_bad_input_is_one_line_and_status_2(command, message, tmp_path, monkeypa
     assert main(command.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_an_env_without_a_time_limit_cannot_hang_the_scoring(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("tfrl.cli.arguments.SCORING_LIMIT", 50)
+    tfrl.PPO("CliffWalking-v1", seed=0, **parse_settings(["network=8"])).save(tmp_path / "agent.keras")
+    assert main(["evaluate", str(tmp_path / "agent.keras"), "CliffWalking-v1", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert (json.loads(out)["episode_length"], "has no time limit" in err) == (50, True)
 
 
 def test_a_gaussian_is_set_by_its_fields():

@@ -25,6 +25,7 @@ def sources():
         sync = functools.partial(SyncVectorEnv, MAKERS, autoreset_mode=mode, copy=False)
         yield pytest.param(sync, id=f"sync-{mode.value}")
         yield pytest.param(lambda sync=sync: gym.vector.VectorWrapper(sync()), id=f"wrapped-{mode.value}")
+        yield pytest.param(lambda sync=sync: gym.wrappers.vector.DictInfoToList(sync()), id=f"listed-{mode.value}")
         yield pytest.param(
             functools.partial(AsyncVectorEnv, MAKERS, autoreset_mode=mode, context="spawn"), id=f"async-{mode.value}"
         )

@@ -26,6 +26,7 @@ def shared(algorithm, tmp_path_factory):
 def agent(shared):
     agent, path = shared
     agent.load_weights(path)
+    agent.optimizer.learning_rate = agent.learning_rate
     return agent
 
 

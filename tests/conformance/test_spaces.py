@@ -55,6 +55,7 @@ EVERYTHING = spaces.Dict(
     {
         "a b": spaces.Tuple([spaces.Discrete(3, start=-5), spaces.MultiBinary((2, 2))]),
         "A-B": spaces.MultiDiscrete([[2, 5], [1, 3]], "int8", start=[[0, -2], [7, 1]]),
+        "constant": spaces.Box(2, 2, (1,)),
         "class": spaces.Box(0.1, 0.3, (), "float64"),
         "é": spaces.Dict({2: spaces.Box(-3, 3, (2,), "int16"), 10: spaces.Box(0, 2**40, (1,), "int64")}),
         "open": spaces.Box(np.float32([0, -np.inf]), np.float32([np.inf, np.inf])),

@@ -54,7 +54,35 @@ def test_reading_the_spaces_neither_resets_nor_closes():
     assert (env.episode, env.closed) == (-1, False)
 
 
-def test_an_observation_that_does_not_fit_its_space_is_named():
-    env = gym.wrappers.TransformObservation(Counter(), lambda observation: observation[:1], None)
-    with pytest.raises(tfrl.InputError, match="observation does not fit its space"), open_envs(env) as envs:
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [
+        (np.zeros((3, 8, 10), "uint8"), r"its shape is \(3, 8, 10\)"),
+        (np.full((8, 10, 3), 0.5), "it holds fractions"),
+        (np.full((8, 10, 3), np.nan), "it holds fractions, NaN"),
+        (np.full((8, 10, 3), 256), "numbers beyond uint8"),
+    ],
+)
+def test_an_observation_that_does_not_fit_its_space_is_named(observation, message):
+    env = gym.wrappers.TransformObservation(
+        Counter(), lambda _: observation, gym.spaces.Box(0, 255, (8, 10, 3), "uint8")
+    )
+    with pytest.raises(tfrl.InputError, match=f"observation does not fit its space.*{message}"), open_envs(env) as envs:
         envs.start(0)
+
+
+def test_a_choice_outside_the_space_is_named():
+    env = gym.wrappers.TransformObservation(Counter(), lambda _: 3, gym.spaces.Discrete(3))
+    with pytest.raises(tfrl.InputError, match="Env 0 returned 3 as its observation"), open_envs(env) as envs:
+        envs.start(0)
+
+
+def test_the_old_gym_api_is_named():
+    class Old(Counter):
+        def step(self, action):
+            return self.observe(), 0.0, False, {}
+
+    with open_envs(Old) as envs:
+        envs.start(0)
+        with pytest.raises(tfrl.InputError, match="step returned 4 values"):
+            envs.step([np.zeros(1, int)])

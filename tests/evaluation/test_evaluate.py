@@ -62,6 +62,12 @@ def test_a_cap_replaces_an_ids_own_limit():
     assert tfrl.evaluate(Still(), "Pendulum-v1", 1, max_episode_steps=230)["episode_length"] == 230
 
 
+def test_an_episode_that_seems_endless_gets_a_warning(monkeypatch):
+    monkeypatch.setattr("tfrl.evaluation.playing.PATIENCE", 8)
+    with pytest.warns(UserWarning, match="give max_episode_steps"):
+        tfrl.evaluate(Controller(), Counter(9), 1)
+
+
 def test_render_draws_every_step(monkeypatch):
     frames = []
     monkeypatch.setattr(CartPoleEnv, "render", lambda self: frames.append(self.render_mode))

@@ -1,11 +1,12 @@
 import random
 
+import gymnasium as gym
 import keras
 import numpy as np
 import pytest
 
 import tfrl
-from tests.probes import Counter, observations_of
+from tests.probes import Aim, Counter, observations_of
 from tests.roster import assert_same, differ, small, state_of
 
 
@@ -74,3 +75,37 @@ def test_a_network_for_another_shape_is_named():
 def test_a_lambda_is_refused_since_it_could_not_be_loaded_safely():
     with pytest.raises(tfrl.InputError, match="in place of a lambda"):
         small("ppo", Counter(), network=keras.layers.Lambda(lambda x: 2 * x))
+
+
+def test_an_adapted_normalization_keeps_its_statistics():
+    normalization = keras.layers.Normalization()
+    normalization.adapt(np.float32([[0, 10], [4, 30]]))
+    agent = small("ppo", Counter(), network=keras.Sequential([keras.Input((2,)), normalization]))
+    np.testing.assert_allclose(agent.policy.torso([np.float32([[4, 0]])]), [[1, -2]])
+
+
+def test_a_new_layer_on_top_of_a_trained_one():
+    trained = keras.layers.Dense(4)
+    trained.build((None, 2))
+    agent = small("ppo", Counter(), network=keras.Sequential([trained, keras.layers.Dense(3)]))
+    assert_same(agent.policy.torso.get_weights()[:2], trained.get_weights())
+
+
+def test_a_recurrent_layer_that_does_not_convert_names_the_way_out(tmp_path):
+    frames = tfrl.Spaces(gym.spaces.Box(-1, 1, (3, 2)), gym.spaces.Discrete(2))
+    with pytest.raises(tfrl.ExportError, match="unroll=True"):
+        small("ppo", frames, network=keras.layers.GRU(4)).export(tmp_path / "policy.tflite")
+    assert small("ppo", frames, network=keras.layers.GRU(4, unroll=True)).export(tmp_path / "policy.tflite").exists()
+
+
+def test_heads_and_observations_stay_float32_under_mixed_precision():
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        agent = small("ppo", Aim())
+    finally:
+        keras.config.set_dtype_policy("float32")
+    agent.policy.normalizer.mean.assign([5.005, 0])
+    agent.policy.normalizer.variance.assign([0.005**2, 1])
+    first, second = agent.predict([[5, 0], [5.01, 0]])  # bfloat16 cannot tell these apart.
+    assert first == pytest.approx(-second, rel=0.05)
+    assert first != 0

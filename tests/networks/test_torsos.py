@@ -127,6 +127,8 @@ class Signal(gym.Env):
 
 
 def test_the_default_torso_learns_from_pixels_and_another_key_together():
-    agent = small("ppo", Signal, network=None, learning_rate=1e-3)
-    agent.fit(Signal, 4096, verbose=0)
+    agent, twin = (small("ppo", Signal, network=None, learning_rate=1e-3) for _ in range(2))
+    for each in agent, twin:
+        each.fit(Signal, 4096, verbose=0)
+    assert_same(state_of(agent), state_of(twin))  # Convolutions run outside XLA, and repeat there too.
     assert agent.evaluate(Signal, 40, seed=0)["episode_return"] == 1

@@ -67,6 +67,12 @@ def test_paths_that_hold_no_export(tmp_path):
         tfrl.runtime.load(tmp_path)
 
 
+def test_a_damaged_description(tmp_path):
+    (tmp_path / "bad.tflite").write_bytes(TFLITE.read_bytes().replace(b'"spaces"', b"\xff" * 8))
+    with pytest.raises(tfrl.InputError, match="is damaged"):
+        tfrl.runtime.load(tmp_path / "bad.tflite")
+
+
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "new.tflite").write_bytes(TFLITE.read_bytes().replace(b'"format_version": 1', b'"format_version": 9'))
     with pytest.raises(tfrl.InputError, match=r"format version 9.*Upgrade tfrl"):

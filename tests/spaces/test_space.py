@@ -81,7 +81,7 @@ def test_a_space_beyond_the_limits_is_named(observation, message):
     [
         ({"cell": [3]}, r"observation\['image'\] is missing"),
         ({"cell": [4], "image": np.zeros((1, 5, 5))}, r"observation\['cell'\] is 4 in row 0, which is not in Discrete"),
-        ({"cell": [3], "image": np.full((1, 5, 5), 0.5)}, r"observation\['image'\] holds fractions"),
+        ({"cell": [3], "image": np.full((1, 5, 5), 0.5)}, r"observation\['image'\] does not fit .* holds fractions"),
         ({"cell": [3, 3], "image": np.zeros((1, 5, 5))}, r"different numbers of rows: \[2, 1\]"),
     ],
 )

@@ -38,6 +38,7 @@ def test_steps_become_epochs_of_whole_updates(steps, epochs, steps_per_epoch, up
         ({"validation_data": 1}, "Use validation_env"),
         ({"batch_size": 8}, "give batch_size to the agent's constructor"),
         ({"num_env": 2}, "Did you mean 'num_envs'"),
+        ({"epochs": 10, "initial_epoch": 5}, "there are only 1 epochs"),
         ({"verbose": 3}, "verbose is 3"),
         ({"env": "CartPole-v1"}, r"observation_space is Box\(.*\(4,\), float32\), but the policy was made for Box"),
         ({"validation_env": Aim}, "but the policy was made for"),
@@ -64,6 +65,11 @@ def test_an_epochs_means_weigh_every_episode_alike(agent):
     history = agent.fit(lambda: Counter(next(lengths)), 512, epochs=1, verbose=0).history
     assert history["episodes"] == [4 * 22]
     assert history["episode_length"] == pytest.approx([(21 * 3 + 40) / 22])
+
+
+def test_an_info_key_cannot_hide_a_figure_of_the_agent(agent):
+    with pytest.raises(tfrl.InputError, match="'loss', which the agent logs itself"):
+        agent.fit(lambda: Counter(70), 256, info_keys=["loss"], verbose=0)
 
 
 def test_initial_epoch_and_an_episode_cap(agent):

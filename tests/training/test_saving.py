@@ -49,6 +49,26 @@ def test_weights_go_into_a_new_agent_and_its_next_action(cartpole_agent, tmp_pat
     assert (agent.predict(observations) == cartpole_agent.predict(observations)).all()
 
 
+def test_loading_weights_keeps_the_learning_rate_that_was_asked_for(saved):
+    agent = small("ppo", "CartPole-v1", learning_rate=0.125)
+    agent.load_weights(saved)
+    assert (agent.optimizer.learning_rate.numpy(), agent.env_steps) == (0.125, 2048)
+
+
+def test_freezing_takes_effect_at_once_and_is_saved(saved):
+    agent = tfrl.load(saved)
+    agent.fit("CartPole-v1", 256, verbose=0)
+    agent.policy.torso.trainable = False
+    before = agent.policy.torso.get_weights()
+    agent.fit("CartPole-v1", 256, verbose=0)
+    assert_same(agent.policy.torso.get_weights(), before)
+    agent.compile("sgd")
+    agent.save(saved)
+    loaded = tfrl.load(saved)
+    assert (loaded.policy.torso.trainable, loaded.critic.torso.trainable) == (False, True)
+    assert_same(state_of(loaded), state_of(agent))
+
+
 def test_weights_that_do_not_fit_leave_the_agent_as_it_was(saved):
     agent = small("ppo", "CartPole-v1", value_network=(5,))
     agent.save_weights(saved.with_name("own.weights.h5"))

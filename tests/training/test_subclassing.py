@@ -11,13 +11,17 @@ pytestmark = pytest.mark.backends
 
 
 class Extended(tfrl.PPO):
-    """Overrides all three methods, and adds a setting, a layer and a weight."""
+    """Overrides all three methods, and adds a setting, an argument, a layer and a weight."""
 
     pull = tfrl.Setting(1.0, "How hard the offset is pulled to 3.", minimum=0, schedule=True)
     python_calls = 0
 
-    def __init__(self, env, **settings):
+    def __init__(self, env, note="", **settings):
         super().__init__(env, **settings)
+        self.note = note
+
+    def build_networks(self):
+        super().build_networks()
         self.offset = self.add_weight(shape=(), initializer="zeros")
         self.unused = keras.layers.Dense(1)
         self.unused.build((None, 2))
@@ -35,7 +39,8 @@ class Extended(tfrl.PPO):
 
 
 def test_a_subclass_is_honoured_stays_fused_and_is_saved_whole(tmp_path):
-    agent = small(Extended, Counter(), pull=2, learning_rate=0.05)
+    agent = small(Extended, Counter(), note="mine", pull=2, learning_rate=0.05)
+    assert_same(agent.get_weights(), small(Extended, Counter()).get_weights())
     Extended.python_calls = 0
     history = agent.fit(Counter, 4096, verbose=0).history
     assert Extended.python_calls == 1
@@ -47,7 +52,7 @@ def test_a_subclass_is_honoured_stays_fused_and_is_saved_whole(tmp_path):
     with pytest.raises(tfrl.InputError, match=r"needs Extended.*custom_objects"):
         tfrl.load(tmp_path / "agent.keras")
     loaded = tfrl.load(tmp_path / "agent.keras", {"Extended": Extended})
-    assert loaded.pull == 2
+    assert (loaded.pull, loaded.note) == (2, "mine")
     assert_same(state_of(loaded), state_of(agent))
 
 

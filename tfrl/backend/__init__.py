@@ -26,6 +26,7 @@ live_function = _backend.live_function
 repeat = _backend.repeat
 snapshot_function = _backend.snapshot_function
 start = _backend.start
+suits_xla = _backend.suits_xla
 take = _backend.take
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "repeat_eagerly",
     "snapshot_function",
     "start",
+    "suits_xla",
     "take",
     "tfd",
     "tfp",

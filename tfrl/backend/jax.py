@@ -29,6 +29,10 @@ def start() -> None:
     pass
 
 
+def suits_xla(layers: Sequence[keras.Layer]) -> bool:
+    return True
+
+
 def argmax(scores: Tensor) -> Tensor:
     return jnp.argmax(scores, -1).astype("int32")
 

@@ -26,6 +26,8 @@ def convert(make_converter: Callable[[], tf.lite.TFLiteConverter]) -> bytes:
     except Exception as error:  # TensorFlow does not export the converter's error class.
         missing = sorted(set(re.findall(r"'tf\.(\w+)' op is neither", str(error))))
         cause = f"TFLite has no builtin op for {', '.join(missing)}." if missing else str(error)[:1000]
+        if "TensorList" in str(error):
+            cause = "TFLite has no builtin ops for a loop over a sequence: give recurrent layers unroll=True."
         raise NotConvertible(cause) from error
 
 

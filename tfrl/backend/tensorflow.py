@@ -1,10 +1,12 @@
 """The TensorFlow backend: XLA for learning, LiteRT for collecting."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -19,12 +21,21 @@ linalg = tf.linalg
 """The linear operators that TensorFlow Probability's distributions take."""
 TRACES_TO_TENSORFLOW = True
 
+# LiteRT packs weights that are inputs again at every call. Beyond this many, that outweighs a TensorFlow call.
+_MOST_LITERT_WEIGHTS = 500_000
+
 
 @functools.cache
 def start() -> None:
     """Starts the devices and the compilers quietly. They announce themselves on first use, across the progress bar."""
     with native_logs_hidden():
         tf.function(tf.nn.relu, jit_compile=True, autograph=False)(tf.zeros(()))
+
+
+def suits_xla(layers: Sequence[keras.Layer]) -> bool:
+    """On a CPU, XLA differentiates a convolution inside a loop several times more slowly than a plain graph does."""
+    convolves = any(hasattr(layer, "kernel_size") for layer in layers)
+    return all(layer.supports_jit for layer in layers) and not (convolves and not tf.config.get_visible_devices("GPU"))
 
 
 def argmax(scores: Tensor) -> Tensor:
@@ -78,12 +89,11 @@ def snapshot_function(
     function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]
 ) -> Callable[[], HostFunction]:
     """Like `live_function` for fixed shapes, with far cheaper calls: call the result to load the variables' values."""
-    try:
-        return litert.snapshot_function(function, state, specs)
-    except litert.NotConvertible as error:
-        warnings.warn(
-            f"The policy does not convert to TFLite, so it acts more slowly and exports only as a SavedModel. {error}",
-            stacklevel=1,
-        )
-        live = live_function(function, state, specs)
-        return lambda: live
+    if sum(math.prod(variable.shape) for variable in state) <= _MOST_LITERT_WEIGHTS:
+        try:
+            return litert.snapshot_function(function, state, specs)
+        except litert.NotConvertible as error:
+            message = "The policy does not convert to TFLite, so it acts more slowly and exports only as a SavedModel."
+            warnings.warn(f"{message} {error}", stacklevel=1)
+    live = live_function(function, state, specs)
+    return lambda: live

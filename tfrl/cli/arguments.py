@@ -4,12 +4,14 @@ import argparse
 import ast
 import functools
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
 import tfrl
 from tfrl.errors import InputError, whole_number
 
+SCORING_LIMIT = 5000
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -22,8 +24,11 @@ def add_env(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def env_source(options: argparse.Namespace, *, render: bool = False) -> Any:
-    """Returns a function that makes the env. An unknown id fails here, before TensorFlow has taken its time to load."""
+def env_sources(options: argparse.Namespace) -> tuple[Any, Any]:
+    """Returns functions that make the env for training and for scoring, where a greedy policy may go round in circles.
+
+    An unknown id fails here, before TensorFlow has taken its time to load.
+    """
     kwargs = dict(options.env_kwargs)
     if options.max_episode_steps is not None:
         kwargs["max_episode_steps"] = whole_number("--max-episode-steps", options.max_episode_steps)
@@ -32,8 +37,12 @@ def env_source(options: argparse.Namespace, *, render: bool = False) -> Any:
         env = tfrl.envs.make(options.env, **kwargs | more)
         return tfrl.envs.with_action_mask(env) if options.mask_actions else env
 
-    make().close()
-    return functools.partial(make, render_mode="human") if render else make
+    with make() as env:
+        if env.spec.max_episode_steps is not None:
+            return make, make
+    note = f"{options.env} has no time limit, so scoring cuts episodes at {SCORING_LIMIT:,} steps."
+    print(f"tfrl: {note} --max-episode-steps sets another.", file=sys.stderr)
+    return make, functools.partial(make, max_episode_steps=SCORING_LIMIT)
 
 
 def load_actor(model: Path) -> Any:

@@ -1,6 +1,7 @@
 """Play episodes with a saved agent or an exported policy, and print the scores."""
 
 import argparse
+import functools
 import json
 from pathlib import Path
 
@@ -21,7 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    env = arguments.env_source(options, render=options.render)
+    _, env = arguments.env_sources(options)
+    if options.render:
+        env = functools.partial(env, render_mode="human")
     actor = arguments.load_actor(options.model)
     scores = tfrl.evaluate(
         actor, env, options.episodes, deterministic=not options.sample, seed=options.seed, render=options.render

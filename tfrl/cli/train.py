@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     steps = whole_number("--steps", options.steps)
-    env = arguments.env_source(options)
+    env, validation_env = arguments.env_sources(options)
     out = _folder(options)
     print("Loading Keras...", flush=True)
 
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
     out.mkdir(parents=True, exist_ok=True)
     best = SaveBest(out / AGENT)
     callbacks = [best, keras.callbacks.CSVLogger(str(out / HISTORY))]
-    history = agent.fit(env, steps, num_envs=options.envs, validation_env=env, callbacks=callbacks)
+    history = agent.fit(env, steps, num_envs=options.envs, validation_env=validation_env, callbacks=callbacks)
 
     draw_curve(history.history, title, out / CURVE)
     agent = tfrl.load(out / AGENT)

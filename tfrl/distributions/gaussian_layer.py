@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def output_layer(width: int) -> keras.Layer:
     """Small weights make the first policy nearly the same everywhere, with means near 0 and even odds."""
-    return keras.layers.Dense(width, kernel_initializer=keras.initializers.Orthogonal(0.01))
+    return keras.layers.Dense(width, kernel_initializer=keras.initializers.Orthogonal(0.01), dtype="float32")
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -29,7 +29,7 @@ class GaussianLayer(keras.layers.Layer):
     """
 
     def __init__(self, gaussian: "Gaussian", action_dim: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**kwargs | {"dtype": "float32"})
         self.gaussian = gaussian
         self.action_dim = size = whole_number("action_dim", action_dim)
         # One dimension has no correlations.
@@ -44,7 +44,7 @@ class GaussianLayer(keras.layers.Layer):
             free -= 1 if gaussian.parameterization == "givens" else size
         self.mean = output_layer(size)
         self.context = (
-            keras.layers.Dense(widths[self._contextual], kernel_initializer="zeros")
+            keras.layers.Dense(widths[self._contextual], kernel_initializer="zeros", dtype="float32")
             if widths[self._contextual]
             else None
         )

@@ -118,7 +118,8 @@ class GaussianHead(Head):
         leaf = self.leaf
         low, high = (bound.astype("float64").ravel() for bound in (leaf.low, leaf.high))
         start, end = np.where(leaf.bounded.ravel(), low, -1.0), np.where(leaf.bounded.ravel(), high, 1.0)
-        action = sample * np.float32((end - start) / 2) + np.float32((end + start) / 2)
+        # Equal bounds are left to the clip: the converter would fold a product with 0 into a constant with no batch.
+        action = sample * np.float32(np.where(start < end, (end - start) / 2, 1)) + np.float32((end + start) / 2)
         if leaf.dtype.kind != "f":
             action = ops.round(action)
         action = ops.minimum(ops.maximum(action, -_float32_below(-leaf.low.astype(object))), _float32_below(leaf.high))

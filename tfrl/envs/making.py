@@ -17,6 +17,8 @@ def make(id: str, **kwargs: Any) -> gym.Env:
         id: A Gymnasium id, or `module:id` to import the module that registers it first.
         **kwargs: Passed to `gymnasium.make`.
     """
+    if id.count(":") > 1 or id.startswith((":", ".")):
+        raise InputError(f"Cannot make the env {id!r}. Write an id such as CartPole-v1, or module:id.")
     try:
         return gym.make(id, **kwargs)
     except gym.error.DependencyNotInstalled as error:
@@ -26,10 +28,10 @@ def make(id: str, **kwargs: Any) -> gym.Env:
             f"Cannot make the env {id!r}: {str(error).rstrip('.')}. "
             "gymnasium.pprint_registry() lists the ids; write module:id for one that a module registers."
         ) from error
-    except TypeError as error:
+    except (AssertionError, LookupError, TypeError, ValueError) as error:
         if not kwargs:
             raise
-        raise InputError(f"Cannot make the env {id!r} with the arguments {kwargs}: {error}") from error
+        raise InputError(f"Cannot make the env {id!r} with the arguments {kwargs}: {error!r}") from error
 
 
 def missing_dependency(error: gym.error.DependencyNotInstalled) -> InputError:

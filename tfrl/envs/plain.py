@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.envs.batch import EnvBatch, Step, with_rows
+from tfrl.errors import InputError
 from tfrl.spaces import Spaces
 
 
@@ -35,6 +36,11 @@ class PlainEnvs(EnvBatch):
 
     def _step(self, actions: Sequence[np.ndarray]) -> Step:
         results = [env.step(action) for env, action in zip(self._envs, self.spaces.action.rows(actions), strict=True)]
+        if len(results[0]) != 5:
+            raise InputError(
+                f"The env's step returned {len(results[0])} values, but Gymnasium's returns five: observation, reward, "
+                "terminated, truncated and info. Split the old `done` into the two flags."
+            )
         observations, rewards, terminations, truncations, self._infos = zip(*results, strict=True)
         columns = _column(rewards, float), _column(terminations, bool), _column(truncations, bool)
         return Step(self._stack(observations), *columns, self._all_real)

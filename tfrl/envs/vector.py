@@ -45,18 +45,27 @@ class VectorEnvs(EnvBatch):
         leaves = self._leaves(observations)
         if self._mode is AutoresetMode.SAME_STEP and (ended := np.flatnonzero(terminations | truncations).tolist()):
             self._after_reset = leaves
-            leaves = with_rows(leaves, ended, self._stack([self._infos["final_obs"][env] for env in ended]))
+            leaves = with_rows(leaves, ended, self._stack([_info_of(self._infos, env)["final_obs"] for env in ended]))
         return Step(leaves, rewards, terminations, truncations, real)
 
     def _final_info(self, env: int) -> dict[str, Any]:
-        if isinstance(self._infos, list):  # Gymnasium's DictInfoToList wrapper.
-            return dict(self._infos[env])
-        infos = self._infos.get("final_info", self._infos)
-        return {
-            key: values[env]
-            for key, values in infos.items()
-            if np.shape(values)[:1] == (self.size,) and infos.get(f"_{key}", self._all_real)[env]
-        }
+        info = _info_of(self._infos, env)
+        return info.get("final_info", info)
 
     def _leaves(self, observations: Nest) -> list[np.ndarray]:
         return self._copy(self.spaces.observation.flatten(observations), self.size)
+
+
+def _info_of(infos: Any, env: int) -> dict[str, Any]:
+    """Returns one env's share of a vector env's infos: arrays with `_key` flags, or a list from `DictInfoToList`."""
+    if isinstance(infos, list):
+        return dict(infos[env])
+    info = {}
+    for key, values in infos.items():
+        if f"_{key}" in infos and not infos[f"_{key}"][env]:
+            continue
+        if isinstance(values, dict):
+            info[key] = _info_of(values, env)
+        elif getattr(values, "ndim", 0) and len(values) > env:
+            info[key] = values[env]
+    return info

@@ -1,6 +1,7 @@
 """Playing whole episodes with an actor."""
 
 import statistics
+import warnings
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -15,6 +16,8 @@ from tfrl.spaces import Nest
 
 MOST_ENVS = 10
 """How many envs play side by side, when they can be made."""
+PATIENCE = 30_000
+"""Steps without the end of an episode before a warning. An Atari game ends by 27,000."""
 
 
 class Controller(Protocol):
@@ -78,20 +81,25 @@ def play(
     playing = list(range(envs.size))
     played: dict[int, Episode] = {}
     envs.start(seed, seed_every_episode=True)
-    starting = True
+    waited = 0
     while len(played) < episodes:
         observations = envs.observe()
         if isinstance(actor, Actor):
             batch = observation_space.unflatten(observations)
             actions = action_space.flatten(actor.act_batch(batch, deterministic=deterministic, seed=random)[0])
         else:
-            if starting:
+            if not waited:
                 actor.reset()
             action = action_space.flatten(actor.act(observation_space.rows(observations)[0]))
             actions = [np.asarray([part], leaf.dtype) for leaf, part in zip(action_space.leaves, action, strict=True)]
         envs.step(actions)
         finished = envs.pop_finished()
-        starting = bool(finished)
+        waited = 0 if finished else waited + 1
+        if waited == PATIENCE:
+            message = (
+                f"No episode has ended in {PATIENCE:,} steps. If the env has no time limit, give max_episode_steps."
+            )
+            warnings.warn(message, stacklevel=1)
         for episode in finished:
             if playing[episode.env] < episodes:
                 played[playing[episode.env]] = episode

@@ -31,8 +31,9 @@ class Blueprint:
             self.takes_nest = isinstance(network, keras.Model) and len(getattr(network, "inputs", None) or ()) > 1
         elif isinstance(network, Mapping):
             self.parts = {key: self.of(part, f"{name}[{key!r}]") for key, part in network.items() if part is not None}
-        elif isinstance(network, Sequence) and not isinstance(network, str):
-            self.widths = tuple(whole_number(f"A width in {name}", width) for width in network)
+        elif isinstance(network, Sequence | int) and not isinstance(network, str):
+            widths = [network] if isinstance(network, int) else network
+            self.widths = tuple(whole_number(f"A width in {name}", width) for width in widths)
         else:
             raise InputError(
                 f"{name} is {network!r}, but must be a Keras layer or model, or widths such as (64, 64), "
@@ -46,6 +47,9 @@ class Blueprint:
     def apply_layer(self, inputs: Nest) -> keras.KerasTensor:
         """Calls a new copy of the layer on symbolic inputs. It gets the original's weights, if that had any."""
         layer = self._copy()
+        has_weights = bool(layer.weights) and len(layer.weights) == len(self._weights)
+        if has_weights:  # The call may add weights to these, as for a new layer on top of a trained one.
+            layer.set_weights(self._weights)
         try:
             features = layer(inputs)
             if not isinstance(features, keras.KerasTensor):
@@ -56,8 +60,11 @@ class Blueprint:
                 f"{self.name} must map a batch of observations of shape {shapes} to one tensor of features, "
                 f"but it failed: {error}"
             ) from error
-        if self._weights:
+        if self._weights and not has_weights:
             layer.set_weights(self._weights)
+        for inner in layer._flatten_layers():
+            if isinstance(inner, keras.layers.Normalization):
+                inner.finalize_state()  # It computes with a copy of its weights.
         return features
 
     def _copy(self) -> keras.Layer:

@@ -27,10 +27,10 @@ class _Part(NamedTuple):
 
 
 def build_torso(encoder: Encoder, network: Blueprint | None) -> keras.Model:
-    """Returns a new model from the encoder's outputs to flat features."""
+    """Returns a new model from the encoder's outputs to flat features, which are float32 under any dtype policy."""
     inputs = [keras.Input(shape[1:]) for shape in encoder.compute_output_shape()]
     features = _torso(_Part(encoder.seen.structure, encoder.seen.unflatten(inputs)), network)
-    return keras.Model(inputs, keras.layers.Identity()(features), name="torso")
+    return keras.Model(inputs, keras.layers.Activation("linear", dtype="float32")(features), name="torso")
 
 
 def _torso(whole: _Part, network: Blueprint | None) -> keras.KerasTensor:

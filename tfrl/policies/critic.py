@@ -13,10 +13,10 @@ class Critic(keras.Model):
     """From a batch of observations to one value each, in the units of the rewards that it learns from."""
 
     def __init__(self, encoder: Encoder, network: Blueprint | None) -> None:
-        super().__init__(name="critic")
+        super().__init__(name="critic", autocast=False)
         self.encoder = encoder
         self.torso = build_torso(encoder, network)
-        self.head = keras.layers.Dense(1, kernel_initializer="orthogonal", name="head")
+        self.head = keras.layers.Dense(1, kernel_initializer="orthogonal", name="head", dtype="float32")
         self.head.build(self.torso.output_shape)
         self.build(encoder.space.batch_shapes())
 

@@ -26,7 +26,7 @@ class Policy(keras.Model):
     def __init__(
         self, spaces: Spaces, *, network: Blueprint | None, gaussian: Gaussian | None, normalize_observations: bool
     ) -> None:
-        super().__init__(name="policy")
+        super().__init__(name="policy", autocast=False)
         self.spaces = spaces
         self.network = network
         self.gaussian = gaussian

@@ -6,7 +6,7 @@ import json
 import re
 from typing import Self
 
-from tfrl.errors import check_version
+from tfrl.errors import InputError, check_version
 from tfrl.spaces import Space, Spaces
 
 FORMAT_VERSION = 1
@@ -28,10 +28,17 @@ class Description:
 
     @classmethod
     def loads(cls, text: str | bytes, source: str) -> Self:
-        data = json.loads(text)
-        check_version(source, data["format_version"], FORMAT_VERSION)
-        names = data["tensors"]
-        return cls(Spaces.from_json(data["spaces"]), names["observation"], names["action"], data["noise_size"])
+        try:
+            data = json.loads(text)
+            check_version(source, data["format_version"], FORMAT_VERSION)
+            names = data["tensors"]
+            return cls(Spaces.from_json(data["spaces"]), names["observation"], names["action"], data["noise_size"])
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{source} is damaged: its description cannot be read. Copy or export it again."
+            ) from error
 
     def dumps(self) -> str:
         data = {

@@ -95,9 +95,10 @@ class Leaf:
             )
         if (row := first_unusable_row(array)) is not None:
             raise InputError(f"{name} holds NaN or infinity in row {row}: {array[row]}. Replace it with a number.")
-        tensor = array.astype(self.tensor_dtype, order="C", copy=False)
-        if tensor is not array and tensor.dtype.kind != "f" and (tensor != array).any():
-            raise InputError(f"{name} holds fractions, or numbers beyond {tensor.dtype}. Give it as {self} has it.")
+        try:
+            tensor = cast_exactly(array, np.dtype(self.tensor_dtype))
+        except ValueError as error:
+            raise InputError(f"{name} does not fit {self}: {error}. Give it as the env does.") from None
         if (row := self.first_stray_row(tensor)) is not None:
             raise InputError(f"{name} is {array[row]} in row {row}, which is not in {self}.")
         return tensor
@@ -129,6 +130,17 @@ class Leaf:
         start = f", start={self.low}" if self.low.any() else ""
         dtype = f", dtype={self.dtype}" if self.dtype != "int64" else ""
         return f"{self.kind}({np.reshape(self.branches, self.shape)}{start}{dtype})"
+
+
+def cast_exactly(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Casts to a C-ordered array, but never loses anything to an integer dtype, as pixels in [0, 1] would."""
+    if dtype.kind == "f" or dtype == array.dtype:
+        return array.astype(dtype, order="C", copy=False)
+    with np.errstate(invalid="ignore"):
+        integers = array.astype(dtype, order="C")
+    if (integers != array).any():
+        raise ValueError(f"it holds fractions, NaN, or numbers beyond {dtype}")
+    return integers
 
 
 def first_unusable_row(batch: np.ndarray) -> int | None:

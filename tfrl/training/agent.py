@@ -53,15 +53,15 @@ class Agent(AgentModel, Actor):
         super().__init__(env, name=name, **settings)
         backend.start()
         with seeded_initializers(self.seed):
-            self._build_networks()
+            self.build_networks()
         self.built = True
         self._noise_size = self.policy.noise_size
         self._random = np.random.default_rng(self.seed)
         self._inference = Compiled()
         self.compile()
 
-    def _build_networks(self) -> None:
-        """Makes `policy`, and whatever else the algorithm trains."""
+    def build_networks(self) -> None:
+        """Makes `policy`, and whatever else the algorithm trains. Layers that are made here follow the seed."""
         raise NotImplementedError(f"{type(self).__name__} has no algorithm. Use or subclass one, such as tfrl.PPO.")
 
     def _learner(self, envs: EnvBatch) -> fitting.Learner:
@@ -140,8 +140,8 @@ class Agent(AgentModel, Actor):
     def call(self, observations: Nest) -> Nest:
         return self.policy(observations)
 
-    def predict(self, observations: Nest, *, verbose: int | str = 0) -> Nest:
-        """Returns the greedy actions for a batch. It prints nothing, whatever `verbose` is."""
+    def predict(self, observations: Nest, *, batch_size: int | None = None, verbose: int | str = 0) -> Nest:
+        """Returns the greedy actions for a batch, in one silent call whatever Keras's two keywords say."""
         return self.act_batch(observations)[0]
 
     def _run_policy(self, observations: list[np.ndarray], noise: np.ndarray | None) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.opening import EnvSource, open_envs
-from tfrl.errors import whole_number
+from tfrl.errors import InputError, whole_number
 from tfrl.evaluation.playing import MOST_ENVS, play
 from tfrl.evaluation.scores import mean_scores
 from tfrl.training.plan import Plan
@@ -98,7 +98,7 @@ def fit(
             listeners.on_epoch_end(epoch, logs)
             if agent.stop_training:
                 break
-        agent.optimizer.finalize_variable_values(agent.trainable_variables)
+        agent.optimizer.finalize_variable_values(agent._learnable_variables())
         listeners.on_train_end(logs)
     return agent.history
 
@@ -138,10 +138,13 @@ def _train_epoch(
         totals = {name: totals.get(name, 0.0) + value for name, value in learner.update().items()}
         logs = {
             **{name: total / done for name, total in totals.items()},
-            **scores.refresh(),
             "env_steps": agent.env_steps,
             "steps_per_second": done * learner.steps_per_update / (time.perf_counter() - started),
         }
+        for name, score in scores.refresh().items():
+            if name in logs:
+                raise InputError(f"info_keys has {name!r}, which the agent logs itself. Rename it in the env's info.")
+            logs[name] = score
         listeners.on_train_batch_end(done - 1, logs)
         if agent.stop_training:
             break

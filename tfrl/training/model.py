@@ -54,8 +54,22 @@ class AgentModel(keras.Model):
             named.setdefault(name, inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=setting.default))
         cls.__signature__ = inspect.Signature([*named.values()])
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """Keeps what a subclass's constructor was given under names of its own, for `get_config`."""
+        agent = super().__new__(cls)
+        signature = inspect.signature(cls.__init__)
+        own = [
+            name
+            for name, parameter in [*signature.parameters.items()][2:]
+            if name != "name" and parameter.kind is not parameter.VAR_KEYWORD
+        ]
+        given = dict(zip([*signature.parameters][1:], args, strict=False)) | kwargs
+        arguments = {name: given[name] for name in own if name in given}
+        agent._own_arguments = arguments.copy  # A function, which Keras does not track.
+        return agent
+
     def __init__(self, env: EnvSource | Spaces, *, name: str | None = None, **settings: Any) -> None:
-        super().__init__(name=name or type(self).__name__.lower())
+        super().__init__(name=name or type(self).__name__.lower(), autocast=False)
         self._settings = Settings(type(self), settings)
         self._draw_missing_seed()
         self.spaces = spaces_of(env)
@@ -72,7 +86,7 @@ class AgentModel(keras.Model):
             optimizer: A Keras optimizer, which keeps its own learning rate unless the agent's is a schedule, or the
                 name of one, which gets the agent's.
             run_eagerly: Runs `prepare` and `train_step` as plain Python, for a debugger.
-            jit_compile: Whether TensorFlow uses XLA. By default it does unless a layer does not support that.
+            jit_compile: Whether TensorFlow uses XLA. By default it does, but not for convolutions on a CPU.
         """
         if unused:
             raise InputError(
@@ -84,8 +98,9 @@ class AgentModel(keras.Model):
         elif isinstance(optimizer, str):
             optimizer = keras.optimizers.get(optimizer)
             optimizer.learning_rate = self.learning_rate
+        self._jit_choice = jit_compile
         if jit_compile == "auto":
-            jit_compile = not run_eagerly and all(layer.supports_jit for layer in self._flatten_layers())
+            jit_compile = not run_eagerly and backend.suits_xla(self._flatten_layers())
         super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=jit_compile)
         self._updates = Compiled()
 
@@ -124,7 +139,11 @@ class AgentModel(keras.Model):
     def _build_optimizer(self) -> None:
         """Not done by the constructor, since a subclass may add layers after it."""
         if not self.optimizer.built:
-            self.optimizer.build(self.trainable_variables)
+            self.optimizer.build(self._learnable_variables())
+
+    def _learnable_variables(self) -> list[keras.Variable]:
+        """Frozen ones too, so that freezing and thawing layers never changes what the optimizer saves."""
+        return [variable for layer in self._flatten_layers() for variable in layer._trainable_variables]
 
     def _run_update(self, update: Callable[..., Any], *arrays: Any) -> Any:
         """Calls one of the agent's methods as a compiled function, with the schedules at their current values."""
@@ -144,7 +163,8 @@ class AgentModel(keras.Model):
 
         if self.run_eagerly:
             return with_schedules(*keras.tree.map_structure(ops.convert_to_tensor, (scheduled, *arrays)))
-        return self._updates.get((update.__name__, self.jit_compile), make)(scheduled, *arrays)
+        key = update.__name__, self.jit_compile, *map(id, self.trainable_variables)
+        return self._updates.get(key, make)(scheduled, *arrays)
 
     def _draw_missing_seed(self) -> None:
         if self.seed is None:
@@ -169,7 +189,7 @@ class AgentModel(keras.Model):
             )
 
     def get_config(self) -> dict[str, Any]:
-        settings = keras.saving.serialize_keras_object(self._settings.given)
+        settings = keras.saving.serialize_keras_object(self._own_arguments() | self._settings.given)
         return {"format_version": FORMAT_VERSION, "name": self.name, "spaces": self.spaces.to_json(), **settings}
 
     @classmethod
@@ -180,10 +200,17 @@ class AgentModel(keras.Model):
         return cls(Spaces.from_json(options.pop("spaces")), **options)
 
     def get_compile_config(self) -> dict[str, Any]:
-        return {"optimizer": keras.saving.serialize_keras_object(self.optimizer), "jit_compile": self.jit_compile}
+        return {
+            "optimizer": keras.saving.serialize_keras_object(self.optimizer),
+            "jit_compile": self._jit_choice,
+            "trainable": [layer.trainable for layer in self._flatten_layers()],
+        }
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
+        for layer, trainable in zip(self._flatten_layers(), config["trainable"], strict=True):
+            if layer.trainable != trainable:  # Parents come first, and pass it down.
+                layer.trainable = trainable
+        self.compile(keras.saving.deserialize_keras_object(config["optimizer"]), jit_compile=config["jit_compile"])
 
     def save_own_variables(self, store: Any) -> None:
         self._build_optimizer()
@@ -216,8 +243,9 @@ class AgentModel(keras.Model):
         _write_safely(super().save_weights, filepath, overwrite, kwargs)
 
     def load_weights(self, filepath: str | os.PathLike[str], skip_mismatch: bool = False, **kwargs: Any) -> None:
-        """Reads what `save_weights` or `save` wrote. A failure leaves the agent as it was."""
+        """Reads what `save_weights` or `save` wrote, but keeps the learning rate. A failure changes nothing."""
         state = self._state()
+        rates = [(variable, variable.numpy()) for variable in state if variable.name == "learning_rate"]
         before = [variable.numpy() for variable in state], self.env_steps, copy.copy(self._observations)
         try:
             super().load_weights(filepath, skip_mismatch, **kwargs)
@@ -231,6 +259,8 @@ class AgentModel(keras.Model):
                 f"{filepath} is damaged, or holds the weights of an agent with other spaces or networks. "
                 f"Keras said: {error}"
             ) from error
+        for variable, rate in rates:
+            variable.assign(rate)
 
 
 def _write_safely(write: Callable[..., None], path: Any, overwrite: bool, options: dict[str, Any]) -> None:

@@ -41,7 +41,7 @@ class OnPolicyAgent(Agent):
         None, "The `tfrl.Gaussian` of Box actions. None is the default one.", kind=as_gaussian, fixed=True
     )
 
-    def _build_networks(self) -> None:
+    def build_networks(self) -> None:
         self.policy = Policy(
             self.spaces,
             network=self.network,

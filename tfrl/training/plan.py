@@ -41,9 +41,15 @@ class Plan:
         """Returns the number of updates in each epoch. `steps` is never cut into more epochs than it has updates."""
         updates = math.ceil(self._steps / steps_per_update)
         if self._each_epoch:
-            return [updates] * (self._epochs or 1)
+            updates *= self._epochs or 1
         longest = max(1, LONGEST_DEFAULT_EPOCH // steps_per_update)
-        epochs = min(updates, self._epochs or max(DEFAULT_EPOCHS, math.ceil(updates / longest)))
+        default = 1 if self._each_epoch else max(DEFAULT_EPOCHS, math.ceil(updates / longest))
+        epochs = min(updates, self._epochs or default)
+        if self.initial_epoch > epochs:
+            raise InputError(
+                f"initial_epoch is {self.initial_epoch}, but there are only {epochs} epochs, with {updates} updates of "
+                f"{steps_per_update} steps in all. Ask for more steps or epochs."
+            )
         return [updates // epochs + (epoch < updates % epochs) for epoch in range(epochs)]
 
 

@@ -33,7 +33,7 @@ def main():
     parser.add_argument("peers", help="the Python of a virtualenv with benchmarks/peers.txt installed")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--updates", type=int, default=8, help="timed updates in each run")
+    parser.add_argument("--updates", type=int, default=6, help="timed updates in each run")
     options = parser.parse_args()
 
     print("| workload | library | steps/s (range) | × Stable-Baselines3 | × SBX | set-up, s | peak MB |")

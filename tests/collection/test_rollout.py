@@ -35,7 +35,7 @@ def sources():
 def test_only_true_transitions(source):
     with open_envs(source, num_envs=3) as envs:
         envs.start(0)
-        rollout = collect(envs, echo, lambda: None, 10)
+        rollout = collect(envs, echo, np.zeros, 10)
         episodes = envs.pop_finished()
 
     episode, step = np.divmod(np.arange(10)[:, None], LENGTHS)
@@ -53,5 +53,5 @@ def test_only_true_transitions(source):
 def test_a_reset_step_that_falls_between_rollouts_is_left_out_too():
     with open_envs(gym.vector.VectorWrapper(SyncVectorEnv([functools.partial(Counter, 2)]))) as envs:
         envs.start(0)
-        rollouts = [collect(envs, echo, lambda: None, 2) for _ in range(2)]
+        rollouts = [collect(envs, echo, np.zeros, 2) for _ in range(2)]
     assert [rollout.observations[0][:, 0].tolist() for rollout in rollouts] == [[[0, 0], [0, 1]], [[1, 0], [1, 1]]]

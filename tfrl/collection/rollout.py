@@ -25,8 +25,8 @@ class Rollout(NamedTuple):
     truncations: Any
 
 
-def collect(envs: EnvBatch, sample: Sampler, draw_noise: Callable[[], np.ndarray], steps: int) -> Rollout:
-    """Steps the envs until each has made `steps` true transitions.
+def collect(envs: EnvBatch, sample: Sampler, draw_noise: Callable[[int], np.ndarray], steps: int) -> Rollout:
+    """Steps the envs until each has made `steps` true transitions. `draw_noise(n)` gives the noise for n steps.
 
     Where envs spend a step on each reset, those that reset less often get there first. What they do while they wait is
     left out, since the next rollout must come from the next policy.
@@ -38,9 +38,9 @@ def collect(envs: EnvBatch, sample: Sampler, draw_noise: Callable[[], np.ndarray
     outcomes: list[Step] = []
     made = np.zeros(envs.size, int)
     while missing := steps - made.min():
-        for _ in range(missing):
-            observations = [np.asarray(array, dtype) for array, dtype in zip(envs.observe(), dtypes, strict=True)]
-            outputs = sample(*observations, draw_noise())
+        for noise in draw_noise(missing):
+            observations = list(map(np.asarray, envs.observe(), dtypes))
+            outputs = sample(*observations, noise)
             _check_not_diverged(outputs[parts:])
             outcomes.append(envs.step(action_space.from_tensors(outputs[:parts])))
             seen.append(observations)

@@ -8,19 +8,19 @@ import numpy as np
 
 from tfrl.errors import InputError
 from tfrl.spaces import Spaces
-from tfrl.spaces.leaf import cast_exactly, first_unusable_row
+from tfrl.spaces.leaf import LARGEST_VALUE, cast_exactly, first_unusable_row
 
 
 class Step(NamedTuple):
-    """The outcome of one action in each env. The arrays belong to the receiver, who must not change them."""
+    """The outcome of one action in each env. Scalars are in lists, which for a few envs are far cheaper than arrays."""
 
     next_observations: list[np.ndarray]
     """The leaves of what each action led to. At an episode's end that is its final observation."""
-    rewards: np.ndarray
-    terminations: np.ndarray
-    truncations: np.ndarray
+    rewards: list[float]
+    terminations: list[bool]
+    truncations: list[bool]
     """Never set together with a termination."""
-    real: np.ndarray
+    real: list[bool]
     """False where an env spent the step on resetting itself. That row is no transition."""
 
 
@@ -46,15 +46,15 @@ class EnvBatch(abc.ABC):
         self.origin = origin
         """The innermost env object, which tells whether two batches drive the same env."""
         self._steps = 0
-        self._all_real = np.ones(size, bool)
+        self._all_real = [True] * size
 
     def start(self, seed: int | None, *, seed_every_episode: bool = False) -> None:
         """Abandons all episodes and starts new ones, env `i` from `seed + i`.
 
         With `seed_every_episode`, its later episodes start from `seed + i + size`, and so on, where the env allows it.
         """
-        self._returns = np.zeros(self.size)
-        self._lengths = np.zeros(self.size, int)
+        self._returns = [0.0] * self.size
+        self._lengths = [0] * self.size
         self._ended: list[int] = []
         self._finished: list[Episode] = []
         self._observations = self._checked(self._start(seed, seed_every_episode))
@@ -73,14 +73,18 @@ class EnvBatch(abc.ABC):
         self._steps += 1
         step = self._step(actions)
         self._observations = self._checked(step.next_observations)
-        self._check("reward", step.rewards)
-        self._returns += step.rewards
-        self._lengths += step.real
-        self._ended = (step.terminations | step.truncations).nonzero()[0].tolist()
-        for env in self._ended:
-            step.truncations[env] = not step.terminations[env]
-            self._finished.append(self._episode(env, self._final_info(env)))
-            self._returns[env] = self._lengths[env] = 0
+        for env, reward in enumerate(step.rewards):
+            if not step.real[env]:
+                continue
+            if not abs(reward) < LARGEST_VALUE:
+                raise self._unusable(env, "reward", reward)
+            self._returns[env] += reward
+            self._lengths[env] += 1
+            if step.terminations[env] or step.truncations[env]:
+                step.truncations[env] = not step.terminations[env]
+                self._ended.append(env)
+                self._finished.append(self._episode(env, self._final_info(env)))
+                self._returns[env], self._lengths[env] = 0.0, 0
         return step
 
     def pop_finished(self) -> list[Episode]:
@@ -109,12 +113,13 @@ class EnvBatch(abc.ABC):
         """Returns a copy of the info with which this env's episode has just ended."""
 
     def _episode(self, env: int, info: Mapping[str, Any]) -> Episode:
-        return Episode(env, float(self._returns[env]), int(self._lengths[env]), info)
+        return Episode(env, self._returns[env], self._lengths[env], info)
 
     def _checked(self, observations: list[np.ndarray]) -> list[np.ndarray]:
         space = self.spaces.observation
         for leaf, label, array in zip(space.leaves, space.labels, observations, strict=True):
-            self._check(label, array)
+            if (env := first_unusable_row(array)) is not None:
+                raise self._unusable(env, label, array[env])
             if (env := leaf.first_stray_row(array)) is not None:
                 raise InputError(
                     f"Env {env} returned {array[env]} as its {label} at step {self._steps}, which is not in {leaf}. "
@@ -122,12 +127,11 @@ class EnvBatch(abc.ABC):
                 )
         return observations
 
-    def _check(self, field: str, batch: np.ndarray) -> None:
-        if (env := first_unusable_row(batch)) is not None:
-            raise InputError(
-                f"Env {env} returned NaN, infinity or a number beyond 1e18 in its {field} at step {self._steps}: "
-                f"{batch[env]}. Fix the env, or wrap it to replace such values."
-            )
+    def _unusable(self, env: int, field: str, value: object) -> InputError:
+        return InputError(
+            f"Env {env} returned NaN, infinity or a number beyond 1e18 in its {field} at step {self._steps}: "
+            f"{value}. Fix the env, or wrap it to replace such values."
+        )
 
     def _stack(self, observations: Sequence[Any]) -> list[np.ndarray]:
         """Copies observations, one from each of some envs, into the leaves of a batch."""

@@ -42,16 +42,10 @@ class PlainEnvs(EnvBatch):
                 "terminated, truncated and info. Split the old `done` into the two flags."
             )
         observations, rewards, terminations, truncations, self._infos = zip(*results, strict=True)
-        columns = _column(rewards, float), _column(terminations, bool), _column(truncations, bool)
-        return Step(self._stack(observations), *columns, self._all_real)
+        # Some envs give a reward as an array of one element.
+        numbers = [float(reward.item() if isinstance(reward, np.ndarray) else reward) for reward in rewards]
+        flags = list(map(bool, terminations)), list(map(bool, truncations))
+        return Step(self._stack(observations), numbers, *flags, self._all_real)
 
     def _final_info(self, env: int) -> dict[str, Any]:
         return dict(self._infos[env])
-
-
-def _column(values: Sequence[Any], dtype: type) -> np.ndarray:
-    """Gathers one number from each env. Some give an array of one element, and only on some steps."""
-    try:
-        return np.array(values, dtype).reshape(len(values))
-    except ValueError:
-        return np.array([np.asarray(value).item() for value in values], dtype)

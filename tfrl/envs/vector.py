@@ -29,7 +29,7 @@ class VectorEnvs(EnvBatch):
         mask = np.isin(np.arange(self.size), ended)
         if self._mode is AutoresetMode.NEXT_STEP:
             # These envs ignore their next action. It is chosen for an earlier observation, which allows some.
-            self._real = ~mask
+            self._real = (~mask).tolist()
             return with_rows(observations, ended, [array[ended] for array in self._acted_on])
         fresh = self._leaves(self._env.reset(options={"reset_mask": mask})[0])
         return with_rows(observations, ended, [array[ended] for array in fresh])
@@ -40,13 +40,14 @@ class VectorEnvs(EnvBatch):
             self.spaces.action.unflatten(actions)
         )
         real, self._real = self._real, self._all_real
-        rewards = np.where(real, np.asarray(rewards, float).reshape(-1), 0.0)
-        terminations, truncations = (np.asarray(flag, bool).reshape(-1) & real for flag in (terminations, truncations))
+        terminations, truncations = (np.asarray(flag, bool).reshape(-1) for flag in (terminations, truncations))
         leaves = self._leaves(observations)
         if self._mode is AutoresetMode.SAME_STEP and (ended := np.flatnonzero(terminations | truncations).tolist()):
             self._after_reset = leaves
             leaves = with_rows(leaves, ended, self._stack([_info_of(self._infos, env)["final_obs"] for env in ended]))
-        return Step(leaves, rewards, terminations, truncations, real)
+        return Step(
+            leaves, np.asarray(rewards, float).ravel().tolist(), terminations.tolist(), truncations.tolist(), real
+        )
 
     def _final_info(self, env: int) -> dict[str, Any]:
         info = _info_of(self._infos, env)

@@ -135,13 +135,15 @@ class _OnPolicyLearner:
             return backend.snapshot_function(policy.flat_samples, policy.variables, specs)
 
         sample = agent._inference.get(("collect", size), make)()
-        noise_shape = size, policy.noise_size
-        rollout = collect(self._envs, sample, lambda: self._random.random(noise_shape, "float32"), self._steps)
+        rollout = collect(self._envs, sample, self._noise, self._steps)
         logs, carried = agent._run_update(agent._learn, rollout, self._carried_returns, self._minibatches())
         self._carried_returns = np.asarray(carried)
         agent.env_steps += self.steps_per_update
         agent._observations.add([leaf.reshape(-1, *leaf.shape[2:]) for leaf in rollout.observations])
         return {name: float(value) for name, value in logs.items()}
+
+    def _noise(self, steps: int) -> np.ndarray:
+        return self._random.random((steps, self._envs.size, self._agent.policy.noise_size), "float32")
 
     def _minibatches(self) -> np.ndarray:
         """Returns the rows of each minibatch. A pass's last one is filled up with rows from its first."""

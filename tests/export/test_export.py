@@ -1,8 +1,10 @@
+import contextlib
 import json
 import shutil
 import subprocess
 import sys
 
+import gymnasium as gym
 import keras
 import numpy as np
 import pytest
@@ -13,6 +15,8 @@ from ai_edge_litert.interpreter import Interpreter
 import tfrl
 from tests.probes import Counter
 from tests.roster import small
+from tfrl.export.check import check_agreement
+from tfrl.runtime import Actor
 
 OBSERVATIONS = np.random.default_rng(0).normal(0, 0.1, (64, 4)).astype("float32")
 
@@ -110,6 +114,21 @@ def test_an_export_that_acts_differently_leaves_what_was_there(name, tmp_path, m
         agent.export(tmp_path / name)
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["older"]
     assert not (tmp_path / "policy" / "1").exists()
+
+
+@pytest.mark.parametrize(("error", "passes"), [(1e-4, True), (3e-4, False)])
+def test_one_wrong_dimension_among_many_fails_the_check(error, passes):
+    class Shifted(Actor):
+        spaces, _noise_size = tfrl.Spaces(gym.spaces.Box(-1, 1, (4,)), gym.spaces.Box(-1, 1, (500,))), 500
+
+        def __init__(self, shift):
+            self.shift = shift
+
+        def _run_policy(self, observations, noise):
+            return [np.tile(np.eye(500, dtype="float32")[7] * self.shift, (len(observations[0]), 1))]
+
+    with contextlib.nullcontext() if passes else pytest.raises(tfrl.ExportError, match="only 0%"):
+        check_agreement(Shifted(error), Shifted(0), OBSERVATIONS)
 
 
 def test_the_check_runs_on_real_observations_that_survive_a_save(cartpole_agent, tmp_path):

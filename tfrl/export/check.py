@@ -11,7 +11,7 @@ from tfrl.spaces import Leaf, Nest
 TOLERANCE = 1e-4
 """How far a continuous action may move, as a share of its range, or of its size where it has no bounds."""
 MIN_AGREEMENT = 0.99
-"""The share of observations that must get the same action. Rounding decides near-ties, so it cannot be all."""
+"""The share of observations on which each element of the action must agree. Rounding decides near-ties, so not all."""
 
 
 def check_agreement(exported: Actor, reference: Actor, observations: Nest) -> None:
@@ -23,7 +23,7 @@ def check_agreement(exported: Actor, reference: Actor, observations: Nest) -> No
             space.flatten(actor.act_batch(observations, deterministic=signature == GREEDY, seed=0)[0])
             for actor in (exported, reference)
         )
-        agreement = np.all(list(map(_same_rows, space.leaves, found, wanted)), axis=0).mean()
+        agreement = min(same.mean(axis=0).min() for same in map(_same, space.leaves, found, wanted))
         if agreement < MIN_AGREEMENT:
             raise ExportError(
                 f"The export's {signature} signature acts like the agent on only {agreement:.0%} of "
@@ -32,12 +32,14 @@ def check_agreement(exported: Actor, reference: Actor, observations: Nest) -> No
             )
 
 
-def _same_rows(leaf: Leaf, found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def _same(leaf: Leaf, found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    if leaf.kind != "Box":
+        return found == wanted
     found, wanted = found.astype("float64"), wanted.astype("float64")
     low, high = (np.where(leaf.bounded, bound, 0).astype("float64") for bound in (leaf.low, leaf.high))
-    allowed = TOLERANCE * np.where(leaf.bounded, high - low, np.maximum(abs(wanted), 1))
-    if leaf.kind != "Box":
-        allowed = np.zeros(())
-    elif leaf.dtype.kind == "f":  # The last digit of a narrow dtype, or of a range far from zero, may round either way.
-        allowed = allowed + abs(wanted) * max(np.finfo(leaf.dtype).eps, np.finfo("float32").eps)
-    return (abs(found - wanted) <= allowed).reshape(len(found), -1).all(axis=1)
+    size = np.where(leaf.bounded, high - low, np.maximum(abs(wanted), 1))
+    # The last digit may round either way, which matters in a narrow dtype, far from zero, or among many integers.
+    digit = abs(wanted) * np.finfo("float16" if leaf.dtype == "float16" else "float32").eps
+    if leaf.dtype.kind != "f":
+        digit = np.maximum(digit, size > 100)
+    return abs(found - wanted) <= TOLERANCE * size + digit

@@ -22,12 +22,13 @@ from tfrl.runtime import Actor
 from tfrl.spaces import Nest, Spaces
 from tfrl.training import fitting
 from tfrl.training.batch import Batch
-from tfrl.training.model import AgentModel, Compiled
+from tfrl.training.model import Compiled
 from tfrl.training.plan import Plan, refuse_unknown_arguments
 from tfrl.training.settings import Setting
+from tfrl.training.storage import StoredModel
 
 
-class Agent(AgentModel, Actor):
+class Agent(StoredModel, Actor):
     """A `keras.Model` whose `train_step` is a reinforcement learning algorithm.
 
     Args:

@@ -1,5 +1,6 @@
 """What `fit` prints."""
 
+import shutil
 import sys
 import time
 
@@ -27,8 +28,9 @@ class Progress(keras.callbacks.Callback):
     def expect(self, updates: int, steps_per_update: int) -> None:
         self._total, self._done, self._stride = updates * steps_per_update, 0, steps_per_update
         if self.verbose == 1 and updates:
+            columns, rows = shutil.get_terminal_size()  # tqdm draws nothing where a terminal reports a size of 0.
             self._bar = tqdm(
-                total=self._total, bar_format=_BAR, file=sys.stdout, postfix="starting", dynamic_ncols=True
+                total=self._total, bar_format=_BAR, file=sys.stdout, postfix="starting", ncols=columns - 1, nrows=rows
             )
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:

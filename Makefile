@@ -39,7 +39,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 EXTRAS_dev := [dev]
-EXTRAS_benchmark := [jax,mujoco]
+EXTRAS_benchmark := [atari,jax,mujoco]
 $(VENV)/.base $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	@echo "Installing into $(VENV). The first time, this takes a few minutes."
 	$(BIN)/pip install -q -e ".$(EXTRAS_$*)"

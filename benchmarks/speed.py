@@ -11,16 +11,16 @@ from pathlib import Path
 from workloads import WORKLOADS
 
 HERE = Path(__file__).parent
-PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
-BACKENDS = {"tfrl, TensorFlow": "tensorflow", "tfrl, JAX": "jax"}
+PEERS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
+BACKENDS = {"tensorflow": "tfrl, TensorFlow", "jax": "tfrl, JAX"}
 
 
-def run(library, workload, options):
+def run(library, workload, peers_python):
     if library in PEERS:
-        command = [options.peers, HERE / "time_peer.py", workload, str(options.updates), PEERS[library]]
+        command = [peers_python, HERE / "time_peer.py", workload, library]
     else:
-        command = [sys.executable, HERE / "time_tfrl.py", workload, str(options.updates)]
-    environment = {**os.environ, "KERAS_BACKEND": BACKENDS.get(library, "")}
+        command = [sys.executable, HERE / "time_tfrl.py", workload]
+    environment = {**os.environ, "KERAS_BACKEND": library}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if result.returncode:
         sys.exit(f"{library} failed on {workload}:\n{result.stderr}")
@@ -32,17 +32,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", help="the Python of a virtualenv with benchmarks/peers.txt installed")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=list(BACKENDS))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--updates", type=int, default=6, help="timed updates in each run")
     options = parser.parse_args()
 
     print("| workload | library | steps/s (range) | × Stable-Baselines3 | × SBX | set-up, s | peak MB |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for workload in options.workloads:
-        runs = {library: [] for library in [*PEERS, *BACKENDS]}
+        runs = {library: [] for library in [*WORKLOADS[workload].peers, *options.backends]}
         for repeat in range(options.repeats):
             for library in list(runs)[:: -1 if repeat % 2 else 1]:
-                runs[library].append(run(library, workload, options))
+                runs[library].append(run(library, workload, options.peers))
         medians = {
             library: {key: statistics.median(result[key] for result in results) for key in results[0]}
             for library, results in runs.items()
@@ -50,8 +50,9 @@ def main():
         for library, median in medians.items():
             speeds = [result["speed"] for result in runs[library]]
             speed = f"{median['speed']:,.0f} ({min(speeds):,.0f} to {max(speeds):,.0f})"
-            ratios = " | ".join(f"{median['speed'] / medians[peer]['speed']:.1f}" for peer in PEERS)
-            print(f"| {workload} | {library} | {speed} | {ratios} | {median['setup']:.1f} | {median['memory']:,.0f} |")
+            ratios = [f"{median['speed'] / medians[peer]['speed']:.1f}" if peer in runs else "" for peer in PEERS]
+            costs = f"{median['setup']:.1f}", f"{median['memory']:,.0f}"
+            print(f"| {' | '.join([workload, (PEERS | BACKENDS)[library], speed, *ratios, *costs])} |", flush=True)
 
 
 if __name__ == "__main__":

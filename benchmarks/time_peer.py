@@ -1,38 +1,33 @@
-"""One timed run of a peer, in the peers' virtualenv: `python time_peer.py WORKLOAD UPDATES stable_baselines3|sbx`."""
+"""One timed run of a peer, in the peers' virtualenv: `python time_peer.py WORKLOAD stable_baselines3|sbx`."""
 
 import importlib
 import sys
-import time
 
+import ale_py  # noqa: F401 (registers the games)
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_vec_env
-from workloads import BATCH, PASSES, ROLLOUT, WARM_UPDATES, WIDTHS, WORKLOADS, report
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
+from workloads import WORKLOADS, Clock
 
 
-class Clock(BaseCallback):
+class Watch(BaseCallback):
     """An update ends where the next rollout, or the end of training, begins."""
 
     def _on_rollout_start(self):
-        if self.model.num_timesteps:
-            marks.append(time.perf_counter())
+        clock.mark(self.model.num_timesteps)
 
-    def _on_training_end(self):
-        marks.append(time.perf_counter())
+    _on_training_end = _on_rollout_start
 
     def _on_step(self):
         return True
 
 
-workload, updates, library = WORKLOADS[sys.argv[1]], int(sys.argv[2]), importlib.import_module(sys.argv[3])
-started, marks = time.perf_counter(), []
-agent = library.PPO(
-    "MlpPolicy",
-    make_vec_env(workload.env, workload.num_envs),
-    seed=0,
-    policy_kwargs={"net_arch": list(WIDTHS)},
-    n_steps=ROLLOUT // workload.num_envs,
-    n_epochs=PASSES,
-    batch_size=BATCH,
-)
-agent.learn(ROLLOUT * (WARM_UPDATES + updates), callback=Clock())
-report(started, marks)
+workload, library = WORKLOADS[sys.argv[1]], importlib.import_module(sys.argv[2])
+clock = Clock(workload)
+if "NoFrameskip" in workload.env:
+    policy, env = "CnnPolicy", VecFrameStack(make_atari_env(workload.env, workload.num_envs), 4)
+else:
+    policy, env = "MlpPolicy", make_vec_env(workload.env, workload.num_envs)
+agent = getattr(library, workload.algorithm)(policy, env, seed=0, **workload.theirs)
+agent.learn(workload.warm_steps + workload.timed_steps, callback=Watch())
+clock.report()

@@ -3,22 +3,71 @@
 import json
 import resource
 import sys
-from typing import NamedTuple
+import time
+from typing import Any, NamedTuple
 
-ROLLOUT, PASSES, BATCH, WIDTHS = 2048, 10, 64, (64, 64)
-WARM_UPDATES = 2
-"""Updates before the clock starts. The first holds the compilation."""
+WIDTHS = 64, 64
 
 
 class Workload(NamedTuple):
+    algorithm: str
     env: str
     num_envs: int
+    ours: dict[str, Any]
+    """The settings in tfrl's words."""
+    theirs: dict[str, Any]
+    """The same in the peers' words."""
+    warm_steps: int
+    """Env steps before the clock starts. They hold the compilation."""
+    timed_steps: int
+    peers: tuple[str, ...] = "stable_baselines3", "sbx"
+
+
+def ppo(env, num_envs):
+    steps = 2048 // num_envs
+    raw = {"normalize_observations": False, "normalize_rewards": False}
+    ours = {"network": WIDTHS, "rollout_steps": steps, "passes": 10, "batch_size": 64, **raw}
+    theirs = {"policy_kwargs": {"net_arch": list(WIDTHS)}, "n_steps": steps, "n_epochs": 10, "batch_size": 64}
+    return Workload("PPO", env, num_envs, ours, theirs, 2 * 2048, 6 * 2048)
+
+
+def dqn(env, widths, update_every, *timing):
+    """One gradient step for every four env steps. The peers have neither double-Q nor another loss than Huber's."""
+    both = {"batch_size": 32, "learning_rate": 1e-4}
+    ours = {
+        **both,
+        "network": widths,
+        "replay_size": 20_000,
+        "warmup_steps": 128,
+        "update_every": update_every,
+        "updates_per_step": 0.25,
+        "target_update_every": 1000,
+        "epsilon": 0.05,
+        "n_step": 1,
+        "double_q": False,
+        "huber_delta": 1.0,
+    }
+    theirs = {
+        **both,
+        "policy_kwargs": {"net_arch": list(widths or ())},
+        "buffer_size": 20_000,
+        "learning_starts": 128,
+        "train_freq": update_every,
+        "gradient_steps": update_every // 4,
+        "target_update_interval": 1000,
+        "exploration_initial_eps": 0.05,
+        "exploration_final_eps": 0.05,
+    }
+    return Workload("DQN", env, 1, ours, theirs, *timing)
 
 
 WORKLOADS = {
-    "ppo-cartpole-8": Workload("CartPole-v1", 8),
-    "ppo-cartpole-1": Workload("CartPole-v1", 1),
-    "ppo-cheetah-8": Workload("HalfCheetah-v5", 8),
+    "ppo-cartpole-8": ppo("CartPole-v1", 8),
+    "ppo-cartpole-1": ppo("CartPole-v1", 1),
+    "ppo-cheetah-8": ppo("HalfCheetah-v5", 8),
+    "dqn-cartpole": dqn("CartPole-v1", WIDTHS, 4, 1024, 8192),
+    "dqn-cartpole-grouped": dqn("CartPole-v1", WIDTHS, 64, 1024, 8192),
+    "dqn-breakout": dqn("BreakoutNoFrameskip-v4", None, 4, 256, 768, ("stable_baselines3",)),
 }
 
 
@@ -26,8 +75,18 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def report(started, marks):
-    """Prints a run's figures, given when it began to build the agent and when each update ended."""
-    seconds = (marks[-1] - marks[WARM_UPDATES - 1]) / (len(marks) - WARM_UPDATES)
-    setup = marks[WARM_UPDATES - 1] - started - WARM_UPDATES * seconds
-    print(json.dumps({"speed": ROLLOUT / seconds, "setup": setup, "memory": peak_megabytes()}))
+class Clock:
+    """Runs from when a library begins to build its agent."""
+
+    def __init__(self, workload):
+        self.warm_steps, self.started, self.marks = workload.warm_steps, time.perf_counter(), []
+
+    def mark(self, env_steps):
+        """Notes the end of an update."""
+        if env_steps >= self.warm_steps:
+            self.marks.append((env_steps, time.perf_counter()))
+
+    def report(self):
+        (first, begun), (last, ended) = self.marks[0], self.marks[-1]
+        speed = (last - first) / (ended - begun)
+        print(json.dumps({"speed": speed, "setup": begun - self.started - first / speed, "memory": peak_megabytes()}))

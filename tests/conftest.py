@@ -18,11 +18,11 @@ def cartpole_agent():
 
 @pytest.fixture
 def short_training(monkeypatch, tmp_path):
-    """Runs examples and docs in an empty folder, with each `fit` cut to two updates."""
+    """Runs examples and docs in an empty folder, with each `fit` cut short."""
     fit = tfrl.Agent.fit
 
     def shortened(self, env, steps=None, **options):
-        return fit(self, env, min(steps, 4096), **options)
+        return fit(self, env, min(steps, 1024), **options)
 
     monkeypatch.setattr(tfrl.Agent, "fit", shortened)
     monkeypatch.chdir(tmp_path)

@@ -103,6 +103,39 @@ class Aim(gym.Env):
         return self.observation, -abs(float(share) - (0.25 + 0.5 * self.side)), True, False, {}
 
 
+class Pick(Aim):
+    """`Aim` with five choices, which start at 5. The second and the fourth hit."""
+
+    def __init__(self):
+        self.action_space = Discrete(5, start=5)
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.observation, -abs((action - 5) / 4 - (0.25 + 0.5 * self.side)), True, False, {}
+
+
+class Catch(gym.Env):
+    """A paddle must get under a falling ball, in 8×8 pixels. Chance gets -0.5."""
+
+    observation_space = Box(0, 255, (8, 8), "uint8")
+    action_space = Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.row, self.column, self.paddle = 3, self.np_random.integers(4), self.np_random.integers(4)
+        return self.observe(), {}
+
+    def step(self, action):
+        self.row, self.paddle = self.row + 1, np.clip(self.paddle + action - 1, 0, 3)
+        landed = self.row == 6
+        return self.observe(), landed * (1.0 if self.paddle == self.column else -1.0), landed, False, {}
+
+    def observe(self):
+        screen = np.zeros((8, 4), "uint8")
+        screen[self.row, self.column] = screen[7, self.paddle] = 255
+        return screen.repeat(2, axis=1)
+
+
 def observations_of(env, count=64):
     """Draws a batch of first observations."""
     return np.array([env.reset(seed=seed)[0] for seed in range(count)])

@@ -5,15 +5,36 @@ import numpy as np
 
 from tfrl.agents import ALGORITHMS
 
+_VALUE = {
+    "network": (16,),
+    "learning_rate": 3e-3,
+    "normalize_observations": True,
+    "replay_size": 5000,
+    "warmup_steps": 64,
+    "target_update_every": 64,
+    "epsilon": 0.3,
+}
 SMALL = {
     "ppo": {"network": (16,), "rollout_steps": 32, "passes": 4, "learning_rate": 3e-3},
+    "dqn": _VALUE,
+    "c51": {**_VALUE, "v_min": -20, "v_max": 20, "atoms": 21},
 }
+DISCRETE_ONLY = {"dqn", "c51"}
+FIRST_OF_A_FAMILY = {"ppo", "dqn"}
+"""`make test` gives these the whole suite, and the others its `core` tests. `make verify` runs the rest."""
 
 
 def small(algorithm, env, **settings):
-    """Makes a small, seeded agent from an algorithm's name, or from a subclass of PPO."""
-    cls, name = (ALGORITHMS[algorithm], algorithm) if isinstance(algorithm, str) else (algorithm, "ppo")
+    """Makes a small, seeded agent from an algorithm's name, or from a subclass of it."""
+    cls = ALGORITHMS.get(algorithm, algorithm)
+    name = next(name for base in cls.__mro__ for name, each in ALGORITHMS.items() if each is base)
     return cls(env, **{"seed": 0, **SMALL[name], **settings})
+
+
+def forget_replay(agent):
+    """Files hold no replay buffer, so an agent that is compared with a loaded one must drop its own."""
+    if hasattr(agent, "replay"):
+        agent.replay.clear()
 
 
 def state_of(agent):

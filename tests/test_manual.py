@@ -34,18 +34,37 @@ def test_a_pages_code_runs(page, short_training):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.name)
-def test_an_example_runs_and_reports(example, short_training, capsys):
+def test_an_example_runs_and_reports(example, short_training, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", [example.name, "500"])  # The steps, for one that does not call `fit`.
     runpy.run_path(str(example), run_name="__main__")
     assert "return" in capsys.readouterr().out.splitlines()[-1]
 
 
-def test_the_docs_list_the_settings_as_declared():
-    rows = [
-        f"| `{name}` | `{setting.default}` | {setting.allowed} | {setting.doc} |"
-        for name, setting in declared_settings(tfrl.PPO).items()
-    ]
-    table = "\n".join(rows)
-    assert table in (ROOT / "docs" / "training.md").read_text("utf-8"), f"docs/training.md should have:\n{table}"
+def settings_table(*agents):
+    """A default on which the agents differ names each of them."""
+    declared = {agent.__name__: declared_settings(agent) for agent in agents}
+    rows = []
+    for name, setting in {name: each for own in declared.values() for name, each in own.items()}.items():
+        defaults = {}
+        for agent, own in declared.items():
+            if each := own.get(name):
+                atari = f" (Atari: `{each.atari_default}`)" * (each.atari_default != each.default)
+                defaults.setdefault(f"`{each.default}`{atari}", []).append(agent)
+        cell = "; ".join(
+            default if len(users) == len(agents) else f"{', '.join(users)}: {default}"
+            for default, users in defaults.items()
+        )
+        rows.append(f"| `{name}`{' †' * setting.fixed} | {cell} | {setting.allowed} | {setting.doc} |")
+    return "\n".join(rows)
+
+
+FAMILIES = [(tfrl.PPO,), (tfrl.DQN, tfrl.C51)]
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family[0].__name__)
+def test_the_docs_list_the_settings_as_declared(family):
+    table = settings_table(*family)
+    assert table in (ROOT / "docs" / "settings.md").read_text("utf-8"), f"docs/settings.md should have:\n{table}"
 
 
 @pytest.mark.parametrize("name", ["agent.keras", "policy.tflite", "1"])

@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = [
+    "C51",
+    "DQN",
     "PPO",
     "Agent",
+    "Episodes",
     "ExportError",
     "Gaussian",
     "InputError",
@@ -21,8 +24,10 @@ __all__ = [
     "evaluate",
     "load",
     "networks",
+    "record",
     "runtime",
     "schedules",
+    "verify",
 ]
 
 # TensorFlow reads this once, as it loads. Set it to 0 to see its native logs.
@@ -30,20 +35,26 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 if TYPE_CHECKING:
     from tfrl import callbacks, envs, networks, runtime, schedules
-    from tfrl.agents import PPO, load
+    from tfrl.agents import C51, DQN, PPO, load
     from tfrl.distributions import Gaussian
+    from tfrl.episodes import Episodes
     from tfrl.errors import ExportError, InputError
-    from tfrl.evaluation import evaluate
+    from tfrl.evaluation import evaluate, record, verify
     from tfrl.spaces import Spaces
     from tfrl.training import Agent, Setting
 else:
     _HOMES = {
+        "C51": "agents",
+        "DQN": "agents",
         "PPO": "agents",
         "load": "agents",
         "Gaussian": "distributions",
+        "Episodes": "episodes",
         "ExportError": "errors",
         "InputError": "errors",
         "evaluate": "evaluation",
+        "record": "evaluation",
+        "verify": "evaluation",
         "Spaces": "spaces",
         "Agent": "training",
         "Setting": "training",

@@ -13,6 +13,10 @@ class ExportError(RuntimeError):
     """A policy could not be exported, or the export did not act like it. Nothing was written."""
 
 
+def missing_extra(who: str, extra: str) -> InputError:
+    return InputError(f"{who} needs tfrl's {extra!r} extra. In tfrl's folder, run: pip install '.[{extra}]'")
+
+
 def whole_number(name: str, value: object, minimum: int = 1) -> int:
     """Returns `value` as an int. A whole float such as 1e5 counts."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0:

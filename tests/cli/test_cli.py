@@ -110,3 +110,25 @@ def test_settings_as_people_type_them():
     typed = ["a=True", "b = false", "c=none", "d=3e-4", "e=64,64", "f=[8]", "g-h=1_000", "i=linear(1, 0, steps=1e3)"]
     wanted = [True, False, None, 3e-4, (64, 64), [8], 1000, tfrl.schedules.Linear(1, 0, 1000)]
     assert parse_settings(typed) == dict(zip(["a", "b", "c", "d", "e", "f", "g_h", "i"], wanted, strict=True))
+
+
+def test_record_verify_and_film(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    model, env = str(CARTPOLE / "policy.tflite"), "CartPole-v1"
+    assert main(["record", model, env, "greedy.npz", "--steps", "40", "--raw", "raw"]) == 0
+    assert len(list(Path("raw", "observation").iterdir())) == len(tfrl.Episodes.load("greedy.npz")) == 40
+    assert main(["verify", str(CARTPOLE / "1"), "greedy.npz", "--min-agreement", "1"]) == 0
+    assert "Passed: 40 of 40 steps agree" in capsys.readouterr().out
+
+    assert main(["record", model, env, "sampled.npz", "--episodes", "1", "--sample"]) == 0
+    capsys.readouterr()
+    assert main(["verify", model, "sampled.npz", "--json"]) == 1
+    report = json.loads(capsys.readouterr().out)
+    first = report["first_differences"][0]
+    assert 0.5 < report["agreement"] < 0.99
+    assert (first["step"], first["found"] + first["expected"]) == (report["differing_steps"][0], 1)
+    assert main(["verify", model, "sampled.npz", "--reference", str(CARTPOLE / "1")]) == 0
+    assert main(["verify", model, "missing.npz"]) == main(["record", model, env, "episodes.csv"]) == 2
+
+    assert main(["evaluate", model, env, "--episodes", "1", "--max-episode-steps", "3", "--video", "film.gif"]) == 0
+    assert Path("film.gif").read_bytes().startswith(b"GIF89a")

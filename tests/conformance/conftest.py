@@ -1,8 +1,20 @@
 import pytest
 
-from tests.roster import SMALL
+from tests.roster import DISCRETE_ONLY, FIRST_OF_A_FAMILY, SMALL
 
 
 @pytest.fixture(scope="module", params=SMALL)
 def algorithm(request):
     return request.param
+
+
+@pytest.fixture(scope="module", params=[name for name in SMALL if name not in DISCRETE_ONLY])
+def box_algorithm(request):
+    return request.param
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    name = parameters.get("algorithm", parameters.get("box_algorithm"))
+    if name and name not in FIRST_OF_A_FAMILY and not item.get_closest_marker("core"):
+        item.add_marker(pytest.mark.verify)

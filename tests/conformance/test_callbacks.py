@@ -10,9 +10,7 @@ from tensorboard.util.tensor_util import make_ndarray
 
 import tfrl
 from tests.probes import Counter
-from tests.roster import assert_same, differ, small, state_of
-
-pytestmark = pytest.mark.backends
+from tests.roster import assert_same, differ, forget_replay, small, state_of
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +24,7 @@ def shared(algorithm, tmp_path_factory):
 def agent(shared):
     agent, path = shared
     agent.load_weights(path)
+    forget_replay(agent)
     agent.optimizer.learning_rate = agent.learning_rate
     return agent
 
@@ -60,6 +59,7 @@ def test_model_checkpoint_keeps_the_best_agent(agent, tmp_path):
         assert restored.env_steps == 512
 
 
+@pytest.mark.backends
 def test_early_stopping_restores_the_best_weights(agent):
     stop = keras.callbacks.EarlyStopping("val_episode_return", mode="max", patience=2, restore_best_weights=True)
     history, weights = fit(agent, stop, epochs=9)
@@ -87,6 +87,7 @@ def test_tensorboard(agent, tmp_path):
     assert logged("validation", "epoch_episode_return") == [1, 3, 2, 2, 2]
 
 
+@pytest.mark.backends
 def test_learning_rate_scheduler(agent):
     trained = []
     watch = keras.callbacks.LambdaCallback(
@@ -109,6 +110,7 @@ def test_terminate_on_nan(agent):
     assert np.isnan(history["loss"]).tolist() == [False, True]
 
 
+@pytest.mark.backends
 def test_backup_and_restore(agent, shared, tmp_path):
     def crash(epoch, logs):
         if epoch == 2:

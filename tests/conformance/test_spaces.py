@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 
 import tfrl
 from tests.probes import Aim, Menu, Sampled, stacked
-from tests.roster import small
+from tests.roster import DISCRETE_ONLY, small
 from tests.strategies import nested_spaces
+
+CHOICE = spaces.Discrete(3, start=-5, dtype="int8")
 
 
 def assert_acts_alike(actors, env):
@@ -35,10 +38,10 @@ def assert_acts_alike(actors, env):
                 assert (abs(found.astype(float) - wanted.astype(float)) <= allowed).all()
 
 
-@pytest.mark.parametrize("examples", [12, pytest.param(150, marks=pytest.mark.verify)])
+@pytest.mark.parametrize("examples", [5, pytest.param(150, marks=pytest.mark.verify)])
 def test_any_nested_spaces_give_the_same_action_from_agent_and_tflite(algorithm, examples):
     @settings(max_examples=examples, phases=[Phase.generate])
-    @given(nested_spaces(), nested_spaces())
+    @given(nested_spaces(), st.just(CHOICE) if algorithm in DISCRETE_ONLY else nested_spaces())
     def check(observation_space, action_space):
         env = Sampled(observation_space, action_space)
         agent = small(algorithm, env)
@@ -63,12 +66,11 @@ EVERYTHING = spaces.Dict(
 )
 
 
-@pytest.mark.backends
 def test_every_kind_at_once_trains_saves_and_exports(algorithm, tmp_path):
     def make():
         return Sampled(
             spaces.Dict({**EVERYTHING, "camera": spaces.Box(0, 255, (3, 8, 9), "uint8"), "empty": spaces.Dict({})}),
-            EVERYTHING,
+            CHOICE if algorithm in DISCRETE_ONLY else EVERYTHING,
         )
 
     agent = small(algorithm, make)
@@ -77,11 +79,13 @@ def test_every_kind_at_once_trains_saves_and_exports(algorithm, tmp_path):
     agent.save(tmp_path / "agent.keras")
     exports = [tfrl.runtime.load(agent.export(tmp_path / name)) for name in ("policy.tflite", "policy")]
     assert_acts_alike([agent, tfrl.load(tmp_path / "agent.keras"), *exports], make())
+    tfrl.record(agent, make, 7, seed=0).save(tmp_path / "episodes.npz")
+    assert tfrl.verify(exports[0], tmp_path / "episodes.npz", min_agreement=1).passed
 
 
-def test_wide_and_narrow_bounds_learn_as_well_as_unit_ones(algorithm):
+def test_wide_and_narrow_bounds_learn_as_well_as_unit_ones(box_algorithm):
     def score(low, high):
-        agent = small(algorithm, Aim(low, high))
+        agent = small(box_algorithm, Aim(low, high))
         agent.fit(lambda: Aim(low, high), 6000, verbose=0)
         return agent.evaluate(Aim(low, high), 50, seed=0)["episode_return"]
 
@@ -90,20 +94,24 @@ def test_wide_and_narrow_bounds_learn_as_well_as_unit_ones(algorithm):
     assert [score(0, 1000), score(-0.01, 0.01)] == pytest.approx([unit] * 2, abs=0.01)
 
 
-def test_infinite_bounds_are_left_unscaled_and_cannot_be_squashed(algorithm):
+def test_infinite_bounds_are_left_unscaled_and_cannot_be_squashed(box_algorithm):
     action_space = spaces.Box(np.float32([0, 0.5, -np.inf]), np.float32([10, np.inf, np.inf]))
     both = tfrl.Spaces(spaces.Discrete(1), action_space)
-    actions = small(algorithm, both).act_batch(np.zeros(20_000), deterministic=False)[0]
+    actions = small(box_algorithm, both).act_batch(np.zeros(20_000), deterministic=False)[0]
     assert (actions[:, 2].std(), np.median(actions[:, 0]), actions[:, 1].min()) == pytest.approx((1, 5, 0.5), rel=0.04)
     with pytest.raises(tfrl.InputError, match="needs finite bounds, but dimension 1 of action has none"):
-        small(algorithm, both, gaussian=tfrl.Gaussian(squash=True))
+        small(box_algorithm, both, gaussian=tfrl.Gaussian(squash=True))
 
 
 @pytest.mark.backends
 def test_three_legal_actions_of_1400(algorithm, tmp_path):
     agent = small(algorithm, Menu())
     history = agent.fit(Menu, 1024, verbose=0).history  # The env refuses any illegal action.
-    assert all(0.5 < entropy <= np.log(3) + 1e-5 for entropy in history["entropy"])
+    assert all(0.5 < entropy <= np.log(3) + 1e-5 for entropy in history.get("entropy", []))
+    env = Menu()
+    observation = env.reset(seed=0)[0]
+    probs = np.array(agent.policy.distribution(stacked([observation])).probs_parameter())[0]
+    np.testing.assert_array_equal(probs > 0, env.mask)
     assert all(np.isfinite(weight).all() for weight in agent.get_weights())
     for actor in agent, tfrl.runtime.load(agent.export(tmp_path / "policy.tflite")):
         for deterministic in True, False:

@@ -13,7 +13,7 @@ import pytest
 
 import tfrl
 from tests.probes import Counter, observations_of
-from tests.roster import assert_same, differ, small, state_of
+from tests.roster import assert_same, differ, forget_replay, small, state_of
 
 pytestmark = pytest.mark.backends
 
@@ -52,6 +52,7 @@ def two_processes(algorithm, tmp_path_factory):
     agent.save(folder / "agent.keras")
     here = {"retrained": state_of(agent)}
     here["loaded"] = [*state_of(agent), agent.predict(OBSERVATIONS), 1024, SCHEDULE(1024)]
+    forget_replay(agent)
     agent.fit(ENV, 1024, verbose=0)
     here["continued"] = state_of(agent)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}

@@ -9,10 +9,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import tfrl
 from tests.probes import Broken, Constant, Counter, Untidy
-from tests.roster import SMALL, assert_same, small, state_of
+from tests.roster import SMALL, assert_same, forget_replay, small, state_of
 from tfrl.agents import ALGORITHMS
 
-pytestmark = pytest.mark.backends
+pytestmark = [pytest.mark.backends, pytest.mark.core]
 
 
 def test_every_algorithm_is_on_the_roster():
@@ -28,6 +28,7 @@ def fresh(algorithm, tmp_path_factory):
 
     def restore():
         agent.load_weights(path)
+        forget_replay(agent)
         return agent
 
     return restore
@@ -40,7 +41,7 @@ def fresh(algorithm, tmp_path_factory):
 )
 def test_value_of_a_constant_reward(fresh, ending, length, value):
     agent = fresh()
-    agent.fit(lambda: Constant(length, ending), 12_000, num_envs=2, verbose=0)
+    agent.fit(lambda: Constant(length, ending), 8000, num_envs=2, verbose=0)
     assert agent.value([[1, 1]])[0] == pytest.approx(value, rel=0.03)
 
 

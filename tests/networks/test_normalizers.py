@@ -9,9 +9,10 @@ pytestmark = pytest.mark.backends
 
 def test_running_moments_are_those_of_all_rows():
     rows = np.random.default_rng(0).normal([0, 1000, -3], [0.01, 0.1, 1000], (900, 3)).astype("float32")
-    layer = Standardizer((3,), "normalizer")
+    layer = Standardizer((3,))
     for batch in np.split(rows, [1, 300, 307]):
-        layer.update(ops.convert_to_tensor(batch))
+        moments = len(batch), batch.mean(axis=0, dtype="float64"), batch.var(axis=0, dtype="float64")
+        layer.update(*(ops.convert_to_tensor(np.float32(moment)) for moment in moments))
     np.testing.assert_allclose(layer.variance.numpy(), rows.var(axis=0, dtype="float64"), rtol=1e-3)
     normalized = ops.convert_to_numpy(layer(rows))
     np.testing.assert_allclose([normalized.mean(axis=0), normalized.std(axis=0)], [[0] * 3, [1] * 3], atol=2e-3)
@@ -21,5 +22,5 @@ def test_running_moments_are_those_of_all_rows():
 @pytest.mark.parametrize(("returns", "scaled"), [([50, 50], 2.0), ([100, -700], 0.2)])
 def test_rewards_are_divided_by_the_root_mean_square_return(returns, scaled):
     scaler = RewardScaler()
-    scaler.update(ops.convert_to_tensor(returns, "float32"))
+    scaler.observe(ops.convert_to_tensor(returns, "float32"))
     assert float(scaler(np.float32([100]))[0]) == pytest.approx(scaled)

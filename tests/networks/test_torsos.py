@@ -103,7 +103,7 @@ def test_choices_are_one_hot_and_only_boxes_are_normalised():
     )
     encoder = Encoder(both(space), normalize=True)
     observations = np.float32([[1], [3]]), np.array([[5, 1], [6, -1]]), np.array([8, 4]), np.array([[1], [1]])
-    encoder.update(observations)
+    encoder.update(encoder.moments(list(observations)))
     found = np.concatenate(encoder.encode(observations), axis=-1)
     np.testing.assert_allclose(found, [[-1, 1, 0, 0, 0, 1, 1, 1], [1, 0, 1, 1, 0, 0, -1, 1]], atol=1e-6)
 

@@ -6,7 +6,7 @@ code may read or assign: JAX needs that list to make the code a pure function.
 
 import keras
 
-from tfrl.backend.common import ArraySpec, HostFunction, Logs, Tensor, repeat_eagerly
+from tfrl.backend.common import ArraySpec, HostFunction, Logs, Tensor, eager, repeat_eagerly
 from tfrl.errors import InputError
 
 if keras.backend.backend() == "tensorflow":
@@ -21,12 +21,13 @@ tfd = tfp.distributions
 TRACES_TO_TENSORFLOW = _backend.TRACES_TO_TENSORFLOW
 argmax = _backend.argmax
 compiled = _backend.compiled
+fused = _backend.fused
 gradients = _backend.gradients
 live_function = _backend.live_function
 repeat = _backend.repeat
 snapshot_function = _backend.snapshot_function
 start = _backend.start
-suits_xla = _backend.suits_xla
+suits_loop = _backend.suits_loop
 take = _backend.take
 
 __all__ = [
@@ -37,6 +38,8 @@ __all__ = [
     "Tensor",
     "argmax",
     "compiled",
+    "eager",
+    "fused",
     "gradients",
     "linalg",
     "live_function",
@@ -44,7 +47,7 @@ __all__ = [
     "repeat_eagerly",
     "snapshot_function",
     "start",
-    "suits_xla",
+    "suits_loop",
     "take",
     "tfd",
     "tfp",

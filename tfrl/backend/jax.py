@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 
-from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables
+from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables, convolves
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)
@@ -29,8 +29,12 @@ def start() -> None:
     pass
 
 
-def suits_xla(layers: Sequence[keras.Layer]) -> bool:
-    return True
+def suits_loop(layers: Sequence[keras.Layer]) -> bool:
+    return not convolves(layers) or jax.default_backend() != "cpu"
+
+
+def fused(function: Callable[..., None]) -> Callable[..., None]:
+    return function
 
 
 def argmax(scores: Tensor) -> Tensor:
@@ -57,7 +61,7 @@ def gradients(
     return found, logs
 
 
-def repeat(body: LoopBody, count: int, state: Variables) -> Logs:
+def repeat(body: LoopBody, count: Tensor, state: Variables) -> Logs:
     traced = jax.jit(_pure(body, state))  # So that finding the logs' names and looping share one trace.
     first = jnp.zeros((), "int32")
     names = list(traced.eval_shape(_read(state), first)[0][0])
@@ -73,13 +77,13 @@ def repeat(body: LoopBody, count: int, state: Variables) -> Logs:
     return dict(zip(names, totals / rounds, strict=True))
 
 
-def compiled(function: Callable[..., Any], state: Variables, *, jit: bool) -> Callable[..., Any]:
+def compiled(function: Callable[..., list[Tensor]], state: Variables, *, jit: bool) -> HostFunction:
     pure = jax.jit(_pure(function, state))  # JAX has no graph mode without XLA, so `jit` changes nothing.
 
-    def call(*args: Any) -> Any:
-        result, values = pure(_read(state), *args)
+    def call(*args: Any) -> list[np.ndarray]:
+        results, values = pure(_read(state), *args)
         _write(state, values)
-        return result
+        return list(map(np.asarray, results))
 
     return call
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfrl.backend import litert
-from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables
+from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables, convolves
 from tfrl.logs import native_logs_hidden
 
 __all__ = ["tfp"]
@@ -32,10 +32,14 @@ def start() -> None:
         tf.function(tf.nn.relu, jit_compile=True, autograph=False)(tf.zeros(()))
 
 
-def suits_xla(layers: Sequence[keras.Layer]) -> bool:
+def suits_loop(layers: Sequence[keras.Layer]) -> bool:
     """On a CPU, XLA differentiates a convolution inside a loop several times more slowly than a plain graph does."""
-    convolves = any(hasattr(layer, "kernel_size") for layer in layers)
-    return all(layer.supports_jit for layer in layers) and not (convolves and not tf.config.get_visible_devices("GPU"))
+    return not convolves(layers) or bool(tf.config.get_visible_devices("GPU"))
+
+
+def fused(function: Callable[..., None]) -> Callable[..., None]:
+    """Compiles one part of a plain graph with XLA."""
+    return tf.function(function, jit_compile=True, autograph=False)
 
 
 def argmax(scores: Tensor) -> Tensor:
@@ -59,7 +63,7 @@ def gradients(
     return [tf.convert_to_tensor(gradient) for gradient in found], logs
 
 
-def repeat(body: LoopBody, count: int, state: Variables) -> Logs:
+def repeat(body: LoopBody, count: Tensor, state: Variables) -> Logs:
     """Runs `body` up to `count` times, as one loop inside a compiled function, and returns the mean of its logs."""
     traced = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec((), tf.int32))
     names = list(traced.structured_outputs[0])
@@ -73,16 +77,36 @@ def repeat(body: LoopBody, count: int, state: Variables) -> Logs:
     return dict(zip(names, tf.unstack(totals / tf.cast(rounds, totals.dtype)), strict=True))
 
 
-def compiled(function: Callable[..., Any], state: Variables, *, jit: bool) -> Callable[..., Any]:
+def compiled(function: Callable[..., list[Tensor]], state: Variables, *, jit: bool) -> HostFunction:
     """Compiles a function of nested arrays that may assign variables, once for each set of shapes."""
-    return tf.function(function, jit_compile=jit, autograph=False)
+    graphs: dict[tuple[Any, ...], HostFunction] = {}
+
+    def call(*nests: Any) -> list[np.ndarray]:
+        arrays = keras.tree.flatten(nests)
+        if (shapes := tuple(array.shape for array in arrays)) not in graphs:
+            layout = keras.tree.map_structure(lambda _: 0, nests)
+            specs = [ArraySpec(array.shape, array.dtype.name) for array in arrays]
+            graphs[shapes] = _graph(lambda *flat: function(*keras.tree.pack_sequence_as(layout, flat)), specs, jit=jit)
+        return graphs[shapes](*arrays)
+
+    return call
 
 
 def live_function(function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]) -> HostFunction:
     """Compiles a function that only reads variables. Each call sees their current values."""
+    return _graph(function, specs, jit=False)
+
+
+def _graph(function: Callable[..., list[Tensor]], specs: Sequence[ArraySpec], *, jit: bool) -> HostFunction:
+    """Skips the matching of arguments to a signature, which takes longer than a small update does."""
     signature = [tf.TensorSpec(*spec) for spec in specs]
-    graph = tf.function(function, autograph=False).get_concrete_function(*signature)
-    return lambda *arrays: [np.asarray(tensor) for tensor in graph(*map(tf.constant, arrays))]
+    traced = tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*signature)
+    captured = traced.captured_inputs
+
+    def call(*arrays: np.ndarray) -> list[np.ndarray]:
+        return list(map(np.array, traced.inference_fn.call_flat(*map(tf.constant, arrays), *captured)))
+
+    return call
 
 
 def snapshot_function(

@@ -5,16 +5,18 @@ import sys
 from collections.abc import Sequence
 
 import tfrl
-from tfrl.cli import evaluate, export, train
+from tfrl.cli import evaluate, export, record, train, verify
 from tfrl.errors import ExportError, InputError
+
+_COMMANDS = {"train": train, "evaluate": evaluate, "export": export, "record": record, "verify": verify}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 on success, 1 on a failed check, 2 on bad input."""
-    parser = argparse.ArgumentParser(prog="tfrl", description="Train, score and export reinforcement learning agents.")
+    parser = argparse.ArgumentParser(prog="tfrl", description="Train, export and verify reinforcement learning agents.")
     parser.add_argument("--version", action="version", version=f"tfrl {tfrl.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, command in {"train": train, "evaluate": evaluate, "export": export}.items():
+    for name, command in _COMMANDS.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
@@ -22,14 +24,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if "" not in sys.path:
         sys.path.append("")  # So that `module:id` finds a module in the current folder, as `python -m tfrl` does.
     try:
-        options.run(options)
+        return options.run(options) or 0
     except (InputError, OSError) as error:
         return _fail(error, 2)
     except (ExportError, FloatingPointError) as error:
         return _fail(error, 1)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 130)
-    return 0
 
 
 def _fail(message: object, status: int) -> int:

@@ -5,10 +5,12 @@ import ast
 import functools
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import tfrl
+from tfrl.envs import atari
 from tfrl.errors import InputError, whole_number
 
 SCORING_LIMIT = 5000
@@ -24,25 +26,42 @@ def add_env(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def env_sources(options: argparse.Namespace) -> tuple[Any, Any]:
-    """Returns functions that make the env for training and for scoring, where a greedy policy may go round in circles.
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a .keras or .tflite file, or a SavedModel folder")
 
-    An unknown id fails here, before TensorFlow has taken its time to load.
-    """
-    kwargs = dict(options.env_kwargs)
-    if options.max_episode_steps is not None:
-        kwargs["max_episode_steps"] = whole_number("--max-episode-steps", options.max_episode_steps)
 
-    def make(**more: Any) -> Any:
-        env = tfrl.envs.make(options.env, **kwargs | more)
-        return tfrl.envs.with_action_mask(env) if options.mask_actions else env
+def add_playing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the first episode; default: %(default)s")
+    parser.add_argument("--sample", action="store_true", help="sample actions instead of taking the likeliest")
 
-    with make() as env:
-        if env.spec.max_episode_steps is not None:
-            return make, make
-    note = f"{options.env} has no time limit, so scoring cuts episodes at {SCORING_LIMIT:,} steps."
-    print(f"tfrl: {note} --max-episode-steps sets another.", file=sys.stderr)
-    return make, functools.partial(make, max_episode_steps=SCORING_LIMIT)
+
+class EnvMaker:
+    """Makes the env that the options name. An unknown id fails here, before TensorFlow has taken its time to load."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._kwargs = dict(options.env_kwargs)
+        if options.max_episode_steps is not None:
+            self._kwargs["max_episode_steps"] = whole_number("--max-episode-steps", options.max_episode_steps)
+        with self() as env:
+            self._ends = env.spec.max_episode_steps is not None or "max_episode_steps" in self._kwargs
+        self._ends |= atari.is_game(options.env)  # ALE has a limit of its own.
+
+    def __call__(self, **defaults: Any) -> Any:
+        env = tfrl.envs.make(self._options.env, **defaults | self._kwargs)
+        return tfrl.envs.with_action_mask(env) if self._options.mask_actions else env
+
+    def for_actor(self, actor: Any, *, whole_episodes: bool, **defaults: Any) -> Callable[[], Any]:
+        """Returns a function that makes the env with the actor's preprocessing.
+
+        A greedy policy may go round in circles, so where whole episodes are wanted the env gets a time limit.
+        """
+        defaults |= atari.remembered_options(self._options.env, actor.spaces.preprocessing)
+        if whole_episodes and not self._ends:
+            note = f"{self._options.env} has no time limit, so scoring cuts episodes at {SCORING_LIMIT:,} steps."
+            print(f"tfrl: {note} --max-episode-steps sets another.", file=sys.stderr)
+            defaults["max_episode_steps"] = SCORING_LIMIT
+        return functools.partial(self, **defaults)
 
 
 def load_actor(model: Path) -> Any:

@@ -1,33 +1,40 @@
 """Play episodes with a saved agent or an exported policy, and print the scores."""
 
 import argparse
-import functools
 import json
 from pathlib import Path
 
 import tfrl
 from tfrl.cli import arguments
+from tfrl.evaluation import video
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", type=Path, metavar="MODEL", help="a .keras file, a .tflite file or a SavedModel folder"
-    )
+    arguments.add_model(parser)
     arguments.add_env(parser)
     parser.add_argument("--episodes", type=int, default=10, metavar="N", help="default: %(default)s")
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the first episode; default: %(default)s")
-    parser.add_argument("--sample", action="store_true", help="sample actions instead of taking the likeliest")
-    parser.add_argument("--render", action="store_true", help="show the episodes on the screen")
+    arguments.add_playing(parser)
+    drawing = parser.add_mutually_exclusive_group()
+    drawing.add_argument("--render", action="store_true", help="show the episodes on the screen")
+    drawing.add_argument("--video", type=Path, metavar="FILE", help="film the episodes into a .gif or .mp4 file")
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
 
 
 def run(options: argparse.Namespace) -> None:
-    _, env = arguments.env_sources(options)
-    if options.render:
-        env = functools.partial(env, render_mode="human")
+    make = arguments.EnvMaker(options)
+    drawing = {"render_mode": "human"} if options.render else {}
+    if options.video:
+        video.check_path(options.video)
+        drawing = {"render_mode": "rgb_array"}
     actor = arguments.load_actor(options.model)
     scores = tfrl.evaluate(
-        actor, env, options.episodes, deterministic=not options.sample, seed=options.seed, render=options.render
+        actor,
+        make.for_actor(actor, whole_episodes=True, **drawing),
+        options.episodes,
+        deterministic=not options.sample,
+        seed=options.seed,
+        render=options.render,
+        video=options.video,
     )
     if options.json:
         print(json.dumps(scores))

@@ -13,7 +13,7 @@ AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE = "agent.keras", "policy.tflite", "sa
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("algorithm", type=str.lower, metavar="ALGORITHM", help="ppo")
+    parser.add_argument("algorithm", type=str.lower, metavar="ALGORITHM", help="ppo, dqn or c51")
     arguments.add_env(parser)
     parser.add_argument("--steps", type=float, default=100_000, metavar="N", help="env steps; default: %(default)s")
     parser.add_argument("--envs", type=int, metavar="N", help="how many envs run side by side; default: 8")
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     steps = whole_number("--steps", options.steps)
-    env, validation_env = arguments.env_sources(options)
+    env = arguments.EnvMaker(options)
     out = _folder(options)
     print("Loading Keras...", flush=True)
 
@@ -44,8 +44,10 @@ def run(options: argparse.Namespace) -> None:
     if options.algorithm not in ALGORITHMS:
         raise InputError(f"There is no algorithm {options.algorithm!r}. {suggest(options.algorithm, ALGORITHMS)}")
     algorithm = ALGORITHMS[options.algorithm]
-    settings = Settings(algorithm, {"seed": options.seed, **arguments.parse_settings(options.set)})
-    agent = algorithm(env, **settings.given)
+    settings = {"seed": options.seed, **arguments.parse_settings(options.set)}
+    Settings(algorithm, settings)  # Names such as `env` are the constructor's, but no settings.
+    agent = algorithm(env, **settings)
+    validation_env = env.for_actor(agent, whole_episodes=True)
     title = f"{type(agent).__name__} on {options.env}, seed {agent.seed}"
     print(f"Training {title}, into {out}")
     out.mkdir(parents=True, exist_ok=True)

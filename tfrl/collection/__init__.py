@@ -1,5 +1,6 @@
 """Turn env steps into true transitions."""
 
-from tfrl.collection.rollout import Rollout, Sampler, collect
+from tfrl.collection.stepping import Sampler, collect, collect_all, random_sampler
+from tfrl.collection.transitions import Transitions, transitions_of
 
-__all__ = ["Rollout", "Sampler", "collect"]
+__all__ = ["Sampler", "Transitions", "collect", "collect_all", "random_sampler", "transitions_of"]

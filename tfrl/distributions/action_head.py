@@ -1,7 +1,7 @@
 """The head for a whole action, however it is nested."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 
@@ -16,15 +16,20 @@ from tfrl.spaces import Leaf, Nest, Space
 class ActionHead(keras.layers.Layer):
     """One head for each leaf. They share the features, and each takes its own columns of the mask and the noise."""
 
-    def __init__(self, space: Space, gaussian: Gaussian | None) -> None:
+    def __init__(self, space: Space, parts: list[Head]) -> None:
         super().__init__(name="head")
+        self.space = space
+        self.parts = parts
+        self.noise_size = sum(part.noise_size for part in parts)
+
+    @classmethod
+    def of(cls, space: Space, gaussian: Gaussian | None) -> Self:
+        """Returns the head that learns a distribution for each leaf."""
         if gaussian is not None and not any(leaf.kind == "Box" for leaf in space.leaves):
             raise InputError(f"gaussian is for Box actions, but action_space is {space}. Leave it out.")
-        self.space = space
-        self.parts = [
-            _head(*labelled, gaussian or Gaussian()) for labelled in zip(space.leaves, space.labels, strict=True)
-        ]
-        self.noise_size = sum(part.noise_size for part in self.parts)
+        return cls(
+            space, [_head(*pair, gaussian or Gaussian()) for pair in zip(space.leaves, space.labels, strict=True)]
+        )
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         for part in self.parts:
@@ -45,6 +50,10 @@ class ActionHead(keras.layers.Layer):
     def to_actions(self, samples: Sequence[Tensor]) -> list[Tensor]:
         """Returns the leaves of a sample in the env's units."""
         return [part.to_action(sample) for part, sample in zip(self.parts, samples, strict=True)]
+
+    def to_samples(self, actions: Sequence[Tensor]) -> list[Tensor]:
+        """Returns the leaves of the env's actions in the units of the distribution."""
+        return [part.to_sample(action) for part, action in zip(self.parts, actions, strict=True)]
 
     def _masks(self, legal: Tensor | None) -> Iterator[Tensor | None]:
         return _columns(legal, [sum(leaf.branches) for leaf in self.space.leaves])

@@ -15,7 +15,7 @@ from tfrl.errors import InputError
 from tfrl.spaces import Leaf
 
 # The logit of an illegal choice. Minus infinity would make entropies and gradients NaN.
-_ILLEGAL = -1e9
+ILLEGAL = -1e9
 
 
 class Head(keras.layers.Layer):
@@ -42,6 +42,10 @@ class Head(keras.layers.Layer):
         """Returns a sample in the env's units."""
         return sample
 
+    def to_sample(self, action: Tensor) -> Tensor:
+        """The inverse of `to_action`, but for what that clips or rounds."""
+        return action
+
     def _shaped(self, flat: Tensor, *more: int) -> Tensor:
         return ops.reshape(flat, (-1, *self.leaf.shape, *more))
 
@@ -49,26 +53,34 @@ class Head(keras.layers.Layer):
 class CategoricalHead(Head):
     """Discrete and MultiDiscrete: a Categorical for each branch. Samples count from 0."""
 
-    def __init__(self, leaf: Leaf) -> None:
-        super().__init__(leaf, output_layer(sum(leaf.branches)), sum(leaf.branches))
+    def __init__(self, leaf: Leaf, outputs: keras.Layer | None = None) -> None:
+        super().__init__(leaf, outputs or output_layer(sum(leaf.branches)), sum(leaf.branches))
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
-        logits = self._by_branch(self.outputs(features), legal, _ILLEGAL)
+        logits = self._by_branch(self.outputs(features), legal, ILLEGAL)
         branches = tfd.Categorical(logits=self._shaped(logits, logits.shape[-1]))
         return tfd.Independent(branches, len(self.leaf.shape)) if self.leaf.shape else branches
 
     def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
-        scores = self.outputs(features)
-        if noise is not None:
-            scores = scores + noises.gumbel(noise)
-        # After the noise, so nothing can lift an illegal choice; and no huge constant, which would ruin int8's range.
-        lowest = ops.min(scores, axis=-1, keepdims=True)
+        # Masked after the noise, so that nothing can lift an illegal choice.
+        return self.best(self._scores(features, noise), legal)
+
+    def best(self, scores: Tensor, legal: Tensor | None) -> Tensor:
+        """Returns each branch's legal choice with the highest score."""
+        lowest = ops.min(scores, axis=-1, keepdims=True)  # A huge constant would ruin int8's range.
         return self._shaped(backend.argmax(self._by_branch(scores, legal, lowest - ops.abs(lowest) - 1)))
 
     def to_action(self, sample: Tensor) -> Tensor:
-        if not self.leaf.low.any():
-            return sample
-        return self._shaped(ops.reshape(sample, (-1, self.leaf.size)) + self.leaf.low.ravel().astype("int32"))
+        return self._shifted(sample, self.leaf.low.astype("int32"))
+
+    def to_sample(self, action: Tensor) -> Tensor:
+        return self._shifted(action, -self.leaf.low.astype("int32"))
+
+    def _shifted(self, choices: Tensor, shift: np.ndarray) -> Tensor:
+        return self._shaped(ops.reshape(choices, (-1, self.leaf.size)) + shift.ravel()) if shift.any() else choices
+
+    def _scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
+        return self.outputs(features) if noise is None else self.outputs(features) + noises.gumbel(noise)
 
     def _by_branch(self, scores: Tensor, legal: Tensor | None, filler: Tensor) -> Tensor:
         """Returns (batch, branches, choices), with `filler` for illegal choices and those that a short branch lacks."""
@@ -116,14 +128,24 @@ class GaussianHead(Head):
 
     def to_action(self, sample: Tensor) -> Tensor:
         leaf = self.leaf
-        low, high = (bound.astype("float64").ravel() for bound in (leaf.low, leaf.high))
-        start, end = np.where(leaf.bounded.ravel(), low, -1.0), np.where(leaf.bounded.ravel(), high, 1.0)
-        # Equal bounds are left to the clip: the converter would fold a product with 0 into a constant with no batch.
-        action = sample * np.float32(np.where(start < end, (end - start) / 2, 1)) + np.float32((end + start) / 2)
+        scale, middle = self._units()
+        action = sample * scale + middle
         if leaf.dtype.kind != "f":
             action = ops.round(action)
         action = ops.minimum(ops.maximum(action, -_float32_below(-leaf.low.astype(object))), _float32_below(leaf.high))
         return self._shaped(ops.cast(action, leaf.tensor_dtype))
+
+    def to_sample(self, action: Tensor) -> Tensor:
+        scale, middle = self._units()
+        return (ops.reshape(ops.cast(action, "float32"), (-1, self.leaf.size)) - middle) / scale
+
+    def _units(self) -> tuple[Any, Any]:
+        """Returns the scale and the shift from ±1 to the bounds."""
+        leaf = self.leaf
+        low, high = (bound.astype("float64").ravel() for bound in (leaf.low, leaf.high))
+        start, end = np.where(leaf.bounded.ravel(), low, -1.0), np.where(leaf.bounded.ravel(), high, 1.0)
+        # Equal bounds are left to the clip: the converter would fold a product with 0 into a constant with no batch.
+        return np.float32(np.where(start < end, (end - start) / 2, 1)), np.float32((end + start) / 2)
 
 
 def _float32_below(bound: np.ndarray) -> np.ndarray:

@@ -20,6 +20,8 @@ class Step(NamedTuple):
     terminations: list[bool]
     truncations: list[bool]
     """Never set together with a termination."""
+    lives_lost: list[bool]
+    """Where the step cost a life in an Atari game."""
     real: list[bool]
     """False where an env spent the step on resetting itself. That row is no transition."""
 
@@ -47,6 +49,7 @@ class EnvBatch(abc.ABC):
         """The innermost env object, which tells whether two batches drive the same env."""
         self._steps = 0
         self._all_real = [True] * size
+        self._no_losses = [False] * size
 
     def start(self, seed: int | None, *, seed_every_episode: bool = False) -> None:
         """Abandons all episodes and starts new ones, env `i` from `seed + i`.
@@ -55,6 +58,7 @@ class EnvBatch(abc.ABC):
         """
         self._returns = [0.0] * self.size
         self._lengths = [0] * self.size
+        self._lives = [0] * self.size
         self._ended: list[int] = []
         self._finished: list[Episode] = []
         self._observations = self._checked(self._start(seed, seed_every_episode))
@@ -71,8 +75,10 @@ class EnvBatch(abc.ABC):
     def step(self, actions: Sequence[np.ndarray]) -> Step:
         """Takes one action in each env, given as leaves."""
         self._steps += 1
-        step = self._step(actions)
+        step = self._step([leaf.copy() for leaf in actions])  # An env may change its action in place.
         self._observations = self._checked(step.next_observations)
+        if self.spaces.preprocessing:
+            step = step._replace(lives_lost=self._count_lives())
         for env, reward in enumerate(step.rewards):
             if not step.real[env]:
                 continue
@@ -83,8 +89,8 @@ class EnvBatch(abc.ABC):
             if step.terminations[env] or step.truncations[env]:
                 step.truncations[env] = not step.terminations[env]
                 self._ended.append(env)
-                self._finished.append(self._episode(env, self._final_info(env)))
-                self._returns[env], self._lengths[env] = 0.0, 0
+                self._finished.append(self._episode(env, self._info(env)))
+                self._returns[env], self._lengths[env], self._lives[env] = 0.0, 0, 0
         return step
 
     def pop_finished(self) -> list[Episode]:
@@ -109,8 +115,12 @@ class EnvBatch(abc.ABC):
         """Steps every env. The result shares no memory with them."""
 
     @abc.abstractmethod
-    def _final_info(self, env: int) -> dict[str, Any]:
-        """Returns a copy of the info with which this env's episode has just ended."""
+    def _info(self, env: int) -> dict[str, Any]:
+        """Returns a copy of the info of this env's latest step."""
+
+    def _count_lives(self) -> list[bool]:
+        before, self._lives = self._lives, [int(self._info(env).get("lives", 0)) for env in range(self.size)]
+        return [now < then for now, then in zip(self._lives, before, strict=True)]
 
     def _episode(self, env: int, info: Mapping[str, Any]) -> Episode:
         return Episode(env, self._returns[env], self._lengths[env], info)

@@ -4,23 +4,27 @@ from typing import Any
 
 import gymnasium as gym
 
-from tfrl.errors import InputError
+from tfrl.envs import atari
+from tfrl.errors import InputError, missing_extra
 
 # tfrl's extra for each family of Gymnasium's envs.
-_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "classic_control": "render", "toy_text": "render"}
+_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "classic_control": "render", "toy_text": "render", "other": "atari"}
 
 
 def make(id: str, **kwargs: Any) -> gym.Env:
-    """Makes an env as tfrl itself would.
+    """Makes an env as tfrl itself would. An Atari game gets the standard preprocessing.
 
     Args:
         id: A Gymnasium id, or `module:id` to import the module that registers it first.
-        **kwargs: Passed to `gymnasium.make`.
+        **kwargs: Passed to `gymnasium.make`. Atari also takes `frame_skip`, `screen_size`, `stack_size`, `noop_max`,
+            `grayscale_obs`, `grayscale_newaxis` and `scale_obs`.
     """
     if id.count(":") > 1 or id.startswith((":", ".")):
         raise InputError(f"Cannot make the env {id!r}. Write an id such as CartPole-v1, or module:id.")
     try:
-        return gym.make(id, **kwargs)
+        return (atari.make_game if atari.is_game(id) else gym.make)(id, **kwargs)
+    except InputError:
+        raise
     except gym.error.DependencyNotInstalled as error:
         raise missing_dependency(error) from error
     except (gym.error.Error, ImportError) as error:
@@ -39,5 +43,5 @@ def missing_dependency(error: gym.error.DependencyNotInstalled) -> InputError:
     message = str(error).replace("-", "_")
     for family, extra in _EXTRAS.items():
         if f"gymnasium[{family}]" in message:
-            return InputError(f"The env needs tfrl's {extra!r} extra. In tfrl's folder, run: pip install '.[{extra}]'")
+            return missing_extra("The env", extra)
     return InputError(f"The env needs a package that is not installed: {error}")

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
+from tfrl.envs.atari import remembered_options
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.making import make, missing_dependency
 from tfrl.envs.plain import PlainEnvs
@@ -29,19 +30,23 @@ def spaces_of(source: EnvSource | Spaces) -> Spaces:
 def open_envs(
     source: EnvSource,
     *,
+    spaces: Spaces | None = None,
     num_envs: int | None = None,
     default_num_envs: int = 1,
     max_episode_steps: int | None = None,
-    render: bool = False,
+    render_mode: str | None = None,
+    wrap: Callable[[Any], gym.Env] | None = None,
 ) -> Iterator[EnvBatch]:
     """Yields `source` as a batch, and afterwards closes the envs that were made for it and no others.
 
     Args:
         source: An id, an env, a vector env, or a function that makes either.
+        spaces: Those of the policy that will act. The env must have them, and an id gets their preprocessing.
         num_envs: How many envs the user asked for.
         default_num_envs: How many to make from an id or a function otherwise.
         max_episode_steps: Truncates episodes. For an id it replaces the registered limit.
-        render: Whether the first env must draw itself on the screen.
+        render_mode: How the first env must draw itself.
+        wrap: Puts one more wrapper on each env.
     """
     if num_envs is not None:
         num_envs = whole_number("num_envs", num_envs)
@@ -49,13 +54,18 @@ def open_envs(
         max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
 
     with contextlib.ExitStack() as stack:
-        envs = _gather(source, num_envs or default_num_envs, max_episode_steps, render, stack)
-        if render and envs[0].render_mode != "human":
+        options: dict[str, Any] = {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
+        if spaces and isinstance(source, str):
+            options |= remembered_options(source, spaces.preprocessing)
+        envs = _gather(source, num_envs or default_num_envs, options, render_mode, stack)
+        if render_mode not in (None, envs[0].render_mode):
             raise InputError(
-                f"render is True, but the env's render_mode is {envs[0].render_mode!r}. "
-                'Make it with render_mode="human", or give its id.'
+                f"The env's render_mode is {envs[0].render_mode!r}, so it cannot be shown or filmed. "
+                f'Make it with render_mode="{render_mode}", or give its id.'
             )
-        batch = _as_batch(envs, max_episode_steps)
+        batch = _as_batch(list(map(wrap, envs)) if wrap else envs, max_episode_steps)
+        if spaces:
+            spaces.check_env(batch.spaces)
         if num_envs not in (None, batch.size):
             raise InputError(
                 f"num_envs is {num_envs}, but the env that was given runs {batch.size} and is never copied. "
@@ -67,15 +77,16 @@ def open_envs(
             raise missing_dependency(error) from error
 
 
-def _gather(source: Any, count: int, limit: int | None, render: bool, stack: contextlib.ExitStack) -> list[Any]:
+def _gather(
+    source: Any, count: int, options: dict[str, Any], render_mode: str | None, stack: contextlib.ExitStack
+) -> list[Any]:
     """Returns the user's own env, or makes up to `count` that the stack will close."""
     if isinstance(source, gym.Env | VectorEnv):
         return [source]
     envs: list[Any] = []
     while len(envs) < count:
         if isinstance(source, str):
-            options: dict[str, Any] = {"max_episode_steps": limit} if limit else {}
-            env = make(source, **options, **({"render_mode": "human"} if render and not envs else {}))
+            env = make(source, **options, **({"render_mode": render_mode} if render_mode and not envs else {}))
         else:
             env = source() if callable(source) else source
         if not isinstance(env, gym.Env | VectorEnv):

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfrl.envs.atari import preprocessing_of
 from tfrl.envs.batch import EnvBatch, Step, with_rows
 from tfrl.errors import InputError
 from tfrl.spaces import Spaces
@@ -14,7 +15,8 @@ from tfrl.spaces import Spaces
 
 class PlainEnvs(EnvBatch):
     def __init__(self, envs: Sequence[gym.Env]) -> None:
-        super().__init__(Spaces(envs[0].observation_space, envs[0].action_space), len(envs), envs[0].unwrapped)
+        spaces = Spaces(envs[0].observation_space, envs[0].action_space, preprocessing=preprocessing_of(envs[0]))
+        super().__init__(spaces, len(envs), envs[0].unwrapped)
         for env in envs[1:]:
             self.spaces.check_env(Spaces(env.observation_space, env.action_space))
         self._envs = envs
@@ -45,7 +47,7 @@ class PlainEnvs(EnvBatch):
         # Some envs give a reward as an array of one element.
         numbers = [float(reward.item() if isinstance(reward, np.ndarray) else reward) for reward in rewards]
         flags = list(map(bool, terminations)), list(map(bool, truncations))
-        return Step(self._stack(observations), numbers, *flags, self._all_real)
+        return Step(self._stack(observations), numbers, *flags, self._no_losses, self._all_real)
 
-    def _final_info(self, env: int) -> dict[str, Any]:
+    def _info(self, env: int) -> dict[str, Any]:
         return dict(self._infos[env])

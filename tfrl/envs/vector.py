@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from tfrl.envs.atari import preprocessing_of
 from tfrl.envs.batch import EnvBatch, Step, with_rows
 from tfrl.spaces import Nest, Spaces
 
 
 class VectorEnvs(EnvBatch):
     def __init__(self, env: VectorEnv) -> None:
-        super().__init__(Spaces(env.single_observation_space, env.single_action_space), env.num_envs, env.unwrapped)
+        spaces = Spaces(env.single_observation_space, env.single_action_space, preprocessing=preprocessing_of(env))
+        super().__init__(spaces, env.num_envs, env.unwrapped)
         self._env = env
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         if self._mode is AutoresetMode.NEXT_STEP and type(env) in (SyncVectorEnv, AsyncVectorEnv):
@@ -45,11 +47,10 @@ class VectorEnvs(EnvBatch):
         if self._mode is AutoresetMode.SAME_STEP and (ended := np.flatnonzero(terminations | truncations).tolist()):
             self._after_reset = leaves
             leaves = with_rows(leaves, ended, self._stack([_info_of(self._infos, env)["final_obs"] for env in ended]))
-        return Step(
-            leaves, np.asarray(rewards, float).ravel().tolist(), terminations.tolist(), truncations.tolist(), real
-        )
+        numbers = np.asarray(rewards, float).ravel().tolist()
+        return Step(leaves, numbers, terminations.tolist(), truncations.tolist(), self._no_losses, real)
 
-    def _final_info(self, env: int) -> dict[str, Any]:
+    def _info(self, env: int) -> dict[str, Any]:
         info = _info_of(self._infos, env)
         return info.get("final_info", info)
 

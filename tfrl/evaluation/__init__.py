@@ -1,5 +1,7 @@
-"""Score any actor on an env."""
+"""Score, record and verify any actor."""
 
-from tfrl.evaluation.playing import evaluate
+from tfrl.evaluation.evaluating import evaluate
+from tfrl.evaluation.recording import record
+from tfrl.evaluation.verifying import verify
 
-__all__ = ["evaluate"]
+__all__ = ["evaluate", "record", "verify"]

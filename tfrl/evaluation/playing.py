@@ -1,21 +1,16 @@
-"""Playing whole episodes with an actor."""
+"""Letting an actor play, one step at a time."""
 
-import statistics
 import warnings
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tfrl.envs.batch import EnvBatch, Episode
-from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.envs.batch import EnvBatch, Episode, Step
 from tfrl.errors import InputError, whole_number
-from tfrl.evaluation.scores import as_keys, mean_scores
 from tfrl.runtime import Actor
-from tfrl.spaces import Nest
+from tfrl.spaces import Nest, Space, Spaces
 
-MOST_ENVS = 10
-"""How many envs play side by side, when they can be made."""
 PATIENCE = 30_000
 """Steps without the end of an episode before a warning. An Atari game ends by 27,000."""
 
@@ -28,61 +23,37 @@ class Controller(Protocol):
     def reset(self) -> None: ...
 
 
-def evaluate(
-    actor: Actor | Controller,
-    env: EnvSource,
-    episodes: int = 10,
-    *,
-    deterministic: bool = True,
-    seed: int | None = None,
-    info_keys: Sequence[str] = (),
-    max_episode_steps: int | None = None,
-    render: bool = False,
-) -> dict[str, Any]:
-    """Plays whole episodes and returns their scores, in the env's own units.
+class Move(NamedTuple):
+    """One step of every env. Env `i` plays the episodes with the numbers `i`, `i + envs.size`, and so on."""
 
-    Args:
-        actor: An agent, an actor from `tfrl.runtime.load`, or any object with `act(observation)` and `reset()`.
-        env: An id, an env, a vector env, or a function that makes either. An env that you give is not closed.
-        episodes: How many to play.
-        deterministic: Whether to take the likeliest actions or to sample them.
-        seed: Episode `i` starts from `seed + i`; a vector env is seeded once. It also seeds the sampling.
-        info_keys: Entries of each episode's last info to average, such as `is_success`.
-        max_episode_steps: Truncates episodes.
-        render: Whether to show the episodes on the screen.
+    numbers: list[int]
+    observations: list[np.ndarray]
+    actions: list[np.ndarray]
+    step: Step
+    finished: dict[int, Episode]
+    """The episodes that the step ended, by number."""
 
-    Returns:
-        `episode_return`, `episode_return_std`, `episode_length`, the list `episode_returns`, and each of `info_keys`.
-    """
+
+def spaces_of_actor(actor: object, name: str = "actor") -> Spaces | None:
+    """Returns None for a controller, and refuses what cannot act."""
     if not (hasattr(actor, "act") and hasattr(actor, "reset")):
         raise InputError(
-            f"actor is {actor!r}, but must have `act` and `reset`. Open a file with tfrl.load or tfrl.runtime.load."
+            f"{name} is {actor!r}, but must have `act` and `reset`. Open a file with tfrl.load or tfrl.runtime.load."
         )
-    episodes = whole_number("episodes", episodes)
-    seed = None if seed is None else whole_number("seed", seed, minimum=0)
-    count = min(episodes, MOST_ENVS) if isinstance(actor, Actor) and not render else 1
-    with open_envs(env, default_num_envs=count, max_episode_steps=max_episode_steps, render=render) as envs:
-        played = play(actor, envs, episodes, deterministic=deterministic, seed=seed)
-    returns = [episode.total_reward for episode in played]
-    spread = {"episode_return_std": statistics.pstdev(returns), "episode_returns": returns}
-    return {**mean_scores(played, as_keys(info_keys)), **spread}
+    return actor.spaces if isinstance(actor, Actor) else None
 
 
-def play(
-    actor: Actor | Controller, envs: EnvBatch, episodes: int, *, deterministic: bool, seed: int | None
-) -> list[Episode]:
-    """Plays episode `i` in env `i % envs.size`. Taking the first ones to end would favour short episodes."""
-    if isinstance(actor, Actor):
-        actor.spaces.check_env(envs.spaces)
-    elif envs.size > 1:
+def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, seed: int | None) -> Iterator[Move]:
+    """Starts new episodes, number `i` from `seed + i`, and plays for as long as the caller asks."""
+    if not isinstance(actor, Actor) and envs.size > 1:
         raise InputError(f"A controller plays one episode at a time, but the env runs {envs.size}. Give a single env.")
+    seed = None if seed is None else whole_number("seed", seed, minimum=0)
     observation_space, action_space = envs.spaces.observation, envs.spaces.action
     random = np.random.default_rng(seed).spawn(1)[0]  # Not the stream that the first env draws from.
-    playing = list(range(envs.size))
-    played: dict[int, Episode] = {}
+    numbers = list(range(envs.size))
     envs.start(seed, seed_every_episode=True)
     waited = 0
-    while len(played) < episodes:
+    while True:
         observations = envs.observe()
         if isinstance(actor, Actor):
             batch = observation_space.unflatten(observations)
@@ -90,18 +61,25 @@ def play(
         else:
             if not waited:
                 actor.reset()
-            action = action_space.flatten(actor.act(observation_space.rows(observations)[0]))
-            actions = [np.asarray([part], leaf.dtype) for leaf, part in zip(action_space.leaves, action, strict=True)]
-        envs.step(actions)
-        finished = envs.pop_finished()
+            own_copy = observation_space.rows([leaf.copy() for leaf in observations])[0]
+            actions = as_batch(action_space, actor.act(own_copy))
+        step = envs.step(actions)
+        finished = {numbers[episode.env]: episode for episode in envs.pop_finished()}
+        yield Move(numbers, observations, actions, step, finished)
+        numbers = [number + envs.size * (number in finished) for number in numbers]
         waited = 0 if finished else waited + 1
         if waited == PATIENCE:
-            message = (
-                f"No episode has ended in {PATIENCE:,} steps. If the env has no time limit, give max_episode_steps."
-            )
-            warnings.warn(message, stacklevel=1)
-        for episode in finished:
-            if playing[episode.env] < episodes:
-                played[playing[episode.env]] = episode
-            playing[episode.env] += envs.size
-    return [played[index] for index in range(episodes)]
+            message = f"No episode has ended in {PATIENCE:,} steps."
+            warnings.warn(f"{message} If the env has no time limit, give max_episode_steps.", stacklevel=1)
+
+
+def as_batch(space: Space, action: Nest) -> list[np.ndarray]:
+    """Returns the leaves of a controller's action, with one row."""
+    parts = zip(space.leaves, space.labels, space.flatten(action), strict=True)
+    batch = []
+    for leaf, label, part in parts:
+        try:
+            batch.append(np.array(part, leaf.dtype).reshape(1, *leaf.shape))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The controller's {label} is {part!r}, which does not fit {leaf}.") from error
+    return batch

@@ -16,20 +16,25 @@ from tfrl.spaces.mask import KEY as MASK_KEY
 class Encoder(keras.layers.Layer):
     """Makes each leaf float32: images in [0, 1] with the channels last, choices one-hot, other Boxes normalised.
 
+    Args:
+        normalize: True normalises every Box, images too, None all but images, and False none.
+
     Attributes:
         seen: The observation space without the action mask, unless that is all there is.
-        normalizer: The statistics of all Boxes but images, flat and end to end.
+        normalizer: The statistics of the normalised Boxes, flat and end to end.
     """
 
-    def __init__(self, spaces: Spaces, *, normalize: bool) -> None:
+    def __init__(self, spaces: Spaces, *, normalize: bool | None) -> None:
         super().__init__(name="encoder", dtype="float32", autocast=False)
         self.space = self.seen = spaces.observation
         if spaces.mask and len(self.space.leaves) > 1:
             self.seen = Space(self.space.name, {k: part for k, part in self.space.structure.items() if k != MASK_KEY})
+        self._normalize = normalize
         self.normalizer = None
-        if normalize and (size := sum(leaf.size for leaf in self.seen.leaves if _is_measurement(leaf))):
-            self.normalizer = Standardizer((size,), "normalizer")
-            self.normalizer.build((None, size))
+        if chosen := [leaf for leaf in self.seen.leaves if self._normalizes(leaf)]:
+            self.normalizer = Standardizer(
+                chosen[0].shape if len(chosen) == 1 else (sum(leaf.size for leaf in chosen),)
+            )
         self.build([(None, *leaf.shape) for leaf in self.seen.leaves])
 
     def build(self, input_shape: Nest) -> None:
@@ -41,33 +46,44 @@ class Encoder(keras.layers.Layer):
         return self([ops.cast(part, leaf.tensor_dtype) for leaf, part in parts])
 
     def call(self, parts: list[Tensor]) -> list[Tensor]:
-        normalized = None if self.normalizer is None else self.normalizer(self._measurements(parts))
+        normalized = None
+        if self.normalizer is not None:
+            flat = [ops.reshape(ops.cast(part, "float32"), (-1, leaf.size)) for leaf, part in self._chosen(parts)]
+            normalized = self.normalizer(ops.concatenate(flat, -1))
         encoded, start = [], 0
         for leaf, part in zip(self.seen.leaves, parts, strict=True):
-            if leaf.image_axes:
+            if normalized is not None and self._normalizes(leaf):
+                part, start = normalized[:, start : start + leaf.size], start + leaf.size
+                if leaf.image_axes:
+                    part = _channels_last(ops.reshape(part, (-1, *leaf.shape)), leaf.image_axes)
+            elif leaf.image_axes:
                 part = ops.cast(_channels_last(part, leaf.image_axes), "float32") / 255
             elif leaf.branches:
                 part = _one_hot(part, leaf)
-            elif normalized is not None and _is_measurement(leaf):
-                part, start = normalized[:, start : start + leaf.size], start + leaf.size
             encoded.append(ops.reshape(ops.cast(part, "float32"), (-1, *_encoded_shape(leaf))))
         return encoded
 
-    def update(self, observations: Nest) -> None:
-        """Adds a batch to the running statistics."""
+    def moments(self, observations: list[np.ndarray]) -> list[np.ndarray]:
+        """Sums up the leaves of any number of observations for `update`, which then compiles only once."""
+        if self.normalizer is None:
+            return []
+        chosen = self._chosen(self.seen.flatten(self.space.unflatten(observations)))
+        rows = np.hstack([part.reshape(-1, leaf.size) for leaf, part in chosen], dtype="float64")
+        return [np.array(moment, "float32") for moment in (len(rows), rows.mean(axis=0), rows.var(axis=0))]
+
+    def update(self, moments: list[Tensor]) -> None:
+        """Adds what `moments` returned to the running statistics."""
         if self.normalizer is not None:
-            self.normalizer.update(self._measurements(self.seen.flatten(observations)))
+            self.normalizer.update(*moments)
 
     def compute_output_shape(self, input_shape: Nest = None) -> list[tuple[int | None, ...]]:
         return [(None, *_encoded_shape(leaf)) for leaf in self.seen.leaves]
 
-    def _measurements(self, parts: list[Tensor]) -> Tensor:
-        chosen = [(leaf, part) for leaf, part in zip(self.seen.leaves, parts, strict=True) if _is_measurement(leaf)]
-        return ops.concatenate([ops.reshape(ops.cast(part, "float32"), (-1, leaf.size)) for leaf, part in chosen], -1)
+    def _normalizes(self, leaf: Leaf) -> bool:
+        return leaf.kind == "Box" and (not leaf.image_axes if self._normalize is None else self._normalize)
 
-
-def _is_measurement(leaf: Leaf) -> bool:
-    return leaf.kind == "Box" and not leaf.image_axes
+    def _chosen(self, parts: list[Tensor]) -> list[tuple[Leaf, Tensor]]:
+        return [(leaf, part) for leaf, part in zip(self.seen.leaves, parts, strict=True) if self._normalizes(leaf)]
 
 
 def _encoded_shape(leaf: Leaf) -> tuple[int, ...]:

@@ -1,9 +1,14 @@
 """Running statistics of observations and rewards. They change only when a training loop calls `update`."""
 
+import math
+from typing import Any
+
 import keras
+import numpy as np
 from keras import ops
 
 from tfrl.backend import Tensor
+from tfrl.errors import InputError
 
 CLIP = 10.0
 """How many deviations a normalised observation may lie from the mean."""
@@ -19,14 +24,12 @@ class Moments(keras.layers.Layer):
         self.variance = self.add_weight(shape=shape, initializer="ones", trainable=False, name="variance")
         self.count = self.add_weight(shape=(), initializer="zeros", trainable=False, name="count")
 
-    def update(self, batch: Tensor) -> None:
-        """Pools a batch's moments with those so far (Chan et al. 1979)."""
-        self.count.assign_add(float(batch.shape[0]))
-        share = batch.shape[0] / self.count.value
-        offsets = batch - self.mean  # Small even where the mean is large, which keeps float32 accurate.
-        shift = ops.mean(offsets, axis=0)
-        spread = ops.mean(ops.square(offsets - shift), axis=0)
-        self.variance.assign((1 - share) * (self.variance + share * ops.square(shift)) + share * spread)
+    def update(self, count: Tensor, mean: Tensor, variance: Tensor) -> None:
+        """Pools the moments of some more rows with those so far (Chan et al. 1979)."""
+        self.count.assign_add(count)
+        share = count / self.count.value
+        shift = mean - self.mean
+        self.variance.assign((1 - share) * (self.variance + share * ops.square(shift)) + share * variance)
         self.mean.assign_add(share * shift)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
@@ -34,7 +37,39 @@ class Moments(keras.layers.Layer):
 
 
 class Standardizer(Moments):
-    """Shifts and scales each feature to a mean of 0 and a deviation of 1."""
+    """Brings each feature to a mean of 0 and a deviation of 1. The features are flat, but come from `shape`."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__((math.prod(shape),), "normalizer")
+        self._shape = shape
+        self.build((None, *self.mean.shape))
+
+    def set(self, mean: Any, variance: Any, *, count: float = 1e6) -> None:
+        """Brings in statistics from elsewhere, in the env's own units.
+
+        Args:
+            mean: One number for each feature, flat or in the observation's shape, or what broadcasts to that shape.
+            variance: Likewise.
+            count: How many observations they weigh as, if training goes on.
+        """
+        means, variances = self._flat("mean", mean), self._flat("variance", variance)
+        if variances.min() < 0 or not count > 0:
+            raise InputError(
+                f"variance goes down to {variances.min()} and count is {count}, but both must be positive."
+            )
+        for variable, value in (self.mean, means), (self.variance, variances), (self.count, np.float32(count)):
+            variable.assign(value)
+
+    def _flat(self, name: str, values: Any) -> np.ndarray:
+        try:
+            array = np.asarray(values, "float32")
+            if array.shape not in [self.mean.shape, (1, *self._shape)]:
+                array = np.broadcast_to(array, self._shape)
+        except (TypeError, ValueError):
+            raise InputError(f"{name} has shape {np.shape(values)}, but must fit the shape {self._shape}.") from None
+        if not np.isfinite(array).all():
+            raise InputError(f"{name} holds NaN or infinity. Give finite numbers.")
+        return array.ravel()
 
     def call(self, values: Tensor) -> Tensor:
         return ops.clip((values - self.mean) * ops.rsqrt(self.variance + _EPSILON), -CLIP, CLIP)
@@ -50,6 +85,9 @@ class RewardScaler(Moments):
     def __init__(self) -> None:
         super().__init__((), "reward_scaler")
         self.build(())
+
+    def observe(self, returns: Tensor) -> None:
+        self.update(float(math.prod(returns.shape)), ops.mean(returns), ops.var(returns))
 
     @property
     def scale(self) -> Tensor:

@@ -19,28 +19,36 @@ class _Part(NamedTuple):
 
     space: Nest
     inputs: Nest
+    activation: str
 
     def children(self) -> dict[Any, "_Part"]:
         """Those that hold anything, by key or index."""
         keys = self.space if isinstance(self.space, dict) else range(len(self.space))
-        return {key: _Part(self.space[key], self.inputs[key]) for key in keys if keras.tree.flatten(self.inputs[key])}
+        parts = {key: self._replace(space=self.space[key], inputs=self.inputs[key]) for key in keys}
+        return {key: part for key, part in parts.items() if keras.tree.flatten(part.inputs)}
+
+    def mlp(self, features: keras.KerasTensor, widths: Sequence[int]) -> keras.KerasTensor:
+        for width in widths:
+            initializer = keras.initializers.Orthogonal(2**0.5)
+            features = keras.layers.Dense(width, self.activation, kernel_initializer=initializer)(features)
+        return features
 
 
-def build_torso(encoder: Encoder, network: Blueprint | None) -> keras.Model:
+def build_torso(encoder: Encoder, network: Blueprint | None, activation: str) -> keras.Model:
     """Returns a new model from the encoder's outputs to flat features, which are float32 under any dtype policy."""
     inputs = [keras.Input(shape[1:]) for shape in encoder.compute_output_shape()]
-    features = _torso(_Part(encoder.seen.structure, encoder.seen.unflatten(inputs)), network)
+    features = _torso(_Part(encoder.seen.structure, encoder.seen.unflatten(inputs), activation), network)
     return keras.Model(inputs, keras.layers.Activation("linear", dtype="float32")(features), name="torso")
 
 
 def _torso(whole: _Part, network: Blueprint | None) -> keras.KerasTensor:
     """A Dict gets a torso for each key, and layers that join them: without those, no key could bear on another."""
     if network is not None and network.parts is not None:
-        return _mlp(_features(whole, network, DEFAULT_WIDTHS[:1]), DEFAULT_WIDTHS[1:])
+        return whole.mlp(_features(whole, network, DEFAULT_WIDTHS[:1]), DEFAULT_WIDTHS[1:])
     widths = DEFAULT_WIDTHS if network is None else network.widths
     if widths is not None and isinstance(whole.space, dict) and len(whole.children()) > 1:
         torsos = [_features(part, None, widths[:1]) for part in whole.children().values()]
-        return _mlp(_joined(torsos), widths[1:] or widths)
+        return whole.mlp(_joined(torsos), widths[1:] or widths)
     return _features(whole, network, DEFAULT_WIDTHS)
 
 
@@ -52,9 +60,9 @@ def _features(part: _Part, network: Blueprint | None, default_widths: Sequence[i
     leaves, inputs = space.leaves, space.flatten(part.inputs)
     if network is None:
         lone_image = len(leaves) == 1 and leaves[0].image_axes
-        return _mlp(_gathered(leaves, inputs), () if lone_image else default_widths)
+        return part.mlp(_gathered(leaves, inputs), () if lone_image else default_widths)
     if network.widths is not None:
-        return _mlp(_gathered(leaves, inputs), network.widths)
+        return part.mlp(_gathered(leaves, inputs), network.widths)
     if len(leaves) == 1:
         return _flat(network.apply_layer(inputs[0]))
     return _flat(network.apply_layer(part.inputs if network.takes_nest else _gathered(leaves, inputs)))
@@ -80,12 +88,6 @@ def _gathered(leaves: Sequence[Leaf], inputs: Sequence[keras.KerasTensor]) -> ke
         return (NatureCNN if min(tensor.shape[1:3]) >= NatureCNN.SMALLEST else TinyCNN)()(tensor)
 
     return _joined(list(map(vector, leaves, inputs)))
-
-
-def _mlp(features: keras.KerasTensor, widths: Sequence[int]) -> keras.KerasTensor:
-    for width in widths:
-        features = keras.layers.Dense(width, "tanh", kernel_initializer=keras.initializers.Orthogonal(2**0.5))(features)
-    return features
 
 
 def _joined(vectors: list[keras.KerasTensor]) -> keras.KerasTensor:

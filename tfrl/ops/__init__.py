@@ -2,12 +2,16 @@
 
 from tfrl.ops.losses import approximate_kl, clip_by_global_norm, clipped_surrogate, standardize
 from tfrl.ops.returns import generalized_advantages, running_returns
+from tfrl.ops.values import chosen, huber, project_onto_support
 
 __all__ = [
     "approximate_kl",
+    "chosen",
     "clip_by_global_norm",
     "clipped_surrogate",
     "generalized_advantages",
+    "huber",
+    "project_onto_support",
     "running_returns",
     "standardize",
 ]

@@ -2,5 +2,8 @@
 
 from tfrl.policies.critic import Critic
 from tfrl.policies.policy import Policy
+from tfrl.policies.stochastic_policy import StochasticPolicy
+from tfrl.policies.target import Target
+from tfrl.policies.value_policy import ValuePolicy
 
-__all__ = ["Critic", "Policy"]
+__all__ = ["Critic", "Policy", "StochasticPolicy", "Target", "ValuePolicy"]

@@ -15,7 +15,7 @@ class Critic(keras.Model):
     def __init__(self, encoder: Encoder, network: Blueprint | None) -> None:
         super().__init__(name="critic", autocast=False)
         self.encoder = encoder
-        self.torso = build_torso(encoder, network)
+        self.torso = build_torso(encoder, network, "tanh")
         self.head = keras.layers.Dense(1, kernel_initializer="orthogonal", name="head", dtype="float32")
         self.head.build(self.torso.output_shape)
         self.build(encoder.space.batch_shapes())

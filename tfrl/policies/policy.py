@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from tfrl.backend import ArraySpec, Tensor
-from tfrl.distributions import ActionHead, Gaussian
+from tfrl.distributions import ActionHead
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.normalizers import Standardizer
@@ -16,7 +16,6 @@ from tfrl.runtime.actor import check_no_state
 from tfrl.spaces import Nest, Spaces
 
 
-@keras.saving.register_keras_serializable("tfrl")
 class Policy(keras.Model):
     """From what the env returns to what `env.step` accepts, with normalisation, scaling and clipping inside.
 
@@ -24,16 +23,19 @@ class Policy(keras.Model):
     """
 
     def __init__(
-        self, spaces: Spaces, *, network: Blueprint | None, gaussian: Gaussian | None, normalize_observations: bool
+        self,
+        spaces: Spaces,
+        head: ActionHead,
+        *,
+        activation: str,
+        network: Blueprint | None,
+        normalize_observations: bool | None,
     ) -> None:
         super().__init__(name="policy", autocast=False)
         self.spaces = spaces
-        self.network = network
-        self.gaussian = gaussian
-        self.normalize_observations = normalize_observations
         self.encoder = Encoder(spaces, normalize=normalize_observations)
-        self.torso = build_torso(self.encoder, network)
-        self.head = ActionHead(spaces.action, gaussian)
+        self.torso = build_torso(self.encoder, network, activation)
+        self.head = head
         self.head.build(self.torso.output_shape)
         self.build(spaces.observation.batch_shapes())
 
@@ -68,7 +70,16 @@ class Policy(keras.Model):
         Its samples are nested like the action space. Choices count from 0. A Box is flat, and finite bounds are ±1.
         """
         check_no_state(state)
-        return self.head.distribution(*self._head_inputs(observations))
+        return self.head.distribution(self.features(observations), self.legal(observations))
+
+    def features(self, observations: Nest) -> Tensor:
+        """Returns what the head reads."""
+        return self.torso(self.encoder.encode(observations))
+
+    def legal(self, observations: Nest) -> Tensor | None:
+        """Returns which choices the observations allow, or None if they have no mask."""
+        leaves, mask = self.spaces.observation.flatten(observations), self.spaces.mask
+        return mask and ops.not_equal(ops.reshape(ops.cast(leaves[mask.index], "float32"), (-1, mask.size)), 0)
 
     def input_specs(self, batch_size: int | None = None, *, noise: bool) -> list[ArraySpec]:
         """Describes the arguments of `flat_actions` and `flat_samples`: the observation's leaves, then any noise."""
@@ -88,23 +99,16 @@ class Policy(keras.Model):
         space = self.spaces.observation
         return space.unflatten(inputs), inputs[-1] if len(inputs) > len(space.leaves) else None
 
-    def _head_inputs(self, observations: Nest) -> tuple[Tensor, Tensor | None]:
-        """Returns the features, and which choices are legal."""
-        leaves, mask = self.spaces.observation.flatten(observations), self.spaces.mask
-        legal = mask and ops.not_equal(ops.reshape(ops.cast(leaves[mask.index], "float32"), (-1, mask.size)), 0)
-        return self.torso(self.encoder.encode(observations)), legal
-
     def _decide(self, observations: Nest, noise: Tensor | None) -> tuple[list[Tensor], list[Tensor]]:
-        samples = self.head.sample(*self._head_inputs(observations), noise)
+        samples = self.head.sample(self.features(observations), self.legal(observations), noise)
         return self.head.to_actions(samples), samples
 
+    def _config(self) -> dict[str, Any]:
+        """Returns the keywords of the constructor."""
+        raise NotImplementedError
+
     def get_config(self) -> dict[str, Any]:
-        return {
-            "spaces": self.spaces.to_json(),
-            "network": keras.saving.serialize_keras_object(self.network),
-            "gaussian": keras.saving.serialize_keras_object(self.gaussian),
-            "normalize_observations": self.normalize_observations,
-        }
+        return {"spaces": self.spaces.to_json(), **keras.saving.serialize_keras_object(self._config())}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -31,10 +31,26 @@ class Mask:
                 f"Make it MultiBinary({self.size}): one flag a choice, the branches end to end."
             )
         self.index = observation.paths.index((KEY,))
+        self._action = action
+
+    def flags(self, observations: Sequence[np.ndarray]) -> np.ndarray:
+        """Returns which choices are legal, from the leaves of a batch."""
+        return observations[self.index].reshape(-1, self.size) != 0
+
+    def check_actions(self, observations: Sequence[np.ndarray], actions: Sequence[np.ndarray]) -> None:
+        """Refuses recorded steps whose action their observation did not allow."""
+        parts = zip(self._action.leaves, actions, strict=True)
+        choices = [(part.astype(int) - leaf.low).reshape(len(part), -1) for leaf, part in parts if leaf.branches]
+        legal = np.take_along_axis(self.flags(observations), np.hstack(choices).astype(int) + self.starts, axis=1)
+        if not legal.all():
+            raise InputError(
+                f"The action at step {np.argwhere(~legal)[0, 0]} is one that its observation's {KEY} forbids. "
+                "Pair each action with the observation before it."
+            )
 
     def check(self, observations: Sequence[np.ndarray], who: str) -> None:
         """Refuses a batch in which some branch has no legal choice. `who` has a `{}` for the row."""
-        possible = np.logical_or.reduceat(observations[self.index].reshape(-1, self.size) != 0, self.starts, axis=1)
+        possible = np.logical_or.reduceat(self.flags(observations), self.starts, axis=1)
         if not possible.all():
             row, branch = np.argwhere(~possible)[0]
             raise InputError(

@@ -1,11 +1,14 @@
 """An observation space and an action space together."""
 
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from tfrl.errors import InputError
 from tfrl.spaces.mask import KEY, Mask
 from tfrl.spaces.reading import read_space
 from tfrl.spaces.space import Space
+
+Preprocessing: TypeAlias = dict[str, dict[str, Any]] | None
+"""For an Atari game, `{"atari": the keywords of tfrl.envs.make}`."""
 
 
 class Spaces:
@@ -14,9 +17,11 @@ class Spaces:
     Args:
         observation: A Gymnasium space.
         action: A Gymnasium space.
+        preprocessing: What tfrl found around an Atari game, so that its id alone makes the same env again.
     """
 
-    def __init__(self, observation: Any, action: Any) -> None:
+    def __init__(self, observation: Any, action: Any, *, preprocessing: Preprocessing = None) -> None:
+        self.preprocessing = preprocessing
         self.observation = observation if isinstance(observation, Space) else read_space("observation", observation)
         self.action = action if isinstance(action, Space) else read_space("action", action)
         masked = any(path[:1] == (KEY,) for path in self.observation.paths)
@@ -24,10 +29,12 @@ class Spaces:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(*(Space.from_json(name, data[name]) for name in ("observation", "action")))
+        pair = (Space.from_json(name, data[name]) for name in ("observation", "action"))
+        return cls(*pair, preprocessing=data["preprocessing"])
 
     def to_json(self) -> dict[str, Any]:
-        return {space.name: space.to_json() for space in (self.observation, self.action)}
+        pair = {space.name: space.to_json() for space in (self.observation, self.action)}
+        return {**pair, "preprocessing": self.preprocessing}
 
     def check_env(self, env: "Spaces") -> None:
         """Refuses an env with other spaces than these."""

@@ -1,5 +1,7 @@
 """A whole observation or action: leaves nested in tuples and dicts."""
 
+import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
@@ -28,6 +30,16 @@ class Space:
 
     def to_json(self) -> dict[str, Any]:
         return _to_json(self.structure)
+
+    @property
+    def tensor_names(self) -> list[str]:
+        """Each leaf's keys joined by `_`, in the characters that TensorFlow keeps, numbered where they collide."""
+        names: list[str] = []
+        for path in self.paths:
+            stem = re.sub(r"[^a-z0-9]", "_", "_".join([self.name, *map(str, path)]).lower())
+            candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+            names.append(next(name for name in candidates if name not in names))
+        return names
 
     def flatten(self, value: Nest) -> list[Any]:
         """Returns the leaves of a value, or of a batch of values."""
@@ -63,6 +75,10 @@ class Space:
                 f"The parts of the {self.name}s have different numbers of rows: {list(map(len, tensors))}."
             )
         return tensors
+
+    def as_tensors(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Returns leaves that have been checked already as a policy takes them."""
+        return [np.asarray(array, leaf.tensor_dtype) for leaf, array in zip(self.leaves, arrays, strict=True)]
 
     def from_tensors(self, tensors: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Returns the leaves of a batch of a policy's actions as an env takes them."""

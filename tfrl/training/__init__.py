@@ -2,7 +2,9 @@
 
 from tfrl.training.agent import Agent
 from tfrl.training.batch import Batch
+from tfrl.training.off_policy import OffPolicyAgent
 from tfrl.training.on_policy import OnPolicyAgent
 from tfrl.training.settings import Setting
+from tfrl.training.value_based import ValueAgent
 
-__all__ = ["Agent", "Batch", "OnPolicyAgent", "Setting"]
+__all__ = ["Agent", "Batch", "OffPolicyAgent", "OnPolicyAgent", "Setting", "ValueAgent"]

@@ -10,8 +10,11 @@ import numpy as np
 
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
+from tfrl.collection import Transitions, transitions_of
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.opening import EnvSource
+from tfrl.episodes import Episodes
+from tfrl.episodes.episodes import as_episodes
 from tfrl.errors import InputError
 from tfrl.evaluation import evaluate
 from tfrl.evaluation.scores import as_keys
@@ -19,9 +22,11 @@ from tfrl.export import export
 from tfrl.networks.blueprint import Blueprint, seeded_initializers
 from tfrl.policies import Policy
 from tfrl.runtime import Actor
+from tfrl.runtime.actor import check_no_state
 from tfrl.spaces import Nest, Spaces
 from tfrl.training import fitting
 from tfrl.training.batch import Batch
+from tfrl.training.learner import Learner
 from tfrl.training.model import Compiled
 from tfrl.training.plan import Plan, refuse_unknown_arguments
 from tfrl.training.settings import Setting
@@ -48,7 +53,11 @@ class Agent(StoredModel, Actor):
     network = Setting(
         None, "The torso: widths, a Keras layer or model, or a dict of them.", kind=Blueprint.of, fixed=True
     )
-    normalize_observations = Setting(True, "Standardises Box observations by running statistics.", fixed=True)
+    normalize_observations = Setting(
+        None, "Standardises Box observations by running statistics. None does all but images.", kind=bool, fixed=True
+    )
+    clip_rewards = Setting(False, "Clips rewards to ±1, for learning alone.", atari=True)
+    end_on_life_loss = Setting(False, "A lost life in an Atari game ends the return, for learning alone.", atari=True)
 
     def __init__(self, env: EnvSource | Spaces, *, name: str | None = None, **settings: Any) -> None:
         super().__init__(env, name=name, **settings)
@@ -65,9 +74,27 @@ class Agent(StoredModel, Actor):
         """Makes `policy`, and whatever else the algorithm trains. Layers that are made here follow the seed."""
         raise NotImplementedError(f"{type(self).__name__} has no algorithm. Use or subclass one, such as tfrl.PPO.")
 
-    def _learner(self, envs: EnvBatch) -> fitting.Learner:
+    def _learner(self, envs: EnvBatch) -> Learner:
         """Returns what steps these envs and learns from them during one call of `fit`."""
         raise NotImplementedError
+
+    def _learn_from_caller(self, transitions: Transitions, steps: int) -> dict[str, float]:
+        """Learns from consecutive transitions, which the caller took so many env steps to get."""
+        raise NotImplementedError
+
+    def _values(self, observations: Nest) -> Tensor:
+        raise NotImplementedError
+
+    def _generator(self) -> np.random.Generator:
+        """Seeded by the step count too, so a later call, or a loaded agent, draws new numbers with no saved state."""
+        return np.random.default_rng([self.seed, self.env_steps, 1])
+
+    def _outcomes(self, rewards: np.ndarray, terminations: np.ndarray, lives_lost: np.ndarray) -> tuple[Any, Any]:
+        """Returns the rewards and the terminations to learn from."""
+        return (
+            np.clip(rewards, -1, 1) if self.clip_rewards else rewards,
+            terminations | lives_lost if self.end_on_life_loss else terminations,
+        )
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """Returns the loss of a minibatch, and figures for the history."""
@@ -117,10 +144,7 @@ class Agent(StoredModel, Actor):
                 notebook, and otherwise 2.
         """
         refuse_unknown_arguments(unknown, self.fit, self._settings.declared)
-        if "learning_rate" in self._settings.scheduled(self.env_steps):
-            self._check_learning_rate_is_free()
-            if any(isinstance(callback, fitting.RATE_CALLBACKS) for callback in keras.tree.flatten(callbacks)):
-                raise InputError("learning_rate is a schedule, and a callback sets the rate too. Keep one of them.")
+        self._check_rate_schedule_applies(callbacks)
         return fitting.fit(
             self,
             env,
@@ -134,6 +158,24 @@ class Agent(StoredModel, Actor):
             verbose=verbose,
         )
 
+    def update(self, episodes: Episodes | str | os.PathLike[str]) -> dict[str, float]:
+        """Learns from steps that you collected with `act(observation, deterministic=False)`, and returns the logs.
+
+        Args:
+            episodes: The steps since the last call, with rewards. The last episode may be unfinished.
+        """
+        episodes = as_episodes(episodes)
+        transitions = transitions_of(episodes, self.spaces)
+        self._check_rate_schedule_applies()
+        logs = self._learn_from_caller(transitions, len(episodes))
+        return {**logs, "env_steps": self.env_steps}
+
+    def _check_rate_schedule_applies(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
+        if "learning_rate" in self._settings.scheduled(self.env_steps):
+            self._check_learning_rate_is_free()
+            if any(isinstance(callback, fitting.RATE_CALLBACKS) for callback in keras.tree.flatten(callbacks)):
+                raise InputError("learning_rate is a schedule, and a callback sets the rate too. Keep one of them.")
+
     def evaluate(self, env: EnvSource, episodes: int = 10, **options: Any) -> dict[str, Any]:
         """`tfrl.evaluate` on this agent, with the same keywords. It changes nothing in the agent."""
         return evaluate(self, env, episodes, **options)
@@ -144,6 +186,17 @@ class Agent(StoredModel, Actor):
     def predict(self, observations: Nest, *, batch_size: int | None = None, verbose: int | str = 0) -> Nest:
         """Returns the greedy actions for a batch, in one silent call whatever Keras's two keywords say."""
         return self.act_batch(observations)[0]
+
+    def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
+        """Returns the discounted return that the agent expects after each observation, in the env's reward units."""
+        check_no_state(state)
+        space = self.spaces.observation
+
+        def make() -> backend.HostFunction:
+            specs = self.policy.input_specs(noise=False)
+            return backend.live_function(lambda *leaves: [self._values(space.unflatten(leaves))], self.variables, specs)
+
+        return self._inference.get("value", make)(*space.to_tensors(observations))[0]
 
     def _run_policy(self, observations: list[np.ndarray], noise: np.ndarray | None) -> list[np.ndarray]:
         def make() -> backend.HostFunction:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,25 +12,14 @@ import numpy as np
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.errors import InputError, whole_number
-from tfrl.evaluation.playing import MOST_ENVS, play
+from tfrl.evaluation.evaluating import MOST_ENVS, play
 from tfrl.evaluation.scores import mean_scores
+from tfrl.training.learner import Learner
 from tfrl.training.plan import Plan
 from tfrl.training.progress import Progress
 
 DEFAULT_NUM_ENVS = 8
 RATE_CALLBACKS = keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau
-
-
-class Learner(Protocol):
-    """One family of algorithms' way to step envs and learn from them."""
-
-    steps_per_update: int
-
-    def restart(self) -> None:
-        """Starts new episodes in all envs."""
-
-    def update(self) -> dict[str, float]:
-        """Takes `steps_per_update` env steps, learns in one compiled call, and returns the logs."""
 
 
 class Validation:
@@ -58,12 +47,13 @@ def fit(
     with contextlib.ExitStack() as stack:
 
         def opened(source: EnvSource, **options: Any) -> EnvBatch:
-            batch = stack.enter_context(open_envs(source, max_episode_steps=max_episode_steps, **options))
-            agent.spaces.check_env(batch.spaces)
-            return batch
+            batch = open_envs(source, spaces=agent.spaces, max_episode_steps=max_episode_steps, **options)
+            return stack.enter_context(batch)
 
         progress = stack.enter_context(contextlib.closing(Progress(verbose)))
-        envs = opened(env, num_envs=num_envs, default_num_envs=DEFAULT_NUM_ENVS, render=render)
+        envs = opened(
+            env, num_envs=num_envs, default_num_envs=DEFAULT_NUM_ENVS, render_mode="human" if render else None
+        )
         validation_envs = None
         if validation.env is not None:
             validation_envs = opened(validation.env, default_num_envs=min(validation.episodes, MOST_ENVS))
@@ -145,7 +135,10 @@ def _train_epoch(
             if name in logs:
                 raise InputError(f"info_keys has {name!r}, which the agent logs itself. Rename it in the env's info.")
             logs[name] = score
-        listeners.on_train_batch_end(done - 1, logs)
+        for (
+            callback
+        ) in listeners.callbacks:  # The list itself would spend longer on the logs than a small update takes.
+            callback.on_train_batch_end(done - 1, logs)
         if agent.stop_training:
             break
     return logs

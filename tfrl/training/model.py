@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfrl import backend
@@ -48,12 +49,23 @@ class AgentModel(keras.Model):
 
     def __init__(self, env: EnvSource | Spaces, *, name: str | None = None, **settings: Any) -> None:
         super().__init__(name=name or type(self).__name__.lower(), autocast=False)
-        self._settings = Settings(type(self), settings)
-        self._draw_missing_seed()
         self.spaces = spaces_of(env)
-        self.env_steps = 0
-        """The env steps learned from in the agent's lifetime. A Python int, which callbacks do not rewind."""
+        self._settings = Settings(type(self), settings, atari=self.spaces.preprocessing is not None)
+        self._draw_missing_seed()
+        self._env_steps = 0
         self._observations = ObservationSample(self.spaces)
+
+    @property
+    def env_steps(self) -> int:
+        """The env steps learned from in the agent's lifetime. A Python int, which callbacks do not rewind."""
+        return self._env_steps
+
+    def _set_env_steps(self, steps: int) -> None:
+        self.__dict__["_env_steps"] = steps  # Past Keras's tracking of attributes, which is slow.
+        self._follow_schedules()
+
+    def _follow_schedules(self) -> None:
+        """Passes on the settings that acting depends on, whenever they may have changed."""
 
     def compile(
         self, optimizer: Any = None, *, run_eagerly: bool = False, jit_compile: bool | str = "auto", **unused: Any
@@ -78,7 +90,8 @@ class AgentModel(keras.Model):
             optimizer.learning_rate = self.learning_rate
         self._jit_choice = jit_compile
         if jit_compile == "auto":
-            jit_compile = not run_eagerly and backend.suits_xla(self._flatten_layers())
+            layers = self._flatten_layers()
+            jit_compile = not run_eagerly and backend.suits_loop(layers) and all(each.supports_jit for each in layers)
         super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=jit_compile)
         self._updates = Compiled()
 
@@ -103,10 +116,15 @@ class AgentModel(keras.Model):
             return self.optimizer.scale_loss(loss), {"loss": loss, **logs}
 
         gradients, logs = backend.gradients(objective, variables, self._state())
-        if self.max_grad_norm is not None:
-            scale = self.optimizer.scale_loss(1.0)
-            gradients = clip_by_global_norm(gradients, self.max_grad_norm * scale)
-        self.optimizer.apply(gradients, variables)
+
+        def apply(gradients: list[Tensor]) -> None:
+            if self.max_grad_norm is not None:
+                gradients = clip_by_global_norm(gradients, self.max_grad_norm * self.optimizer.scale_loss(1.0))
+            self.optimizer.apply(gradients, variables)
+
+        # Where the networks do without XLA, it still turns the optimizer's many passes over the weights into one.
+        alone = self._jit_choice == "auto" and not (self.jit_compile or self.run_eagerly)
+        (backend.fused(apply) if alone else apply)(gradients)
         return logs
 
     def _state(self) -> list[keras.Variable]:
@@ -123,26 +141,63 @@ class AgentModel(keras.Model):
         """Frozen ones too, so that freezing and thawing layers never changes what the optimizer saves."""
         return [variable for layer in self._flatten_layers() for variable in layer._trainable_variables]
 
-    def _run_update(self, update: Callable[..., Any], *arrays: Any) -> Any:
-        """Calls one of the agent's methods as a compiled function, with the schedules at their current values."""
+    def _run_update(self, update: Callable[..., Any], *arrays: Any) -> tuple[dict[str, float], list[np.ndarray]]:
+        """Calls one of the agent's methods as a compiled function, with the schedules at their current values.
+
+        The method takes nests of arrays, and returns a tuple: scalar logs, then any tensors.
+        """
         scheduled = self._settings.scheduled(self.env_steps)
         if "learning_rate" in scheduled:
             self.optimizer.learning_rate = scheduled["learning_rate"]
 
-        def with_schedules(scheduled: dict[str, Tensor], *tensors: Any) -> Any:
-            self._settings.traced = scheduled
-            try:
-                return update(*tensors)
-            finally:
-                self._settings.traced = {}
+        def make() -> tuple[list[str], backend.HostFunction]:
+            names: list[str] = []
 
-        def make() -> Callable[..., Any]:
-            return backend.compiled(with_schedules, self._state(), jit=self.jit_compile)
+            def flat(scheduled: dict[str, Tensor], *tensors: Any) -> list[Tensor]:
+                self._settings.traced = scheduled
+                try:
+                    logs, *results = update(*tensors)
+                finally:
+                    self._settings.traced = {}
+                names[:] = logs
+                return [ops.stack([0.0, *logs.values()]), *results]  # Each array that a call returns costs time.
 
-        if self.run_eagerly:
-            return with_schedules(*keras.tree.map_structure(ops.convert_to_tensor, (scheduled, *arrays)))
-        key = update.__name__, self.jit_compile, *map(id, self.trainable_variables)
-        return self._updates.get(key, make)(scheduled, *arrays)
+            if self.run_eagerly:
+                return names, backend.eager(flat)
+            return names, backend.compiled(flat, self._state(), jit=self.jit_compile)
+
+        trainable = tuple(variable.trainable for variable in self._updates.get("state", self._state))
+        names, run = self._updates.get((update.__name__, self.run_eagerly, self.jit_compile, trainable), make)
+        logs, *results = run(scheduled, *arrays)
+        return dict(zip(names, logs[1:].tolist(), strict=True)), results
+
+    def _repeat(self, step: Callable[[Tensor], Logs], count: Tensor, most: int) -> Logs:
+        """Within an update, runs `step(index)` up to `count` times and returns the means of its logs."""
+
+        def body(index: Tensor) -> tuple[Logs, Tensor]:
+            logs = step(index)
+            if not isinstance(logs, dict) or "loss" not in logs:
+                raise InputError("train_step must return a dict of logs with 'loss' in it, as self.minimize does.")
+            logs = {name: ops.mean(ops.cast(value, "float32")) for name, value in logs.items()}
+            return logs, ops.convert_to_tensor(self._should_stop(logs))
+
+        if most == 1:
+            return body(0)[0]
+        return (backend.repeat_eagerly if self.run_eagerly else backend.repeat)(body, count, self._state())
+
+    def _should_stop(self, logs: Logs) -> Tensor:
+        """Whether to skip the rest of an update's minibatches, after one that gave these logs."""
+        return False
+
+    def _remember_state(self) -> Callable[[], None]:
+        """Returns a function that gives every variable its present value again."""
+        values = [(variable, variable.numpy()) for variable in self._state()]
+
+        def rewind() -> None:
+            for variable, value in values:
+                variable.assign(value)
+
+        return rewind
 
     def _draw_missing_seed(self) -> None:
         if self.seed is None:

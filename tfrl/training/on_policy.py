@@ -1,7 +1,6 @@
 """Agents that collect a rollout with the current policy, learn from it in minibatches, and throw it away."""
 
 import math
-from typing import Any
 
 import keras
 import numpy as np
@@ -9,21 +8,22 @@ from keras import ops
 
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
-from tfrl.collection import Rollout, collect
+from tfrl.collection import Transitions, collect
 from tfrl.distributions.gaussian import as_gaussian
 from tfrl.envs.batch import EnvBatch
 from tfrl.errors import InputError
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.normalizers import RewardScaler
 from tfrl.ops import running_returns
-from tfrl.policies import Critic, Policy
-from tfrl.runtime.actor import check_no_state
+from tfrl.policies import Critic, StochasticPolicy
 from tfrl.spaces import Nest
 from tfrl.training.agent import Agent
 from tfrl.training.batch import Batch
+from tfrl.training.learner import Learner
 from tfrl.training.settings import Setting
 
 DEFAULT_ROLLOUT = 2048
+_SHORTEST_PADDING = 256
 
 
 class OnPolicyAgent(Agent):
@@ -42,7 +42,7 @@ class OnPolicyAgent(Agent):
     )
 
     def build_networks(self) -> None:
-        self.policy = Policy(
+        self.policy = StochasticPolicy(
             self.spaces,
             network=self.network,
             gaussian=self.gaussian,
@@ -63,95 +63,104 @@ class OnPolicyAgent(Agent):
         """
         return rollout.flatten()
 
-    def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
-        """Returns the critic's values for a batch of observations, in the env's reward units."""
-        check_no_state(state)
-        space = self.spaces.observation
+    def _values(self, observations: Nest) -> Tensor:
+        return self.critic(observations) * (1.0 if self.reward_scaler is None else self.reward_scaler.scale)
 
-        def values(*leaves: Tensor) -> list[Tensor]:
-            scale = 1.0 if self.reward_scaler is None else self.reward_scaler.scale
-            return [self.critic(space.unflatten(leaves)) * scale]
-
-        def make() -> backend.HostFunction:
-            return backend.live_function(values, self.variables, self.policy.input_specs(noise=False))
-
-        return self._inference.get("value", make)(*space.to_tensors(observations))[0]
-
-    def _should_stop(self, logs: Logs) -> Tensor:
-        """Whether to skip the rest of a rollout's minibatches, after one that gave these logs."""
-        return False
-
-    def _learner(self, envs: EnvBatch) -> "_OnPolicyLearner":
+    def _learner(self, envs: EnvBatch) -> Learner:
         return _OnPolicyLearner(self, envs)
 
-    def _learn(self, arrays: Rollout, carried_returns: Tensor, minibatches: Tensor) -> tuple[Logs, Tensor]:
+    def _learn_from_caller(self, transitions: Transitions, steps: int) -> dict[str, float]:
+        """Each length would compile anew, so the steps are repeated up to a power of two. No minibatch has a repeat."""
+        rows = len(transitions.rewards)
+        samples = self.policy.head.to_samples(self.spaces.action.as_tensors(transitions.actions))
+        cut = transitions.truncations | ((np.arange(rows) == rows - 1) & ~transitions.terminations)
+        transitions = transitions._replace(samples=list(map(ops.convert_to_numpy, samples)), truncations=cut)
+        padded = np.arange(max(_SHORTEST_PADDING, 1 << (rows - 1).bit_length())) % rows
+        rollout = transitions.map(lambda array: array[padded, None])
+        logs, _ = self._digest(rollout, rows, np.zeros(1, "float32"), self._generator())
+        self._set_env_steps(self.env_steps + steps)
+        return logs
+
+    def _digest(
+        self, rollout: Transitions, rows: int, carried_returns: np.ndarray, random: np.random.Generator
+    ) -> tuple[dict[str, float], np.ndarray]:
+        """Learns from the first `rows` steps of a rollout of shape (steps, envs, ...)."""
+        space = self.spaces.observation
+        rewards, terminations = self._outcomes(rollout.rewards, rollout.terminations, rollout.lives_lost)
+        arrays = {
+            "observations": space.as_tensors(rollout.observations),
+            "actions": rollout.samples,
+            "rewards": rewards.astype("float32"),
+            "next_observations": space.as_tensors(rollout.next_observations),
+            "terminations": terminations,
+            "truncations": rollout.truncations,
+        }
+        seen = [leaf.reshape(-1, *leaf.shape[2:])[:rows] for leaf in arrays["observations"]]
+        minibatches = self._minibatches(rows, rewards.size, random)
+        logs, (carried_returns,) = self._run_update(
+            self._learn, arrays, carried_returns, self.policy.encoder.moments(seen), *minibatches
+        )
+        self._observations.add(seen)
+        return logs, carried_returns
+
+    def _minibatches(self, rows: int, room: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the rows of each minibatch, in an array whose shape depends on `room` alone, and how many there are.
+
+        A pass's last one is filled up with rows from its first.
+        """
+        size = min(self.batch_size, room)
+        shape = math.ceil(rows / size), size
+        passes = np.concatenate([np.resize(random.permutation(rows), shape) for _ in range(self.passes)], dtype="int32")
+        return np.resize(passes, (self.passes * math.ceil(room / size), size)), np.array(len(passes), "int32")
+
+    def _learn(
+        self,
+        arrays: dict[str, Tensor],
+        carried_returns: Tensor,
+        moments: list[Tensor],
+        minibatches: Tensor,
+        count: Tensor,
+    ) -> tuple[Logs, Tensor]:
         """The whole of one update, which is one compiled call."""
         observations = self.spaces.observation.unflatten
-        rollout = Batch(**arrays._asdict()).replace(
-            observations=observations(arrays.observations),
-            actions=self.spaces.action.unflatten(arrays.actions),
-            next_observations=observations(arrays.next_observations),
+        rollout = Batch(**arrays).replace(
+            observations=observations(arrays["observations"]),
+            actions=self.spaces.action.unflatten(arrays["actions"]),
+            next_observations=observations(arrays["next_observations"]),
         )
         if self.reward_scaler is not None:
             ends = ops.logical_or(rollout.terminations, rollout.truncations)
             returns, carried_returns = running_returns(rollout.rewards, ends, carried_returns, gamma=self.gamma)
-            self.reward_scaler.update(ops.reshape(returns, (-1,)))
+            self.reward_scaler.observe(returns)
             rollout = rollout.replace(rewards=self.reward_scaler(rollout.rewards))
         batch = self.prepare(rollout)
         _check_rows(batch, math.prod(rollout.rewards.shape))
 
-        def step(index: Tensor) -> tuple[Logs, Tensor]:
+        def step(index: Tensor) -> Logs:
             rows = minibatches[index]
-            logs = _scalars(self.train_step(batch.map(lambda tensor: backend.take(tensor, rows, axis=0))))
-            return logs, ops.convert_to_tensor(self._should_stop(logs))
+            return self.train_step(batch.map(lambda tensor: backend.take(tensor, rows, axis=0)))
 
-        repeat = backend.repeat_eagerly if self.run_eagerly else backend.repeat
-        logs = repeat(step, minibatches.shape[0], self._state())
+        logs = self._repeat(step, count, minibatches.shape[0])
         # Last, so that learning sees the observations exactly as the policy that acted on them did.
-        self.policy.encoder.update(rollout.flatten().observations)
+        self.policy.encoder.update(moments)
         return logs, carried_returns
 
 
-class _OnPolicyLearner:
-    """The host's side of training: env steps, random numbers and counts."""
-
+class _OnPolicyLearner(Learner):
     def __init__(self, agent: OnPolicyAgent, envs: EnvBatch) -> None:
-        self._agent = agent
-        self._envs = envs
-        self._steps = agent.rollout_steps or math.ceil(DEFAULT_ROLLOUT / envs.size)
-        self.steps_per_update = self._steps * envs.size
+        super().__init__(agent, envs, agent.rollout_steps or math.ceil(DEFAULT_ROLLOUT / envs.size))
 
     def restart(self) -> None:
-        # Seeded by the step count too, so a later call, or a loaded agent, draws new numbers without any saved state.
-        self._random = np.random.default_rng([self._agent.seed, self._agent.env_steps, 1])
-        self._envs.start(int(self._random.integers(2**30)))
+        super().restart()
         self._carried_returns = np.zeros(self._envs.size, "float32")
 
     def update(self) -> dict[str, float]:
-        agent, policy, size = self._agent, self._agent.policy, self._envs.size
-
-        def make() -> Any:
-            specs = policy.input_specs(size, noise=True)
-            return backend.snapshot_function(policy.flat_samples, policy.variables, specs)
-
-        sample = agent._inference.get(("collect", size), make)()
-        rollout = collect(self._envs, sample, self._noise, self._steps)
-        logs, carried = agent._run_update(agent._learn, rollout, self._carried_returns, self._minibatches())
-        self._carried_returns = np.asarray(carried)
-        agent.env_steps += self.steps_per_update
-        agent._observations.add([leaf.reshape(-1, *leaf.shape[2:]) for leaf in rollout.observations])
-        return {name: float(value) for name, value in logs.items()}
-
-    def _noise(self, steps: int) -> np.ndarray:
-        return self._random.random((steps, self._envs.size, self._agent.policy.noise_size), "float32")
-
-    def _minibatches(self) -> np.ndarray:
-        """Returns the rows of each minibatch. A pass's last one is filled up with rows from its first."""
-        rows = self.steps_per_update
-        size = min(self._agent.batch_size, rows)
-        shape = math.ceil(rows / size), size
-        passes = [np.resize(self._random.permutation(rows), shape) for _ in range(self._agent.passes)]
-        return np.concatenate(passes, dtype="int32")
+        rollout = collect(self._envs, self._sampler(), self._noise, self._steps)
+        logs, self._carried_returns = self._agent._digest(
+            rollout, self.steps_per_update, self._carried_returns, self._random
+        )
+        self._agent._set_env_steps(self._agent.env_steps + self.steps_per_update)
+        return logs
 
 
 def _check_rows(batch: Batch, rows: int) -> None:
@@ -165,9 +174,3 @@ def _check_rows(batch: Batch, rows: int) -> None:
                     f"prepare returned {name} of shape {tuple(tensor.shape)}, but every field needs {rows} rows, "
                     "one for each step of each env. rollout.flatten() merges those two axes."
                 )
-
-
-def _scalars(logs: Any) -> Logs:
-    if not isinstance(logs, dict) or "loss" not in logs:
-        raise InputError("train_step must return a dict of logs with 'loss' in it, as self.minimize does.")
-    return {name: ops.mean(ops.cast(value, "float32")) for name, value in logs.items()}

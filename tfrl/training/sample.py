@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.spaces import Leaf, Nest, Spaces
+from tfrl.spaces import Nest, Spaces
+from tfrl.spaces.drawing import draw
 
 MOST_ROWS = 256
 MOST_BYTES = 2**20
@@ -22,10 +23,10 @@ class ObservationSample:
 
     def add(self, leaves: list[np.ndarray]) -> None:
         """Keeps evenly spaced rows of a batch, and as many older ones as there is room for."""
-        picked = np.linspace(0, len(leaves[0]) - 1, min(len(leaves[0]), self._rows)).astype(int)
+        stride = -(-len(leaves[0]) // self._rows)
         older = self._leaves or [leaf[:0] for leaf in leaves]
         self._leaves = [
-            np.concatenate([new[picked], old])[: self._rows] for new, old in zip(leaves, older, strict=True)
+            np.concatenate([new[::stride], old])[: self._rows] for new, old in zip(leaves, older, strict=True)
         ]
 
     def get(self) -> Nest:
@@ -33,7 +34,7 @@ class ObservationSample:
 
     def _random_leaves(self) -> list[np.ndarray]:
         random = np.random.default_rng(0)
-        leaves = [_draw(leaf, self._rows, random) for leaf in self._space.leaves]
+        leaves = [draw(leaf, self._rows, random) for leaf in self._space.leaves]
         if self._mask:
             leaves[self._mask.index].reshape(self._rows, -1)[:, self._mask.starts] = 1
         return leaves
@@ -45,9 +46,3 @@ class ObservationSample:
     def load(self, store: Any) -> None:
         keys = [f"observations_{index}" for index in range(len(self._space.leaves))]
         self._leaves = [np.array(store[key]) for key in keys if key in store.keys()]  # noqa: SIM118
-
-
-def _draw(leaf: Leaf, rows: int, random: np.random.Generator) -> np.ndarray:
-    low, high = np.where(leaf.bounded, leaf.low, -3.0), np.where(leaf.bounded, leaf.high, 3.0)
-    values = np.clip(random.uniform(low, high, (rows, *leaf.shape)), leaf.low, leaf.high)
-    return (values if leaf.dtype.kind == "f" else values.round()).astype(leaf.tensor_dtype)

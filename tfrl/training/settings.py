@@ -1,14 +1,17 @@
 """Hyperparameters, each declared once. Validation, `get_config`, `--set` and the docs all read the declaration."""
 
+import copy
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tfrl.errors import InputError, suggest
 from tfrl.schedules import Schedule
+
+_SAME: Any = object()
 
 
 class Setting:
@@ -25,6 +28,7 @@ class Setting:
         optional: Whether None is allowed. It always is when the default is None.
         schedule: Whether it also takes a `tfrl.schedules` object. The attribute then gives the current value.
         fixed: Whether it shapes the weights, so that `tfrl.load` cannot change it.
+        atari: Another default for Atari games.
     """
 
     def __init__(
@@ -39,8 +43,10 @@ class Setting:
         optional: bool = False,
         schedule: bool = False,
         fixed: bool = False,
+        atari: Any = _SAME,
     ) -> None:
         self.default = default
+        self.atari_default = default if atari is _SAME else atari
         self.doc = doc
         self.fixed = fixed
         self._kind: Any = kind or type(default)
@@ -49,6 +55,12 @@ class Setting:
         self._limits = {"at least": minimum, "above": above, "at most": maximum}
         self._optional = optional or default is None
         self._schedule = schedule
+
+    def with_default(self, default: Any, *, atari: Any = _SAME) -> Self:
+        """Returns the same setting with other defaults, to declare in a subclass."""
+        setting = copy.copy(self)
+        setting.default, setting.atari_default = default, default if atari is _SAME else atari
+        return setting
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -103,13 +115,14 @@ class Setting:
 class Settings:
     """The values of one agent's settings."""
 
-    def __init__(self, agent_class: type, values: Mapping[str, Any]) -> None:
+    def __init__(self, agent_class: type, values: Mapping[str, Any], *, atari: bool = False) -> None:
         self._agent_name = agent_class.__name__
         self.declared = declared_settings(agent_class)
         self.given: dict[str, Any] = {}
         self.traced: dict[str, Any] = {}
         """While an update runs, the tensors that stand for the schedules' current values."""
-        self.update({name: setting.default for name, setting in self.declared.items()} | dict(values))
+        defaults = {name: each.atari_default if atari else each.default for name, each in self.declared.items()}
+        self.update(defaults | dict(values))
 
     def update(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():

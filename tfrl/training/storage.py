@@ -40,6 +40,7 @@ class StoredModel(AgentModel):
         """Changes the settings of an agent that has just been loaded."""
         self._settings.update(settings)
         self._draw_missing_seed()
+        self._follow_schedules()
         for name in settings:
             if self._settings.declared[name].fixed:
                 raise InputError(f"{name} shapes the saved weights and cannot be changed. Make a new agent with it.")
@@ -84,7 +85,7 @@ class StoredModel(AgentModel):
         self._build_optimizer()
         for index, variable in enumerate(self._own_variables()):
             variable.assign(store[str(index)])
-        self.env_steps = int(np.array(store["env_steps"]))
+        self._set_env_steps(int(np.array(store["env_steps"])))
         self._observations.load(store)
 
     def _own_variables(self) -> list[keras.Variable]:
@@ -103,17 +104,16 @@ class StoredModel(AgentModel):
 
     def load_weights(self, filepath: str | os.PathLike[str], skip_mismatch: bool = False, **kwargs: Any) -> None:
         """Reads what `save_weights` or `save` wrote, but keeps the learning rate. A failure changes nothing."""
-        state = self._state()
-        rates = [(variable, variable.numpy()) for variable in state if variable.name == "learning_rate"]
-        before = [variable.numpy() for variable in state], self.env_steps, copy.copy(self._observations)
+        rates = [(variable, variable.numpy()) for variable in self._state() if variable.name == "learning_rate"]
+        rewind, env_steps, observations = self._remember_state(), self.env_steps, copy.copy(self._observations)
         try:
             super().load_weights(filepath, skip_mismatch, **kwargs)
         except FileNotFoundError:
             raise FileNotFoundError(f"{filepath} does not exist. Give a file from save_weights or save.") from None
         except (OSError, ValueError, zipfile.BadZipFile) as error:
-            values, self.env_steps, self._observations = before
-            for variable, value in zip(state, values, strict=True):
-                variable.assign(value)
+            rewind()
+            self._set_env_steps(env_steps)
+            self._observations = observations
             raise InputError(
                 f"{filepath} is damaged, or holds the weights of an agent with other spaces or networks. "
                 f"Keras said: {error}"

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+import tfrl
 from tests.probes import Counter
-from tfrl.collection import collect
+from tfrl.collection import collect, collect_all, random_sampler
 from tfrl.envs.opening import open_envs
 
 LENGTHS, ENDINGS = (1, 3, 4), ((True, False), (False, True), (True, True))
@@ -42,7 +43,7 @@ def test_only_true_transitions(source):
     last = step + 1 == LENGTHS
     np.testing.assert_array_equal(rollout.observations[0], np.stack([episode, step], -1))
     np.testing.assert_array_equal(rollout.next_observations[0], np.stack([episode, step + 1], -1))
-    np.testing.assert_array_equal(rollout.actions[0], step)
+    np.testing.assert_array_equal(rollout.samples[0], step)
     np.testing.assert_array_equal(rollout.rewards, step + 1)
     np.testing.assert_array_equal(rollout.terminations, last & [True, False, True])
     np.testing.assert_array_equal(rollout.truncations, last & [False, True, False])
@@ -55,3 +56,23 @@ def test_a_reset_step_that_falls_between_rollouts_is_left_out_too():
         envs.start(0)
         rollouts = [collect(envs, echo, np.zeros, 2) for _ in range(2)]
     assert [rollout.observations[0][:, 0].tolist() for rollout in rollouts] == [[[0, 0], [0, 1]], [[1, 0], [1, 1]]]
+
+
+def test_collect_all_keeps_every_true_step_of_envs_that_idle():
+    inner = SyncVectorEnv(MAKERS)
+    with open_envs(gym.vector.VectorWrapper(inner)) as envs:
+        envs.start(0)
+        transitions, sources = collect_all(envs, echo, np.zeros, 30)
+    assert 30 <= len(sources) < 33
+    for index, env in enumerate(inner.envs):
+        own = transitions.observations[0][np.array(sources) == index]
+        assert own.tolist() == [list(divmod(step, env.length)) for step in range(env.steps)]
+
+
+def test_random_actions_are_uniform_over_the_legal_ones():
+    action = gym.spaces.Tuple([gym.spaces.MultiDiscrete([3, 2], start=[5, 0]), gym.spaces.Box(0, 2, (), "int8")])
+    spaces = tfrl.Spaces(gym.spaces.Dict(action_mask=gym.spaces.MultiBinary(5)), action)
+    choices, box = random_sampler(spaces, np.random.default_rng(0))(np.tile([1, 0, 1, 0, 1], (3000, 1)), None)
+    assert np.bincount(choices[:, 0])[5:] / 3000 == pytest.approx([0.5, 0, 0.5], abs=0.03)
+    assert (choices[:, 1] == 1).all()
+    assert np.bincount(box) / 3000 == pytest.approx([1 / 3] * 3, abs=0.03)

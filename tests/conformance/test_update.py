@@ -1,0 +1,66 @@
+"""Every agent learns from steps that the caller collected."""
+
+import numpy as np
+import pytest
+
+import tfrl
+from tests.conformance.test_state import Traced
+from tests.probes import Aim, Constant, Pick
+from tests.roster import DISCRETE_ONLY, assert_same, small, state_of
+
+pytestmark = pytest.mark.core
+
+
+@pytest.mark.backends
+def test_it_learns_from_any_number_of_steps_without_compiling_again(algorithm):
+    env = Pick() if algorithm in DISCRETE_ONLY else Aim(0, 1000)
+    agent = small(algorithm, tfrl.Spaces(env.observation_space, env.action_space), network=Traced(16, "tanh"))
+    observations = [env.reset(seed=seed)[0] for seed in range(256)]
+
+    def update(steps):
+        actions = agent.act_batch(observations[:steps], deterministic=False)[0]
+        rewards = []
+        for seed, action in enumerate(actions):
+            env.reset(seed=seed)
+            rewards.append(env.step(action)[1])
+        return agent.update(tfrl.Episodes(observations[:steps], actions, rewards, terminations=[True] * steps))
+
+    update(3)
+    traces, lengths = Traced.calls, range(256, 156, -3)
+    logs = [update(steps) for steps in lengths]
+    assert Traced.calls == traces
+    assert logs[-1]["env_steps"] == agent.env_steps == 3 + sum(lengths)
+    assert np.isfinite([each["loss"] for each in logs]).all()
+    assert agent.evaluate(env, 50, seed=1000)["episode_return"] > -0.05  # Ignoring the observation gets -0.25.
+
+
+def test_an_episode_without_its_final_observation_is_not_taken_for_terminated(algorithm):
+    agent = small(algorithm, Constant(), gamma=0.9)
+    steps, random = 253, np.random.default_rng(0)
+    for _ in range(60):
+        truncations = np.arange(steps) % 5 == 4
+        agent.update(
+            tfrl.Episodes(np.ones((steps, 2)), random.integers(2, size=steps), np.ones(steps), None, truncations)
+        )
+    assert agent.value([[1, 1]])[0] == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rewards": None}, "have no rewards"),
+        ({"rewards": [1, np.nan]}, "reward at step 1 is nan"),
+        ({"observations": np.ones((2, 3))}, r"observation has shape \(3,\), but its space is Box"),
+        ({"observations": [[1, 1], [1, np.inf]]}, "NaN or infinity in row 1"),
+        ({"actions": [0, 2]}, r"action is 2 in row 1, which is not in Discrete\(2\)"),
+        ({"truncations": [True, True]}, "Give final_observations"),
+    ],
+)
+def test_bad_episodes_are_refused_before_they_reach_a_weight(algorithm, change, message):
+    agent = small(algorithm, Constant())
+    before = state_of(agent)
+    fields = {"observations": np.ones((2, 2)), "actions": [0, 1], "rewards": [1, 1]}
+    with pytest.raises(tfrl.InputError, match=message):
+        agent.update(tfrl.Episodes(**fields | change))
+    assert_same(before, state_of(agent))
+    assert agent.env_steps == 0

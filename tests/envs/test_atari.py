@@ -1,0 +1,83 @@
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+
+import tfrl
+from tests.episodes.test_episodes import Guess
+from tests.evaluation.test_recording import Script
+from tfrl.collection import collect, random_sampler
+from tfrl.envs.atari import STANDARD
+from tfrl.envs.opening import open_envs, spaces_of
+
+NOOP, FIRE = 0, 1
+
+
+@pytest.mark.parametrize(
+    ("id", "options", "frames", "sticky"),
+    [
+        ("BreakoutNoFrameskip-v4", {}, 4, 0),
+        ("ALE/Breakout-v5", {}, 4, 0.25),
+        ("ale_py:Breakout-v4", {"frameskip": 3}, 3, 0),
+    ],
+)
+def test_frames_are_skipped_once_and_a_limit_counts_steps(id, options, frames, sticky):
+    env = tfrl.envs.make(id, max_episode_steps=5, **options)
+    observation, start = env.reset(seed=0)
+    steps = [env.step(NOOP) for _ in range(5)]
+    assert (observation.shape, observation.dtype) == ((4, 84, 84), "uint8")
+    assert steps[-1][4]["episode_frame_number"] - start["episode_frame_number"] == 5 * frames
+    assert [step[3] for step in steps] == [False] * 4 + [True]
+    assert env.unwrapped.ale.getFloat("repeat_action_probability") == sticky
+
+
+def test_a_policy_that_fires_meets_gymnasiums_own_preprocessing():
+    ours = tfrl.record(Guess(gym.spaces.Discrete(4)), "BreakoutNoFrameskip-v4", 1, seed=0)
+    plain = FrameStackObservation(AtariPreprocessing(gym.make("BreakoutNoFrameskip-v4")), 4)
+    theirs = tfrl.record(Guess(gym.spaces.Discrete(4)), plain, 1, seed=0)
+    np.testing.assert_array_equal(ours.observations, theirs.observations)
+    assert ours.spaces.preprocessing == theirs.spaces.preprocessing == {"atari": STANDARD}
+
+
+def test_a_policy_that_never_fires_still_finishes_its_game():
+    episodes = tfrl.record(Script([NOOP] * 1000), "ALE/Breakout-v5", 1, seed=0)
+    assert episodes.terminations[-1]
+
+
+def test_a_game_in_which_nothing_happens_is_truncated(monkeypatch):
+    monkeypatch.setattr("tfrl.envs.atari.STALL_FRAMES", 400)
+    episodes = tfrl.record(Script([FIRE] + [NOOP] * 1000), "ALE/Breakout-v5", 1, seed=0)
+    assert episodes.terminations[-1]  # Each lost life starts the count again.
+    episodes = tfrl.record(Script([NOOP] * 1000), "ALE/Freeway-v5", 1, seed=0)
+    assert (len(episodes), episodes.truncations[-1]) == (100, True)
+
+
+@pytest.mark.parametrize("kind", ["plain", "sync", "native"])
+def test_lost_lives_are_marked_but_scores_are_of_whole_games(kind):
+    source = {
+        "plain": "ALE/Breakout-v5",
+        "sync": lambda: gym.vector.SyncVectorEnv([lambda: tfrl.envs.make("ALE/Breakout-v5")]),
+        "native": lambda: gym.make_vec("ale_py:ALE/Breakout-v5", reward_clipping=False),
+    }[kind]
+    with open_envs(source) as envs:
+        envs.start(0)
+        rollout = collect(envs, random_sampler(envs.spaces, np.random.default_rng(0)), np.zeros, 400)
+        game = envs.pop_finished()[0]
+    assert envs.spaces.preprocessing == {"atari": STANDARD}
+    assert rollout.lives_lost[: game.length].sum() == 5
+    assert rollout.terminations[: game.length].sum() == 1
+    assert rollout.rewards[: game.length].sum() == game.total_reward
+
+
+def test_ales_own_clipping_of_scores_gets_a_warning():
+    with pytest.warns(UserWarning, match="reward_clipping=False"):
+        spaces_of(lambda: gym.make_vec("ale_py:ALE/Breakout-v5"))
+
+
+def test_without_ale_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ale_py", None)
+    monkeypatch.setattr(gym, "registry", {})
+    with pytest.raises(tfrl.InputError, match="needs tfrl's 'atari' extra"):
+        tfrl.envs.make("ALE/Breakout-v5")

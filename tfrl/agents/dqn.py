@@ -1,0 +1,35 @@
+"""Deep Q-networks."""
+
+import keras
+from keras import ops
+
+from tfrl.backend import Logs, Tensor
+from tfrl.ops import chosen, huber
+from tfrl.training import Batch, Setting, ValueAgent
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class DQN(ValueAgent):
+    """Deep Q-learning (Mnih et al. 2015), with double-Q targets, n-step returns and optional dueling heads.
+
+    ```python
+    agent = tfrl.DQN("CartPole-v1", seed=0)
+    agent.fit("CartPole-v1", steps=100_000)
+    agent.policy.q_values([[0.0, 0.0, 0.1, 0.0]])
+    ```
+    """
+
+    learning_rate = ValueAgent.learning_rate.with_default(2.3e-3, atari=1e-4)
+    n_step = ValueAgent.n_step.with_default(5, atari=3)
+    huber_delta = Setting(
+        None, "The error beyond which the loss grows linearly. None squares all.", kind=float, above=0, atari=1.0
+    )
+
+    def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
+        """The error of Q(s, a) against r + γ Q'(s', a'), where a' is the best legal action at s'."""
+        next_values = self._next(batch, self.policy.q_values, mean=lambda values: values)
+        targets = batch.rewards + batch.discounts * next_values
+        values = chosen(self.policy.q_values(batch.observations), batch.actions)
+        errors = values - targets
+        losses = ops.square(errors) / 2 if self.huber_delta is None else huber(errors, self.huber_delta)
+        return ops.mean(losses), {"q_value": values, "td_error": ops.abs(errors)}

@@ -1,0 +1,40 @@
+"""Play with a saved agent or an exported policy, and keep everything that it sees and does."""
+
+import argparse
+from pathlib import Path
+
+import tfrl
+from tfrl.cli import arguments
+from tfrl.episodes import npz, raw
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_model(parser)
+    arguments.add_env(parser)
+    parser.add_argument("out", type=Path, metavar="OUT", help="an .npz file")
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--episodes", type=int, metavar="N", help="default: 10")
+    length.add_argument("--steps", type=float, metavar="N", help="in place of whole episodes")
+    arguments.add_playing(parser)
+    parser.add_argument("--raw", type=Path, metavar="DIR", help="also write a binary file for each step and tensor")
+
+
+def run(options: argparse.Namespace) -> None:
+    npz.check_path(options.out)
+    if options.raw:
+        raw.check_folder(options.raw)
+    make = arguments.EnvMaker(options)
+    actor = arguments.load_actor(options.model)
+    episodes = tfrl.record(
+        actor,
+        make.for_actor(actor, whole_episodes=options.steps is None),
+        options.episodes,
+        steps=options.steps,
+        deterministic=not options.sample,
+        seed=options.seed,
+    )
+    if options.raw:  # First, since OUT may be inside it.
+        episodes.save_raw(options.raw)
+        print(f"Wrote {options.raw}: a file for each step and tensor, input_list.txt and tensors.json")
+    episodes.save(options.out)
+    print(f"Wrote {options.out}: {len(episodes):,} steps in {len(episodes.lengths):,} episodes")

@@ -1,0 +1,98 @@
+"""The head of a policy that acts on action values."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from tfrl.backend import Tensor, tfd
+from tfrl.distributions.gaussian_layer import output_layer
+from tfrl.distributions.heads import ILLEGAL, CategoricalHead
+from tfrl.spaces import Leaf
+
+_WIDEST_STREAM = 512
+
+
+class ActionOutputs(keras.layers.Layer):
+    """From features to (batch, actions, outputs).
+
+    Dueling (Wang et al. 2016) adds a state's stream to the advantages' stream less its mean. Each has a hidden layer.
+    """
+
+    def __init__(self, actions: int, outputs: int, dueling: bool) -> None:
+        super().__init__(name="outputs", dtype="float32")
+        self.actions, self.outputs, self.dueling = actions, outputs, dueling
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        def stream(width: int) -> keras.Layer:
+            layer = output_layer(width)
+            if self.dueling:
+                hidden = keras.layers.Dense(min(input_shape[-1], _WIDEST_STREAM), "relu", dtype="float32")
+                layer = keras.Sequential([hidden, layer])
+            layer.build(input_shape)
+            return layer
+
+        self.by_action = stream(self.actions * self.outputs)
+        self.by_state = stream(self.outputs) if self.dueling else None
+
+    def call(self, features: Tensor) -> Tensor:
+        outputs = ops.reshape(self.by_action(features), (-1, self.actions, self.outputs))
+        if self.by_state is None:
+            return outputs
+        return ops.expand_dims(self.by_state(features), 1) + outputs - ops.mean(outputs, axis=1, keepdims=True)
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, int, int]:
+        return input_shape[0], self.actions, self.outputs
+
+
+class Rate:
+    """A number that compiled code reads. Keras does not look in here, so it is no weight to import, save or rewind."""
+
+    def __init__(self, value: float) -> None:
+        self.value = value
+        self.variable = keras.Variable(np.float32(value), dtype="float32", trainable=False, autocast=False)
+
+    def set(self, value: float) -> None:
+        if value != self.value:
+            self.value = value
+            self.variable.assign(np.float32(value))
+
+
+class ValueHead(CategoricalHead):
+    """Takes the best legal choice, or with probability epsilon any legal one.
+
+    Noise has one number that decides whether to explore, then a score for each choice.
+
+    Attributes:
+        support: The returns that the outputs are the logits of, or None where the one output is the value itself.
+    """
+
+    def __init__(self, leaf: Leaf, *, dueling: bool, support: np.ndarray | None, epsilon: float) -> None:
+        (actions,) = leaf.branches
+        super().__init__(leaf, ActionOutputs(actions, 1 if support is None else len(support), dueling))
+        self.noise_size = 1 + actions
+        self.support = support
+        self.epsilon = Rate(epsilon)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return [*super().variables, self.epsilon.variable]
+
+    def values(self, features: Tensor) -> Tensor:
+        outputs = self.outputs(features)
+        if self.support is None:
+            return ops.squeeze(outputs, -1)
+        return ops.sum(ops.softmax(outputs) * self.support, axis=-1)
+
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        values, epsilon = self.values(features), self.epsilon.variable.value
+        allowed = ops.ones_like(values) if legal is None else ops.cast(legal, "float32")
+        greedy = ops.one_hot(self.best(values, legal), values.shape[-1], dtype="float32")
+        probs = (1 - epsilon) * greedy + epsilon * allowed / ops.maximum(ops.sum(allowed, -1, keepdims=True), 1)
+        return tfd.Categorical(logits=ops.maximum(ops.log(probs), ILLEGAL))
+
+    def _scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
+        if noise is None:
+            return self.values(features)
+        return ops.where(noise[:, :1] < self.epsilon.variable.value, noise[:, 1:], self.values(features))

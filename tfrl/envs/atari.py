@@ -1,0 +1,127 @@
+"""Atari games: Gymnasium's preprocessing, and telling which of it an env has."""
+
+import importlib
+import warnings
+from collections.abc import Callable
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
+
+from tfrl.errors import missing_extra, whole_number
+from tfrl.spaces.pair import Preprocessing
+
+STANDARD = {
+    "frame_skip": 4,
+    "screen_size": [84, 84],
+    "stack_size": 4,
+    "noop_max": 30,
+    "grayscale_obs": True,
+    "grayscale_newaxis": False,
+    "scale_obs": False,
+}
+"""The keywords of Gymnasium's two wrappers, with the values of Mnih et al. 2015."""
+SERVE_AFTER = 30
+STALL_FRAMES = 18_000
+"""Five minutes of play."""
+
+
+def is_game(id: str) -> bool:
+    """Whether an id is one of ALE's, which this registers if need be."""
+    name = id.removeprefix("ale_py:")
+    if ":" in name:
+        return False
+    if name not in gym.registry:
+        try:
+            importlib.import_module("ale_py")
+        except ImportError:
+            if name.startswith("ALE/") or "NoFrameskip" in name:
+                raise missing_extra(f"The env {id!r}", "atari") from None
+    specs = (spec for spec in gym.registry.values() if name in (spec.id, spec.id.removesuffix(f"-v{spec.version}")))
+    return any(str(spec.entry_point).startswith("ale_py") for spec in specs)
+
+
+def remembered_options(id: str, preprocessing: Preprocessing) -> dict[str, Any]:
+    """Returns the keywords with which to make an env for a policy that was trained with this preprocessing."""
+    return preprocessing["atari"] if preprocessing and is_game(id) else {}
+
+
+def make_game(id: str, **kwargs: Any) -> gym.Env:
+    """Frames are skipped by the wrapper alone, whatever the id's own skip. A time limit counts the agent's steps."""
+    ale_py = importlib.import_module("ale_py")
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # Or each env prints a banner.
+    if kwargs.get("obs_type") == "ram":
+        return gym.make(id, **kwargs)
+    if "frameskip" in kwargs:  # ALE's own spelling.
+        kwargs["frame_skip"] = kwargs.pop("frameskip")
+    options = {name: kwargs.pop(name, default) for name, default in STANDARD.items()}
+    stack_size = options.pop("stack_size")
+    options["frame_skip"] = whole_number("frame_skip", options["frame_skip"])
+    if isinstance(options["screen_size"], list):
+        options["screen_size"] = tuple(options["screen_size"])
+    limit = kwargs.pop("max_episode_steps", None)
+    game = gym.make(id, frameskip=1, **{"obs_type": "grayscale", **kwargs})
+    env: gym.Env = _Unstick(AtariPreprocessing(game, **options))
+    if stack_size is not None:
+        env = FrameStackObservation(env, whole_number("stack_size", stack_size))
+    return TimeLimit(env, limit) if limit else env
+
+
+class _Unstick(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Presses FIRE for a policy that has not done so early in a life, and truncates a game in which nothing happens."""
+
+    def __init__(self, env: Any) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        super().__init__(env)
+        self._meanings = env.unwrapped.get_action_meanings()
+        self._can_serve = "FIRE" in self._meanings and isinstance(env.action_space, gym.spaces.Discrete)
+        self._patience = STALL_FRAMES // env.frame_skip
+        self._lives = self._idle = 0
+        self._must_serve = False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._begin_life(info["lives"])
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        self._idle += 1
+        if self._must_serve and self._idle > SERVE_AFTER:
+            action = self._meanings.index("FIRE")
+        self._must_serve = self._must_serve and "FIRE" not in self._meanings[action]
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if info["lives"] < self._lives:
+            self._begin_life(info["lives"])
+        elif reward:
+            self._idle, self._must_serve = 0, False
+        self._lives = info["lives"]
+        return observation, reward, terminated, truncated or self._idle >= self._patience, info
+
+    def _begin_life(self, lives: int) -> None:
+        self._lives, self._idle, self._must_serve = lives, 0, self._can_serve
+
+
+def preprocessing_of(env: Any) -> Preprocessing:
+    """Returns the keywords with which `make_game` would make this env, if it is a game with preprocessing."""
+    if not isinstance(env, VectorEnv):
+        return _of_wrappers(lambda method, name: getattr(env, method)(name))
+    inner: Any = env.unwrapped
+    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+        return _of_wrappers(lambda method, name: inner.call(method, name)[0])
+    if not type(inner).__module__.startswith("ale_py"):
+        return None
+    given = inner.spec.kwargs if inner.spec else {}
+    if inner.spec and (given.get("reward_clipping", True) or given.get("episodic_life")):
+        message = "ALE's vector env reports whole-game scores only with reward_clipping=False and episodic_life=False."
+        warnings.warn(f"{message} The agent does both itself, for learning alone.", stacklevel=1)
+    stack_size, height, width = inner.single_observation_space.shape[:3]
+    found = {"stack_size": stack_size, "screen_size": [width, height], "grayscale_obs": inner.grayscale}
+    return {"atari": STANDARD | found | {"frame_skip": given.get("frameskip", 4)}}
+
+
+def _of_wrappers(call: Callable[[str, str], Any]) -> Preprocessing:
+    if not (call("has_wrapper_attr", "noop_max") and call("has_wrapper_attr", "ale")):
+        return None
+    options = {name: call("get_wrapper_attr", name) if call("has_wrapper_attr", name) else None for name in STANDARD}
+    return {"atari": options | {"screen_size": list(options["screen_size"] or ())}} if options["screen_size"] else None

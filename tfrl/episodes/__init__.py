@@ -1,0 +1,5 @@
+"""Hold, save and read recorded steps."""
+
+from tfrl.episodes.episodes import Episodes
+
+__all__ = ["Episodes"]

@@ -1,0 +1,181 @@
+"""The one type for recorded steps."""
+
+import operator
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from tfrl.episodes import npz, raw
+from tfrl.episodes.columns import as_columns, as_flags, as_scalars, count_rows
+from tfrl.episodes.nests import leaves_of, map_nest
+from tfrl.errors import InputError
+from tfrl.spaces import Nest, Space, Spaces
+
+
+class Episodes:
+    """Steps of whole episodes, end to end. `len` counts the steps.
+
+    Give each field as an array with one row a step, as a tuple or dict of such arrays, or as a list with one value a
+    step. An episode ends at a termination, at a truncation, and at the last row.
+
+    Args:
+        observations: What was seen before each action. Each episode may also have its final observation after them.
+        actions: As the env takes them.
+        rewards: As the env gives them. Learning from the episodes needs them.
+        terminations: By default all False.
+        truncations: By default all False.
+        final_observations: What each episode's last action led to, one row an episode.
+        spaces: The spaces that the steps are from, which `tfrl.record` fills in.
+    """
+
+    def __init__(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Any = None,
+        terminations: Any = None,
+        truncations: Any = None,
+        final_observations: Any = None,
+        *,
+        spaces: Spaces | None = None,
+    ) -> None:
+        self.actions: Nest = as_columns("actions", actions)
+        if not (steps := count_rows("actions", self.actions)):
+            raise InputError("actions is empty, but Episodes needs at least one step.")
+        self.rewards = None if rewards is None else as_scalars("rewards", rewards, steps).astype("float64")
+        self.terminations = as_flags("terminations", terminations, steps)
+        self.truncations = as_flags("truncations", truncations, steps)
+        self.spaces = spaces
+        self.observations: Nest = as_columns("observations", observations)
+        self.final_observations: Nest = None
+        seen, count = count_rows("observations", self.observations), len(self.lengths)
+        if final_observations is None and seen == steps + count:
+            last = np.cumsum(self.lengths + 1) - 1
+            final_observations = map_nest(lambda leaf: leaf[last], self.observations)
+            self.observations = map_nest(lambda leaf: np.delete(leaf, last, axis=0), self.observations)
+        elif seen != steps:
+            raise InputError(
+                f"There are {seen} observations for {steps} actions in {count} episodes. Give one for each action, "
+                "and each episode's final one either after its last or in final_observations."
+            )
+        if final_observations is not None:
+            self.final_observations = as_columns("final_observations", final_observations)
+            self._check_final_observations(count)
+
+    def _check_final_observations(self, count: int) -> None:
+        wanted = map_nest(lambda leaf: [count, *leaf.shape[1:]], self.observations)
+        if (found := map_nest(lambda leaf: [*leaf.shape], self.final_observations)) != wanted:
+            raise InputError(
+                f"final_observations has shape {found}, but needs {wanted}: one observation for each of the {count} "
+                "episodes, an unfinished last one included."
+            )
+
+    def __len__(self) -> int:
+        return len(self.terminations)
+
+    def __repr__(self) -> str:
+        return f"Episodes({len(self.lengths):,} episodes, {len(self):,} steps)"
+
+    @property
+    def ends(self) -> np.ndarray:
+        """Which rows are the last of an episode."""
+        return np.append((self.terminations | self.truncations)[:-1], True)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The steps in each episode."""
+        return np.diff(np.flatnonzero(self.ends), prepend=-1)
+
+    @property
+    def returns(self) -> np.ndarray | None:
+        """The sum of each episode's rewards, if there are rewards."""
+        return None if self.rewards is None else np.add.reduceat(self.rewards, np.cumsum(self.lengths) - self.lengths)
+
+    def split(self) -> list[Self]:
+        """Returns each episode by itself."""
+        fields, stops = self._fields(), np.cumsum(self.lengths)
+
+        def episode(index: int, steps: slice) -> Any:
+            rows = dict.fromkeys(fields, steps) | {"final_observations": slice(index, index + 1)}
+            parts = {name: map_nest(operator.itemgetter(rows[name]), field) for name, field in fields.items()}
+            return type(self)(**parts, spaces=self.spaces)
+
+        return [
+            episode(index, slice(*span)) for index, span in enumerate(zip(stops - self.lengths, stops, strict=True))
+        ]
+
+    @classmethod
+    def concatenate(cls, parts: Iterable["Episodes"]) -> Self:
+        """Joins episodes end to end. An unfinished one becomes a truncated one."""
+        parts = list(parts)
+        fields = [
+            part._fields() | {"truncations": part.truncations | (part.ends & ~part.terminations)} for part in parts
+        ]
+        layouts = [map_nest(lambda leaf: [*leaf.shape[1:]], each) for each in fields]
+        if not parts or any(layout != layouts[0] for layout in layouts):
+            raise InputError(
+                f"concatenate needs some Episodes, with the same fields and shapes, but got {layouts[:3]}."
+            )
+        return cls(**map_nest(lambda *leaves: np.concatenate(leaves), *fields), spaces=parts[0].spaces)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a compressed `.npz` file. A failure leaves an older file as it was."""
+        npz.write(Path(path).expanduser(), self._fields(), self.spaces)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, max_bytes: int = npz.MAX_BYTES) -> Self:
+        """Reads an `.npz` file, unless it would take more than `max_bytes` of memory."""
+        fields, spaces = npz.read(Path(path).expanduser(), max_bytes)
+        return cls(**fields, spaces=spaces)
+
+    def save_raw(self, folder: str | os.PathLike[str], *, spaces: Spaces | None = None) -> None:
+        """Writes a new folder with one headerless file for each step and tensor, as an exported policy has them.
+
+        Args:
+            folder: It must not exist, or be empty.
+            spaces: Needed for episodes that have none of their own: give the actor's.
+        """
+        if (spaces := spaces or self.spaces) is None:
+            raise InputError(
+                "These episodes do not know their spaces, which decide the dtypes. Give spaces=actor.spaces."
+            )
+        inputs, outputs = (
+            dict(zip(space.tensor_names, space.as_tensors(checked_leaves(space, field)), strict=True))
+            for space, field in ((spaces.observation, self.observations), (spaces.action, self.actions))
+        )
+        raw.write(Path(folder).expanduser(), inputs, outputs)
+
+    def _fields(self) -> dict[str, Nest]:
+        return {name: field for name in npz.FIELDS if (field := getattr(self, name)) is not None}
+
+
+def as_episodes(source: Episodes | str | os.PathLike[str]) -> Episodes:
+    """Lets a path stand for the episodes in it."""
+    if isinstance(source, str | os.PathLike):
+        return Episodes.load(source)
+    if not isinstance(source, Episodes):
+        raise InputError(
+            f"episodes is a {type(source).__name__}, but must be a tfrl.Episodes or the path of one. "
+            "Make one with tfrl.Episodes(observations, actions, ...), or join some with tfrl.Episodes.concatenate."
+        )
+    return source
+
+
+def checked_leaves(space: Space, field: Nest) -> list[np.ndarray]:
+    """Checks recorded observations or actions against a space, and returns their leaves in its dtypes."""
+    if len(leaves_of(field)) != len(space.leaves):
+        shapes = map_nest(lambda leaf: [*leaf.shape[1:]], field)
+        raise InputError(
+            f"The episodes' {space.name}s have the shapes {shapes}, but the {space.name}_space is {space}."
+        )
+    for leaf, label, part in zip(space.leaves, space.labels, space.flatten(field), strict=True):
+        if np.shape(part)[1:] != leaf.shape:
+            raise InputError(
+                f"The episodes' {label} has shape {np.shape(part)[1:]}, but its space is {leaf}. "
+                "Use episodes from the same env, wrappers included."
+            )
+    space.to_tensors(field)
+    return [part.astype(leaf.dtype, copy=False) for leaf, part in zip(space.leaves, space.flatten(field), strict=True)]

@@ -1,0 +1,101 @@
+"""The `.npz` file of episodes: one array for each leaf of each field."""
+
+import itertools
+import json
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.episodes.nests import map_nest, paths_of
+from tfrl.errors import InputError, check_version
+from tfrl.files import staged
+from tfrl.spaces import Nest, Spaces
+
+FORMAT_VERSION = 1
+FIELDS = "observations", "actions", "rewards", "terminations", "truncations", "final_observations"
+MAX_BYTES = 8 * 2**30
+
+
+def write(path: Path, fields: dict[str, Nest], spaces: Spaces | None) -> None:
+    check_path(path)
+    keys = {name: paths_of(field, name) for name, field in fields.items()}
+    arrays: dict[str, Any] = {}
+
+    def keep(key: str, array: np.ndarray) -> str:
+        key = re.sub(r"[\\\0]", "_", key)  # A zip file cannot have these in a name.
+        key = next(name for name in (key + "_" * count for count in itertools.count()) if name not in arrays)
+        arrays[key] = array
+        return key
+
+    layout = {name: _to_json(map_nest(keep, keys[name], field)) for name, field in fields.items()}
+    description = json.dumps({"layout": layout, "spaces": spaces and spaces.to_json()})
+    with staged(path) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, **arrays, format_version=FORMAT_VERSION, description=description)
+
+
+def check_path(path: Path) -> None:
+    if path.suffix.lower() != ".npz" or path.is_dir():
+        raise InputError(f"Cannot save episodes as {path}. Give the name of a file that ends in .npz.")
+
+
+def read(path: Path, max_bytes: int) -> tuple[dict[str, Nest], Spaces | None]:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist. Give an .npz file of episodes, such as `tfrl record` writes.")
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is truncated, or is not an .npz file. Copy or save it again.")
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            if (size := sum(entry.file_size for entry in file.zip.infolist())) > max_bytes:
+                raise InputError(
+                    f"{path} expands to {size:,} bytes, over the limit of {max_bytes:,}. "
+                    "If that fits in memory, open it with tfrl.Episodes.load(path, max_bytes=...)."
+                )
+            check_version(str(path), int(file.get("format_version", FORMAT_VERSION)), FORMAT_VERSION)
+            keys, spaces = _contents(file)
+            if not {"observations", "actions"} <= keys.keys():
+                raise InputError(f"{path} has the arrays {file.files}, but episodes need observations and actions.")
+            return map_nest(file.__getitem__, keys), spaces
+    except InputError:
+        raise
+    except (EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        if "allow_pickle" in str(error):
+            raise InputError(
+                f"{path} holds pickled Python objects, which could run code and are never read. "
+                "Where it was made, save plain arrays, or use tfrl.Episodes(...).save(path)."
+            ) from None
+        raise InputError(f"{path} is damaged. Copy or save it again. NumPy said: {error}") from error
+
+
+def _contents(file: Any) -> tuple[dict[str, Nest], Spaces | None]:
+    """Returns the array names of each field. A file that tfrl did not write has only those names to go by."""
+    if "format_version" not in file:
+        return {name: _nested(file.files, name) for name in FIELDS if name in _heads(file.files, "")}, None
+    description = json.loads(str(file["description"]))
+    spaces = description["spaces"] and Spaces.from_json(description["spaces"])
+    return {name: _from_json(layout) for name, layout in description["layout"].items()}, spaces
+
+
+def _heads(keys: list[str], prefix: str) -> list[str]:
+    return [*{key.removeprefix(prefix).partition("/")[0]: None for key in keys if key.startswith(prefix)}]
+
+
+def _nested(keys: list[str], root: str) -> Nest:
+    parts = {head: _nested(keys, f"{root}/{head}") for head in _heads(keys, f"{root}/")}
+    indices = [str(index) for index in range(len(parts))]
+    return (tuple(map(parts.get, indices)) if parts.keys() == set(indices) else parts) or root
+
+
+def _to_json(keys: Nest) -> Any:
+    if isinstance(keys, dict):  # As lists, since a JSON object has no integer keys.
+        return {"keys": list(keys), "parts": list(map(_to_json, keys.values()))}
+    return list(map(_to_json, keys)) if isinstance(keys, tuple) else keys
+
+
+def _from_json(layout: Any) -> Nest:
+    if isinstance(layout, dict):
+        return dict(zip(layout["keys"], map(_from_json, layout["parts"]), strict=True))
+    return tuple(map(_from_json, layout)) if isinstance(layout, list) else layout

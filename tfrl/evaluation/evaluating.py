@@ -1,0 +1,81 @@
+"""Scoring an actor on whole episodes."""
+
+import contextlib
+import os
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tfrl.envs.batch import EnvBatch, Episode
+from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.errors import InputError, whole_number
+from tfrl.evaluation.playing import Controller, moves, spaces_of_actor
+from tfrl.evaluation.scores import as_keys, mean_scores
+from tfrl.evaluation.video import filming
+from tfrl.runtime import Actor
+
+MOST_ENVS = 10
+"""How many envs play side by side, when they can be made."""
+
+
+def evaluate(
+    actor: Actor | Controller,
+    env: EnvSource,
+    episodes: int = 10,
+    *,
+    deterministic: bool = True,
+    seed: int | None = None,
+    info_keys: Sequence[str] = (),
+    max_episode_steps: int | None = None,
+    render: bool = False,
+    video: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Plays whole episodes and returns their scores, in the env's own units.
+
+    Args:
+        actor: An agent, an actor from `tfrl.runtime.load`, or any object with `act(observation)` and `reset()`.
+        env: An id, an env, a vector env, or a function that makes either. An env that you give is not closed.
+        episodes: How many to play.
+        deterministic: Whether to take the likeliest actions or to sample them.
+        seed: Episode `i` starts from `seed + i`; a vector env is seeded once. It also seeds the sampling.
+        info_keys: Entries of each episode's last info to average, such as `is_success`.
+        max_episode_steps: Truncates episodes.
+        render: Whether to show the episodes on the screen.
+        video: A `.gif` or `.mp4` file to film the episodes into.
+
+    Returns:
+        `episode_return`, `episode_return_std`, `episode_length`, the list `episode_returns`, and each of `info_keys`.
+    """
+    spaces = spaces_of_actor(actor)
+    episodes = whole_number("episodes", episodes)
+    if render and video is not None:
+        raise InputError("An env draws either on the screen or into a video. Leave out render or video.")
+    mode = "human" if render else None if video is None else "rgb_array"
+    with contextlib.ExitStack() as stack:
+        envs = stack.enter_context(
+            open_envs(
+                env,
+                spaces=spaces,
+                default_num_envs=min(episodes, MOST_ENVS) if spaces and not mode else 1,
+                max_episode_steps=max_episode_steps,
+                render_mode=mode,
+                wrap=None if video is None else stack.enter_context(filming(Path(video).expanduser())),
+            )
+        )
+        played = play(actor, envs, episodes, deterministic=deterministic, seed=seed)
+    returns = [episode.total_reward for episode in played]
+    spread = {"episode_return_std": statistics.pstdev(returns), "episode_returns": returns}
+    return {**mean_scores(played, as_keys(info_keys)), **spread}
+
+
+def play(
+    actor: Actor | Controller, envs: EnvBatch, episodes: int, *, deterministic: bool, seed: int | None
+) -> list[Episode]:
+    """Returns the figures of the first episodes by their numbers. Taking the first to end would favour short ones."""
+    played: dict[int, Episode] = {}
+    for move in moves(actor, envs, deterministic=deterministic, seed=seed):
+        played |= {number: episode for number, episode in move.finished.items() if number < episodes}
+        if len(played) == episodes:
+            break
+    return [played[number] for number in range(episodes)]

@@ -1,0 +1,89 @@
+"""Keeping what an actor sees and does."""
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.episodes import Episodes
+from tfrl.errors import InputError, whole_number
+from tfrl.evaluation.playing import Controller, Move, moves, spaces_of_actor
+from tfrl.runtime import Actor
+from tfrl.spaces import Nest, Space, Spaces
+
+DEFAULT_EPISODES = 10
+
+
+class _Row(NamedTuple):
+    observation: list[np.ndarray]
+    action: list[np.ndarray]
+    reward: float
+    terminated: bool
+
+
+def record(
+    actor: Actor | Controller,
+    env: EnvSource,
+    episodes: int | None = None,
+    *,
+    steps: int | None = None,
+    deterministic: bool = True,
+    seed: int | None = None,
+    max_episode_steps: int | None = None,
+) -> Episodes:
+    """Plays, and returns every observation, action and reward as the env had them.
+
+    Args:
+        actor: An agent, an actor from `tfrl.runtime.load`, or any object with `act(observation)` and `reset()`.
+        env: An id, an env, a vector env, or a function that makes either. An env that you give is not closed.
+        episodes: How many whole episodes to play. Without `steps` the default is 10.
+        steps: How many steps to play instead. An episode that is cut short ends in a truncation.
+        deterministic: Whether to take the likeliest actions or to sample them.
+        seed: Episode `i` starts from `seed + i`, as in `tfrl.evaluate`. It also seeds the sampling.
+        max_episode_steps: Truncates episodes.
+    """
+    if steps is None:
+        episodes = whole_number("episodes", DEFAULT_EPISODES if episodes is None else episodes)
+    elif episodes is None:
+        steps = whole_number("steps", steps)
+    else:
+        raise InputError(f"episodes is {episodes} and steps is {steps}, but a recording has one length. Give one.")
+    played: dict[int, list[_Row]] = collections.defaultdict(list)
+    latest: dict[int, list[np.ndarray]] = {}
+    taken = finished = 0
+    with open_envs(env, spaces=spaces_of_actor(actor), max_episode_steps=max_episode_steps) as envs:
+        for move in moves(actor, envs, deterministic=deterministic, seed=seed):
+            for index, number in enumerate(move.numbers):
+                if move.step.real[index] and taken != steps and (episodes is None or number < episodes):
+                    played[number].append(_row(move, index))
+                    latest[number] = [leaf[index] for leaf in move.step.next_observations]
+                    taken, finished = taken + 1, finished + (number in move.finished)
+            if taken == steps or finished == episodes:
+                break
+    order = sorted(played)
+    return _episodes(envs.spaces, [played[number] for number in order], [latest[number] for number in order])
+
+
+def _row(move: Move, env: int) -> _Row:
+    observation, action = ([leaf[env] for leaf in leaves] for leaves in (move.observations, move.actions))
+    return _Row(observation, action, move.step.rewards[env], move.step.terminations[env])
+
+
+def _episodes(spaces: Spaces, played: list[list[_Row]], final_observations: list[list[np.ndarray]]) -> Episodes:
+    observations, actions, rewards, terminations = zip(*(row for episode in played for row in episode), strict=True)
+    truncations = [row is episode[-1] and not row.terminated for episode in played for row in episode]
+    return Episodes(
+        _stacked(spaces.observation, observations),
+        _stacked(spaces.action, actions),
+        rewards,
+        terminations,
+        truncations,
+        _stacked(spaces.observation, final_observations),
+        spaces=spaces,
+    )
+
+
+def _stacked(space: Space, rows: Sequence[list[np.ndarray]]) -> Nest:
+    return space.unflatten(map(np.array, zip(*rows, strict=True)))

@@ -1,0 +1,98 @@
+"""How one leaf of the observations is kept: before and after each step."""
+
+import math
+import sys
+from typing import Protocol
+
+import numpy as np
+
+from tfrl.spaces import Leaf
+
+_RECENT_FRAMES = 4096
+"""How far back an equal frame is found. That covers the stacks of hundreds of envs."""
+_POINTER = np.dtype(object).itemsize
+_BYTES_OVERHEAD = sys.getsizeof(b"") + 16  # With the allocator's.
+
+
+class Store(Protocol):
+    def bytes_per_step(self, before: np.ndarray | None, after: np.ndarray | None) -> int:
+        """What a step costs if steps are like these, or at the least if none are given."""
+
+    def allocate(self, capacity: int) -> None: ...
+
+    def write(self, rows: np.ndarray, before: np.ndarray, after: np.ndarray) -> None: ...
+
+    def read(self, rows: np.ndarray, *, after: bool) -> np.ndarray: ...
+
+
+def store_for(leaf: Leaf) -> Store:
+    return _Frames(leaf) if leaf.image_axes else _Arrays(leaf)
+
+
+class _Arrays:
+    def __init__(self, leaf: Leaf) -> None:
+        self._leaf = leaf
+
+    def bytes_per_step(self, before: np.ndarray | None, after: np.ndarray | None) -> int:
+        return 2 * self._leaf.size * self._leaf.dtype.itemsize
+
+    def allocate(self, capacity: int) -> None:
+        self._sides = [np.empty((capacity, *self._leaf.shape), self._leaf.dtype) for _ in range(2)]
+
+    def write(self, rows: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
+        self._sides[0][rows], self._sides[1][rows] = before, after
+
+    def read(self, rows: np.ndarray, *, after: bool) -> np.ndarray:
+        return self._sides[after].take(rows, axis=0)
+
+
+class _Frames:
+    """Images as references to frames, and equal frames as one object, which lives for as long as a step needs it.
+
+    So a stack is always the one that the env gave, whatever its padding, and can never cross the start of an episode
+    or the place where the buffer is being overwritten.
+    """
+
+    def __init__(self, leaf: Leaf) -> None:
+        if leaf.image_axes == (0, 1):
+            self._axis = 2 if leaf.shape[2:] not in [(), (1,), (3,)] else None
+        else:
+            self._axis = 0
+        shape = leaf.shape
+        self._depth = 1 if self._axis is None else shape[self._axis]
+        self._frame_shape = tuple(size for axis, size in enumerate(shape) if axis != self._axis)
+
+    def bytes_per_step(self, before: np.ndarray | None, after: np.ndarray | None) -> int:
+        frames = 1
+        if before is not None and after is not None:
+            old, new = self._stacks(before), self._stacks(after)
+            shifts = (shift for shift in range(1, self._depth) if np.array_equal(old[:, shift:], new[:, :-shift]))
+            frames = next(shifts, self._depth)
+        return frames * (math.prod(self._frame_shape) + _BYTES_OVERHEAD) + 2 * self._depth * _POINTER
+
+    def allocate(self, capacity: int) -> None:
+        self._sides = [np.empty((capacity, self._depth), object) for _ in range(2)]
+        self._recent: dict[bytes, bytes] = {}
+        self._older: dict[bytes, bytes] = {}
+
+    def write(self, rows: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
+        for row, *stacks in zip(rows, self._stacks(before), self._stacks(after), strict=True):
+            for side, stack in zip(self._sides, stacks, strict=True):
+                for place, frame in enumerate(stack):
+                    side[row, place] = self._shared(frame.tobytes())
+
+    def read(self, rows: np.ndarray, *, after: bool) -> np.ndarray:
+        pixels = bytearray().join(self._sides[after][rows].ravel())
+        stacks = np.frombuffer(pixels, "uint8").reshape(*rows.shape, self._depth, *self._frame_shape)
+        if self._axis is None:
+            return stacks.squeeze(rows.ndim)
+        return np.ascontiguousarray(np.moveaxis(stacks, rows.ndim, rows.ndim + self._axis))
+
+    def _stacks(self, images: np.ndarray) -> np.ndarray:
+        return images[:, None] if self._axis is None else np.moveaxis(images, self._axis + 1, 1)
+
+    def _shared(self, frame: bytes) -> bytes:
+        if len(self._recent) >= _RECENT_FRAMES:
+            self._recent, self._older = {}, self._recent
+        frame = self._older.get(frame, frame)
+        return self._recent.setdefault(frame, frame)

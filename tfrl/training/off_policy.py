@@ -1,0 +1,165 @@
+"""Agents that keep their steps in a replay buffer, and learn from random minibatches of it."""
+
+import collections
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfrl import backend
+from tfrl.backend import Logs, Tensor
+from tfrl.collection import Transitions, collect_all, random_sampler
+from tfrl.envs.batch import EnvBatch
+from tfrl.policies import Target
+from tfrl.replay import Replay
+from tfrl.replay.buffer import Jumps
+from tfrl.training.agent import Agent
+from tfrl.training.batch import Batch
+from tfrl.training.learner import Learner
+from tfrl.training.settings import Setting
+
+MOST_BYTES_A_CALL = 2**25
+"""Of minibatches in one compiled call."""
+_KEEP_OBSERVATIONS_EVERY = 256
+
+
+class OffPolicyAgent(Agent):
+    """An algorithm adds its networks, a `Target` for each that must lag, and `compute_loss`.
+
+    A minibatch has `observations`, `actions` as samples of `policy.distribution`, `next_observations` up to `n_step`
+    steps later, the discounted sum of the `rewards` between them, and the `discounts` of the value that remains.
+
+    Attributes:
+        replay: The buffer, with `add(episodes)`, `to_episodes()`, `clear()` and `len`. It is not saved.
+    """
+
+    normalize_observations = Agent.normalize_observations.with_default(False)
+    max_grad_norm = Agent.max_grad_norm.with_default(10.0)
+    replay_size = Setting(100_000, "How many of the latest env steps are kept.", minimum=1)
+    warmup_steps = Setting(1000, "Steps in the buffer before learning starts.", minimum=0, atari=20_000)
+    update_every = Setting(64, "Env steps between updates, rounded up to a step of every env.", minimum=1, atari=4)
+    updates_per_step = Setting(0.25, "Gradient steps for each env step.", above=0)
+    n_step = Setting(3, "How many rewards a target sums before it relies on a value.", minimum=1)
+    target_update_every = Setting(250, "Env steps between moves of the target weights.", minimum=1, atari=8000)
+    tau = Setting(1.0, "The share of the way that the target weights move. 1 copies.", above=0, maximum=1)
+
+    def __init__(self, env: Any, *, name: str | None = None, **settings: Any) -> None:
+        super().__init__(env, name=name, **settings)
+        self.replay = Replay(self.spaces, self.replay_size)
+
+    def _override(self, settings: Mapping[str, Any]) -> None:
+        super()._override(settings)
+        self.replay = Replay(self.spaces, self.replay_size)
+
+    @property
+    def _can_learn(self) -> bool:
+        return len(self.replay) >= min(self.warmup_steps, self.replay_size)
+
+    def _learner(self, envs: EnvBatch) -> Learner:
+        self.replay._check_fits()
+        return _OffPolicyLearner(self, envs)
+
+    def _learn_from_caller(self, transitions: Transitions, steps: int) -> dict[str, float]:
+        self.replay._add_from_caller(transitions)
+        return self._digest(transitions, steps, self.update_every, self._generator())
+
+    def _digest(
+        self, added: Transitions, steps: int, usual_steps: int, random: np.random.Generator
+    ) -> dict[str, float]:
+        """Learns as much as `steps` more env steps allow, from a buffer that holds them already."""
+        if self.policy.normalizer is not None:
+            self._run_update(self._add_moments, self.policy.encoder.moments(added.observations))
+        size, last_logs = self._updates.get(("calls", usual_steps), lambda: (self._call_size(usual_steps), {}))
+        if not self.env_steps:  # The user may have set the weights since the targets were made.
+            for target in self._targets():
+                target.copy()
+        # Gradient steps are numbered over the agent's lifetime, so that fractions of one carry over.
+        first, stop = (
+            math.floor(count * self.updates_per_step + 1e-9) for count in (self.env_steps, self.env_steps + steps)
+        )
+        if first < stop and self._can_learn:
+            keep = self.env_steps % _KEEP_OBSERVATIONS_EVERY < steps or not last_logs
+            totals: dict[str, float] = collections.defaultdict(float)
+            for start in range(first, stop, size):
+                count = min(size, stop - start)
+                for name, mean in self._learn_once(start, count, size, random, keep=keep and start == first).items():
+                    totals[name] += mean * count / (stop - first)
+            last_logs.update(totals)
+        elif not last_logs:  # A trial compiles the update now, and gives callbacks every key from the start.
+            rewind = self._remember_state()
+            try:
+                last_logs.update(self._learn_once(first, 1, size, np.random.default_rng(0), keep=True))
+            finally:
+                rewind()
+        self._set_env_steps(self.env_steps + steps)
+        return self._review(dict(last_logs))
+
+    def _call_size(self, steps: int) -> int:
+        """How many minibatches one compiled call takes."""
+        if not backend.suits_loop(self._flatten_layers()):
+            return 1
+        row_bytes = sum(leaf.size * np.dtype(leaf.tensor_dtype).itemsize for leaf in self.spaces.observation.leaves)
+        return max(
+            1, min(math.ceil(steps * self.updates_per_step), MOST_BYTES_A_CALL // (2 * row_bytes * self.batch_size))
+        )
+
+    def _learn_once(
+        self, first: int, count: int, size: int, random: np.random.Generator, *, keep: bool
+    ) -> dict[str, float]:
+        """Takes `count` gradient steps from number `first` on, in a call that has room for `size`."""
+        rows = random.integers(len(self.replay), size=(size, self.batch_size))
+        jumps = self.replay._sample(rows, n_step=self.n_step, gamma=self.gamma, outcomes=self._outcomes)
+        if keep:
+            self._observations.add([leaf[0] for leaf in jumps.observations])
+        periods = (np.arange(first, first + size + 1) / self.updates_per_step + 1e-6) // self.target_update_every
+        return self._run_update(self._learn, jumps, periods[1:] > periods[:-1], np.array(count, "int32"))[0]
+
+    def _learn(self, jumps: Jumps, targets_due: Tensor, count: Tensor) -> tuple[Logs]:
+        """One compiled call. The arrays have one minibatch in each row."""
+        observations = self.spaces.observation.unflatten
+        batches = Batch(**jumps._asdict()).replace(
+            observations=observations(jumps.observations), next_observations=observations(jumps.next_observations)
+        )
+
+        def step(index: Tensor) -> Logs:
+            batch = batches.map(lambda tensor: backend.take(tensor, index, axis=0))
+            samples = self.spaces.action.unflatten(self.policy.head.to_samples(batch.actions))
+            logs = self.train_step(batch.replace(actions=samples))
+            for target in self._targets():
+                target.follow(backend.take(targets_due, index, axis=0), self.tau)
+            return logs
+
+        return (self._repeat(step, count, targets_due.shape[0]),)
+
+    def _add_moments(self, moments: list[Tensor]) -> tuple[Logs]:
+        self.policy.encoder.update(moments)
+        return ({},)
+
+    def _review(self, logs: dict[str, float]) -> dict[str, float]:
+        """Sees an update's logs as plain numbers, and may add to them."""
+        return logs
+
+    def _targets(self) -> list[Target]:
+        return [layer for layer in self._flatten_layers() if isinstance(layer, Target)]
+
+
+class _OffPolicyLearner(Learner):
+    def __init__(self, agent: OffPolicyAgent, envs: EnvBatch) -> None:
+        super().__init__(agent, envs, math.ceil(agent.update_every / envs.size))
+
+    def restart(self) -> None:
+        super().restart()
+        self._agent.replay._cut_episodes()
+        self._ahead = 0
+        """Steps beyond those asked for so far. Envs that spend steps on resets do not make whole rows."""
+
+    def update(self) -> dict[str, float]:
+        agent = self._agent
+        # An agent that has lived longer than that has been loaded, and refills the buffer with its own policy.
+        is_new = agent.env_steps < agent.warmup_steps and not agent._can_learn
+        sample = random_sampler(agent.spaces, self._random) if is_new else self._sampler()
+        transitions, sources = collect_all(self._envs, sample, self._noise, self.steps_per_update - self._ahead)
+        self._ahead += len(sources) - self.steps_per_update
+        agent.replay._add(transitions, sources)
+        return agent._digest(transitions, len(sources), self.steps_per_update, self._random)

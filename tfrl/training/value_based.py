@@ -1,0 +1,79 @@
+"""Off-policy agents that learn the value of each discrete action, and explore epsilon-greedily."""
+
+from collections.abc import Callable
+from typing import Any
+
+from keras import ops
+
+from tfrl.backend import Logs, Tensor
+from tfrl.errors import InputError
+from tfrl.ops import chosen
+from tfrl.policies import Target, ValuePolicy
+from tfrl.schedules import Linear
+from tfrl.spaces import Leaf, Nest
+from tfrl.training.batch import Batch
+from tfrl.training.off_policy import OffPolicyAgent
+from tfrl.training.settings import Setting
+
+
+class ValueAgent(OffPolicyAgent):
+    """What DQN and C51 share.
+
+    Attributes:
+        target: The lagging weights. Within `with agent.target.applied():` the policy computes with them.
+    """
+
+    policy: ValuePolicy
+
+    batch_size = OffPolicyAgent.batch_size.with_default(64, atari=32)
+    epsilon = Setting(
+        Linear(1, 0.05, 10_000),
+        "How often a sampled action is a random one.",
+        kind=float,
+        minimum=0,
+        maximum=1,
+        schedule=True,
+        atari=Linear(1, 0.01, 250_000),
+    )
+    double_q = Setting(True, "The policy chooses the next action, and the target weights only value it.")
+    dueling = Setting(False, "Splits the values into the state's and each action's advantage.", fixed=True)
+
+    def build_networks(self) -> None:
+        space = self.spaces.action.structure
+        if not isinstance(space, Leaf) or space.kind != "Discrete":
+            raise InputError(
+                f"action_space is {space}, but {type(self).__name__} needs Discrete. "
+                "Use PPO, which takes continuous, multiple and nested actions."
+            )
+        self.policy = ValuePolicy(
+            self.spaces,
+            network=self.network,
+            normalize_observations=self.normalize_observations,
+            dueling=self.dueling,
+            support=self._support(),
+            epsilon=self.epsilon,
+        )
+        self.target = Target(self.policy)
+
+    def train_step(self, batch: Batch) -> Logs:
+        """One gradient step on a minibatch."""
+        return self.minimize(lambda: self.compute_loss(batch))
+
+    def _support(self) -> tuple[float, float, int] | None:
+        return None
+
+    def _next(self, batch: Batch, outputs: Callable[[Nest], Tensor], mean: Callable[[Tensor], Tensor]) -> Tensor:
+        """Returns the target weights' `outputs` for the best legal next action. `mean` makes values of outputs."""
+        with self.target.applied():
+            by_action = outputs(batch.next_observations)
+        values = self.policy.q_values(batch.next_observations) if self.double_q else mean(by_action)
+        return ops.stop_gradient(chosen(by_action, self.policy.best_choices(batch.next_observations, values)))
+
+    def _values(self, observations: Nest) -> Tensor:
+        return self.policy.state_values(observations)
+
+    def _follow_schedules(self) -> None:
+        self.policy.epsilon = self.epsilon
+
+    def _review(self, logs: dict[str, Any]) -> dict[str, float]:
+        return {**logs, "epsilon": self.policy.epsilon}

@@ -12,7 +12,9 @@ demo: $(VENV)/.base
 	$(BIN)/tfrl evaluate build/demo/agent.keras CartPole-v1
 	$(BIN)/tfrl evaluate build/demo/policy.tflite CartPole-v1
 
-# Everything on TensorFlow, and beside it on JAX the tests marked `backends`.
+# Everything on TensorFlow, and beside it on JAX the tests marked `backends`. Their networks are tiny and compiling
+# takes most of the time, so XLA skips its last optimisations, which halves that.
+test: export XLA_FLAGS := --xla_backend_optimization_level=0 --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true
 test: lint
 	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist loadfile
 	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 --dist loadfile -m "backends and not verify"

@@ -136,6 +136,31 @@ class Catch(gym.Env):
         return screen.repeat(2, axis=1)
 
 
+class Cue(gym.Env):
+    """Shows one of two cues, then nothing. `delay` steps later the action must name it. Chance gets 0."""
+
+    observation_space = Box(-1, 1, (2,))
+    action_space = Discrete(2)
+
+    def __init__(self, delay=10):
+        self.delay = delay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.t = self.np_random.integers(2), 0
+        return np.float32([2 * self.cue - 1, 0]), {}
+
+    def step(self, action):
+        asked, self.t = self.t == self.delay, self.t + 1
+        return np.float32([0, self.t == self.delay]), asked * (1.0 if action == self.cue else -1.0), asked, False, {}
+
+
+def without_velocities():
+    env = gym.make("CartPole-v1")
+    space = Box(env.observation_space.low[::2], env.observation_space.high[::2])
+    return gym.wrappers.TransformObservation(env, lambda observation: observation[::2], space)
+
+
 def observations_of(env, count=64):
     """Draws a batch of first observations."""
     return np.array([env.reset(seed=seed)[0] for seed in range(count)])

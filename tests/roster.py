@@ -7,7 +7,7 @@ from tfrl.agents import ALGORITHMS
 
 _VALUE = {
     "network": (16,),
-    "learning_rate": 3e-3,
+    "learning_rate": 1e-2,
     "normalize_observations": True,
     "replay_size": 5000,
     "warmup_steps": 64,
@@ -16,6 +16,7 @@ _VALUE = {
 }
 SMALL = {
     "ppo": {"network": (16,), "rollout_steps": 32, "passes": 4, "learning_rate": 3e-3},
+    "a2c": {"network": (16,), "rollout_steps": 8, "learning_rate": 1e-2},
     "dqn": _VALUE,
     "c51": {**_VALUE, "v_min": -20, "v_max": 20, "atoms": 21},
 }

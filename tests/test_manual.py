@@ -58,7 +58,7 @@ def settings_table(*agents):
     return "\n".join(rows)
 
 
-FAMILIES = [(tfrl.PPO,), (tfrl.DQN, tfrl.C51)]
+FAMILIES = [(tfrl.PPO, tfrl.A2C), (tfrl.DQN, tfrl.C51)]
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family[0].__name__)

@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = [
+    "A2C",
     "C51",
     "DQN",
+    "ICM",
     "PPO",
     "Agent",
     "Episodes",
     "ExportError",
     "Gaussian",
     "InputError",
+    "RewardModel",
     "Setting",
     "Spaces",
     "callbacks",
@@ -35,15 +38,17 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 if TYPE_CHECKING:
     from tfrl import callbacks, envs, networks, runtime, schedules
-    from tfrl.agents import C51, DQN, PPO, load
+    from tfrl.agents import A2C, C51, DQN, PPO, load
     from tfrl.distributions import Gaussian
     from tfrl.episodes import Episodes
     from tfrl.errors import ExportError, InputError
     from tfrl.evaluation import evaluate, record, verify
+    from tfrl.rewards import ICM, RewardModel
     from tfrl.spaces import Spaces
     from tfrl.training import Agent, Setting
 else:
     _HOMES = {
+        "A2C": "agents",
         "C51": "agents",
         "DQN": "agents",
         "PPO": "agents",
@@ -55,6 +60,8 @@ else:
         "evaluate": "evaluation",
         "record": "evaluation",
         "verify": "evaluation",
+        "ICM": "rewards",
+        "RewardModel": "rewards",
         "Spaces": "spaces",
         "Agent": "training",
         "Setting": "training",

@@ -1,6 +1,7 @@
 """The errors that tfrl raises, and the checks of arguments that many modules share."""
 
 import difflib
+import math
 import numbers
 from collections.abc import Iterable
 
@@ -24,6 +25,16 @@ def whole_number(name: str, value: object, minimum: int = 1) -> int:
         if number >= minimum:
             return number
     raise InputError(f"{name} is {value!r}, but must be a whole number of at least {minimum}.")
+
+
+def real_number(name: str, value: object, maximum: float = math.inf) -> float:
+    """Returns `value` as a finite float of at least 0."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and 0 <= number <= maximum:
+            return number
+    limits = f"from 0 to {maximum}" if math.isfinite(maximum) else "of at least 0"
+    raise InputError(f"{name} is {value!r}, but must be a number {limits}.")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -35,6 +35,7 @@ def test_the_loss_matches_a_hand_calculation():
     ratios = np.array([1.5, 0.5, 1.1, 0.5])
     batch = Batch(
         observations=np.zeros((4, 2), "float32"),
+        state=None,
         actions=np.zeros(4, "int32"),
         log_probs=np.log(0.5 / ratios).astype("float32"),
         advantages=np.array([1, 1, -2, -2], "float32"),

@@ -146,6 +146,9 @@ def test_weights_and_pixel_statistics_come_in_from_elsewhere():
     pixels = random.integers(200, size=(2, 4, 84, 84))
     brighter = pixels + np.reshape([0, 10, 20, 30], (4, 1, 1))
     np.testing.assert_allclose(normalized.policy.q_values(brighter), plain.policy.q_values(pixels), atol=1e-3)
+    for wrong, message in (pixels / 255, "holds fractions"), (np.moveaxis(pixels, 1, -1), r"shape \(84, 84, 4\)"):
+        with pytest.raises(tfrl.InputError, match=message):
+            plain.policy.q_values(wrong)
     with pytest.raises(tfrl.InputError, match=r"mean has shape \(3,\), but must fit the shape \(4, 84, 84\)"):
         normalized.policy.normalizer.set([1, 2, 3], 1)
 
@@ -161,7 +164,8 @@ class TestTheOffPolicyLoop:
     def test_the_counts_of_gradient_steps_and_target_copies(self):
         agent = small("dqn", Counter(), warmup_steps=20, update_every=5, updates_per_step=0.3, target_update_every=50)
         first = agent.get_weights()[3:]
-        history = agent.fit(Counter(), 15, verbose=0).history
+        with pytest.warns(UserWarning, match="Nothing will be learned in these 15 steps"):
+            history = agent.fit(Counter(), 15, verbose=0).history
         assert np.isfinite(history["loss"]).all()
         assert_same(first, agent.get_weights()[3:])  # Only the normaliser has changed.
         for total, copied in (45, False), (50, True), (55, False), (100, True):

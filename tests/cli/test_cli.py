@@ -8,7 +8,7 @@ import pytest
 
 import tfrl
 from tfrl.cli import main
-from tfrl.cli.arguments import parse_settings
+from tfrl.cli.settings import parse_settings
 
 CARTPOLE = Path(__file__).parents[2] / "saved_models" / "cartpole"
 ENV_MODULE = """

@@ -7,16 +7,20 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import tfrl
 from tests.probes import Counter
-from tfrl.collection import collect, collect_all, random_sampler
+from tfrl.collection import Collector, random_sampler
 from tfrl.envs.opening import open_envs
 
 LENGTHS, ENDINGS = (1, 3, 4), ((True, False), (False, True), (True, True))
 MAKERS = [functools.partial(Counter, *arguments) for arguments in zip(LENGTHS, ENDINGS, strict=True)]
 
 
-def echo(observations, noise):
-    """Records the observed step as the raw sample."""
-    return [np.zeros(len(observations), "int32"), observations[:, 1].copy()]
+def collector(envs):
+    return Collector(envs, np.random.default_rng(0), noise_size=1, state_size=1)
+
+
+def echo(observations, state, noise):
+    """Counts steps in its state, and records the observed step as the raw sample."""
+    return [np.zeros(len(observations), "int32"), state + 1, observations[:, 1].copy()]
 
 
 def sources():
@@ -35,8 +39,7 @@ def sources():
 @pytest.mark.parametrize("source", sources())
 def test_only_true_transitions(source):
     with open_envs(source, num_envs=3) as envs:
-        envs.start(0)
-        rollout = collect(envs, echo, np.zeros, 10)
+        rollout = collector(envs).rollout(echo, 10)
         episodes = envs.pop_finished()
 
     episode, step = np.divmod(np.arange(10)[:, None], LENGTHS)
@@ -44,6 +47,7 @@ def test_only_true_transitions(source):
     np.testing.assert_array_equal(rollout.observations[0], np.stack([episode, step], -1))
     np.testing.assert_array_equal(rollout.next_observations[0], np.stack([episode, step + 1], -1))
     np.testing.assert_array_equal(rollout.samples[0], step)
+    np.testing.assert_array_equal([rollout.states[0][..., 0], rollout.next_states[0][..., 0]], [step, step + 1])
     np.testing.assert_array_equal(rollout.rewards, step + 1)
     np.testing.assert_array_equal(rollout.terminations, last & [True, False, True])
     np.testing.assert_array_equal(rollout.truncations, last & [False, True, False])
@@ -53,16 +57,15 @@ def test_only_true_transitions(source):
 
 def test_a_reset_step_that_falls_between_rollouts_is_left_out_too():
     with open_envs(gym.vector.VectorWrapper(SyncVectorEnv([functools.partial(Counter, 2)]))) as envs:
-        envs.start(0)
-        rollouts = [collect(envs, echo, np.zeros, 2) for _ in range(2)]
+        steps = collector(envs)
+        rollouts = [steps.rollout(echo, 2) for _ in range(2)]
     assert [rollout.observations[0][:, 0].tolist() for rollout in rollouts] == [[[0, 0], [0, 1]], [[1, 0], [1, 1]]]
 
 
-def test_collect_all_keeps_every_true_step_of_envs_that_idle():
+def test_no_true_step_of_envs_that_idle_need_be_lost():
     inner = SyncVectorEnv(MAKERS)
     with open_envs(gym.vector.VectorWrapper(inner)) as envs:
-        envs.start(0)
-        transitions, sources = collect_all(envs, echo, np.zeros, 30)
+        transitions, sources = collector(envs).at_least(echo, 30)
     assert 30 <= len(sources) < 33
     for index, env in enumerate(inner.envs):
         own = transitions.observations[0][np.array(sources) == index]

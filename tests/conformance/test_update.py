@@ -35,7 +35,7 @@ def test_it_learns_from_any_number_of_steps_without_compiling_again(algorithm):
 
 
 def test_an_episode_without_its_final_observation_is_not_taken_for_terminated(algorithm):
-    agent = small(algorithm, Constant(), gamma=0.9)
+    agent = small(algorithm, Constant(), gamma=0.9, normalize_observations=False)
     steps, random = 253, np.random.default_rng(0)
     for _ in range(60):
         truncations = np.arange(steps) % 5 == 4

@@ -8,7 +8,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 import tfrl
 from tests.episodes.test_episodes import Guess
 from tests.evaluation.test_recording import Script
-from tfrl.collection import collect, random_sampler
+from tfrl.collection import Collector, random_sampler
 from tfrl.envs.atari import STANDARD
 from tfrl.envs.opening import open_envs, spaces_of
 
@@ -38,7 +38,9 @@ def test_a_policy_that_fires_meets_gymnasiums_own_preprocessing():
     plain = FrameStackObservation(AtariPreprocessing(gym.make("BreakoutNoFrameskip-v4")), 4)
     theirs = tfrl.record(Guess(gym.spaces.Discrete(4)), plain, 1, seed=0)
     np.testing.assert_array_equal(ours.observations, theirs.observations)
-    assert ours.spaces.preprocessing == theirs.spaces.preprocessing == {"atari": STANDARD}
+    assert (
+        ours.spaces.preprocessing == theirs.spaces.preprocessing == {"atari": STANDARD | {"full_action_space": False}}
+    )
 
 
 def test_a_policy_that_never_fires_still_finishes_its_game():
@@ -62,10 +64,10 @@ def test_lost_lives_are_marked_but_scores_are_of_whole_games(kind):
         "native": lambda: gym.make_vec("ale_py:ALE/Breakout-v5", reward_clipping=False),
     }[kind]
     with open_envs(source) as envs:
-        envs.start(0)
-        rollout = collect(envs, random_sampler(envs.spaces, np.random.default_rng(0)), np.zeros, 400)
+        random = np.random.default_rng(0)
+        rollout = Collector(envs, random, noise_size=1).rollout(random_sampler(envs.spaces, random), 400)
         game = envs.pop_finished()[0]
-    assert envs.spaces.preprocessing == {"atari": STANDARD}
+    assert envs.spaces.preprocessing == {"atari": STANDARD | {"full_action_space": False}}
     assert rollout.lives_lost[: game.length].sum() == 5
     assert rollout.terminations[: game.length].sum() == 1
     assert rollout.rewards[: game.length].sum() == game.total_reward
@@ -81,3 +83,14 @@ def test_without_ale_the_extra_is_named(monkeypatch):
     monkeypatch.setattr(gym, "registry", {})
     with pytest.raises(tfrl.InputError, match="needs tfrl's 'atari' extra"):
         tfrl.envs.make("ALE/Breakout-v5")
+
+
+def test_what_is_remembered_makes_the_same_env_again():
+    game = gym.make("ale_py:ALE/Breakout-v5", full_action_space=True)  # It skips four frames itself.
+    own = AtariPreprocessing(game, frame_skip=1, screen_size=(30, 40), grayscale_obs=False)
+    spaces = spaces_of(own)
+    again = tfrl.envs.make("ALE/Breakout-v5", **spaces.preprocessing["atari"])
+    assert spaces_of(again) == spaces
+    for env in own, again:
+        start = env.reset(seed=0)[1]["episode_frame_number"]
+        assert env.step(NOOP)[4]["episode_frame_number"] == start + 4

@@ -18,8 +18,8 @@ class Parity(Actor):
     def __init__(self):
         self.spaces = tfrl.Spaces(Counter.observation_space, Counter.action_space)
 
-    def _run_policy(self, observations, noise):
-        return [observations[0][:, 1].astype("int32") % 2]
+    def _run_policy(self, inputs, sample):
+        return [inputs[0][:, 1].astype("int32") % 2]
 
 
 class Script:
@@ -91,7 +91,7 @@ def test_the_tolerance_is_a_share_of_each_elements_range():
     [
         (tfrl.Episodes(np.ones((2, 4)), [0, 1]), {}, r"observation has shape \(4,\)"),
         (tfrl.Episodes(np.ones((2, 2)), ([0, 1], [0, 1])), {}, "actions have the shapes"),
-        (tfrl.Episodes(np.ones((2, 2)), [0, 1]), {"min_agreement": 99}, "share from 0 to 1"),
+        (tfrl.Episodes(np.ones((2, 2)), [0, 1]), {"min_agreement": 99}, "a number from 0 to 1"),
         (tfrl.Episodes(np.ones((2, 2)), [0, 1]), {"reference": "agent.keras"}, "reference is 'agent.keras'"),
         ([], {}, "must be a tfrl.Episodes"),
     ],

@@ -84,7 +84,7 @@ def test_a_dict_of_networks_is_saved(tmp_path):
 )
 def test_images_stay_uint8_until_they_are_scaled_with_the_channels_last(shape, order):
     space = spaces.Box(0, 255, shape, "uint8", seed=0)
-    image, encoder = space.sample(), Encoder(both(space), normalize=True)
+    image, encoder = space.sample(), Encoder(both(space), normalize=None)
     assert (encoder.space.leaves[0].tensor_dtype, encoder.normalizer) == ("uint8", None)
     wanted = image.transpose(order)
     np.testing.assert_allclose(
@@ -101,7 +101,7 @@ def test_choices_are_one_hot_and_only_boxes_are_normalised():
             spaces.MultiBinary(1),
         ]
     )
-    encoder = Encoder(both(space), normalize=True)
+    encoder = Encoder(both(space), normalize=None)
     observations = np.float32([[1], [3]]), np.array([[5, 1], [6, -1]]), np.array([8, 4]), np.array([[1], [1]])
     encoder.update(encoder.moments(list(observations)))
     found = np.concatenate(encoder.encode(observations), axis=-1)

@@ -34,7 +34,9 @@ def test_n_step_returns_match_a_plain_loop(steps, capacity, chunk, n_step):
     """Three envs take turns in any order. A step may Terminate, be trUncated, or Lose a life."""
     sources, kinds = [source for source, _ in steps], np.array([kind for _, kind in steps])
     numbers = np.arange(len(steps), dtype="float32")
-    everything = Transitions([numbers], [numbers % 2], [], numbers + 1, [-numbers], *(kinds == kind for kind in "TUL"))
+    everything = Transitions(
+        [numbers], [numbers % 2], [], numbers + 1, [-numbers], *(kinds == kind for kind in "TUL"), [], []
+    )
     replay = Replay(NUMBERS, capacity)
     for start in range(0, len(steps), chunk):
         rows = slice(start, start + chunk)

@@ -25,6 +25,7 @@ fused = _backend.fused
 gradients = _backend.gradients
 live_function = _backend.live_function
 repeat = _backend.repeat
+scan = _backend.scan
 snapshot_function = _backend.snapshot_function
 start = _backend.start
 suits_loop = _backend.suits_loop
@@ -45,6 +46,7 @@ __all__ = [
     "live_function",
     "repeat",
     "repeat_eagerly",
+    "scan",
     "snapshot_function",
     "start",
     "suits_loop",

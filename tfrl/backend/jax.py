@@ -45,6 +45,12 @@ def take(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
     return jnp.take(tensor, indices, axis=axis, mode="clip")
 
 
+def scan(
+    step: Callable[[Tensor, Any], tuple[Tensor, Tensor]], start: Tensor, inputs: Sequence[Tensor]
+) -> tuple[Tensor, Tensor]:
+    return jax.lax.scan(step, start, tuple(inputs))
+
+
 def gradients(
     loss_fn: Callable[[], tuple[Tensor, Logs]], wrt: Variables, state: Variables
 ) -> tuple[list[Tensor], Logs]:

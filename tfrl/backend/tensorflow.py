@@ -52,6 +52,25 @@ def take(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
     return tf.gather(tensor, indices, axis=axis)
 
 
+def scan(
+    step: Callable[[Tensor, Any], tuple[Tensor, Tensor]], start: Tensor, inputs: Sequence[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Runs `carry, output = step(carry, row of each input)`. Returns the last carry and the float32 outputs.
+
+    Unlike `keras.ops.scan`, the outputs may have another shape than the carry, and XLA can differentiate it.
+    """
+    count = inputs[0].shape[0]
+    rows = [tf.TensorArray(each.dtype, count, element_shape=each.shape[1:]).unstack(each) for each in inputs]
+
+    def advance(index: Tensor, carry: Tensor, outputs: Any) -> tuple[Tensor, Tensor, Any]:
+        carry, output = step(carry, [each.read(index) for each in rows])
+        return index + 1, carry, outputs.write(index, output)
+
+    first = 0, start, tf.TensorArray(tf.float32, count)
+    _, carry, outputs = tf.while_loop(lambda index, *_: index < count, advance, first, maximum_iterations=count)
+    return carry, outputs.stack()
+
+
 def gradients(
     loss_fn: Callable[[], tuple[Tensor, Logs]], wrt: Variables, state: Variables
 ) -> tuple[list[Tensor], Logs]:

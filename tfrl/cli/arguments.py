@@ -1,7 +1,6 @@
 """Arguments that commands share, and how they are read."""
 
 import argparse
-import ast
 import functools
 import json
 import sys
@@ -14,7 +13,6 @@ from tfrl.envs import atari
 from tfrl.errors import InputError, whole_number
 
 SCORING_LIMIT = 5000
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def add_env(parser: argparse.ArgumentParser) -> None:
@@ -66,45 +64,6 @@ class EnvMaker:
 
 def load_actor(model: Path) -> Any:
     return tfrl.load(model) if model.suffix == ".keras" else tfrl.runtime.load(model)
-
-
-def parse_settings(assignments: list[str]) -> dict[str, Any]:
-    """Reads `NAME=VALUE`, where a value is a Python literal, a word such as `true`, or a schedule.
-
-    `NAME.KEY=VALUE` sets one entry of a dict.
-    """
-    settings: dict[str, Any] = {}
-    for assignment in assignments:
-        name, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise InputError(f"--set {assignment} has no value. Write --set NAME=VALUE.")
-        name, dot, key = name.partition(".")
-        name = name.replace("-", "_")
-        if not dot:
-            settings[name] = _value(text)
-        elif isinstance(settings.setdefault(name, {}), dict):
-            settings[name][key] = text if text == "none" else _value(text)  # A Gaussian has choices of that name.
-        else:
-            raise InputError(f"--set gives {name} both whole and in parts. Keep one of them.")
-    return settings
-
-
-def _value(text: str) -> Any:
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    try:
-        node = ast.parse(text, mode="eval").body
-        schedules = {name.lower(): getattr(tfrl.schedules, name) for name in tfrl.schedules.__all__}
-        if isinstance(node, ast.Call) and (schedule := schedules.get(ast.unparse(node.func).lower())):
-            keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in node.keywords}
-            return schedule(*map(ast.literal_eval, node.args), **keywords)
-        return ast.literal_eval(node)
-    except InputError:
-        raise
-    except TypeError as error:
-        raise InputError(f"Cannot read {text}. Write a schedule as Linear(start, end, steps).") from error
-    except (SyntaxError, ValueError):
-        return text  # The setting itself says what it takes.
 
 
 def _json_object(text: str) -> dict[str, Any]:

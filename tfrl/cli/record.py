@@ -37,4 +37,4 @@ def run(options: argparse.Namespace) -> None:
         episodes.save_raw(options.raw)
         print(f"Wrote {options.raw}: a file for each step and tensor, input_list.txt and tensors.json")
     episodes.save(options.out)
-    print(f"Wrote {options.out}: {len(episodes):,} steps in {len(episodes.lengths):,} episodes")
+    print(f"Wrote {options.out}: {episodes}")

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from tfrl.cli import arguments
+from tfrl.cli.settings import parse_settings
 from tfrl.errors import InputError, suggest, whole_number
 
 # What a run leaves in its folder.
@@ -13,7 +14,7 @@ AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE = "agent.keras", "policy.tflite", "sa
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("algorithm", type=str.lower, metavar="ALGORITHM", help="ppo, dqn or c51")
+    parser.add_argument("algorithm", type=str.lower, metavar="ALGORITHM", help="ppo, a2c, dqn or c51")
     arguments.add_env(parser)
     parser.add_argument("--steps", type=float, default=100_000, metavar="N", help="env steps; default: %(default)s")
     parser.add_argument("--envs", type=int, metavar="N", help="how many envs run side by side; default: 8")
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="such as network=128,128, gaussian.covariance=full or 'learning_rate=Linear(3e-4, 0, 100_000)'",
+        help="such as network=128,128, 'memory=GRUCell(64)' or 'learning_rate=Linear(3e-4, 0, 100_000)'",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
 
@@ -44,7 +45,7 @@ def run(options: argparse.Namespace) -> None:
     if options.algorithm not in ALGORITHMS:
         raise InputError(f"There is no algorithm {options.algorithm!r}. {suggest(options.algorithm, ALGORITHMS)}")
     algorithm = ALGORITHMS[options.algorithm]
-    settings = {"seed": options.seed, **arguments.parse_settings(options.set)}
+    settings = {"seed": options.seed, **parse_settings(options.set)}
     Settings(algorithm, settings)  # Names such as `env` are the constructor's, but no settings.
     agent = algorithm(env, **settings)
     validation_env = env.for_actor(agent, whole_episodes=True)

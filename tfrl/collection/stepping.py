@@ -13,54 +13,71 @@ from tfrl.spaces.drawing import draw_actions
 from tfrl.spaces.leaf import first_unusable_row
 
 Sampler = Callable[..., Sequence[np.ndarray]]
-"""From the leaves of observations, then noise, to the leaves of the env's actions, then those of the raw samples."""
-NoiseSource = Callable[[int], np.ndarray]
-"""Gives the noise for so many steps of all envs."""
+"""From the observations' leaves, any state, and noise, to the actions' leaves, any next state, and the raw samples'."""
+_LEAVES = {"observations", "actions", "samples", "next_observations", "states", "next_states"}
 
 
-def collect(envs: EnvBatch, sample: Sampler, draw_noise: NoiseSource, steps: int) -> Transitions:
-    """Returns `steps` consecutive true transitions from each env, in arrays of shape (steps, envs, ...).
+class Collector:
+    """Steps envs, and carries each one's memory from call to call."""
 
-    Where envs spend a step on each reset, those that reset less often get there first. What they do while they wait is
-    left out, since the next rollout must come from the next policy.
-    """
-    transitions, real = _step_until(envs, sample, draw_noise, lambda made: steps - min(made))
-    if len(real) == steps:
-        return transitions
-    kept = np.argsort(~real, axis=0, kind="stable")[:steps], np.arange(envs.size)
-    return transitions.map(lambda array: array[kept])
+    def __init__(self, envs: EnvBatch, random: np.random.Generator, *, noise_size: int, state_size: int = 0) -> None:
+        """Starts new episodes in all envs."""
+        self._envs = envs
+        self._random = random
+        self._noise_size = noise_size
+        self._states = [np.zeros((envs.size, state_size), "float32")] if state_size else []
+        envs.start(int(random.integers(2**30)))
 
+    def rollout(self, sample: Sampler, steps: int) -> Transitions:
+        """Returns `steps` consecutive true transitions from each env, in arrays of shape (steps, envs, ...).
 
-def collect_all(envs: EnvBatch, sample: Sampler, draw_noise: NoiseSource, count: int) -> tuple[Transitions, list[int]]:
-    """Returns at least `count` true transitions, one a row and none left out, and the env that each came from."""
-    transitions, real = _step_until(envs, sample, draw_noise, lambda made: math.ceil((count - sum(made)) / envs.size))
-    return transitions.map(lambda array: array[real]), real.nonzero()[1].tolist()
+        Where envs spend a step on each reset, those that reset less often get there first. What they do while they
+        wait is left out, since the next rollout must come from the next policy.
+        """
+        transitions, real = self._step_until(sample, lambda made: steps - min(made))
+        if len(real) == steps:
+            return transitions
+        kept = np.argsort(~real, axis=0, kind="stable")[:steps], np.arange(self._envs.size)
+        return transitions.map(lambda array: array[kept])
+
+    def at_least(self, sample: Sampler, count: int) -> tuple[Transitions, list[int]]:
+        """Returns at least `count` true transitions, one a row and none left out, and the env that each came from."""
+        transitions, real = self._step_until(sample, lambda made: math.ceil((count - sum(made)) / self._envs.size))
+        return transitions.map(lambda array: array[real]), real.nonzero()[1].tolist()
+
+    def _step_until(self, sample: Sampler, missing: Callable[[list[int]], int]) -> tuple[Transitions, np.ndarray]:
+        """Returns all steps, and which are real. From each env's count of those, `missing` says how many to add."""
+        rows: list[tuple[Any, ...]] = []
+        made = [0] * self._envs.size
+        while (steps := missing(made)) > 0:
+            noises = self._random.random((steps, self._envs.size, self._noise_size), "float32")
+            rows += [self._step(sample, noise) for noise in noises]
+            made = list(map(sum, zip(*(row[-1] for row in rows), strict=True)))
+        *fields, real = zip(*rows, strict=True)
+        stacked = (
+            _stacked(field) if name in _LEAVES else np.array(field)
+            for name, field in zip(Transitions._fields, fields, strict=True)
+        )
+        return Transitions(*stacked), np.array(real)  # type: ignore[arg-type]
+
+    def _step(self, sample: Sampler, noise: np.ndarray) -> tuple[Any, ...]:
+        """Returns the fields of `Transitions` for one step of every env, then which of them are real."""
+        spaces, states = self._envs.spaces, self._states
+        observations = self._envs.observe()
+        outputs = sample(*spaces.observation.as_tensors(observations), *states, noise)
+        parts = len(spaces.action.leaves)
+        _check_not_diverged(outputs[parts:])
+        actions = spaces.action.from_tensors(outputs[:parts])
+        next_states, samples = outputs[parts : parts + len(states)], outputs[parts + len(states) :]
+        step = self._envs.step(actions)
+        self._states = list(map(step.carry, next_states))
+        outcome = step.rewards, step.next_observations, step.terminations, step.truncations, step.lives_lost
+        return observations, actions, samples, *outcome, states, next_states, step.real
 
 
 def random_sampler(spaces: Spaces, random: np.random.Generator) -> Sampler:
     """Takes legal actions uniformly at random. It gives no raw samples."""
     return lambda *inputs: draw_actions(spaces, inputs[:-1], random)
-
-
-def _step_until(
-    envs: EnvBatch, sample: Sampler, draw_noise: NoiseSource, missing: Callable[[list[int]], int]
-) -> tuple[Transitions, np.ndarray]:
-    """Returns all steps, and which are real. From each env's count of those, `missing` says how many more to take."""
-    observation_space, action_space = envs.spaces.observation, envs.spaces.action
-    parts = len(action_space.leaves)
-    rows: list[tuple[Any, ...]] = []
-    made = [0] * envs.size
-    while (steps := missing(made)) > 0:
-        for noise in draw_noise(steps):
-            observations = envs.observe()
-            outputs = sample(*observation_space.as_tensors(observations), noise)
-            _check_not_diverged(outputs[parts:])
-            actions = action_space.from_tensors(outputs[:parts])
-            rows.append((observations, actions, outputs[parts:], *envs.step(actions)))
-        made = list(map(sum, zip(*(row[-1] for row in rows), strict=True)))
-    observations, actions, samples, next_observations, rewards, *flags, real = zip(*rows, strict=True)  # type: ignore[assignment]
-    leaves = _stacked(observations), _stacked(actions), _stacked(samples)
-    return Transitions(*leaves, np.array(rewards), _stacked(next_observations), *map(np.array, flags)), np.array(real)
 
 
 def _stacked(steps: Sequence[Any]) -> list[np.ndarray]:

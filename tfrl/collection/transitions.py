@@ -25,6 +25,10 @@ class Transitions(NamedTuple):
     terminations: Any
     truncations: Any
     lives_lost: Any
+    states: list[Any]
+    """With memory, one array: the state that each action was taken with."""
+    next_states: list[Any]
+    """The state that belongs to each next observation, also where the episode ended there."""
 
     def map(self, function: Callable[[Any], Any]) -> "Transitions":
         fields: Any = (list(map(function, field)) if isinstance(field, list) else function(field) for field in self)
@@ -60,5 +64,5 @@ def transitions_of(episodes: Episodes, spaces: Spaces) -> Transitions:
     if unknown.all():
         raise InputError("No step of these episodes has a next observation to learn from. Give final_observations.")
     flags = terminations, truncations, np.zeros_like(ends)
-    transitions = Transitions(observations, actions, [], episodes.rewards, next_observations, *flags)
+    transitions = Transitions(observations, actions, [], episodes.rewards, next_observations, *flags, [], [])
     return transitions.map(lambda array: array[~unknown]) if unknown.any() else transitions

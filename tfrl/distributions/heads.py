@@ -12,6 +12,7 @@ from tfrl.distributions import noise as noises
 from tfrl.distributions.gaussian import Gaussian
 from tfrl.distributions.gaussian_layer import output_layer
 from tfrl.errors import InputError
+from tfrl.ops import one_hot
 from tfrl.spaces import Leaf
 
 # The logit of an illegal choice. Minus infinity would make entropies and gradients NaN.
@@ -46,6 +47,10 @@ class Head(keras.layers.Layer):
         """The inverse of `to_action`, but for what that clips or rounds."""
         return action
 
+    def encode(self, sample: Tensor) -> Tensor:
+        """Returns a sample as a network's input."""
+        return ops.reshape(ops.cast(sample, "float32"), (-1, self.leaf.size))
+
     def _shaped(self, flat: Tensor, *more: int) -> Tensor:
         return ops.reshape(flat, (-1, *self.leaf.shape, *more))
 
@@ -75,6 +80,9 @@ class CategoricalHead(Head):
 
     def to_sample(self, action: Tensor) -> Tensor:
         return self._shifted(action, -self.leaf.low.astype("int32"))
+
+    def encode(self, sample: Tensor) -> Tensor:
+        return ops.cast(one_hot(self.to_action(sample), self.leaf), "float32")
 
     def _shifted(self, choices: Tensor, shift: np.ndarray) -> Tensor:
         return self._shaped(ops.reshape(choices, (-1, self.leaf.size)) + shift.ravel()) if shift.any() else choices

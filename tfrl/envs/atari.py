@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
@@ -22,6 +23,7 @@ STANDARD = {
     "scale_obs": False,
 }
 """The keywords of Gymnasium's two wrappers, with the values of Mnih et al. 2015."""
+_ALL_ACTIONS = 18
 SERVE_AFTER = 30
 STALL_FRAMES = 18_000
 """Five minutes of play."""
@@ -61,7 +63,8 @@ def make_game(id: str, **kwargs: Any) -> gym.Env:
     if isinstance(options["screen_size"], list):
         options["screen_size"] = tuple(options["screen_size"])
     limit = kwargs.pop("max_episode_steps", None)
-    game = gym.make(id, frameskip=1, **{"obs_type": "grayscale", **kwargs})
+    kwargs["obs_type"] = "grayscale" if options["grayscale_obs"] else "rgb"
+    game = gym.make(id, frameskip=1, **kwargs)
     env: gym.Env = _Unstick(AtariPreprocessing(game, **options))
     if stack_size is not None:
         env = FrameStackObservation(env, whole_number("stack_size", stack_size))
@@ -104,24 +107,47 @@ class _Unstick(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 def preprocessing_of(env: Any) -> Preprocessing:
     """Returns the keywords with which `make_game` would make this env, if it is a game with preprocessing."""
+    inner = env.unwrapped
     if not isinstance(env, VectorEnv):
-        return _of_wrappers(lambda method, name: getattr(env, method)(name))
-    inner: Any = env.unwrapped
-    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-        return _of_wrappers(lambda method, name: inner.call(method, name)[0])
-    if not type(inner).__module__.startswith("ale_py"):
+        found, actions = _of_wrappers(lambda method, name: getattr(env, method)(name)), env.action_space
+    elif isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+        found, actions = _of_wrappers(lambda method, name: inner.call(method, name)[0]), env.single_action_space
+    else:
+        found, actions = _of_native(inner), env.single_action_space
+    if found is None:
         return None
-    given = inner.spec.kwargs if inner.spec else {}
-    if inner.spec and (given.get("reward_clipping", True) or given.get("episodic_life")):
-        message = "ALE's vector env reports whole-game scores only with reward_clipping=False and episodic_life=False."
-        warnings.warn(f"{message} The agent does both itself, for learning alone.", stacklevel=1)
-    stack_size, height, width = inner.single_observation_space.shape[:3]
-    found = {"stack_size": stack_size, "screen_size": [width, height], "grayscale_obs": inner.grayscale}
-    return {"atari": STANDARD | found | {"frame_skip": given.get("frameskip", 4)}}
+    if found.pop("alters_scores"):
+        warnings.warn(
+            "This Atari env clips its rewards or ends at a lost life, so its returns are not whole-game scores. Make "
+            "it with reward_clipping=False, and without episodic_life or terminal_on_life_loss: the agent does both "
+            "itself, for learning alone.",
+            stacklevel=1,
+        )
+    return {"atari": STANDARD | found | {"full_action_space": bool(getattr(actions, "n", 0) == _ALL_ACTIONS)}}
 
 
-def _of_wrappers(call: Callable[[str, str], Any]) -> Preprocessing:
-    if not (call("has_wrapper_attr", "noop_max") and call("has_wrapper_attr", "ale")):
+def _of_wrappers(call: Callable[[str, str], Any]) -> dict[str, Any] | None:
+    def read(name: str) -> Any:
+        return call("get_wrapper_attr", name) if call("has_wrapper_attr", name) else None
+
+    if not call("has_wrapper_attr", "ale") or read("screen_size") is None:
         return None
-    options = {name: call("get_wrapper_attr", name) if call("has_wrapper_attr", name) else None for name in STANDARD}
-    return {"atari": options | {"screen_size": list(options["screen_size"] or ())}} if options["screen_size"] else None
+    return {name: read(name) for name in STANDARD} | {
+        "screen_size": list(read("screen_size")),
+        "frame_skip": read("frame_skip") * int(np.mean(read("_frameskip"))),  # The game itself may skip, too.
+        "alters_scores": read("terminal_on_life_loss"),
+    }
+
+
+def _of_native(env: Any) -> dict[str, Any] | None:
+    if not type(env).__module__.startswith("ale_py"):
+        return None
+    given = env.spec.kwargs if env.spec else {"reward_clipping": False}  # Without a spec, there is no telling.
+    stack_size, height, width = env.single_observation_space.shape[:3]
+    return {
+        "frame_skip": given.get("frameskip", 4),
+        "screen_size": [width, height],
+        "stack_size": stack_size,
+        "grayscale_obs": env.grayscale,
+        "alters_scores": given.get("reward_clipping", True) or given.get("episodic_life"),
+    }

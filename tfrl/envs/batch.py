@@ -25,6 +25,11 @@ class Step(NamedTuple):
     real: list[bool]
     """False where an env spent the step on resetting itself. That row is no transition."""
 
+    def carry(self, state: np.ndarray) -> np.ndarray:
+        """Returns a memory's state for the next step: zeros for each env in which that starts an episode."""
+        goes_on = np.array(self.real) & ~np.logical_or(self.terminations, self.truncations)
+        return np.where(goes_on[:, None], state, 0)
+
 
 class Episode(NamedTuple):
     """The figures of one episode."""

@@ -48,6 +48,8 @@ class Episodes:
         self.rewards = None if rewards is None else as_scalars("rewards", rewards, steps).astype("float64")
         self.terminations = as_flags("terminations", terminations, steps)
         self.truncations = as_flags("truncations", truncations, steps)
+        if not isinstance(spaces, Spaces | None):
+            raise InputError(f"spaces is {spaces!r}, but must be a tfrl.Spaces, such as an actor's `spaces`.")
         self.spaces = spaces
         self.observations: Nest = as_columns("observations", observations)
         self.final_observations: Nest = None
@@ -57,9 +59,12 @@ class Episodes:
             final_observations = map_nest(lambda leaf: leaf[last], self.observations)
             self.observations = map_nest(lambda leaf: np.delete(leaf, last, axis=0), self.observations)
         elif seen != steps:
+            nested = " A tuple is read as the parts of a Tuple space: give steps as a list." * isinstance(
+                observations, tuple
+            )
             raise InputError(
                 f"There are {seen} observations for {steps} actions in {count} episodes. Give one for each action, "
-                "and each episode's final one either after its last or in final_observations."
+                f"and each episode's final one either after its last or in final_observations.{nested}"
             )
         if final_observations is not None:
             self.final_observations = as_columns("final_observations", final_observations)
@@ -77,7 +82,7 @@ class Episodes:
         return len(self.terminations)
 
     def __repr__(self) -> str:
-        return f"Episodes({len(self.lengths):,} episodes, {len(self):,} steps)"
+        return f"Episodes(episodes={len(self.lengths):,}, steps={len(self):,})"
 
     @property
     def ends(self) -> np.ndarray:
@@ -108,18 +113,18 @@ class Episodes:
         ]
 
     @classmethod
-    def concatenate(cls, parts: Iterable["Episodes"]) -> Self:
-        """Joins episodes end to end. An unfinished one becomes a truncated one."""
-        parts = list(parts)
+    def concatenate(cls, parts: Iterable["Episodes | str | os.PathLike[str]"]) -> Self:
+        """Joins episodes, or the files that hold them, end to end. An unfinished one becomes a truncated one."""
+        given = list(map(as_episodes, parts))
         fields = [
-            part._fields() | {"truncations": part.truncations | (part.ends & ~part.terminations)} for part in parts
+            part._fields() | {"truncations": part.truncations | (part.ends & ~part.terminations)} for part in given
         ]
         layouts = [map_nest(lambda leaf: [*leaf.shape[1:]], each) for each in fields]
-        if not parts or any(layout != layouts[0] for layout in layouts):
+        if not given or any(layout != layouts[0] for layout in layouts):
             raise InputError(
                 f"concatenate needs some Episodes, with the same fields and shapes, but got {layouts[:3]}."
             )
-        return cls(**map_nest(lambda *leaves: np.concatenate(leaves), *fields), spaces=parts[0].spaces)
+        return cls(**map_nest(lambda *leaves: np.concatenate(leaves), *fields), spaces=given[0].spaces)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a compressed `.npz` file. A failure leaves an older file as it was."""
@@ -166,6 +171,13 @@ def as_episodes(source: Episodes | str | os.PathLike[str]) -> Episodes:
 
 def checked_leaves(space: Space, field: Nest) -> list[np.ndarray]:
     """Checks recorded observations or actions against a space, and returns their leaves in its dtypes."""
+    leaves = shaped_leaves(space, field)
+    space.to_tensors(field)
+    return [part.astype(leaf.dtype, copy=False) for leaf, part in zip(space.leaves, leaves, strict=True)]
+
+
+def shaped_leaves(space: Space, field: Nest) -> list[np.ndarray]:
+    """Checks the nesting and the shapes alone."""
     if len(leaves_of(field)) != len(space.leaves):
         shapes = map_nest(lambda leaf: [*leaf.shape[1:]], field)
         raise InputError(
@@ -177,5 +189,4 @@ def checked_leaves(space: Space, field: Nest) -> list[np.ndarray]:
                 f"The episodes' {label} has shape {np.shape(part)[1:]}, but its space is {leaf}. "
                 "Use episodes from the same env, wrappers included."
             )
-    space.to_tensors(field)
-    return [part.astype(leaf.dtype, copy=False) for leaf, part in zip(space.leaves, space.flatten(field), strict=True)]
+    return space.flatten(field)

@@ -19,7 +19,9 @@ def write(folder: Path, inputs: dict[str, np.ndarray], outputs: dict[str, np.nda
         role: {name: {"shape": [1, *rows.shape[1:]], "dtype": rows.dtype.name} for name, rows in tensors.items()}
         for role, tensors in {"inputs": inputs, "outputs": outputs}.items()
     }
-    with staged(folder.resolve()) as draft:
+    # What is staged beside this file moves in with it. Replacing the folder itself would strand a shell that is in it.
+    with staged(folder / "tensors.json") as listing:
+        draft = listing.parent
         for name, rows in (inputs | outputs).items():
             (draft / name).mkdir(parents=True)
             little_endian = rows.astype(rows.dtype.newbyteorder("<"), copy=False)
@@ -28,7 +30,7 @@ def write(folder: Path, inputs: dict[str, np.ndarray], outputs: dict[str, np.nda
         lines = (" ".join(f"{name}:={_file(name, step)}" for name in inputs) + "\n" for step in steps)
         (draft / "input_list.txt").write_text("".join(lines), encoding="utf-8")
         summary = {"format_version": FORMAT_VERSION, "steps": len(steps), **described}
-        (draft / "tensors.json").write_text(json.dumps(summary, indent=2), encoding="utf-8")
+        listing.write_text(json.dumps(summary, indent=2), encoding="utf-8")
 
 
 def check_folder(folder: Path) -> None:

@@ -40,4 +40,4 @@ def _compare_leaf(leaf: Leaf, found: np.ndarray, wanted: np.ndarray, tolerance: 
     if leaf.dtype.kind != "f":
         digit = np.maximum(digit, size > 100)
     distance = abs(found - wanted)
-    return Comparison(distance <= tolerance * size + digit, distance / size)
+    return Comparison(distance <= tolerance * size + digit, np.nan_to_num(distance / size, nan=1, posinf=1))

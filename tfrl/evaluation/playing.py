@@ -10,6 +10,7 @@ from tfrl.envs.batch import EnvBatch, Episode, Step
 from tfrl.errors import InputError, whole_number
 from tfrl.runtime import Actor
 from tfrl.spaces import Nest, Space, Spaces
+from tfrl.spaces.leaf import cast_exactly
 
 PATIENCE = 30_000
 """Steps without the end of an episode before a warning. An Atari game ends by 27,000."""
@@ -52,18 +53,20 @@ def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, see
     random = np.random.default_rng(seed).spawn(1)[0]  # Not the stream that the first env draws from.
     numbers = list(range(envs.size))
     envs.start(seed, seed_every_episode=True)
-    waited = 0
+    waited, state = 0, None
     while True:
         observations = envs.observe()
         if isinstance(actor, Actor):
             batch = observation_space.unflatten(observations)
-            actions = action_space.flatten(actor.act_batch(batch, deterministic=deterministic, seed=random)[0])
+            chosen, state = actor.act_batch(batch, state, deterministic=deterministic, seed=random)
+            actions = action_space.flatten(chosen)
         else:
             if not waited:
                 actor.reset()
             own_copy = observation_space.rows([leaf.copy() for leaf in observations])[0]
             actions = as_batch(action_space, actor.act(own_copy))
         step = envs.step(actions)
+        state = None if state is None else step.carry(state)
         finished = {numbers[episode.env]: episode for episode in envs.pop_finished()}
         yield Move(numbers, observations, actions, step, finished)
         numbers = [number + envs.size * (number in finished) for number in numbers]
@@ -79,7 +82,7 @@ def as_batch(space: Space, action: Nest) -> list[np.ndarray]:
     batch = []
     for leaf, label, part in parts:
         try:
-            batch.append(np.array(part, leaf.dtype).reshape(1, *leaf.shape))
+            batch.append(cast_exactly(np.array(part), leaf.dtype).reshape(1, *leaf.shape))
         except (TypeError, ValueError) as error:
             raise InputError(f"The controller's {label} is {part!r}, which does not fit {leaf}.") from error
     return batch

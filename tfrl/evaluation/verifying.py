@@ -1,21 +1,20 @@
 """Replaying recorded observations, to show that an actor does what another did."""
 
 import dataclasses
-import numbers
 import os
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.episodes import Episodes
-from tfrl.episodes.episodes import as_episodes, checked_leaves
-from tfrl.errors import InputError
+from tfrl.episodes.episodes import as_episodes, checked_leaves, shaped_leaves
+from tfrl.errors import InputError, real_number
 from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE, compare
 from tfrl.evaluation.playing import Controller, as_batch, spaces_of_actor
+from tfrl.evaluation.replaying import replay
 from tfrl.runtime import Actor
 from tfrl.spaces import Nest, Spaces
 
-BATCH_SIZE = 64
 SHOWN_DIFFERENCES = 10
 
 
@@ -78,17 +77,15 @@ def verify(
         tolerance: How far an element of a Box may be off, as a share of its range, or of its size without bounds.
         min_agreement: The share of steps that must agree for the report to have `passed`.
     """
-    for name, share in {"tolerance": tolerance, "min_agreement": min_agreement}.items():
-        if not isinstance(share, numbers.Real) or not 0 <= float(share) <= 1:
-            raise InputError(f"{name} is {share!r}, but must be a share from 0 to 1, such as 0.01 for 1%.")
+    tolerance, min_agreement = real_number("tolerance", tolerance, 1), real_number("min_agreement", min_agreement, 1)
     episodes = as_episodes(episodes)
     spaces = _shared_spaces(actor, reference, episodes)
     space, observations = spaces.action, checked_leaves(spaces.observation, episodes.observations)
     if reference is None:
-        expected = checked_leaves(space, episodes.actions)
+        expected = shaped_leaves(space, episodes.actions)  # A device's nonsense is a difference, not bad input.
     else:
-        expected = _replayed(reference, spaces, observations, episodes.lengths)
-    found = _replayed(actor, spaces, observations, episodes.lengths)
+        expected = _replayed(reference, spaces, observations, episodes.ends)
+    found = _replayed(actor, spaces, observations, episodes.ends)
     same, errors = compare(space, found, expected, tolerance)
     differing = np.flatnonzero(~same.all(axis=1)).tolist()
     agreement = (len(episodes) - len(differing)) / len(episodes)
@@ -112,17 +109,14 @@ def _shared_spaces(actor: Any, reference: Any, episodes: Episodes) -> Spaces:
 
 
 def _replayed(
-    actor: Actor | Controller, spaces: Spaces, observations: list[np.ndarray], lengths: np.ndarray
+    actor: Actor | Controller, spaces: Spaces, observations: list[np.ndarray], ends: np.ndarray
 ) -> list[np.ndarray]:
     """Returns the leaves of the greedy action at every step."""
-    space, steps = spaces.observation, int(lengths.sum())
     if isinstance(actor, Actor):
-        batches = ([leaf[start : start + BATCH_SIZE] for leaf in observations] for start in range(0, steps, BATCH_SIZE))
-        actions = [spaces.action.flatten(actor.act_batch(space.unflatten(batch))[0]) for batch in batches]
-    else:
-        starts, actions = set((np.cumsum(lengths) - lengths).tolist()), []
-        for step, observation in enumerate(space.rows([leaf.copy() for leaf in observations])):
-            if step in starts:
-                actor.reset()
-            actions.append(as_batch(spaces.action, actor.act(observation)))
+        return replay(actor, observations, ends).actions
+    actions = []
+    for step, observation in enumerate(spaces.observation.rows([leaf.copy() for leaf in observations])):
+        if not step or ends[step - 1]:
+            actor.reset()
+        actions.append(as_batch(spaces.action, actor.act(observation)))
     return list(map(np.concatenate, zip(*actions, strict=True)))

@@ -20,18 +20,18 @@ _GREEDY_FIRST = f"a_{GREEDY}"
 
 
 def write_saved_model(policy: Policy, path: Path, greedy_name: str = GREEDY) -> None:
-    description = Description.of(policy.spaces, policy.noise_size)
+    description = Description.of(policy.spaces, policy.noise_size, policy.state_size)
     text = description.dumps()
 
     def act(*inputs: Tensor) -> dict[str, Tensor]:
-        return dict(zip(description.action_names, policy.flat_actions(*inputs), strict=True))
+        return dict(zip(description.output_names, policy.flat_actions(*inputs), strict=True))
 
     def describe(index: Tensor) -> dict[str, Tensor]:
         return {"description": tf.fill(tf.shape(index), text)}
 
     signatures = {
-        greedy_name: _trace(act, description.observation_names, policy.input_specs(noise=False)),
-        SAMPLE: _trace(act, [*description.observation_names, "noise"], policy.input_specs(noise=True)),
+        greedy_name: _trace(act, description.input_names(sample=False), policy.input_specs(noise=False)),
+        SAMPLE: _trace(act, description.input_names(sample=True), policy.input_specs(noise=True)),
         DESCRIBE: _trace(describe, ["index"], [ArraySpec((None,), "int32")]),
     }
     # A bare module: TF Serving's loader and the converter both fail on a saved Keras model.

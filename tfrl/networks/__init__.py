@@ -1,5 +1,5 @@
 """Ready-made torsos, for an agent's `network`."""
 
-from tfrl.networks.convolutional import NatureCNN
+from tfrl.networks.convolutional import NatureCNN, SmallCNN
 
-__all__ = ["NatureCNN"]
+__all__ = ["NatureCNN", "SmallCNN"]

@@ -1,9 +1,9 @@
-"""A torso as the user described it, from which each role builds a copy of its own."""
+"""A torso or another layer as the user described it, from which each role builds a copy of its own."""
 
 import contextlib
 import copy
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import keras
@@ -45,27 +45,34 @@ class Blueprint:
         return network if isinstance(network, Blueprint) else cls(network, name)
 
     def apply_layer(self, inputs: Nest) -> keras.KerasTensor:
-        """Calls a new copy of the layer on symbolic inputs. It gets the original's weights, if that had any."""
+        """Calls a new copy of the layer on symbolic inputs."""
+        outputs = []
+
+        def build(layer: keras.Layer) -> None:
+            outputs.append(layer(inputs))
+            if not isinstance(outputs[0], keras.KerasTensor):
+                raise TypeError(f"it returned a {type(outputs[0]).__name__}")
+
+        shapes = keras.tree.map_structure(lambda tensor: tensor.shape[1:], inputs)
+        self.make(build, f"must map a batch of observations of shape {shapes} to one tensor of features")
+        return outputs[0]
+
+    def make(self, build: Callable[[Any], None], requirement: str) -> Any:
+        """Returns a new copy of the layer that `build` has built. It gets the original's weights, if that had any."""
         layer = self._copy()
         has_weights = bool(layer.weights) and len(layer.weights) == len(self._weights)
-        if has_weights:  # The call may add weights to these, as for a new layer on top of a trained one.
+        if has_weights:  # Building may add weights to these, as for a new layer on top of a trained one.
             layer.set_weights(self._weights)
         try:
-            features = layer(inputs)
-            if not isinstance(features, keras.KerasTensor):
-                raise TypeError(f"it returned a {type(features).__name__}")
+            build(layer)
+            if self._weights and not has_weights:
+                layer.set_weights(self._weights)
         except Exception as error:
-            shapes = keras.tree.map_structure(lambda tensor: tensor.shape[1:], inputs)
-            raise InputError(
-                f"{self.name} must map a batch of observations of shape {shapes} to one tensor of features, "
-                f"but it failed: {error}"
-            ) from error
-        if self._weights and not has_weights:
-            layer.set_weights(self._weights)
+            raise InputError(f"{self.name} {requirement}, but it failed: {error}") from error
         for inner in layer._flatten_layers():
             if isinstance(inner, keras.layers.Normalization):
                 inner.finalize_state()  # It computes with a copy of its weights.
-        return features
+        return layer
 
     def _copy(self) -> keras.Layer:
         """Initialisers draw their seeds when they are made, so even an unbuilt layer is made again."""

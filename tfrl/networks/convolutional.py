@@ -1,5 +1,6 @@
 """Torsos for images, which they take as floats with the channels last."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -9,25 +10,10 @@ from tfrl.backend import Tensor
 from tfrl.errors import InputError, whole_number
 
 
-class _ConvNet(keras.layers.Layer):
-    """Convolutions, then one dense layer, all with ReLU and orthogonal weights."""
+class _Stages(keras.layers.Layer):
+    """Layers in a row."""
 
-    _CONVOLUTIONS: ClassVar[Sequence[tuple[int, int, int]]]
-    """The filters, kernel size and stride of each."""
-    _PADDING: ClassVar[str]
-
-    def __init__(self, features: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.features = whole_number("features", features)
-
-        def options() -> dict[str, Any]:
-            return {"activation": "relu", "kernel_initializer": keras.initializers.Orthogonal(2**0.5)}
-
-        self.stages = [
-            *(keras.layers.Conv2D(*sizes, self._PADDING, "channels_last", **options()) for sizes in self._CONVOLUTIONS),
-            keras.layers.Flatten("channels_last"),
-            keras.layers.Dense(self.features, **options()),
-        ]
+    stages: list[keras.Layer]
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         for stage in self.stages:
@@ -39,8 +25,25 @@ class _ConvNet(keras.layers.Layer):
             images = stage(images)
         return images
 
-    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, int]:
-        return input_shape[0], self.features
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return functools.reduce(lambda shape, stage: stage.compute_output_shape(shape), self.stages, input_shape)
+
+
+class _ConvNet(_Stages):
+    """Convolutions, then one dense layer, all with ReLU and orthogonal weights."""
+
+    _CONVOLUTIONS: ClassVar[Sequence[tuple[int, int, int]]]
+    """The filters, kernel size and stride of each."""
+    _PADDING: ClassVar[str]
+
+    def __init__(self, features: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.features = whole_number("features", features)
+        self.stages = [
+            *(_convolution(*sizes, self._PADDING, "relu") for sizes in self._CONVOLUTIONS),
+            keras.layers.Flatten("channels_last"),
+            keras.layers.Dense(self.features, "relu", kernel_initializer=keras.initializers.Orthogonal(2**0.5)),
+        ]
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "features": self.features}
@@ -79,3 +82,25 @@ class TinyCNN(_ConvNet):
 
     def __init__(self, *, features: int = 128, **kwargs: Any) -> None:
         super().__init__(features, **kwargs)
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class SmallCNN(_Stages):
+    """The torso of Pathak et al. 2017: four 3×3 convolutions of 32 filters, with stride 2, padding 1 and ELU.
+
+    It has no dense layer, and gives 288 features for 42×42 images.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        stages = []
+        for _ in range(4):  # Keras's "same" would pad only two sides of an even image.
+            stages += [keras.layers.ZeroPadding2D(1, "channels_last"), _convolution(32, 3, 2, "valid", "elu")]
+        self.stages = [*stages, keras.layers.Flatten("channels_last")]
+
+
+def _convolution(filters: int, size: int, stride: int, padding: str, activation: str) -> keras.Layer:
+    initializer = keras.initializers.Orthogonal(2**0.5)
+    return keras.layers.Conv2D(
+        filters, size, stride, padding, "channels_last", activation=activation, kernel_initializer=initializer
+    )

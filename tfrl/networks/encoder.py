@@ -1,14 +1,16 @@
 """From observations as the env gives them to what a torso takes."""
 
 import math
+from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from tfrl import backend
 from tfrl.backend import Tensor
+from tfrl.errors import InputError
 from tfrl.networks.normalizers import Standardizer
+from tfrl.ops import one_hot
 from tfrl.spaces import Leaf, Nest, Space, Spaces
 from tfrl.spaces.mask import KEY as MASK_KEY
 
@@ -42,8 +44,8 @@ class Encoder(keras.layers.Layer):
 
     def encode(self, observations: Nest) -> list[Tensor]:
         """Returns one tensor for each leaf of `seen`."""
-        parts = zip(self.seen.leaves, self.seen.flatten(observations), strict=True)
-        return self([ops.cast(part, leaf.tensor_dtype) for leaf, part in parts])
+        parts = zip(self.seen.leaves, self.seen.labels, self.seen.flatten(observations), strict=True)
+        return self([_as_tensor(*each) for each in parts])
 
     def call(self, parts: list[Tensor]) -> list[Tensor]:
         normalized = None
@@ -59,7 +61,7 @@ class Encoder(keras.layers.Layer):
             elif leaf.image_axes:
                 part = ops.cast(_channels_last(part, leaf.image_axes), "float32") / 255
             elif leaf.branches:
-                part = _one_hot(part, leaf)
+                part = one_hot(part, leaf)
             encoded.append(ops.reshape(ops.cast(part, "float32"), (-1, *_encoded_shape(leaf))))
         return encoded
 
@@ -86,6 +88,15 @@ class Encoder(keras.layers.Layer):
         return [(leaf, part) for leaf, part in zip(self.seen.leaves, parts, strict=True) if self._normalizes(leaf)]
 
 
+def _as_tensor(leaf: Leaf, label: str, part: Any) -> Tensor:
+    """Checks what a caller gave. A cast and a reshape would make something of nearly anything."""
+    if not (ops.is_tensor(part) or keras.backend.is_keras_tensor(part)):
+        part = leaf.to_tensor(part, label)
+    elif tuple(part.shape[1:]) != leaf.shape:
+        raise InputError(f"{label} has shape {tuple(part.shape[1:])}, but must be a batch of {leaf.shape}.")
+    return ops.cast(part, leaf.tensor_dtype)
+
+
 def _encoded_shape(leaf: Leaf) -> tuple[int, ...]:
     if leaf.image_axes:
         sides = [leaf.shape[axis] for axis in leaf.image_axes]
@@ -97,11 +108,3 @@ def _channels_last(images: Tensor, image_axes: tuple[int, int]) -> Tensor:
     sides = [axis + 1 for axis in image_axes]
     others = [axis for axis in range(1, len(images.shape)) if axis not in sides]
     return images if sides == [1, 2] else ops.transpose(images, [0, *sides, *others])
-
-
-def _one_hot(choices: Tensor, leaf: Leaf) -> Tensor:
-    """All branches end to end, however many choices each has."""
-    choices = ops.reshape(choices, (-1, leaf.size))
-    owners = np.repeat(np.arange(leaf.size, dtype="int32"), leaf.branches)
-    values = np.concatenate([np.arange(count) for count in leaf.branches]) + leaf.low.ravel().astype("int64")[owners]
-    return ops.equal(backend.take(choices, owners, axis=1) if leaf.size > 1 else choices, values.astype("int32"))

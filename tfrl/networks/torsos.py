@@ -29,9 +29,12 @@ class _Part(NamedTuple):
 
     def mlp(self, features: keras.KerasTensor, widths: Sequence[int]) -> keras.KerasTensor:
         for width in widths:
-            initializer = keras.initializers.Orthogonal(2**0.5)
-            features = keras.layers.Dense(width, self.activation, kernel_initializer=initializer)(features)
+            features = dense(width, self.activation)(features)
         return features
+
+
+def dense(width: int, activation: str) -> keras.Layer:
+    return keras.layers.Dense(width, activation, kernel_initializer=keras.initializers.Orthogonal(2**0.5))
 
 
 def build_torso(encoder: Encoder, network: Blueprint | None, activation: str) -> keras.Model:

@@ -4,21 +4,35 @@ import keras
 
 from tfrl.backend import Tensor
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.encoder import Encoder
-from tfrl.networks.torsos import build_torso
+from tfrl.networks.memory import Sequences
+from tfrl.networks.torsos import build_torso, dense
+from tfrl.policies.policy import Policy
 from tfrl.spaces import Nest
+
+_JOINING_WIDTH = 64
 
 
 class Critic(keras.Model):
-    """From a batch of observations to one value each, in the units of the rewards that it learns from."""
+    """From a batch of observations to one value each, in the units of the rewards that it learns from.
 
-    def __init__(self, encoder: Encoder, network: Blueprint | None) -> None:
+    A shared critic is only a head on the policy's features. Any other has a torso of its own, and reads the policy's
+    memory without training it. Either way the policy's state is all the state that there is.
+    """
+
+    def __init__(self, policy: Policy, network: Blueprint | None, *, shared: bool) -> None:
         super().__init__(name="critic", autocast=False)
-        self.encoder = encoder
-        self.torso = build_torso(encoder, network, "tanh")
+        self.encoder = policy.encoder
+        self._policy_features = policy.features  # A method, so that the policy's weights do not count as the critic's.
+        self.torso = None if shared else build_torso(policy.encoder, network, "tanh")
+        width = policy.width if self.torso is None else self.torso.output_shape[-1]
+        self.joiner = None
+        if policy.state_size and not shared:
+            self.joiner = dense(_JOINING_WIDTH, "tanh")
+            self.joiner.build((None, width + policy.width))
+            width = _JOINING_WIDTH
         self.head = keras.layers.Dense(1, kernel_initializer="orthogonal", name="head", dtype="float32")
-        self.head.build(self.torso.output_shape)
-        self.build(encoder.space.batch_shapes())
+        self.head.build((None, width))
+        self.build(self.encoder.space.batch_shapes())
 
     def build(self, input_shape: Nest) -> None:
         """The layers are built already. Keras notes the shape, for `summary`."""
@@ -26,5 +40,13 @@ class Critic(keras.Model):
     def compute_output_shape(self, input_shape: Nest) -> tuple[None]:
         return (None,)
 
-    def call(self, observations: Nest) -> Tensor:
-        return keras.ops.squeeze(self.head(self.torso(self.encoder.encode(observations))), -1)
+    def call(self, observations: Nest, state: Tensor | Sequences | None = None) -> Tensor:
+        reads_policy = self.torso is None or self.joiner is not None
+        return self.values(observations, self._policy_features(observations, state) if reads_policy else None)
+
+    def values(self, observations: Nest, policy_features: Tensor) -> Tensor:
+        """`call`, for a caller that has the policy's features already."""
+        features = policy_features if self.torso is None else self.torso(self.encoder.encode(observations))
+        if self.joiner is not None:
+            features = self.joiner(keras.ops.concatenate([features, keras.ops.stop_gradient(policy_features)], -1))
+        return keras.ops.squeeze(self.head(features), -1)

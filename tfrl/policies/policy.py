@@ -10,6 +10,7 @@ from tfrl.backend import ArraySpec, Tensor
 from tfrl.distributions import ActionHead
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.encoder import Encoder
+from tfrl.networks.memory import Memory, Sequences
 from tfrl.networks.normalizers import Standardizer
 from tfrl.networks.torsos import build_torso
 from tfrl.runtime.actor import check_no_state
@@ -19,7 +20,8 @@ from tfrl.spaces import Nest, Spaces
 class Policy(keras.Model):
     """From what the env returns to what `env.step` accepts, with normalisation, scaling and clipping inside.
 
-    It is a pure function of the observation and the noise, so one definition serves training, Serving and TFLite.
+    It is a pure function of the observation, the state and the noise, so one definition serves training,
+    Serving and TFLite.
     """
 
     def __init__(
@@ -30,25 +32,38 @@ class Policy(keras.Model):
         activation: str,
         network: Blueprint | None,
         normalize_observations: bool | None,
+        memory: Blueprint | None = None,
     ) -> None:
         super().__init__(name="policy", autocast=False)
         self.spaces = spaces
         self.encoder = Encoder(spaces, normalize=normalize_observations)
         self.torso = build_torso(self.encoder, network, activation)
+        self.memory = None if memory is None else Memory(memory, self.torso.output_shape)
         self.head = head
-        self.head.build(self.torso.output_shape)
+        self.head.build((None, self.width))
         self.build(spaces.observation.batch_shapes())
 
     def build(self, input_shape: Nest) -> None:
         """The layers are built already. Keras notes the shape, for `summary`."""
 
     def compute_output_shape(self, input_shape: Nest) -> Nest:
-        return self.spaces.action.batch_shapes()
+        shapes = self.spaces.action.batch_shapes()
+        return (shapes, (None, self.state_size)) if self.state_size else shapes
 
     @property
     def noise_size(self) -> int:
         """How many uniform numbers one sampled action takes."""
         return self.head.noise_size
+
+    @property
+    def state_size(self) -> int:
+        """The width of the memory's state, or 0 without memory."""
+        return 0 if self.memory is None else self.memory.state_size
+
+    @property
+    def width(self) -> int:
+        """The width of `features`."""
+        return self.torso.output_shape[-1] if self.memory is None else self.memory.width
 
     @property
     def normalizer(self) -> Standardizer | None:
@@ -58,23 +73,28 @@ class Policy(keras.Model):
     @property
     def layer_classes(self) -> set[type]:
         """The classes that loading this policy needs, the user's own among them."""
-        return {type(layer) for layer in self.torso._flatten_layers()}
+        return {type(layer) for layer in self._flatten_layers()}
 
-    def call(self, observations: Nest, noise: Tensor | None = None) -> Nest:
-        """Returns a batch of actions: greedy ones, or those that uniform noise in [0, 1] stands for."""
-        return self.spaces.action.unflatten(self._decide(observations, noise)[0])
+    def call(self, observations: Nest, state: Tensor | None = None, noise: Tensor | None = None) -> Nest:
+        """Returns a batch of actions: greedy ones, or those that uniform noise in [0, 1] stands for.
 
-    def distribution(self, observations: Nest, state: Tensor | None = None) -> Any:
+        With memory it returns `(actions, next_state)`.
+        """
+        actions, next_states, _ = self._decide(observations, state, noise)
+        nested = self.spaces.action.unflatten(actions)
+        return (nested, *next_states) if next_states else nested
+
+    def distribution(self, observations: Nest, state: Tensor | Sequences | None = None) -> Any:
         """Returns one TFP distribution of whole actions, for a batch of observations.
 
         Its samples are nested like the action space. Choices count from 0. A Box is flat, and finite bounds are ±1.
+        With memory, no state means the start of an episode.
         """
-        check_no_state(state)
-        return self.head.distribution(self.features(observations), self.legal(observations))
+        return self.head.distribution(self.features(observations, state), self.legal(observations))
 
-    def features(self, observations: Nest) -> Tensor:
+    def features(self, observations: Nest, state: Tensor | Sequences | None = None) -> Tensor:
         """Returns what the head reads."""
-        return self.torso(self.encoder.encode(observations))
+        return self._advance(observations, state)[0]
 
     def legal(self, observations: Nest) -> Tensor | None:
         """Returns which choices the observations allow, or None if they have no mask."""
@@ -82,26 +102,38 @@ class Policy(keras.Model):
         return mask and ops.not_equal(ops.reshape(ops.cast(leaves[mask.index], "float32"), (-1, mask.size)), 0)
 
     def input_specs(self, batch_size: int | None = None, *, noise: bool) -> list[ArraySpec]:
-        """Describes the arguments of `flat_actions` and `flat_samples`: the observation's leaves, then any noise."""
+        """Describes what `flat_actions` and `flat_samples` take: the observation's leaves, any state, any noise."""
         specs = [ArraySpec((batch_size, *leaf.shape), leaf.tensor_dtype) for leaf in self.spaces.observation.leaves]
-        return [*specs, ArraySpec((batch_size, self.noise_size), "float32")] if noise else specs
+        widths = self.state_size, noise * self.noise_size
+        return specs + [ArraySpec((batch_size, width), "float32") for width in widths if width]
+
+    def split(self, inputs: Sequence[Tensor]) -> tuple[Nest, Tensor | None, Tensor | None]:
+        """Returns the observations, the state and the noise in a list that follows `input_specs`."""
+        space = self.spaces.observation
+        rest = iter(inputs[len(space.leaves) :])
+        return space.unflatten(inputs), next(rest) if self.state_size else None, next(rest, None)
 
     def flat_actions(self, *inputs: Tensor) -> list[Tensor]:
         """`call` for compilers and converters, which take and give flat lists."""
-        return self._decide(*self._split(inputs))[0]
+        actions, next_states, _ = self._decide(*self.split(inputs))
+        return [*actions, *next_states]
 
     def flat_samples(self, *inputs: Tensor) -> list[Tensor]:
-        """Returns the leaves of the actions, then those of the samples of `distribution` that they came from."""
-        actions, samples = self._decide(*self._split(inputs))
-        return [*actions, *samples]
+        """Returns `flat_actions`, then the leaves of the samples of `distribution` that the actions came from."""
+        return [tensor for part in self._decide(*self.split(inputs)) for tensor in part]
 
-    def _split(self, inputs: Sequence[Tensor]) -> tuple[Nest, Tensor | None]:
-        space = self.spaces.observation
-        return space.unflatten(inputs), inputs[-1] if len(inputs) > len(space.leaves) else None
+    def _advance(self, observations: Nest, state: Tensor | Sequences | None) -> tuple[Tensor, list[Tensor]]:
+        features = self.torso(self.encoder.encode(observations))
+        if self.memory is None:
+            check_no_state(state)
+            return features, []
+        features, next_state = self.memory.advance(features, state)
+        return features, [next_state]
 
-    def _decide(self, observations: Nest, noise: Tensor | None) -> tuple[list[Tensor], list[Tensor]]:
-        samples = self.head.sample(self.features(observations), self.legal(observations), noise)
-        return self.head.to_actions(samples), samples
+    def _decide(self, observations: Nest, state: Tensor | None, noise: Tensor | None) -> tuple[list[Tensor], ...]:
+        features, next_states = self._advance(observations, state)
+        samples = self.head.sample(features, self.legal(observations), noise)
+        return self.head.to_actions(samples), next_states, samples
 
     def _config(self) -> dict[str, Any]:
         """Returns the keywords of the constructor."""

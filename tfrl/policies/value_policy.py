@@ -35,8 +35,7 @@ class ValuePolicy(Policy):
         """How often a sampled action is a random one. The agent keeps it at its own `epsilon`."""
         return self.head.parts[0].epsilon.value
 
-    @epsilon.setter
-    def epsilon(self, value: float) -> None:
+    def _set_epsilon(self, value: float) -> None:
         self.head.parts[0].epsilon.set(value)
 
     @property

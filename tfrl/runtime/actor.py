@@ -11,17 +11,21 @@ class Actor:
 
     Attributes:
         spaces: The observation and action spaces.
+        state_size: The width of the memory's state, or 0 without memory.
     """
 
     spaces: Spaces
+    state_size = 0
+    _carried: np.ndarray | None = None
     _noise_size: int
     _random: np.random.Generator
 
     def act(self, observation: Nest, deterministic: bool = True) -> Nest:
-        """Returns the action for one observation, as a member of the action space."""
+        """Returns the action for one observation, as a member of the action space. Memory lasts until `reset`."""
         space = self.spaces.observation
-        batch = space.unflatten(space.columns([observation]))
-        return self.spaces.action.rows(self._act(batch, deterministic, None))[0]
+        actions, state = self._act(space.unflatten(space.columns([observation])), self._carried, deterministic, None)
+        self.__dict__["_carried"] = state  # Past an agent's tracking of attributes, which is slow.
+        return self.spaces.action.rows(actions)[0]
 
     def act_batch(
         self,
@@ -35,28 +39,48 @@ class Actor:
 
         Args:
             observations: One observation in each row, as the env gives them.
-            state: The `next_state` of the call before. It is None for a policy without memory.
+            state: The `next_state` of the call before. None, or a row of zeros, starts an episode.
             deterministic: Whether to take the likeliest action or to sample one.
             seed: Where sampling draws its noise, in place of the actor's own generator.
         """
-        check_no_state(state)
-        return self.spaces.action.unflatten(self._act(observations, deterministic, seed)), None
+        actions, next_state = self._act(observations, state, deterministic, seed)
+        return self.spaces.action.unflatten(actions), next_state
 
     def reset(self) -> None:
-        """Marks the start of an episode for `act`. A policy without memory has nothing to forget."""
+        """Marks the start of an episode for `act`, which forgets the last."""
+        self._carried = None
 
-    def _act(self, observations: Nest, deterministic: bool, seed: int | np.random.Generator | None) -> list[np.ndarray]:
-        tensors = self.spaces.observation.to_tensors(observations)
+    def _act(
+        self, observations: Nest, state: np.ndarray | None, deterministic: bool, seed: int | np.random.Generator | None
+    ) -> tuple[list[np.ndarray], np.ndarray | None]:
+        inputs = self._inputs(observations, state)
         if self.spaces.mask:
-            self.spaces.mask.check(tensors, "Row {} of the observations")
-        noise = None
+            self.spaces.mask.check(inputs, "Row {} of the observations")
         if not deterministic:
             random = self._random if seed is None else np.random.default_rng(seed)
-            noise = random.random((len(tensors[0]), self._noise_size), "float32")
-        return self.spaces.action.from_tensors(self._run_policy(tensors, noise))
+            inputs.append(random.random((len(inputs[0]), self._noise_size), "float32"))
+        outputs = self._run_policy(inputs, sample=not deterministic)
+        next_state = outputs.pop() if self.state_size else None
+        return self.spaces.action.from_tensors(outputs), next_state
 
-    def _run_policy(self, observations: list[np.ndarray], noise: np.ndarray | None) -> list[np.ndarray]:
-        """Maps the leaves of observations to the leaves of actions: greedy ones when there is no noise."""
+    def _inputs(self, observations: Nest, state: np.ndarray | None) -> list[np.ndarray]:
+        """Checks what a caller gave, and returns the observations' leaves, then with memory the state."""
+        tensors = self.spaces.observation.to_tensors(observations)
+        if not self.state_size:
+            check_no_state(state)
+            return tensors
+        shape = len(tensors[0]), self.state_size
+        if state is None:
+            return [*tensors, np.zeros(shape, "float32")]
+        if np.shape(state) != shape or not np.isfinite(state).all():
+            raise InputError(
+                f"state has shape {np.shape(state)}, but must be {shape}, and finite. "
+                "Give the next_state of the call before, with one row for each observation."
+            )
+        return [*tensors, np.ascontiguousarray(state, "float32")]
+
+    def _run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+        """From `_inputs`, then noise if it samples, to the actions' leaves, then with memory the next state."""
         raise NotImplementedError
 
 

@@ -27,12 +27,10 @@ class ExportedActor(Actor):
         self._signatures = signatures
         self.spaces = self._description.spaces
         self._noise_size = self._description.noise_size
+        self.state_size = self._description.state_size
         self._random = np.random.default_rng(seed)
 
-    def _run_policy(self, observations: list[np.ndarray], noise: np.ndarray | None) -> list[np.ndarray]:
-        inputs = dict(zip(self._description.observation_names, observations, strict=True))
-        if noise is None:
-            outputs = self._signatures[GREEDY](**inputs)
-        else:
-            outputs = self._signatures[SAMPLE](**inputs, noise=noise)
-        return [np.asarray(outputs[name]) for name in self._description.action_names]
+    def _run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+        named = dict(zip(self._description.input_names(sample=sample), inputs, strict=True))
+        outputs = self._signatures[SAMPLE if sample else GREEDY](**named)
+        return [np.array(outputs[name]) for name in self._description.output_names]

@@ -22,7 +22,6 @@ from tfrl.export import export
 from tfrl.networks.blueprint import Blueprint, seeded_initializers
 from tfrl.policies import Policy
 from tfrl.runtime import Actor
-from tfrl.runtime.actor import check_no_state
 from tfrl.spaces import Nest, Spaces
 from tfrl.training import fitting
 from tfrl.training.batch import Batch
@@ -66,6 +65,7 @@ class Agent(StoredModel, Actor):
             self.build_networks()
         self.built = True
         self._noise_size = self.policy.noise_size
+        self.state_size = self.policy.state_size
         self._random = np.random.default_rng(self.seed)
         self._inference = Compiled()
         self.compile()
@@ -82,7 +82,7 @@ class Agent(StoredModel, Actor):
         """Learns from consecutive transitions, which the caller took so many env steps to get."""
         raise NotImplementedError
 
-    def _values(self, observations: Nest) -> Tensor:
+    def _values(self, observations: Nest, state: Tensor | None) -> Tensor:
         raise NotImplementedError
 
     def _generator(self) -> np.random.Generator:
@@ -102,7 +102,7 @@ class Agent(StoredModel, Actor):
 
     def train_step(self, batch: Batch) -> Logs:
         """Learns from one minibatch, and returns figures for the history."""
-        raise NotImplementedError
+        return self.minimize(lambda: self.compute_loss(batch))
 
     def fit(
         self,
@@ -181,7 +181,7 @@ class Agent(StoredModel, Actor):
         return evaluate(self, env, episodes, **options)
 
     def call(self, observations: Nest) -> Nest:
-        return self.policy(observations)
+        return self.policy(observations)[0] if self.state_size else self.policy(observations)
 
     def predict(self, observations: Nest, *, batch_size: int | None = None, verbose: int | str = 0) -> Nest:
         """Returns the greedy actions for a batch, in one silent call whatever Keras's two keywords say."""
@@ -189,23 +189,21 @@ class Agent(StoredModel, Actor):
 
     def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
         """Returns the discounted return that the agent expects after each observation, in the env's reward units."""
-        check_no_state(state)
-        space = self.spaces.observation
 
         def make() -> backend.HostFunction:
             specs = self.policy.input_specs(noise=False)
-            return backend.live_function(lambda *leaves: [self._values(space.unflatten(leaves))], self.variables, specs)
+            return backend.live_function(
+                lambda *flat: [self._values(*self.policy.split(flat)[:2])], self.variables, specs
+            )
 
-        return self._inference.get("value", make)(*space.to_tensors(observations))[0]
+        return self._inference.get("value", make)(*self._inputs(observations, state))[0]
 
-    def _run_policy(self, observations: list[np.ndarray], noise: np.ndarray | None) -> list[np.ndarray]:
+    def _run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
         def make() -> backend.HostFunction:
-            specs = self.policy.input_specs(noise=noise is not None)
+            specs = self.policy.input_specs(noise=sample)
             return backend.live_function(self.policy.flat_actions, self.policy.variables, specs)
 
-        if noise is None:
-            return self._inference.get("greedy", make)(*observations)
-        return self._inference.get("sample", make)(*observations, noise)
+        return self._inference.get(("act", sample), make)(*inputs)
 
     def export(self, path: str | os.PathLike[str], format: str | None = None) -> Path:
         """Writes the policy for deployment, checks it against the agent, and returns the path written.

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import keras
 
+from tfrl import backend
 from tfrl.backend import Tensor
 
 
@@ -18,7 +19,11 @@ class Batch(types.SimpleNamespace):
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """Returns a batch in which `function` has been applied to every tensor."""
-        return type(self)(**keras.tree.map_structure(function, vars(self)))
+        return type(self)(**keras.tree.map_structure(function, vars(self), none_is_leaf=False))
+
+    def take(self, rows: Tensor) -> Self:
+        """Returns these rows, or with one index that row without its axis."""
+        return self.map(lambda tensor: backend.take(tensor, rows, axis=0))
 
     def flatten(self) -> Self:
         """Returns a rollout's steps and envs merged into one axis."""

@@ -75,6 +75,7 @@ def fit(
         listeners.on_train_begin()
         first = agent._initial_epoch or plan.initial_epoch  # Keras's BackupAndRestore has just set it.
         progress.expect(sum(updates[first:]), learner.steps_per_update)
+        learner.expect(sum(updates[first:]) * learner.steps_per_update)
         learner.restart()
         scores = _TrainingScores(envs, info_keys)
         logs: dict[str, float] = {}

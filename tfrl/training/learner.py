@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfrl import backend
-from tfrl.collection import Sampler
+from tfrl.collection import Collector, Sampler
 from tfrl.envs.batch import EnvBatch
 
 
@@ -22,7 +22,13 @@ class Learner(abc.ABC):
     def restart(self) -> None:
         """Starts new episodes in all envs."""
         self._random: np.random.Generator = self._agent._generator()
-        self._envs.start(int(self._random.integers(2**30)))
+        policy = self._agent.policy
+        self._collector = Collector(
+            self._envs, self._random, noise_size=policy.noise_size, state_size=policy.state_size
+        )
+
+    def expect(self, steps: int) -> None:  # noqa: B027
+        """Hears how many env steps are planned."""
 
     @abc.abstractmethod
     def update(self) -> dict[str, float]:
@@ -37,6 +43,3 @@ class Learner(abc.ABC):
             return backend.snapshot_function(policy.flat_samples, policy.variables, specs)
 
         return self._agent._inference.get(("collect", size), make)()
-
-    def _noise(self, steps: int) -> np.ndarray:
-        return self._random.random((steps, self._envs.size, self._agent._noise_size), "float32")

@@ -14,9 +14,14 @@ from tfrl.backend import Logs, Tensor
 from tfrl.envs.opening import EnvSource, spaces_of
 from tfrl.errors import InputError
 from tfrl.ops import clip_by_global_norm
+from tfrl.rewards import RewardModel
 from tfrl.spaces import Spaces
 from tfrl.training.sample import ObservationSample
 from tfrl.training.settings import Setting, Settings, declared_settings
+
+
+def means(logs: Logs) -> Logs:
+    return {name: ops.mean(ops.cast(value, "float32")) for name, value in logs.items()}
 
 
 class Compiled:
@@ -100,27 +105,30 @@ class AgentModel(keras.Model):
 
         Args:
             loss_fn: Returns the loss, or the loss and a dict of logs. The variables' regularizers are added to it.
-            variables: Those to change. By default, all trainable ones.
+            variables: Those to change. By default, all trainable ones but a reward model's.
 
         Returns:
             The logs, with `loss` among them.
         """
-        variables = self.trainable_variables if variables is None else list(variables)
+        if variables is None:
+            variables = [variable for variable in self._learnable_variables() if variable.trainable]
+        return self._minimize(loss_fn, list(variables), self.optimizer)
 
+    def _minimize(self, loss_fn: Callable[[], Any], variables: list[keras.Variable], optimizer: Any) -> Logs:
         def objective() -> tuple[Tensor, Logs]:
             result = loss_fn()
             loss, logs = result if isinstance(result, tuple) else (result, {})
             for variable in variables:
                 if variable.regularizer is not None:
                     loss = loss + variable.regularizer(variable.value)
-            return self.optimizer.scale_loss(loss), {"loss": loss, **logs}
+            return optimizer.scale_loss(loss), {"loss": loss, **logs}
 
         gradients, logs = backend.gradients(objective, variables, self._state())
 
         def apply(gradients: list[Tensor]) -> None:
             if self.max_grad_norm is not None:
-                gradients = clip_by_global_norm(gradients, self.max_grad_norm * self.optimizer.scale_loss(1.0))
-            self.optimizer.apply(gradients, variables)
+                gradients = clip_by_global_norm(gradients, self.max_grad_norm * optimizer.scale_loss(1.0))
+            optimizer.apply(gradients, variables)
 
         # Where the networks do without XLA, it still turns the optimizer's many passes over the weights into one.
         alone = self._jit_choice == "auto" and not (self.jit_compile or self.run_eagerly)
@@ -130,7 +138,12 @@ class AgentModel(keras.Model):
     def _state(self) -> list[keras.Variable]:
         """Every variable that an update may read or assign."""
         self._build_optimizer()
-        return [*self.variables, *self.optimizer.variables, *self.metrics_variables]
+        optimizers = [self.optimizer, *(model.optimizer for model in self._reward_models())]
+        return [*self.variables, *(each for one in optimizers for each in one.variables), *self.metrics_variables]
+
+    def _reward_models(self) -> list[RewardModel]:
+        """Those learn by themselves, each with an optimizer of its own."""
+        return [layer for layer in self._layers if isinstance(layer, RewardModel)]
 
     def _build_optimizer(self) -> None:
         """Not done by the constructor, since a subclass may add layers after it."""
@@ -139,7 +152,9 @@ class AgentModel(keras.Model):
 
     def _learnable_variables(self) -> list[keras.Variable]:
         """Frozen ones too, so that freezing and thawing layers never changes what the optimizer saves."""
-        return [variable for layer in self._flatten_layers() for variable in layer._trainable_variables]
+        apart = {id(layer) for model in self._reward_models() for layer in model._flatten_layers()}
+        layers = (layer for layer in self._flatten_layers() if id(layer) not in apart)
+        return [variable for layer in layers for variable in layer._trainable_variables]
 
     def _run_update(self, update: Callable[..., Any], *arrays: Any) -> tuple[dict[str, float], list[np.ndarray]]:
         """Calls one of the agent's methods as a compiled function, with the schedules at their current values.
@@ -171,23 +186,25 @@ class AgentModel(keras.Model):
         logs, *results = run(scheduled, *arrays)
         return dict(zip(names, logs[1:].tolist(), strict=True)), results
 
-    def _repeat(self, step: Callable[[Tensor], Logs], count: Tensor, most: int) -> Logs:
-        """Within an update, runs `step(index)` up to `count` times and returns the means of its logs."""
+    def _repeat(
+        self,
+        step: Callable[[Tensor], Logs],
+        count: Tensor,
+        most: int,
+        until: Callable[[Logs], Tensor] = lambda _: False,
+    ) -> Logs:
+        """Within an update, runs `step(index)` `count` times or `until(logs)`, and returns the means of its logs."""
 
         def body(index: Tensor) -> tuple[Logs, Tensor]:
             logs = step(index)
             if not isinstance(logs, dict) or "loss" not in logs:
                 raise InputError("train_step must return a dict of logs with 'loss' in it, as self.minimize does.")
-            logs = {name: ops.mean(ops.cast(value, "float32")) for name, value in logs.items()}
-            return logs, ops.convert_to_tensor(self._should_stop(logs))
+            logs = means(logs)
+            return logs, ops.convert_to_tensor(until(logs))
 
         if most == 1:
             return body(0)[0]
         return (backend.repeat_eagerly if self.run_eagerly else backend.repeat)(body, count, self._state())
-
-    def _should_stop(self, logs: Logs) -> Tensor:
-        """Whether to skip the rest of an update's minibatches, after one that gave these logs."""
-        return False
 
     def _remember_state(self) -> Callable[[], None]:
         """Returns a function that gives every variable its present value again."""

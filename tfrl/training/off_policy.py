@@ -2,6 +2,7 @@
 
 import collections
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
-from tfrl.collection import Transitions, collect_all, random_sampler
+from tfrl.collection import Transitions, random_sampler
 from tfrl.envs.batch import EnvBatch
 from tfrl.policies import Target
 from tfrl.replay import Replay
@@ -53,8 +54,8 @@ class OffPolicyAgent(Agent):
         self.replay = Replay(self.spaces, self.replay_size)
 
     @property
-    def _can_learn(self) -> bool:
-        return len(self.replay) >= min(self.warmup_steps, self.replay_size)
+    def _warmup_left(self) -> int:
+        return max(0, min(self.warmup_steps, self.replay_size) - len(self.replay))
 
     def _learner(self, envs: EnvBatch) -> Learner:
         self.replay._check_fits()
@@ -78,7 +79,7 @@ class OffPolicyAgent(Agent):
         first, stop = (
             math.floor(count * self.updates_per_step + 1e-9) for count in (self.env_steps, self.env_steps + steps)
         )
-        if first < stop and self._can_learn:
+        if first < stop and not self._warmup_left:
             keep = self.env_steps % _KEEP_OBSERVATIONS_EVERY < steps or not last_logs
             totals: dict[str, float] = collections.defaultdict(float)
             for start in range(first, stop, size):
@@ -123,7 +124,7 @@ class OffPolicyAgent(Agent):
         )
 
         def step(index: Tensor) -> Logs:
-            batch = batches.map(lambda tensor: backend.take(tensor, index, axis=0))
+            batch = batches.take(index)
             samples = self.spaces.action.unflatten(self.policy.head.to_samples(batch.actions))
             logs = self.train_step(batch.replace(actions=samples))
             for target in self._targets():
@@ -148,6 +149,13 @@ class _OffPolicyLearner(Learner):
     def __init__(self, agent: OffPolicyAgent, envs: EnvBatch) -> None:
         super().__init__(agent, envs, math.ceil(agent.update_every / envs.size))
 
+    def expect(self, steps: int) -> None:
+        if 0 < steps < (missing := self._agent._warmup_left):
+            message = (
+                f"Nothing will be learned in these {steps:,} steps: the replay buffer needs {missing:,} more first."
+            )
+            warnings.warn(f"{message} Train for longer, or lower warmup_steps.", stacklevel=1)
+
     def restart(self) -> None:
         super().restart()
         self._agent.replay._cut_episodes()
@@ -157,9 +165,9 @@ class _OffPolicyLearner(Learner):
     def update(self) -> dict[str, float]:
         agent = self._agent
         # An agent that has lived longer than that has been loaded, and refills the buffer with its own policy.
-        is_new = agent.env_steps < agent.warmup_steps and not agent._can_learn
+        is_new = agent.env_steps < agent.warmup_steps and agent._warmup_left
         sample = random_sampler(agent.spaces, self._random) if is_new else self._sampler()
-        transitions, sources = collect_all(self._envs, sample, self._noise, self.steps_per_update - self._ahead)
+        transitions, sources = self._collector.at_least(sample, self.steps_per_update - self._ahead)
         self._ahead += len(sources) - self.steps_per_update
         agent.replay._add(transitions, sources)
         return agent._digest(transitions, len(sources), self.steps_per_update, self._random)

@@ -1,133 +1,138 @@
 """Agents that collect a rollout with the current policy, learn from it in minibatches, and throw it away."""
 
 import math
+from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
-from tfrl.collection import Transitions, collect
+from tfrl.collection import Transitions
 from tfrl.distributions.gaussian import as_gaussian
 from tfrl.envs.batch import EnvBatch
 from tfrl.errors import InputError
 from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.memory import Sequences, as_cell
 from tfrl.networks.normalizers import RewardScaler
-from tfrl.ops import running_returns
+from tfrl.ops import generalized_advantages, running_returns
 from tfrl.policies import Critic, StochasticPolicy
+from tfrl.rewards import RewardModel
+from tfrl.rewards.model import as_reward_model
 from tfrl.spaces import Nest
 from tfrl.training.agent import Agent
 from tfrl.training.batch import Batch
 from tfrl.training.learner import Learner
+from tfrl.training.minibatches import Minibatches
+from tfrl.training.model import means
+from tfrl.training.rollouts import CallerRollouts, RolloutLearner
 from tfrl.training.settings import Setting
-
-DEFAULT_ROLLOUT = 2048
-_SHORTEST_PADDING = 256
 
 
 class OnPolicyAgent(Agent):
-    """An actor and a critic. An algorithm adds `prepare` and `compute_loss`.
+    """An actor and a critic. An algorithm adds `compute_loss`, and to `prepare` whatever else that needs.
 
     Attributes:
-        critic: The Keras model from observations to values, in the units of the scaled rewards.
+        critic: The Keras model from observations and any state to values, in the units of the scaled rewards.
+        reward_models: The agent's own copies of `reward_model` and `curiosity`, in the order in which they apply.
     """
 
     value_network = Setting(None, "The critic's torso. None copies `network`.", kind=Blueprint.of, fixed=True)
-    normalize_rewards = Setting(True, "Scales rewards by the running size of the returns, for learning.", fixed=True)
-    rollout_steps = Setting(None, "Steps of each env between updates. None makes 2,048 in all.", kind=int, minimum=1)
-    passes = Setting(10, "How many times each step is learned from.", minimum=1)
+    share_network = Setting(False, "Puts the policy and the critic on one torso and memory.", fixed=True)
+    memory = Setting(None, "A Keras RNN cell, or a list of them, after the torso.", kind=as_cell, fixed=True)
+    sequence_length = Setting(32, "With memory, the most steps that gradients flow back through.", minimum=1)
     gaussian = Setting(
         None, "The `tfrl.Gaussian` of Box actions. None is the default one.", kind=as_gaussian, fixed=True
     )
+    reward_model = Setting(None, "A `tfrl.RewardModel` that replaces the rewards.", kind=as_reward_model, fixed=True)
+    curiosity = Setting(None, "A `tfrl.ICM` that adds to them.", kind=as_reward_model, fixed=True)
+    normalize_rewards = Setting(True, "Scales rewards by the running size of the returns, for learning.", fixed=True)
+    rollout_steps = Setting(None, "Steps of each env between updates. None makes 2,048 in all.", kind=int, minimum=1)
+    passes = Setting(10, "How many times each step is learned from.", minimum=1)
+    gae_lambda = Setting(0.95, "Trades the advantages' bias (0) against their variance (1).", minimum=0, maximum=1)
+    entropy_weight = Setting(0.0, "The weight of the entropy bonus.", minimum=0, schedule=True)
+    value_weight = Setting(0.5, "The weight of the critic's squared error.", minimum=0)
 
     def build_networks(self) -> None:
+        if self.share_network and self.value_network is not None:
+            raise InputError("share_network=True leaves the critic no torso of its own. Leave out value_network.")
         self.policy = StochasticPolicy(
             self.spaces,
             network=self.network,
+            memory=self.memory,
             gaussian=self.gaussian,
             normalize_observations=self.normalize_observations,
         )
-        self.critic = Critic(self.policy.encoder, self.value_network or self.network)
+        self.critic = Critic(self.policy, self.value_network or self.network, shared=self.share_network)
         self.reward_scaler = RewardScaler() if self.normalize_rewards else None
+        self.reward_models = [
+            blueprint.make(lambda model: model._attach(self.policy), "must build its networks for the env's spaces")
+            for blueprint in self._reward_blueprints()
+        ]
 
     def prepare(self, rollout: Batch) -> Batch:
-        """Computes what is needed once a rollout.
+        """Computes what is needed once a rollout: the critic's `values`, GAE's `advantages`, and their sum, `returns`.
 
         Args:
             rollout: `observations`, `actions`, `rewards`, `next_observations`, `terminations` and `truncations`, of
                 shape (steps, envs, ...). Rewards are scaled, and actions are samples of `policy.distribution`.
+                `state` and `next_state` belong to the two observations, and are None without memory.
 
         Returns:
             A batch with one row for each step of each env, from which minibatches are drawn.
         """
-        return rollout.flatten()
+        batch = rollout.flatten()
+        values = self.critic(batch.observations, batch.state)
+        next_values = self.critic(batch.next_observations, batch.next_state)
+        advantages = generalized_advantages(
+            rollout.rewards,
+            ops.reshape(values, rollout.rewards.shape),
+            ops.reshape(next_values, rollout.rewards.shape),
+            rollout.terminations,
+            rollout.truncations,
+            gamma=self.gamma,
+            gae_lambda=self.gae_lambda,
+        )
+        advantages = ops.reshape(advantages, (-1,))
+        return batch.replace(values=values, advantages=advantages, returns=values + advantages)
 
-    def _values(self, observations: Nest) -> Tensor:
-        return self.critic(observations) * (1.0 if self.reward_scaler is None else self.reward_scaler.scale)
+    def assess(self, observations: Nest, state: Tensor | Sequences | None) -> tuple[Any, Tensor]:
+        """Returns `policy.distribution` and the critic's values, with one pass through what they share."""
+        features = self.policy.features(observations, state)
+        distribution = self.policy.head.distribution(features, self.policy.legal(observations))
+        return distribution, self.critic.values(observations, features)
+
+    def _reward_blueprints(self) -> list[Blueprint]:
+        return [blueprint for blueprint in (self.reward_model, self.curiosity) if blueprint is not None]
+
+    def _should_stop(self, logs: Logs) -> Tensor:
+        """Whether to skip the rest of a rollout's minibatches, after one that gave these logs."""
+        return False
+
+    def _values(self, observations: Nest, state: Tensor | None) -> Tensor:
+        return self.critic(observations, state) * (1.0 if self.reward_scaler is None else self.reward_scaler.scale)
 
     def _learner(self, envs: EnvBatch) -> Learner:
-        return _OnPolicyLearner(self, envs)
+        return RolloutLearner(self, envs)
 
     def _learn_from_caller(self, transitions: Transitions, steps: int) -> dict[str, float]:
-        """Each length would compile anew, so the steps are repeated up to a power of two. No minibatch has a repeat."""
-        rows = len(transitions.rewards)
-        samples = self.policy.head.to_samples(self.spaces.action.as_tensors(transitions.actions))
-        cut = transitions.truncations | ((np.arange(rows) == rows - 1) & ~transitions.terminations)
-        transitions = transitions._replace(samples=list(map(ops.convert_to_numpy, samples)), truncations=cut)
-        padded = np.arange(max(_SHORTEST_PADDING, 1 << (rows - 1).bit_length())) % rows
-        rollout = transitions.map(lambda array: array[padded, None])
-        logs, _ = self._digest(rollout, rows, np.zeros(1, "float32"), self._generator())
-        self._set_env_steps(self.env_steps + steps)
-        return logs
-
-    def _digest(
-        self, rollout: Transitions, rows: int, carried_returns: np.ndarray, random: np.random.Generator
-    ) -> tuple[dict[str, float], np.ndarray]:
-        """Learns from the first `rows` steps of a rollout of shape (steps, envs, ...)."""
-        space = self.spaces.observation
-        rewards, terminations = self._outcomes(rollout.rewards, rollout.terminations, rollout.lives_lost)
-        arrays = {
-            "observations": space.as_tensors(rollout.observations),
-            "actions": rollout.samples,
-            "rewards": rewards.astype("float32"),
-            "next_observations": space.as_tensors(rollout.next_observations),
-            "terminations": terminations,
-            "truncations": rollout.truncations,
-        }
-        seen = [leaf.reshape(-1, *leaf.shape[2:])[:rows] for leaf in arrays["observations"]]
-        minibatches = self._minibatches(rows, rewards.size, random)
-        logs, (carried_returns,) = self._run_update(
-            self._learn, arrays, carried_returns, self.policy.encoder.moments(seen), *minibatches
-        )
-        self._observations.add(seen)
-        return logs, carried_returns
-
-    def _minibatches(self, rows: int, room: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the rows of each minibatch, in an array whose shape depends on `room` alone, and how many there are.
-
-        A pass's last one is filled up with rows from its first.
-        """
-        size = min(self.batch_size, room)
-        shape = math.ceil(rows / size), size
-        passes = np.concatenate([np.resize(random.permutation(rows), shape) for _ in range(self.passes)], dtype="int32")
-        return np.resize(passes, (self.passes * math.ceil(room / size), size)), np.array(len(passes), "int32")
+        return self._inference.get("caller", lambda: CallerRollouts(self)).learn(transitions, steps)
 
     def _learn(
-        self,
-        arrays: dict[str, Tensor],
-        carried_returns: Tensor,
-        moments: list[Tensor],
-        minibatches: Tensor,
-        count: Tensor,
+        self, arrays: dict[str, Any], fresh: Tensor, carried_returns: Tensor, moments: list[Tensor], drawn: Minibatches
     ) -> tuple[Logs, Tensor]:
         """The whole of one update, which is one compiled call."""
-        observations = self.spaces.observation.unflatten
+        observations, actions = self.spaces.observation.unflatten, self.spaces.action.unflatten
         rollout = Batch(**arrays).replace(
             observations=observations(arrays["observations"]),
-            actions=self.spaces.action.unflatten(arrays["actions"]),
+            actions=actions(arrays["actions"]),
             next_observations=observations(arrays["next_observations"]),
+            state=next(iter(arrays["state"]), None),
+            next_state=next(iter(arrays["next_state"]), None),
         )
+        logs: Logs = {}
+        for model in self.reward_models:
+            rollout = rollout.replace(rewards=self._run_reward_model(model, rollout, drawn, logs))
         if self.reward_scaler is not None:
             ends = ops.logical_or(rollout.terminations, rollout.truncations)
             returns, carried_returns = running_returns(rollout.rewards, ends, carried_returns, gamma=self.gamma)
@@ -137,30 +142,40 @@ class OnPolicyAgent(Agent):
         _check_rows(batch, math.prod(rollout.rewards.shape))
 
         def step(index: Tensor) -> Logs:
-            rows = minibatches[index]
-            return self.train_step(batch.map(lambda tensor: backend.take(tensor, rows, axis=0)))
+            rows = drawn.rows[index]
+            minibatch = batch.take(ops.reshape(rows, (-1,)))
+            if self.state_size:
+                stored = ops.reshape(minibatch.state, (*rows.shape, -1))
+                minibatch = minibatch.replace(state=Sequences(stored, backend.take(fresh[0], rows, axis=0)))
+            return self.train_step(minibatch)
 
-        logs = self._repeat(step, count, minibatches.shape[0])
+        logs |= self._repeat(step, drawn.per_pass * self.passes, drawn.rows.shape[0], until=self._should_stop)
         # Last, so that learning sees the observations exactly as the policy that acted on them did.
         self.policy.encoder.update(moments)
         return logs, carried_returns
 
+    def _run_reward_model(self, model: RewardModel, rollout: Batch, drawn: Minibatches, logs: Logs) -> Tensor:
+        """Returns the model's rewards, lets it learn from the rollout afterwards, and adds to the logs."""
+        batch, space = rollout.flatten(), self.spaces.action
+        batch = batch.replace(actions=space.unflatten(self.policy.head.to_actions(space.flatten(batch.actions))))
+        result = model.compute_rewards(batch)
+        rewards, figures = result if isinstance(result, tuple) else (result, {})
+        if tuple(rewards.shape) != tuple(batch.rewards.shape):
+            raise InputError(
+                f"{type(model).__name__}.compute_rewards returned shape {tuple(rewards.shape)}, but must return one "
+                f"reward for each step: {tuple(batch.rewards.shape)}."
+            )
+        logs |= means(figures)
+        if model.learns and model.trainable_variables:
 
-class _OnPolicyLearner(Learner):
-    def __init__(self, agent: OnPolicyAgent, envs: EnvBatch) -> None:
-        super().__init__(agent, envs, agent.rollout_steps or math.ceil(DEFAULT_ROLLOUT / envs.size))
+            def step(index: Tensor) -> Logs:
+                minibatch = batch.take(ops.reshape(drawn.rows[index % (drawn.per_pass * self.passes)], (-1,)))
+                return self._minimize(lambda: model.compute_loss(minibatch), model.trainable_variables, model.optimizer)
 
-    def restart(self) -> None:
-        super().restart()
-        self._carried_returns = np.zeros(self._envs.size, "float32")
-
-    def update(self) -> dict[str, float]:
-        rollout = collect(self._envs, self._sampler(), self._noise, self._steps)
-        logs, self._carried_returns = self._agent._digest(
-            rollout, self.steps_per_update, self._carried_returns, self._random
-        )
-        self._agent._set_env_steps(self._agent.env_steps + self.steps_per_update)
-        return logs
+            most = drawn.rows.shape[0] // self.passes * model.passes
+            learned = self._repeat(step, drawn.per_pass * model.passes, most)
+            logs |= {name: value for name, value in learned.items() if name != "loss"}
+        return ops.reshape(ops.cast(rewards, "float32"), rollout.rewards.shape)
 
 
 def _check_rows(batch: Batch, rows: int) -> None:
@@ -169,7 +184,7 @@ def _check_rows(batch: Batch, rows: int) -> None:
         raise InputError(f"prepare returned a {type(batch).__name__}, but must return a batch. Use batch.replace.")
     for name, field in vars(batch).items():
         for tensor in keras.tree.flatten(field):
-            if tuple(tensor.shape[:1]) != (rows,):
+            if tensor is not None and tuple(tensor.shape[:1]) != (rows,):
                 raise InputError(
                     f"prepare returned {name} of shape {tuple(tensor.shape)}, but every field needs {rows} rows, "
                     "one for each step of each env. rollout.flatten() merges those two axes."

@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import ops
 
-from tfrl.backend import Logs, Tensor
+from tfrl.backend import Tensor
 from tfrl.errors import InputError
 from tfrl.ops import chosen
 from tfrl.policies import Target, ValuePolicy
@@ -55,10 +55,6 @@ class ValueAgent(OffPolicyAgent):
         )
         self.target = Target(self.policy)
 
-    def train_step(self, batch: Batch) -> Logs:
-        """One gradient step on a minibatch."""
-        return self.minimize(lambda: self.compute_loss(batch))
-
     def _support(self) -> tuple[float, float, int] | None:
         return None
 
@@ -69,11 +65,11 @@ class ValueAgent(OffPolicyAgent):
         values = self.policy.q_values(batch.next_observations) if self.double_q else mean(by_action)
         return ops.stop_gradient(chosen(by_action, self.policy.best_choices(batch.next_observations, values)))
 
-    def _values(self, observations: Nest) -> Tensor:
+    def _values(self, observations: Nest, state: None) -> Tensor:
         return self.policy.state_values(observations)
 
     def _follow_schedules(self) -> None:
-        self.policy.epsilon = self.epsilon
+        self.policy._set_epsilon(self.epsilon)
 
     def _review(self, logs: dict[str, Any]) -> dict[str, float]:
         return {**logs, "epsilon": self.policy.epsilon}

@@ -1,0 +1,33 @@
+"""Advantage actor-critic."""
+
+import keras
+from keras import ops
+
+from tfrl.backend import Logs, Tensor
+from tfrl.training import Batch, OnPolicyAgent, Setting
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class A2C(OnPolicyAgent):
+    """The synchronous form of the advantage actor-critic (Mnih et al. 2016, arXiv:1602.01783), with GAE.
+
+    ```python
+    agent = tfrl.A2C("CartPole-v1", seed=0, memory=keras.layers.GRUCell(64))
+    agent.fit("CartPole-v1", steps=300_000)
+    ```
+    """
+
+    learning_rate = OnPolicyAgent.learning_rate.with_default(1e-3)
+    batch_size = Setting(None, "Steps in each gradient step. None takes the whole rollout.", kind=int, minimum=1)
+    rollout_steps = Setting(20, "Steps of each env between updates.", minimum=1)
+    passes = OnPolicyAgent.passes.with_default(1)
+    entropy_weight = OnPolicyAgent.entropy_weight.with_default(0.01)
+
+    def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
+        """The policy gradient weighted by the advantages, the critic's squared error, and an entropy bonus."""
+        distribution, values = self.assess(batch.observations, batch.state)
+        policy_loss = -ops.mean(batch.advantages * distribution.log_prob(batch.actions))
+        value_loss = ops.mean(ops.square(values - batch.returns))
+        entropy = ops.mean(distribution.entropy())
+        loss = policy_loss + self.value_weight * value_loss - self.entropy_weight * entropy
+        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}

@@ -1,0 +1,93 @@
+"""The host's side of an on-policy update: from envs, or from a caller's steps, to the arrays of one compiled call."""
+
+import math
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from tfrl.collection import Transitions
+from tfrl.envs.batch import EnvBatch
+from tfrl.evaluation.replaying import replay
+from tfrl.training.learner import Learner
+from tfrl.training.minibatches import draw_minibatches
+
+DEFAULT_ROLLOUT = 2048
+_SHORTEST_PADDING = 256
+
+
+class RolloutLearner(Learner):
+    def __init__(self, agent: Any, envs: EnvBatch) -> None:
+        super().__init__(agent, envs, agent.rollout_steps or math.ceil(DEFAULT_ROLLOUT / envs.size))
+
+    def restart(self) -> None:
+        super().restart()
+        self._returns = np.zeros(self._envs.size, "float32")
+
+    def update(self) -> dict[str, float]:
+        agent, rollout = self._agent, self._collector.rollout(self._sampler(), self._steps)
+        logs, self._returns = _learn(agent, rollout, self.steps_per_update, self._returns, self._random)
+        agent._set_env_steps(agent.env_steps + self.steps_per_update)
+        return logs
+
+
+class CallerRollouts:
+    """Makes rollouts of the steps that `update` is given."""
+
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+        self._unfinished: Transitions | None = None
+        """The last step of the call before, if its episode went on."""
+
+    def learn(self, transitions: Transitions, steps: int) -> dict[str, float]:
+        """Each length would compile anew, so the steps are repeated up to a power of two. No minibatch has a repeat."""
+        agent, rows = self._agent, len(transitions.rewards)
+        samples = agent.policy.head.to_samples(agent.spaces.action.as_tensors(transitions.actions))
+        transitions = transitions._replace(samples=list(map(ops.convert_to_numpy, samples)))
+        ends = transitions.terminations | transitions.truncations
+        if agent.state_size:
+            _, states, next_states = replay(agent, transitions.observations, ends, self._first_state(transitions))
+            transitions = transitions._replace(states=states, next_states=next_states)
+        self._unfinished = None if ends[-1] else transitions.map(lambda array: array[-1].copy())
+        cut = np.append(transitions.truncations[:-1], not transitions.terminations[-1])
+        padded = np.arange(max(_SHORTEST_PADDING, 1 << (rows - 1).bit_length())) % rows
+        rollout = transitions._replace(truncations=cut).map(lambda array: array[padded, None])
+        logs, _ = _learn(agent, rollout, rows, np.zeros(1, "float32"), agent._generator())
+        agent._set_env_steps(agent.env_steps + steps)
+        return logs
+
+    def _first_state(self, transitions: Transitions) -> np.ndarray | None:
+        """Steps that start where the last call's stopped go on with its memory."""
+        last, first = self._unfinished, (leaf[0] for leaf in transitions.observations)
+        return last.next_states[0] if last and all(map(np.array_equal, last.next_observations, first)) else None
+
+
+def _learn(
+    agent: Any, rollout: Transitions, rows: int, carried_returns: np.ndarray, random: np.random.Generator
+) -> tuple[dict[str, float], np.ndarray]:
+    """Learns from the first `rows` steps of a rollout of shape (steps, envs, ...)."""
+    space = agent.spaces.observation
+    rewards, terminations = agent._outcomes(rollout.rewards, rollout.terminations, rollout.lives_lost)
+    arrays = {
+        "observations": space.as_tensors(rollout.observations),
+        "actions": rollout.samples,
+        "rewards": rewards.astype("float32"),
+        "next_observations": space.as_tensors(rollout.next_observations),
+        "terminations": terminations,
+        "truncations": rollout.truncations,
+        "state": rollout.states,
+        "next_state": rollout.next_states,
+    }
+    fresh = []
+    if agent.state_size:  # By the env's own episodes: memory outlasts a lost life, as it does in play.
+        ends = rollout.terminations | rollout.truncations
+        fresh = [np.concatenate([np.ones_like(ends[:1]), ends[:-1]]).ravel()]
+    length = agent.sequence_length if agent.state_size else 1
+    drawn = draw_minibatches(
+        rewards.shape, rows, size=agent.batch_size, length=length, passes=agent.passes, random=random
+    )
+    seen = [leaf.reshape(-1, *leaf.shape[2:])[:rows] for leaf in arrays["observations"]]
+    moments = agent.policy.encoder.moments(seen)
+    logs, (carried_returns,) = agent._run_update(agent._learn, arrays, fresh, carried_returns, moments, drawn)
+    agent._observations.add(seen)
+    return logs, carried_returns

@@ -1,21 +1,22 @@
-"""Fills a replay buffer with random play of Breakout, and prints its memory: `python replay_memory.py 1e6`.
+"""Fills a replay buffer with Atari-sized steps, and prints its memory: `python replay_memory.py 1e6`.
 
-It uses ALE's vector env, which is the quickest way to a million steps.
+Every frame is new, which is the worst case: a real game repeats some, and those are kept once.
 """
 
 import sys
 
-import gymnasium as gym
+import numpy as np
 import psutil
 
 import tfrl
 
+LENGTH = 200
 steps = int(float(sys.argv[1]))
-envs = gym.make_vec("ale_py:ALE/Breakout-v5", 8, reward_clipping=False)
-# The warm-up outlasts the run, so nothing is learned.
-agent = tfrl.DQN(envs, seed=0, replay_size=steps + 2000, warmup_steps=steps + 2000, update_every=1000)
-agent.fit(envs, 1000, verbose=0)
+agent = tfrl.DQN("BreakoutNoFrameskip-v4", replay_size=steps)
+random = np.random.default_rng(0)
 before = psutil.Process().memory_info().rss
-agent.fit(envs, steps - 1000, verbose=0)
-grown = psutil.Process().memory_info().rss - before
-print(f"{agent.replay}: the process grew by {grown / 1e9:.2f} GB")
+for _ in range(steps // LENGTH * 11 // 10):  # A tenth more, so that old steps are overwritten too.
+    frames = np.frombuffer(random.bytes((LENGTH + 1) * 84 * 84), "uint8").reshape(-1, 84, 84)
+    stacks = frames[np.maximum(np.arange(LENGTH + 1)[:, None] + np.arange(-3, 1), 0)]
+    agent.replay.add(tfrl.Episodes(stacks, np.zeros(LENGTH, int), np.zeros(LENGTH), np.arange(LENGTH) == LENGTH - 1))
+print(f"{agent.replay}: the process grew by {(psutil.Process().memory_info().rss - before) / 1e9:.2f} GB")

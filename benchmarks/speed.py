@@ -11,7 +11,7 @@ from pathlib import Path
 from workloads import WORKLOADS
 
 HERE = Path(__file__).parent
-PEERS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
+PEERS = {"stable_baselines3": "Stable-Baselines3", "sb3_contrib": "sb3-contrib", "sbx": "SBX"}
 BACKENDS = {"tensorflow": "tfrl, TensorFlow", "jax": "tfrl, JAX"}
 
 
@@ -36,7 +36,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
 
-    print("| workload | library | steps/s (range) | × Stable-Baselines3 | × SBX | set-up, s | peak MB |")
+    print("| workload | library | steps/s (range) | × Stable-Baselines3 or its contrib | × SBX | set-up, s | peak MB |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for workload in options.workloads:
         runs = {library: [] for library in [*WORKLOADS[workload].peers, *options.backends]}
@@ -50,7 +50,8 @@ def main():
         for library, median in medians.items():
             speeds = [result["speed"] for result in runs[library]]
             speed = f"{median['speed']:,.0f} ({min(speeds):,.0f} to {max(speeds):,.0f})"
-            ratios = [f"{median['speed'] / medians[peer]['speed']:.1f}" if peer in runs else "" for peer in PEERS]
+            ratios = [f"{median['speed'] / medians[peer]['speed']:.1f}" for peer in WORKLOADS[workload].peers]
+            ratios += [""] * (2 - len(ratios))
             costs = f"{median['setup']:.1f}", f"{median['memory']:,.0f}"
             print(f"| {' | '.join([workload, (PEERS | BACKENDS)[library], speed, *ratios, *costs])} |", flush=True)
 

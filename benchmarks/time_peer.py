@@ -1,4 +1,4 @@
-"""One timed run of a peer, in the peers' virtualenv: `python time_peer.py WORKLOAD stable_baselines3|sbx`."""
+"""One timed run of a peer, in the peers' virtualenv: `python time_peer.py WORKLOAD MODULE`."""
 
 import importlib
 import sys
@@ -28,6 +28,9 @@ if "NoFrameskip" in workload.env:
     policy, env = "CnnPolicy", VecFrameStack(make_atari_env(workload.env, workload.num_envs), 4)
 else:
     policy, env = "MlpPolicy", make_vec_env(workload.env, workload.num_envs)
-agent = getattr(library, workload.algorithm)(policy, env, seed=0, **workload.theirs)
+if "memory" in workload.ours:
+    agent = library.RecurrentPPO("MlpLstmPolicy", env, seed=0, **workload.theirs)
+else:
+    agent = getattr(library, workload.algorithm)(policy, env, seed=0, **workload.theirs)
 agent.learn(workload.warm_steps + workload.timed_steps, callback=Watch())
 clock.report()

@@ -31,6 +31,29 @@ def ppo(env, num_envs):
     return Workload("PPO", env, num_envs, ours, theirs, 2 * 2048, 6 * 2048)
 
 
+def a2c(env):
+    raw = {"normalize_observations": False, "normalize_rewards": False}
+    both = {"learning_rate": 7e-4, "gae_lambda": 0.95}
+    ours = {"network": WIDTHS, "rollout_steps": 5, "entropy_weight": 0.01, **both, **raw}
+    theirs = {
+        "policy_kwargs": {"net_arch": list(WIDTHS)},
+        "n_steps": 5,
+        "ent_coef": 0.01,
+        "use_rms_prop": False,
+        **both,
+    }
+    return Workload("A2C", env, 8, ours, theirs, 2000, 16_000, ("stable_baselines3",))
+
+
+def recurrent_ppo(env):
+    """One LSTM of 64 on the observation, under both heads: the network that the two libraries have in common."""
+    plain = ppo(env, 8)
+    ours = plain.ours | {"network": (), "memory": 64, "share_network": True, "batch_size": 256, "sequence_length": 32}
+    network = {"net_arch": [], "lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False}
+    theirs = plain.theirs | {"policy_kwargs": network, "batch_size": 256}
+    return Workload("PPO", env, 8, ours, theirs, 2048, 3 * 2048, ("sb3_contrib",))
+
+
 def dqn(env, widths, update_every, *timing):
     """One gradient step for every four env steps. The peers have neither double-Q nor another loss than Huber's."""
     both = {"batch_size": 32, "learning_rate": 1e-4}
@@ -65,6 +88,8 @@ WORKLOADS = {
     "ppo-cartpole-8": ppo("CartPole-v1", 8),
     "ppo-cartpole-1": ppo("CartPole-v1", 1),
     "ppo-cheetah-8": ppo("HalfCheetah-v5", 8),
+    "ppo-lstm": recurrent_ppo("CartPole-v1"),
+    "a2c-cartpole": a2c("CartPole-v1"),
     "dqn-cartpole": dqn("CartPole-v1", WIDTHS, 4, 1024, 8192),
     "dqn-cartpole-grouped": dqn("CartPole-v1", WIDTHS, 64, 1024, 8192),
     "dqn-breakout": dqn("BreakoutNoFrameskip-v4", None, 4, 256, 768, ("stable_baselines3",)),

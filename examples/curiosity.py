@@ -11,21 +11,23 @@ from matplotlib.figure import Figure
 
 import tfrl
 
-PLAN = """
-S........
-########.
-.........
-.########
-.........
-########.
-G........
-""".split()
+PLAN = (
+    "S..........",
+    "##########.",
+    "...........",
+    ".##########",
+    "...........",
+    "##########.",
+    "...........",
+    ".##########",
+    "..........G",
+)
 MOVES = (-1, 0), (0, 1), (1, 0), (0, -1)
 STEPS = 200_000
 
 
 class Maze(gym.Env):
-    """The agent sees which cell it is in, and gets 1 at the goal, which is 38 moves away. It has 100."""
+    """The agent sees which cell it is in, and gets 1 at the goal, which is 58 moves away. It has 120."""
 
     observation_space = gym.spaces.Discrete(len(PLAN) * len(PLAN[0]))
     action_space = gym.spaces.Discrete(len(MOVES))
@@ -41,7 +43,7 @@ class Maze(gym.Env):
             self.row, self.column = row, column
         self.moves += 1
         arrived = PLAN[self.row][self.column] == "G"
-        return self.row * len(PLAN[0]) + self.column, float(arrived), arrived, self.moves == 100, {}
+        return self.row * len(PLAN[0]) + self.column, float(arrived), arrived, self.moves == 120, {}
 
 
 def train(seed, curiosity):

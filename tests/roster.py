@@ -20,6 +20,9 @@ SMALL = {
     "dqn": _VALUE,
     "c51": {**_VALUE, "v_min": -20, "v_max": 20, "atoms": 21},
 }
+SMALL |= {"gail": SMALL["ppo"], "bc": {"network": (16,), "learning_rate": 1e-2}}
+IMITATORS = {"gail", "bc"}
+"""These learn from demonstrations, and have a suite of their own in agents/test_imitation.py."""
 DISCRETE_ONLY = {"dqn", "c51"}
 FIRST_OF_A_FAMILY = {"ppo", "dqn"}
 """`make test` gives these the whole suite, and the others its `core` tests. `make verify` runs the rest."""

@@ -26,7 +26,9 @@ def test_a_pages_code_runs(page, short_training):
         if language == "python":
             exec(compile(code, str(page), "exec"), namespace)
             continue
-        for program, *arguments in filter(None, (shlex.split(line, comments=True) for line in code.splitlines())):
+        for program, *arguments in filter(
+            None, (shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines())
+        ):
             if program == "tfrl":
                 assert main(arguments) == 0
             elif program == "make":
@@ -35,7 +37,7 @@ def test_a_pages_code_runs(page, short_training):
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.name)
 def test_an_example_runs_and_reports(example, short_training, capsys, monkeypatch):
-    monkeypatch.setattr("sys.argv", [example.name, "500"])  # The steps, for one that does not call `fit`.
+    monkeypatch.setattr("sys.argv", [example.name, "1"])  # Its seeds or steps, if it takes any.
     runpy.run_path(str(example), run_name="__main__")
     assert "return" in capsys.readouterr().out.splitlines()[-1]
 
@@ -58,7 +60,7 @@ def settings_table(*agents):
     return "\n".join(rows)
 
 
-FAMILIES = [(tfrl.PPO, tfrl.A2C), (tfrl.DQN, tfrl.C51)]
+FAMILIES = [(tfrl.PPO, tfrl.A2C, tfrl.GAIL), (tfrl.DQN, tfrl.C51), (tfrl.BC,)]
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family[0].__name__)

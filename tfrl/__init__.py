@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 __all__ = [
     "A2C",
+    "BC",
     "C51",
     "DQN",
+    "GAIL",
     "ICM",
     "PPO",
     "Agent",
@@ -38,7 +40,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 if TYPE_CHECKING:
     from tfrl import callbacks, envs, networks, runtime, schedules
-    from tfrl.agents import A2C, C51, DQN, PPO, load
+    from tfrl.agents import A2C, BC, C51, DQN, GAIL, PPO, load
     from tfrl.distributions import Gaussian
     from tfrl.episodes import Episodes
     from tfrl.errors import ExportError, InputError
@@ -49,8 +51,10 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "A2C": "agents",
+        "BC": "agents",
         "C51": "agents",
         "DQN": "agents",
+        "GAIL": "agents",
         "PPO": "agents",
         "load": "agents",
         "Gaussian": "distributions",

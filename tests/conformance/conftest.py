@@ -1,14 +1,16 @@
 import pytest
 
-from tests.roster import DISCRETE_ONLY, FIRST_OF_A_FAMILY, SMALL
+from tests.roster import DISCRETE_ONLY, FIRST_OF_A_FAMILY, IMITATORS, SMALL
+
+REWARDED = [name for name in SMALL if name not in IMITATORS]
 
 
-@pytest.fixture(scope="module", params=SMALL)
+@pytest.fixture(scope="module", params=REWARDED)
 def algorithm(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=[name for name in SMALL if name not in DISCRETE_ONLY])
+@pytest.fixture(scope="module", params=[name for name in REWARDED if name not in DISCRETE_ONLY])
 def box_algorithm(request):
     return request.param
 

@@ -23,7 +23,9 @@ def test_every_algorithm_is_on_the_roster():
 @pytest.fixture(scope="module")
 def fresh(algorithm, tmp_path_factory):
     """Returns one agent in its first state each time, so that these tests compile once."""
-    agent = small(algorithm, Counter(), gamma=0.9, network=keras.layers.Dense(16, "tanh"))  # ReLU is dead on a constant.
+    agent = small(
+        algorithm, Counter(), gamma=0.9, network=keras.layers.Dense(16, "tanh")
+    )  # ReLU is dead on a constant.
     path = tmp_path_factory.mktemp("fresh") / "first.weights.h5"
     agent.save_weights(path)
 

@@ -125,7 +125,7 @@ def test_bad_files_are_named(tmp_path):
     np.savez(path, format_version=2)
     refused("format version 2")
     np.savez_compressed(path, observations=np.zeros(10**6), actions=[0])
-    refused("expands to 8,000,.* over the limit of 1,000,000", max_bytes=10**6)
+    refused("takes 8,000,.* over the limit of 1,000,000", max_bytes=10**6)
     path.write_bytes(path.read_bytes()[:-40])
     refused("truncated")
     with zipfile.ZipFile(path, "w") as file:

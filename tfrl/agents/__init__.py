@@ -1,12 +1,14 @@
 """One algorithm a file."""
 
 from tfrl.agents.a2c import A2C
+from tfrl.agents.bc import BC
 from tfrl.agents.c51 import C51
 from tfrl.agents.dqn import DQN
+from tfrl.agents.gail import GAIL
 from tfrl.agents.loading import load
 from tfrl.agents.ppo import PPO
 
-ALGORITHMS = {"ppo": PPO, "a2c": A2C, "dqn": DQN, "c51": C51}
+ALGORITHMS = {"ppo": PPO, "a2c": A2C, "dqn": DQN, "c51": C51, "gail": GAIL, "bc": BC}
 """The agents by the names that the command line uses."""
 
-__all__ = ["A2C", "ALGORITHMS", "C51", "DQN", "PPO", "load"]
+__all__ = ["A2C", "ALGORITHMS", "BC", "C51", "DQN", "GAIL", "PPO", "load"]

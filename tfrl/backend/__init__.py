@@ -23,6 +23,7 @@ argmax = _backend.argmax
 compiled = _backend.compiled
 fused = _backend.fused
 gradients = _backend.gradients
+input_gradient = _backend.input_gradient
 live_function = _backend.live_function
 repeat = _backend.repeat
 scan = _backend.scan
@@ -42,6 +43,7 @@ __all__ = [
     "eager",
     "fused",
     "gradients",
+    "input_gradient",
     "linalg",
     "live_function",
     "repeat",

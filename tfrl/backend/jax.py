@@ -67,6 +67,10 @@ def gradients(
     return found, logs
 
 
+def input_gradient(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    return jax.grad(function)(inputs)
+
+
 def repeat(body: LoopBody, count: Tensor, state: Variables) -> Logs:
     traced = jax.jit(_pure(body, state))  # So that finding the logs' names and looping share one trace.
     first = jnp.zeros((), "int32")

@@ -82,6 +82,14 @@ def gradients(
     return [tf.convert_to_tensor(gradient) for gradient in found], logs
 
 
+def input_gradient(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    """Returns the gradient of a scalar function at `inputs`. A loss may depend on it."""
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(inputs)
+        output = function(inputs)
+    return tape.gradient(output, inputs)
+
+
 def repeat(body: LoopBody, count: Tensor, state: Variables) -> Logs:
     """Runs `body` up to `count` times, as one loop inside a compiled function, and returns the mean of its logs."""
     traced = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec((), tf.int32))

@@ -10,7 +10,8 @@ from typing import Any
 
 import tfrl
 from tfrl.envs import atari
-from tfrl.errors import InputError, whole_number
+from tfrl.envs.opening import spaces_of
+from tfrl.errors import whole_number
 
 SCORING_LIMIT = 5000
 
@@ -42,6 +43,7 @@ class EnvMaker:
         if options.max_episode_steps is not None:
             self._kwargs["max_episode_steps"] = whole_number("--max-episode-steps", options.max_episode_steps)
         with self() as env:
+            self.spaces = spaces_of(env)
             self._ends = env.spec.max_episode_steps is not None or "max_episode_steps" in self._kwargs
         self._ends |= atari.is_game(options.env)  # ALE has a limit of its own.
 

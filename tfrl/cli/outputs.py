@@ -33,8 +33,12 @@ class SaveBest(keras.callbacks.Callback):
 def draw_curve(history: dict[str, list[float]], title: str, path: Path) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    axes.plot(history["env_steps"], history["episode_return"], ".-", label="training (sampled actions)")
-    axes.plot(history["env_steps"], history["val_episode_return"], ".-", label="validation (greedy)")
+    for key, label in {
+        "episode_return": "training (sampled actions)",
+        "val_episode_return": "validation (greedy)",
+    }.items():
+        if key in history:
+            axes.plot(history["env_steps"], history[key], ".-", label=label)
     axes.set_title(title, parse_math=False)
     axes.set(xlabel="env steps", ylabel="mean episode return")
     axes.grid(alpha=0.3)

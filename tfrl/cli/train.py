@@ -5,18 +5,22 @@ import itertools
 import re
 from pathlib import Path
 
-from tfrl.cli import arguments
+from tfrl.cli import arguments, demonstrations
 from tfrl.cli.settings import parse_settings
 from tfrl.errors import InputError, suggest, whole_number
 
+DEFAULT_STEPS, BC_EPOCHS = 100_000, 50
 # What a run leaves in its folder.
 AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE = "agent.keras", "policy.tflite", "saved_model", "history.csv", "curve.png"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("algorithm", type=str.lower, metavar="ALGORITHM", help="ppo, a2c, dqn or c51")
+    parser.add_argument("algorithm", type=str.lower, metavar="ALGORITHM", help="ppo, a2c, dqn, c51, gail or bc")
     arguments.add_env(parser)
-    parser.add_argument("--steps", type=float, default=100_000, metavar="N", help="env steps; default: %(default)s")
+    parser.add_argument("--steps", type=float, metavar="N", help=f"env steps; default: {DEFAULT_STEPS:,}")
+    parser.add_argument(
+        "--epochs", type=int, metavar="N", help=f"parts of the steps, or for bc passes; default: 10, or {BC_EPOCHS}"
+    )
     parser.add_argument("--envs", type=int, metavar="N", help="how many envs run side by side; default: 8")
     parser.add_argument("--seed", type=int, metavar="S", help="default: a random one, which is printed")
     parser.add_argument(
@@ -27,11 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="such as network=128,128, 'memory=GRUCell(64)' or 'learning_rate=Linear(3e-4, 0, 100_000)'",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
+    parser.add_argument("--policy", type=Path, metavar="AGENT", help="start from the policy in this .keras file")
+    demonstrations.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    steps = whole_number("--steps", options.steps)
+    steps = whole_number("--steps", DEFAULT_STEPS if options.steps is None else options.steps)
+    if options.algorithm == "bc" and (options.steps, options.envs) != (None, None):
+        raise InputError("bc learns without stepping an env. Give --epochs in place of --steps and --envs.")
     env = arguments.EnvMaker(options)
+    episodes = demonstrations.read(options, env.spaces)
     out = _folder(options)
     print("Loading Keras...", flush=True)
 
@@ -47,14 +56,19 @@ def run(options: argparse.Namespace) -> None:
     algorithm = ALGORITHMS[options.algorithm]
     settings = {"seed": options.seed, **parse_settings(options.set)}
     Settings(algorithm, settings)  # Names such as `env` are the constructor's, but no settings.
-    agent = algorithm(env, **settings)
+    agent = algorithm(env.spaces, policy=options.policy and tfrl.load(options.policy), **settings)
     validation_env = env.for_actor(agent, whole_episodes=True)
     title = f"{type(agent).__name__} on {options.env}, seed {agent.seed}"
     print(f"Training {title}, into {out}")
     out.mkdir(parents=True, exist_ok=True)
     best = SaveBest(out / AGENT)
     callbacks = [best, keras.callbacks.CSVLogger(str(out / HISTORY))]
-    history = agent.fit(env, steps, num_envs=options.envs, validation_env=validation_env, callbacks=callbacks)
+    if options.algorithm == "bc":
+        task = {"episodes": episodes, "epochs": BC_EPOCHS if options.epochs is None else options.epochs}
+    else:
+        task = {"env": env, "steps": steps, "epochs": options.epochs, "num_envs": options.envs}
+        task |= {} if episodes is None else {"demonstrations": episodes}
+    history = agent.fit(**task, validation_env=validation_env, callbacks=callbacks)
 
     draw_curve(history.history, title, out / CURVE)
     agent = tfrl.load(out / AGENT)

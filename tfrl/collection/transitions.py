@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.episodes import Episodes
-from tfrl.episodes.episodes import checked_leaves
+from tfrl.episodes.checking import checked_leaves
 from tfrl.errors import InputError
 from tfrl.spaces import Spaces
 from tfrl.spaces.leaf import first_unusable_row
@@ -35,16 +35,17 @@ class Transitions(NamedTuple):
         return Transitions(*fields)
 
 
-def transitions_of(episodes: Episodes, spaces: Spaces) -> Transitions:
+def transitions_of(episodes: Episodes, spaces: Spaces, *, needs_rewards: bool = True) -> Transitions:
     """Checks episodes against the spaces, and returns one row a step.
 
     Without final observations, the last step of an episode that did not terminate has no outcome. It is left out, and
     the step before it ends in a truncation.
     """
-    if episodes.rewards is None:
+    if needs_rewards and episodes.rewards is None:
         raise InputError("These episodes have no rewards, so nothing can be learned from them. Give rewards=.")
-    if (step := first_unusable_row(episodes.rewards)) is not None:
-        raise InputError(f"The reward at step {step} is {episodes.rewards[step]}. Replace it with a finite number.")
+    rewards = np.zeros(len(episodes)) if episodes.rewards is None else episodes.rewards
+    if (step := first_unusable_row(rewards)) is not None:
+        raise InputError(f"The reward at step {step} is {rewards[step]}. Replace it with a finite number.")
     observations = checked_leaves(spaces.observation, episodes.observations)
     actions = checked_leaves(spaces.action, episodes.actions)
     if spaces.mask:
@@ -64,5 +65,5 @@ def transitions_of(episodes: Episodes, spaces: Spaces) -> Transitions:
     if unknown.all():
         raise InputError("No step of these episodes has a next observation to learn from. Give final_observations.")
     flags = terminations, truncations, np.zeros_like(ends)
-    transitions = Transitions(observations, actions, [], episodes.rewards, next_observations, *flags, [], [])
+    transitions = Transitions(observations, actions, [], rewards, next_observations, *flags, [], [])
     return transitions.map(lambda array: array[~unknown]) if unknown.any() else transitions

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrl.errors import InputError
 from tfrl.spaces import Spaces
-from tfrl.spaces.leaf import LARGEST_VALUE, cast_exactly, first_unusable_row
+from tfrl.spaces.leaf import LARGEST_VALUE, cast_exactly, first_unusable_row, with_shape
 
 
 class Step(NamedTuple):
@@ -157,22 +157,13 @@ class EnvBatch(abc.ABC):
         space, arrays = self.spaces.observation, []
         for leaf, label, part in zip(space.leaves, space.labels, parts, strict=True):
             try:
-                arrays.append(_with_shape(cast_exactly(np.array(part), leaf.dtype), (rows, *leaf.shape)))
+                arrays.append(with_shape(cast_exactly(np.array(part), leaf.dtype), (rows, *leaf.shape)))
             except (TypeError, ValueError, OverflowError) as error:
                 raise InputError(
                     f"At step {self._steps} the env's {label} does not fit its space, {leaf}: {error}. "
                     "gymnasium.utils.env_checker.check_env finds such faults."
                 ) from error
         return arrays
-
-
-def _with_shape(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Adds or drops axes of size 1. Any other change of shape would scramble the values."""
-    if array.shape == shape:
-        return array
-    if array.squeeze().shape != tuple(size for size in shape if size != 1):
-        raise ValueError(f"its shape is {array.shape[1:]}")
-    return array.reshape(shape)
 
 
 def with_rows(arrays: Sequence[np.ndarray], indices: list[int], rows: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -4,15 +4,17 @@ import operator
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from tfrl.episodes import npz, raw
+from tfrl.episodes import loading, npz, raw
+from tfrl.episodes.checking import checked_leaves
 from tfrl.episodes.columns import as_columns, as_flags, as_scalars, count_rows
-from tfrl.episodes.nests import leaves_of, map_nest
+from tfrl.episodes.limits import MAX_BYTES
+from tfrl.episodes.nests import map_nest
 from tfrl.errors import InputError
-from tfrl.spaces import Nest, Space, Spaces
+from tfrl.spaces import Nest, Spaces
 
 
 class Episodes:
@@ -48,8 +50,7 @@ class Episodes:
         self.rewards = None if rewards is None else as_scalars("rewards", rewards, steps).astype("float64")
         self.terminations = as_flags("terminations", terminations, steps)
         self.truncations = as_flags("truncations", truncations, steps)
-        if not isinstance(spaces, Spaces | None):
-            raise InputError(f"spaces is {spaces!r}, but must be a tfrl.Spaces, such as an actor's `spaces`.")
+        _check_spaces(spaces)
         self.spaces = spaces
         self.observations: Nest = as_columns("observations", observations)
         self.final_observations: Nest = None
@@ -58,6 +59,8 @@ class Episodes:
             last = np.cumsum(self.lengths + 1) - 1
             final_observations = map_nest(lambda leaf: leaf[last], self.observations)
             self.observations = map_nest(lambda leaf: np.delete(leaf, last, axis=0), self.observations)
+        elif final_observations is None and seen == steps + 1:  # The other episodes' final ones are unknown.
+            self.observations = map_nest(lambda leaf: leaf[:-1], self.observations)
         elif seen != steps:
             nested = " A tuple is read as the parts of a Tuple space: give steps as a list." * isinstance(
                 observations, tuple
@@ -113,7 +116,7 @@ class Episodes:
         ]
 
     @classmethod
-    def concatenate(cls, parts: Iterable["Episodes | str | os.PathLike[str]"]) -> Self:
+    def concatenate(cls, parts: Iterable["EpisodeSource"]) -> Self:
         """Joins episodes, or the files that hold them, end to end. An unfinished one becomes a truncated one."""
         given = list(map(as_episodes, parts))
         fields = [
@@ -131,10 +134,54 @@ class Episodes:
         npz.write(Path(path).expanduser(), self._fields(), self.spaces)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, max_bytes: int = npz.MAX_BYTES) -> Self:
-        """Reads an `.npz` file, unless it would take more than `max_bytes` of memory."""
-        fields, spaces = npz.read(Path(path).expanduser(), max_bytes)
-        return cls(**fields, spaces=spaces)
+    def load(
+        cls,
+        path: Any,
+        *,
+        spaces: Any = None,
+        observation_columns: Any = None,
+        action_columns: Any = None,
+        episode_column: str | None = None,
+        termination_column: str | None = None,
+        truncation_column: str | None = None,
+        reward_column: str | None = None,
+        decimal: str | None = None,
+        max_bytes: int = MAX_BYTES,
+    ) -> Self:
+        """Reads an `.npz` file, a CSV or TSV log with one row a step, or a Minari dataset.
+
+        Columns are given by name, or by a pattern with `*` and `?`. Letter case and spaces do not count.
+
+        Args:
+            path: The file. For Minari, a dataset's folder, its id, or the dataset itself.
+            spaces: A `tfrl.Spaces` or an env, which checks, shapes and types the result.
+            observation_columns: By default "obs*". A list gives an order, and a mapping each part of a nested space.
+            action_columns: Likewise. By default "action*".
+            episode_column: Where its text changes, an episode ends. By default "episode", if there is one.
+            termination_column: By default "terminated", if there is one.
+            truncation_column: By default "truncated", if there is one.
+            reward_column: By default no rewards are read.
+            decimal: "." or ",", for a table whose numbers leave that in doubt.
+            max_bytes: A source that is larger when unpacked is refused before it is read.
+        """
+        if hasattr(spaces, "observation_space"):
+            spaces = Spaces(spaces.observation_space, spaces.action_space)
+        _check_spaces(spaces)
+        columns = {
+            "observation_columns": observation_columns,
+            "action_columns": action_columns,
+            "episode_column": episode_column,
+            "termination_column": termination_column,
+            "truncation_column": truncation_column,
+            "reward_column": reward_column,
+        }
+        given = {name: selector for name, selector in columns.items() if selector is not None}
+        fields, stated = loading.read(path, spaces, max_bytes, given, decimal)
+        if spaces is not None:
+            for name in fields.keys() & {"observations", "actions", "final_observations"}:
+                space = spaces.action if name == "actions" else spaces.observation
+                fields[name] = space.unflatten(checked_leaves(space, as_columns(name, fields[name])))
+        return cls(**fields, spaces=spaces or stated)
 
     def save_raw(self, folder: str | os.PathLike[str], *, spaces: Spaces | None = None) -> None:
         """Writes a new folder with one headerless file for each step and tensor, as an exported policy has them.
@@ -157,36 +204,21 @@ class Episodes:
         return {name: field for name in npz.FIELDS if (field := getattr(self, name)) is not None}
 
 
-def as_episodes(source: Episodes | str | os.PathLike[str]) -> Episodes:
-    """Lets a path stand for the episodes in it."""
+EpisodeSource: TypeAlias = Episodes | str | os.PathLike[str]
+
+
+def _check_spaces(spaces: object) -> None:
+    if not isinstance(spaces, Spaces | None):
+        raise InputError(f"spaces is {spaces!r}, but must be a tfrl.Spaces, such as an actor's `spaces`.")
+
+
+def as_episodes(source: EpisodeSource, spaces: Spaces | None = None) -> Episodes:
+    """Lets a path stand for the episodes in it, read for these spaces."""
     if isinstance(source, str | os.PathLike):
-        return Episodes.load(source)
+        return Episodes.load(source, spaces=spaces)
     if not isinstance(source, Episodes):
         raise InputError(
             f"episodes is a {type(source).__name__}, but must be a tfrl.Episodes or the path of one. "
             "Make one with tfrl.Episodes(observations, actions, ...), or join some with tfrl.Episodes.concatenate."
         )
     return source
-
-
-def checked_leaves(space: Space, field: Nest) -> list[np.ndarray]:
-    """Checks recorded observations or actions against a space, and returns their leaves in its dtypes."""
-    leaves = shaped_leaves(space, field)
-    space.to_tensors(field)
-    return [part.astype(leaf.dtype, copy=False) for leaf, part in zip(space.leaves, leaves, strict=True)]
-
-
-def shaped_leaves(space: Space, field: Nest) -> list[np.ndarray]:
-    """Checks the nesting and the shapes alone."""
-    if len(leaves_of(field)) != len(space.leaves):
-        shapes = map_nest(lambda leaf: [*leaf.shape[1:]], field)
-        raise InputError(
-            f"The episodes' {space.name}s have the shapes {shapes}, but the {space.name}_space is {space}."
-        )
-    for leaf, label, part in zip(space.leaves, space.labels, space.flatten(field), strict=True):
-        if np.shape(part)[1:] != leaf.shape:
-            raise InputError(
-                f"The episodes' {label} has shape {np.shape(part)[1:]}, but its space is {leaf}. "
-                "Use episodes from the same env, wrappers included."
-            )
-    return space.flatten(field)

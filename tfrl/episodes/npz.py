@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.episodes import spellings
+from tfrl.episodes.limits import check_size, pickle_error
 from tfrl.episodes.nests import map_nest, paths_of
 from tfrl.errors import InputError, check_version
 from tfrl.files import staged
@@ -17,7 +19,6 @@ from tfrl.spaces import Nest, Spaces
 
 FORMAT_VERSION = 1
 FIELDS = "observations", "actions", "rewards", "terminations", "truncations", "final_observations"
-MAX_BYTES = 8 * 2**30
 
 
 def write(path: Path, fields: dict[str, Nest], spaces: Spaces | None) -> None:
@@ -43,50 +44,23 @@ def check_path(path: Path) -> None:
 
 
 def read(path: Path, max_bytes: int) -> tuple[dict[str, Nest], Spaces | None]:
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist. Give an .npz file of episodes, such as `tfrl record` writes.")
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is truncated, or is not an .npz file. Copy or save it again.")
     try:
         with np.load(path, allow_pickle=False) as file:
-            if (size := sum(entry.file_size for entry in file.zip.infolist())) > max_bytes:
-                raise InputError(
-                    f"{path} expands to {size:,} bytes, over the limit of {max_bytes:,}. "
-                    "If that fits in memory, open it with tfrl.Episodes.load(path, max_bytes=...)."
-                )
-            check_version(str(path), int(file.get("format_version", FORMAT_VERSION)), FORMAT_VERSION)
-            keys, spaces = _contents(file)
-            if not {"observations", "actions"} <= keys.keys():
-                raise InputError(f"{path} has the arrays {file.files}, but episodes need observations and actions.")
-            return map_nest(file.__getitem__, keys), spaces
+            check_size(str(path), sum(entry.file_size for entry in file.zip.infolist()), max_bytes)
+            if "format_version" not in file:
+                return spellings.read(file, str(path)), None
+            check_version(str(path), int(file["format_version"]), FORMAT_VERSION)
+            description = json.loads(str(file["description"]))
+            keys = {name: _from_json(description["layout"][name]) for name in FIELDS if name in description["layout"]}
+            return map_nest(file.__getitem__, keys), description["spaces"] and Spaces.from_json(description["spaces"])
     except InputError:
         raise
-    except (EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except (EOFError, LookupError, MemoryError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         if "allow_pickle" in str(error):
-            raise InputError(
-                f"{path} holds pickled Python objects, which could run code and are never read. "
-                "Where it was made, save plain arrays, or use tfrl.Episodes(...).save(path)."
-            ) from None
+            raise pickle_error(str(path)) from None
         raise InputError(f"{path} is damaged. Copy or save it again. NumPy said: {error}") from error
-
-
-def _contents(file: Any) -> tuple[dict[str, Nest], Spaces | None]:
-    """Returns the array names of each field. A file that tfrl did not write has only those names to go by."""
-    if "format_version" not in file:
-        return {name: _nested(file.files, name) for name in FIELDS if name in _heads(file.files, "")}, None
-    description = json.loads(str(file["description"]))
-    spaces = description["spaces"] and Spaces.from_json(description["spaces"])
-    return {name: _from_json(layout) for name, layout in description["layout"].items()}, spaces
-
-
-def _heads(keys: list[str], prefix: str) -> list[str]:
-    return [*{key.removeprefix(prefix).partition("/")[0]: None for key in keys if key.startswith(prefix)}]
-
-
-def _nested(keys: list[str], root: str) -> Nest:
-    parts = {head: _nested(keys, f"{root}/{head}") for head in _heads(keys, f"{root}/")}
-    indices = [str(index) for index in range(len(parts))]
-    return (tuple(map(parts.get, indices)) if parts.keys() == set(indices) else parts) or root
 
 
 def _to_json(keys: Nest) -> Any:

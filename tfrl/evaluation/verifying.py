@@ -1,13 +1,13 @@
 """Replaying recorded observations, to show that an actor does what another did."""
 
 import dataclasses
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.episodes import Episodes
-from tfrl.episodes.episodes import as_episodes, checked_leaves, shaped_leaves
+from tfrl.episodes.checking import checked_leaves, shaped_leaves
+from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.errors import InputError, real_number
 from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE, compare
 from tfrl.evaluation.playing import Controller, as_batch, spaces_of_actor
@@ -62,7 +62,7 @@ class Report:
 
 def verify(
     actor: Actor | Controller,
-    episodes: Episodes | str | os.PathLike[str],
+    episodes: EpisodeSource,
     *,
     reference: Actor | Controller | None = None,
     tolerance: float = TOLERANCE,

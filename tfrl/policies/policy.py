@@ -1,5 +1,6 @@
 """The model that is exported."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ from keras import ops
 
 from tfrl.backend import ArraySpec, Tensor
 from tfrl.distributions import ActionHead
+from tfrl.errors import InputError
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.memory import Memory, Sequences
@@ -134,6 +136,22 @@ class Policy(keras.Model):
         features, next_states = self._advance(observations, state)
         samples = self.head.sample(features, self.legal(observations), noise)
         return self.head.to_actions(samples), next_states, samples
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the settings with which an agent makes a policy of this shape."""
+        return self._config()
+
+    def start_from(self, other: "Policy") -> None:
+        """Copies another policy's weights and statistics."""
+        if other.spaces != self.spaces:
+            raise InputError(f"policy was made for {other.spaces}, but the env has {self.spaces}. Use the same env.")
+        shapes = ([weight.shape for weight in each.weights] for each in (self, other))
+        if type(other) is not type(self) or operator.ne(*shapes):
+            raise InputError(
+                "policy has other weights than this agent's. Leave out the settings that shape them, which come with "
+                "it, and start a DQN or C51 agent only from its own kind."
+            )
+        self.set_weights(other.get_weights())
 
     def _config(self) -> dict[str, Any]:
         """Returns the keywords of the constructor."""

@@ -62,5 +62,9 @@ class ValuePolicy(Policy):
         q_values = self.q_values(observations)
         return ops.take_along_axis(q_values, self.best_choices(observations, q_values)[:, None], axis=1)[:, 0]
 
+    def settings(self) -> dict[str, Any]:
+        options = self._options()
+        return dict(zip(("v_min", "v_max", "atoms"), options.pop("support") or (), strict=False)) | options
+
     def _config(self) -> dict[str, Any]:
         return {**self._options(), "epsilon": self.epsilon}

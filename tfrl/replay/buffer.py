@@ -1,6 +1,5 @@
 """A ring of steps, each linked to the next of its episode."""
 
-import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from tfrl.collection import Transitions, transitions_of
 from tfrl.episodes import Episodes
-from tfrl.episodes.episodes import as_episodes
+from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.errors import InputError
 from tfrl.replay.memory import check_fits
 from tfrl.replay.stores import store_for
@@ -55,9 +54,9 @@ class Replay:
         self._open: dict[Hashable, int] = {}
         """For each source whose episode goes on, the lifetime number of its latest step."""
 
-    def add(self, episodes: Episodes | str | os.PathLike[str]) -> None:
+    def add(self, episodes: EpisodeSource) -> None:
         """Adds recorded steps. If they start where the last ones that were added stopped, that episode goes on."""
-        self._add_from_caller(transitions_of(as_episodes(episodes), self._spaces))
+        self._add_from_caller(transitions_of(as_episodes(episodes, self._spaces), self._spaces))
 
     def to_episodes(self) -> Episodes:
         """Returns every step, episodes end to end and oldest first. Unfinished ones end in a truncation."""

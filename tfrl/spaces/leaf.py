@@ -143,6 +143,15 @@ def cast_exactly(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return integers
 
 
+def with_shape(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Adds or drops axes of size 1. Any other change of shape would scramble the values."""
+    if array.shape == shape:
+        return array
+    if array.squeeze().shape != tuple(size for size in shape if size != 1):
+        raise ValueError(f"its shape is {array.shape[1:]}")
+    return array.reshape(shape)
+
+
 def first_unusable_row(batch: np.ndarray) -> int | None:
     """Finds NaN, infinity, or a number so large that it soon becomes one. Quick when there is none."""
     if batch.dtype.kind != "f" or float(np.vdot(batch, batch)) < LARGEST_VALUE**2:

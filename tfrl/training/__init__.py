@@ -5,6 +5,7 @@ from tfrl.training.batch import Batch
 from tfrl.training.off_policy import OffPolicyAgent
 from tfrl.training.on_policy import OnPolicyAgent
 from tfrl.training.settings import Setting
+from tfrl.training.supervised import SupervisedAgent
 from tfrl.training.value_based import ValueAgent
 
-__all__ = ["Agent", "Batch", "OffPolicyAgent", "OnPolicyAgent", "Setting", "ValueAgent"]
+__all__ = ["Agent", "Batch", "OffPolicyAgent", "OnPolicyAgent", "Setting", "SupervisedAgent", "ValueAgent"]

@@ -1,5 +1,6 @@
 """The base of every agent."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +13,8 @@ from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.collection import Transitions, transitions_of
 from tfrl.envs.batch import EnvBatch
-from tfrl.envs.opening import EnvSource
-from tfrl.episodes import Episodes
-from tfrl.episodes.episodes import as_episodes
+from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.errors import InputError
 from tfrl.evaluation import evaluate
 from tfrl.evaluation.scores import as_keys
@@ -23,13 +23,19 @@ from tfrl.networks.blueprint import Blueprint, seeded_initializers
 from tfrl.policies import Policy
 from tfrl.runtime import Actor
 from tfrl.spaces import Nest, Spaces
-from tfrl.training import fitting
 from tfrl.training.batch import Batch
+from tfrl.training.epochs import run_epochs
 from tfrl.training.learner import Learner
 from tfrl.training.model import Compiled
 from tfrl.training.plan import Plan, refuse_unknown_arguments
-from tfrl.training.settings import Setting
+from tfrl.training.settings import Setting, declared_settings
 from tfrl.training.storage import StoredModel
+from tfrl.training.validation import Validation
+
+DEFAULT_NUM_ENVS = 8
+MOST_BYTES_A_CALL = 2**25
+"""Of the minibatches that the host gathers for one compiled call."""
+_RATE_CALLBACKS = keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau
 
 
 class Agent(StoredModel, Actor):
@@ -38,6 +44,7 @@ class Agent(StoredModel, Actor):
     Args:
         env: An id, an env, a vector env, a function that makes one, or `tfrl.Spaces`. Only the spaces are kept.
         name: The Keras model's name.
+        policy: Another agent's policy, whose networks, weights and statistics this one starts from.
         **settings: The hyperparameters that the class declares with `tfrl.Setting`.
 
     Attributes:
@@ -58,11 +65,20 @@ class Agent(StoredModel, Actor):
     clip_rewards = Setting(False, "Clips rewards to ±1, for learning alone.", atari=True)
     end_on_life_loss = Setting(False, "A lost life in an Atari game ends the return, for learning alone.", atari=True)
 
-    def __init__(self, env: EnvSource | Spaces, *, name: str | None = None, **settings: Any) -> None:
-        super().__init__(env, name=name, **settings)
+    def __init__(
+        self, env: EnvSource | Spaces, *, name: str | None = None, policy: Any = None, **settings: Any
+    ) -> None:
+        start = policy.policy if isinstance(policy, Agent) else policy
+        if not isinstance(start, Policy | None):
+            raise InputError(f"policy is {policy!r}, but must be another agent's `policy`. For a torso, use network=.")
+        inherited = start.settings().items() if start else ()
+        declared = declared_settings(type(self))
+        super().__init__(env, name=name, **{key: value for key, value in inherited if key in declared} | settings)
         backend.start()
         with seeded_initializers(self.seed):
             self.build_networks()
+        if start:
+            self.policy.start_from(start)
         self.built = True
         self._noise_size = self.policy.noise_size
         self.state_size = self.policy.state_size
@@ -74,7 +90,7 @@ class Agent(StoredModel, Actor):
         """Makes `policy`, and whatever else the algorithm trains. Layers that are made here follow the seed."""
         raise NotImplementedError(f"{type(self).__name__} has no algorithm. Use or subclass one, such as tfrl.PPO.")
 
-    def _learner(self, envs: EnvBatch) -> Learner:
+    def _learner(self, envs: EnvBatch, info_keys: Sequence[str]) -> Learner:
         """Returns what steps these envs and learns from them during one call of `fit`."""
         raise NotImplementedError
 
@@ -84,6 +100,26 @@ class Agent(StoredModel, Actor):
 
     def _values(self, observations: Nest, state: Tensor | None) -> Tensor:
         raise NotImplementedError
+
+    @property
+    def _needs_rewards(self) -> bool:
+        return True
+
+    def _observe(self, observations: list[np.ndarray]) -> None:
+        """Adds the leaves of some observations to the normaliser's statistics."""
+        if self.policy.normalizer is not None:
+            self._run_update(self._add_moments, self.policy.encoder.moments(observations))
+
+    def _add_moments(self, moments: list[Tensor]) -> tuple[Logs]:
+        self.policy.encoder.update(moments)
+        return ({},)
+
+    def _call_size(self, wanted: int) -> int:
+        """Returns how many minibatches from the host one compiled call should take."""
+        if not backend.suits_loop(self._flatten_layers()):
+            return 1
+        row_bytes = sum(leaf.size * np.dtype(leaf.tensor_dtype).itemsize for leaf in self.spaces.observation.leaves)
+        return max(1, min(wanted, MOST_BYTES_A_CALL // (2 * row_bytes * self.batch_size)))
 
     def _generator(self) -> np.random.Generator:
         """Seeded by the step count too, so a later call, or a loaded agent, draws new numbers with no saved state."""
@@ -143,29 +179,32 @@ class Agent(StoredModel, Actor):
             verbose: 0 is silent, 1 shows a progress bar, 2 prints a line an epoch. "auto" is 1 on a terminal or in a
                 notebook, and otherwise 2.
         """
-        refuse_unknown_arguments(unknown, self.fit, self._settings.declared)
+        refuse_unknown_arguments(unknown, Agent.fit, self._settings.declared)
         self._check_rate_schedule_applies(callbacks)
-        return fitting.fit(
-            self,
+        plan = Plan(steps, epochs, steps_per_epoch, initial_epoch)
+        validation, info_keys = Validation(validation_env, validation_episodes, validation_freq), as_keys(info_keys)
+        opening = open_envs(
             env,
-            Plan(steps, epochs, steps_per_epoch, initial_epoch),
-            fitting.Validation(validation_env, validation_episodes, validation_freq),
+            spaces=self.spaces,
             num_envs=num_envs,
-            callbacks=callbacks,
-            info_keys=as_keys(info_keys),
+            default_num_envs=DEFAULT_NUM_ENVS,
             max_episode_steps=max_episode_steps,
-            render=render,
-            verbose=verbose,
+            render_mode="human" if render else None,
         )
+        with opening as envs, contextlib.ExitStack() as stack:
+            validation.open(self, stack, info_keys, max_episode_steps)
+            learner = self._learner(envs, info_keys)
+            updates = plan.updates_by_epoch(learner.steps_per_update)
+            return run_epochs(self, learner, updates, plan.initial_epoch, validation, callbacks, verbose)
 
-    def update(self, episodes: Episodes | str | os.PathLike[str]) -> dict[str, float]:
+    def update(self, episodes: EpisodeSource) -> dict[str, float]:
         """Learns from steps that you collected with `act(observation, deterministic=False)`, and returns the logs.
 
         Args:
             episodes: The steps since the last call, with rewards. The last episode may be unfinished.
         """
-        episodes = as_episodes(episodes)
-        transitions = transitions_of(episodes, self.spaces)
+        episodes = as_episodes(episodes, self.spaces)
+        transitions = transitions_of(episodes, self.spaces, needs_rewards=self._needs_rewards)
         self._check_rate_schedule_applies()
         logs = self._learn_from_caller(transitions, len(episodes))
         return {**logs, "env_steps": self.env_steps}
@@ -173,7 +212,7 @@ class Agent(StoredModel, Actor):
     def _check_rate_schedule_applies(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
         if "learning_rate" in self._settings.scheduled(self.env_steps):
             self._check_learning_rate_is_free()
-            if any(isinstance(callback, fitting.RATE_CALLBACKS) for callback in keras.tree.flatten(callbacks)):
+            if any(isinstance(callback, _RATE_CALLBACKS) for callback in keras.tree.flatten(callbacks)):
                 raise InputError("learning_rate is a schedule, and a callback sets the rate too. Keep one of them.")
 
     def evaluate(self, env: EnvSource, episodes: int = 10, **options: Any) -> dict[str, Any]:

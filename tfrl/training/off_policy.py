@@ -3,7 +3,7 @@
 import collections
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,6 @@ from tfrl.training.batch import Batch
 from tfrl.training.learner import Learner
 from tfrl.training.settings import Setting
 
-MOST_BYTES_A_CALL = 2**25
-"""Of minibatches in one compiled call."""
 _KEEP_OBSERVATIONS_EVERY = 256
 
 
@@ -45,8 +43,8 @@ class OffPolicyAgent(Agent):
     target_update_every = Setting(250, "Env steps between moves of the target weights.", minimum=1, atari=8000)
     tau = Setting(1.0, "The share of the way that the target weights move. 1 copies.", above=0, maximum=1)
 
-    def __init__(self, env: Any, *, name: str | None = None, **settings: Any) -> None:
-        super().__init__(env, name=name, **settings)
+    def __init__(self, env: Any, *, name: str | None = None, policy: Any = None, **settings: Any) -> None:
+        super().__init__(env, name=name, policy=policy, **settings)
         self.replay = Replay(self.spaces, self.replay_size)
 
     def _override(self, settings: Mapping[str, Any]) -> None:
@@ -57,9 +55,9 @@ class OffPolicyAgent(Agent):
     def _warmup_left(self) -> int:
         return max(0, min(self.warmup_steps, self.replay_size) - len(self.replay))
 
-    def _learner(self, envs: EnvBatch) -> Learner:
+    def _learner(self, envs: EnvBatch, info_keys: Sequence[str]) -> Learner:
         self.replay._check_fits()
-        return _OffPolicyLearner(self, envs)
+        return _OffPolicyLearner(self, envs, info_keys)
 
     def _learn_from_caller(self, transitions: Transitions, steps: int) -> dict[str, float]:
         self.replay._add_from_caller(transitions)
@@ -69,9 +67,9 @@ class OffPolicyAgent(Agent):
         self, added: Transitions, steps: int, usual_steps: int, random: np.random.Generator
     ) -> dict[str, float]:
         """Learns as much as `steps` more env steps allow, from a buffer that holds them already."""
-        if self.policy.normalizer is not None:
-            self._run_update(self._add_moments, self.policy.encoder.moments(added.observations))
-        size, last_logs = self._updates.get(("calls", usual_steps), lambda: (self._call_size(usual_steps), {}))
+        self._observe(added.observations)
+        wanted = math.ceil(usual_steps * self.updates_per_step)
+        size, last_logs = self._updates.get(("calls", wanted), lambda: (self._call_size(wanted), {}))
         if not self.env_steps:  # The user may have set the weights since the targets were made.
             for target in self._targets():
                 target.copy()
@@ -95,15 +93,6 @@ class OffPolicyAgent(Agent):
                 rewind()
         self._set_env_steps(self.env_steps + steps)
         return self._review(dict(last_logs))
-
-    def _call_size(self, steps: int) -> int:
-        """How many minibatches one compiled call takes."""
-        if not backend.suits_loop(self._flatten_layers()):
-            return 1
-        row_bytes = sum(leaf.size * np.dtype(leaf.tensor_dtype).itemsize for leaf in self.spaces.observation.leaves)
-        return max(
-            1, min(math.ceil(steps * self.updates_per_step), MOST_BYTES_A_CALL // (2 * row_bytes * self.batch_size))
-        )
 
     def _learn_once(
         self, first: int, count: int, size: int, random: np.random.Generator, *, keep: bool
@@ -133,10 +122,6 @@ class OffPolicyAgent(Agent):
 
         return (self._repeat(step, count, targets_due.shape[0]),)
 
-    def _add_moments(self, moments: list[Tensor]) -> tuple[Logs]:
-        self.policy.encoder.update(moments)
-        return ({},)
-
     def _review(self, logs: dict[str, float]) -> dict[str, float]:
         """Sees an update's logs as plain numbers, and may add to them."""
         return logs
@@ -146,8 +131,8 @@ class OffPolicyAgent(Agent):
 
 
 class _OffPolicyLearner(Learner):
-    def __init__(self, agent: OffPolicyAgent, envs: EnvBatch) -> None:
-        super().__init__(agent, envs, math.ceil(agent.update_every / envs.size))
+    def __init__(self, agent: OffPolicyAgent, envs: EnvBatch, info_keys: Sequence[str]) -> None:
+        super().__init__(agent, envs, info_keys, math.ceil(agent.update_every / envs.size))
 
     def expect(self, steps: int) -> None:
         if 0 < steps < (missing := self._agent._warmup_left):

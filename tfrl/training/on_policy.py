@@ -1,35 +1,35 @@
 """Agents that collect a rollout with the current policy, learn from it in minibatches, and throw it away."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.collection import Transitions
-from tfrl.distributions.gaussian import as_gaussian
 from tfrl.envs.batch import EnvBatch
 from tfrl.errors import InputError
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.memory import Sequences, as_cell
+from tfrl.networks.memory import Sequences
 from tfrl.networks.normalizers import RewardScaler
 from tfrl.ops import generalized_advantages, running_returns
-from tfrl.policies import Critic, StochasticPolicy
+from tfrl.policies import Critic
 from tfrl.rewards import RewardModel
 from tfrl.rewards.model import as_reward_model
 from tfrl.spaces import Nest
-from tfrl.training.agent import Agent
 from tfrl.training.batch import Batch
 from tfrl.training.learner import Learner
 from tfrl.training.minibatches import Minibatches
 from tfrl.training.model import means
 from tfrl.training.rollouts import CallerRollouts, RolloutLearner
 from tfrl.training.settings import Setting
+from tfrl.training.stochastic import StochasticAgent
 
 
-class OnPolicyAgent(Agent):
+class OnPolicyAgent(StochasticAgent):
     """An actor and a critic. An algorithm adds `compute_loss`, and to `prepare` whatever else that needs.
 
     Attributes:
@@ -39,11 +39,6 @@ class OnPolicyAgent(Agent):
 
     value_network = Setting(None, "The critic's torso. None copies `network`.", kind=Blueprint.of, fixed=True)
     share_network = Setting(False, "Puts the policy and the critic on one torso and memory.", fixed=True)
-    memory = Setting(None, "A Keras RNN cell, or a list of them, after the torso.", kind=as_cell, fixed=True)
-    sequence_length = Setting(32, "With memory, the most steps that gradients flow back through.", minimum=1)
-    gaussian = Setting(
-        None, "The `tfrl.Gaussian` of Box actions. None is the default one.", kind=as_gaussian, fixed=True
-    )
     reward_model = Setting(None, "A `tfrl.RewardModel` that replaces the rewards.", kind=as_reward_model, fixed=True)
     curiosity = Setting(None, "A `tfrl.ICM` that adds to them.", kind=as_reward_model, fixed=True)
     normalize_rewards = Setting(True, "Scales rewards by the running size of the returns, for learning.", fixed=True)
@@ -56,18 +51,13 @@ class OnPolicyAgent(Agent):
     def build_networks(self) -> None:
         if self.share_network and self.value_network is not None:
             raise InputError("share_network=True leaves the critic no torso of its own. Leave out value_network.")
-        self.policy = StochasticPolicy(
-            self.spaces,
-            network=self.network,
-            memory=self.memory,
-            gaussian=self.gaussian,
-            normalize_observations=self.normalize_observations,
-        )
+        super().build_networks()
         self.critic = Critic(self.policy, self.value_network or self.network, shared=self.share_network)
         self.reward_scaler = RewardScaler() if self.normalize_rewards else None
         self.reward_models = [
             blueprint.make(lambda model: model._attach(self.policy), "must build its networks for the env's spaces")
-            for blueprint in self._reward_blueprints()
+            for blueprint in (self.reward_model, self.curiosity)
+            if blueprint is not None
         ]
 
     def prepare(self, rollout: Batch) -> Batch:
@@ -102,8 +92,13 @@ class OnPolicyAgent(Agent):
         distribution = self.policy.head.distribution(features, self.policy.legal(observations))
         return distribution, self.critic.values(observations, features)
 
-    def _reward_blueprints(self) -> list[Blueprint]:
-        return [blueprint for blueprint in (self.reward_model, self.curiosity) if blueprint is not None]
+    def _more_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
+        """Returns arrays from the host to add to a rollout of this many steps and envs."""
+        return {}
+
+    @property
+    def _needs_rewards(self) -> bool:
+        return self.reward_model is None
 
     def _should_stop(self, logs: Logs) -> Tensor:
         """Whether to skip the rest of a rollout's minibatches, after one that gave these logs."""
@@ -112,14 +107,19 @@ class OnPolicyAgent(Agent):
     def _values(self, observations: Nest, state: Tensor | None) -> Tensor:
         return self.critic(observations, state) * (1.0 if self.reward_scaler is None else self.reward_scaler.scale)
 
-    def _learner(self, envs: EnvBatch) -> Learner:
-        return RolloutLearner(self, envs)
+    def _learner(self, envs: EnvBatch, info_keys: Sequence[str]) -> Learner:
+        return RolloutLearner(self, envs, info_keys)
 
     def _learn_from_caller(self, transitions: Transitions, steps: int) -> dict[str, float]:
         return self._inference.get("caller", lambda: CallerRollouts(self)).learn(transitions, steps)
 
     def _learn(
-        self, arrays: dict[str, Any], fresh: Tensor, carried_returns: Tensor, moments: list[Tensor], drawn: Minibatches
+        self,
+        arrays: dict[str, Any],
+        fresh: list[Tensor],
+        carried_returns: Tensor,
+        moments: list[Tensor],
+        drawn: Minibatches,
     ) -> tuple[Logs, Tensor]:
         """The whole of one update, which is one compiled call."""
         observations, actions = self.spaces.observation.unflatten, self.spaces.action.unflatten
@@ -142,12 +142,7 @@ class OnPolicyAgent(Agent):
         _check_rows(batch, math.prod(rollout.rewards.shape))
 
         def step(index: Tensor) -> Logs:
-            rows = drawn.rows[index]
-            minibatch = batch.take(ops.reshape(rows, (-1,)))
-            if self.state_size:
-                stored = ops.reshape(minibatch.state, (*rows.shape, -1))
-                minibatch = minibatch.replace(state=Sequences(stored, backend.take(fresh[0], rows, axis=0)))
-            return self.train_step(minibatch)
+            return self.train_step(self._minibatch(batch, drawn.rows[index], fresh))
 
         logs |= self._repeat(step, drawn.per_pass * self.passes, drawn.rows.shape[0], until=self._should_stop)
         # Last, so that learning sees the observations exactly as the policy that acted on them did.

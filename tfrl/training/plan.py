@@ -58,5 +58,5 @@ def refuse_unknown_arguments(unknown: Collection[str], fit: Callable[..., Any], 
         if name in settings:
             advice = f"It is a setting: give {name} to the agent's constructor."
         else:
-            advice = _INSTEAD.get(name) or suggest(name, inspect.signature(fit).parameters.keys() - {"unknown"})
+            advice = _INSTEAD.get(name) or suggest(name, inspect.signature(fit).parameters.keys() - {"self", "unknown"})
         raise InputError(f"fit has no argument {name!r}. {advice}")

@@ -42,8 +42,8 @@ class Progress(keras.callbacks.Callback):
             self._bar.update(self._stride)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        if "val_episode_return" in logs:
-            self._validated = f", validation {logs['val_episode_return']:.1f}"
+        if "val_episode_return" in logs or "val_loss" in logs:
+            self._validated = f", validation {_headline(logs, 'val_')}"
         if self._bar is not None:
             self._bar.set_postfix_str(self._status(logs))
         elif self.verbose:
@@ -55,8 +55,15 @@ class Progress(keras.callbacks.Callback):
         left = "?"
         if timed := self._done - self._stride:
             left = tqdm.format_interval((time.perf_counter() - self._started) * (self._total - self._done) / timed)
-        return f"return {logs['episode_return']:.1f}{self._validated}, {left} left"
+        return f"{_headline(logs, '')}{self._validated}, {left} left"
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def _headline(logs: dict[str, float], prefix: str) -> str:
+    """Returns the return, or the loss where no env was played."""
+    if f"{prefix}episode_return" in logs:
+        return f"return {logs[f'{prefix}episode_return']:.1f}"
+    return f"loss {logs[f'{prefix}loss']:.3g}"

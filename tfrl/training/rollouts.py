@@ -1,6 +1,7 @@
 """The host's side of an on-policy update: from envs, or from a caller's steps, to the arrays of one compiled call."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ _SHORTEST_PADDING = 256
 
 
 class RolloutLearner(Learner):
-    def __init__(self, agent: Any, envs: EnvBatch) -> None:
-        super().__init__(agent, envs, agent.rollout_steps or math.ceil(DEFAULT_ROLLOUT / envs.size))
+    def __init__(self, agent: Any, envs: EnvBatch, info_keys: Sequence[str]) -> None:
+        super().__init__(agent, envs, info_keys, agent.rollout_steps or math.ceil(DEFAULT_ROLLOUT / envs.size))
 
     def restart(self) -> None:
         super().restart()
@@ -77,14 +78,14 @@ def _learn(
         "truncations": rollout.truncations,
         "state": rollout.states,
         "next_state": rollout.next_states,
+        **agent._more_fields(rewards.shape, random),
     }
     fresh = []
     if agent.state_size:  # By the env's own episodes: memory outlasts a lost life, as it does in play.
         ends = rollout.terminations | rollout.truncations
         fresh = [np.concatenate([np.ones_like(ends[:1]), ends[:-1]]).ravel()]
-    length = agent.sequence_length if agent.state_size else 1
     drawn = draw_minibatches(
-        rewards.shape, rows, size=agent.batch_size, length=length, passes=agent.passes, random=random
+        rewards.shape, rows, size=agent.batch_size, length=agent._unroll_length, passes=agent.passes, random=random
     )
     seen = [leaf.reshape(-1, *leaf.shape[2:])[:rows] for leaf in arrays["observations"]]
     moments = agent.policy.encoder.moments(seen)

@@ -29,7 +29,7 @@ class StoredModel(AgentModel):
         own = [
             name
             for name, parameter in [*signature.parameters.items()][2:]
-            if name != "name" and parameter.kind is not parameter.VAR_KEYWORD
+            if name not in ("name", "policy") and parameter.kind is not parameter.VAR_KEYWORD
         ]
         given = dict(zip([*signature.parameters][1:], args, strict=False)) | kwargs
         arguments = {name: given[name] for name in own if name in given}

@@ -1,0 +1,102 @@
+"""Generative adversarial imitation learning."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from tfrl.agents.ppo import PPO
+from tfrl.envs.opening import EnvSource
+from tfrl.episodes.episodes import EpisodeSource
+from tfrl.errors import InputError
+from tfrl.networks.blueprint import Blueprint
+from tfrl.rewards.discriminator import Discriminator
+from tfrl.spaces import Nest
+from tfrl.training import Setting
+from tfrl.training.demonstrations import Demonstrations
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class GAIL(PPO):
+    """PPO on the reward of a discriminator (Ho and Ermon 2016, arXiv:1606.03476), with absorbing states.
+
+    ```python
+    agent = tfrl.GAIL("Pendulum-v1", seed=0)
+    agent.fit("Pendulum-v1", steps=300_000, demonstrations="expert.npz")
+    ```
+    """
+
+    end_on_life_loss = PPO.end_on_life_loss.with_default(False)  # Demonstrations do not mark lost lives.
+    discriminator_network = Setting(
+        None, "Widths or a Keras layer, on the observation and action side by side.", kind=Blueprint.of, fixed=True
+    )
+    discriminator_learning_rate = Setting(1e-3, "Of the discriminator's own Adam optimizer.", minimum=0)
+    discriminator_passes = Setting(1, "How many times the discriminator learns from each step.", minimum=1)
+    gradient_penalty = Setting(0.1, "The weight of the discriminator's squared slope.", minimum=0)
+    env_reward_weight = Setting(0.0, "How much of the env's reward is added to the discriminator's.")
+
+    _demonstrations: Demonstrations | None = None
+
+    def build_networks(self) -> None:
+        if self.discriminator_network and self.discriminator_network.parts is not None:
+            raise InputError("discriminator_network is a dict, but its input is one vector. Give widths or a layer.")
+        super().build_networks()
+        discriminator = Discriminator(lambda: self)
+        discriminator._attach(self.policy)
+        self.reward_models.insert(0, discriminator)
+
+    def fit(
+        self, env: EnvSource, steps: int | None = None, *, demonstrations: EpisodeSource | None = None, **options: Any
+    ) -> keras.callbacks.History:
+        """`Agent.fit`, with the `tfrl.Episodes` to imitate, or their path. A later call may leave them out."""
+        self._take(demonstrations)
+        return super().fit(env, steps, **options)
+
+    def update(self, episodes: EpisodeSource, *, demonstrations: EpisodeSource | None = None) -> dict[str, float]:
+        """One round of both networks, on the agent's own steps. They need rewards only for `env_reward_weight`."""
+        self._take(demonstrations)
+        return super().update(episodes)
+
+    def discriminate(self, observations: Nest, actions: Nest) -> np.ndarray:
+        """Returns the probability of "expert" for each row of observations and actions, in the env's units."""
+        tensors = self.spaces.action.to_tensors(actions)
+        if len(tensors[0]) != (rows := len(self.spaces.observation.to_tensors(observations)[0])):
+            raise InputError(f"There are {rows} observations and {len(tensors[0])} actions. Give one of each a row.")
+        logits = self.reward_models[0].logits(observations, self.spaces.action.unflatten(tensors))
+        return ops.convert_to_numpy(ops.sigmoid(logits))
+
+    @property
+    def _needs_rewards(self) -> bool:
+        return self.env_reward_weight != 0
+
+    def _more_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
+        """Puts a random step of the expert's beside each of the agent's."""
+        expert: Any = self._demonstrations
+        rows = random.integers(len(expert), size=shape)
+        return {
+            "expert_observations": self.spaces.observation.unflatten(leaf[rows] for leaf in expert.observations),
+            "expert_actions": self.spaces.action.unflatten(leaf[rows] for leaf in expert.actions),
+            "expert_ending_rate": np.full(shape, expert.terminations.mean(), "float32"),
+            "expert_share": random.random(shape, "float32"),
+        }
+
+    def _take(self, source: EpisodeSource | None) -> None:
+        if source is not None:
+            self._demonstrations = expert = Demonstrations(source, self.spaces)
+            if not expert.terminations.any() and len(set(expert.lengths[:-1])) > 1:
+                warnings.warn(
+                    "The demonstrations differ in length, but none is marked as terminated. If they end at a goal or a "
+                    "failure, mark that, or the agent will learn to keep its episodes going.",
+                    stacklevel=3,
+                )
+        elif self._demonstrations is None:
+            raise InputError(
+                "GAIL needs demonstrations=, a tfrl.Episodes or the path of one. They are not saved with the agent."
+            )
+
+    def _override(self, settings: Mapping[str, Any]) -> None:
+        super()._override(settings)
+        self.reward_models[0].follow_settings()

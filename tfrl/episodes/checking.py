@@ -1,0 +1,34 @@
+"""Holding recorded observations and actions against a space."""
+
+import numpy as np
+
+from tfrl.episodes.nests import leaves_of, map_nest
+from tfrl.errors import InputError
+from tfrl.spaces import Leaf, Nest, Space
+from tfrl.spaces.leaf import with_shape
+
+
+def checked_leaves(space: Space, field: Nest) -> list[np.ndarray]:
+    """Checks recorded observations or actions against a space, and returns their leaves in its dtypes."""
+    leaves = shaped_leaves(space, field)
+    space.to_tensors(space.unflatten(leaves))
+    return [part.astype(leaf.dtype, copy=False) for leaf, part in zip(space.leaves, leaves, strict=True)]
+
+
+def shaped_leaves(space: Space, field: Nest) -> list[np.ndarray]:
+    """Checks the nesting and the shapes alone. Axes of size 1 are added or dropped."""
+    if len(leaves_of(field)) != len(space.leaves) or isinstance(field, np.ndarray) != isinstance(space.structure, Leaf):
+        shapes = map_nest(lambda leaf: [*leaf.shape[1:]], field)
+        raise InputError(
+            f"The episodes' {space.name}s have the shapes {shapes}, but the {space.name}_space is {space}."
+        )
+    leaves = []
+    for leaf, label, part in zip(space.leaves, space.labels, space.flatten(field), strict=True):
+        try:
+            leaves.append(with_shape(part, (len(part), *leaf.shape)))
+        except ValueError:
+            raise InputError(
+                f"The episodes' {label} has shape {part.shape[1:]}, but its space is {leaf}. "
+                "Use episodes from the same env, wrappers included."
+            ) from None
+    return leaves

@@ -1,0 +1,42 @@
+"""Episodes to imitate, checked against an agent's spaces."""
+
+from typing import Any
+
+import numpy as np
+
+from tfrl.episodes.checking import checked_leaves
+from tfrl.episodes.episodes import EpisodeSource, as_episodes
+from tfrl.errors import InputError
+from tfrl.spaces import Leaf, Spaces
+
+_OVERSHOOT = 0.01
+"""How far a demonstrated action may pass a bound, as a share of its range. A log rounds its numbers."""
+
+
+class Demonstrations:
+    """The leaves of observations and actions as a policy has them, with one row a step."""
+
+    def __init__(self, source: EpisodeSource, spaces: Spaces) -> None:
+        episodes = as_episodes(source, spaces)
+        observations = checked_leaves(spaces.observation, episodes.observations)
+        actions = checked_leaves(spaces.action, episodes.actions)
+        for leaf, label, part in zip(spaces.action.leaves, spaces.action.labels, actions, strict=True):
+            _check_within_bounds(leaf, label, part)
+        if spaces.mask:
+            spaces.mask.check_actions(observations, actions)
+        self.observations = spaces.observation.as_tensors(observations)
+        self.actions = spaces.action.as_tensors(spaces.action.from_tensors(actions))
+        self.ends, self.terminations, self.lengths = episodes.ends, episodes.terminations, episodes.lengths
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+
+def _check_within_bounds(leaf: Leaf, label: str, actions: Any) -> None:
+    low, high = leaf.low.astype("float64"), leaf.high.astype("float64")
+    slack = _OVERSHOOT * (np.where(leaf.bounded, high, 1) - np.where(leaf.bounded, low, 0))
+    if len(steps := ((actions < low - slack) | (actions > high + slack)).nonzero()[0]):
+        raise InputError(
+            f"The demonstrations' {label} is {actions[steps[0]]} at step {steps[0]}, which is outside {leaf}. "
+            "Convert the actions to the env's units, or clip them as the env does."
+        )

@@ -16,8 +16,8 @@ demo: $(VENV)/.base
 # takes most of the time, so XLA skips its last optimisations, which halves that.
 test: export XLA_FLAGS := --xla_backend_optimization_level=0 --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true
 test: lint
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist loadfile
-	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 --dist loadfile -m "backends and not verify"
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist worksteal
+	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 --dist worksteal -m "backends and not verify"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

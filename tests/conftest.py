@@ -22,8 +22,9 @@ def short_training(monkeypatch, tmp_path):
     fit = tfrl.Agent.fit
 
     def shortened(self, env, steps=None, **options):
+        options["validation_episodes"] = 1
         if self.spaces.preprocessing:  # A game takes a second to load, and minutes to play out.
-            options |= {"num_envs": 1, "validation_episodes": 1, "max_episode_steps": 20}
+            options |= {"num_envs": 1, "max_episode_steps": 20}
         return fit(self, env, min(steps, 128 if self.spaces.preprocessing else 1024), **options)
 
     monkeypatch.setattr(tfrl.Agent, "fit", shortened)

@@ -48,7 +48,8 @@ def test_gail_does_not_dawdle_to_collect_reward(hasty):
     assert history["episode_length"][-1] < 4.4
     assert {"discriminator_loss", "expert_accuracy", "agent_accuracy", "policy_loss"} <= history.keys()
     wait, go = agent.discriminate([1, 1], [0, 1])
-    assert wait < 0.5 < go
+    assert wait < 0.3
+    assert go == pytest.approx(0.5, abs=0.1)  # Both sides now do that.
 
 
 def test_a_loaded_gail_discriminates_alike_and_trains_on_alike(hasty, tmp_path):
@@ -78,6 +79,9 @@ def test_gail_topples_the_pole_like_an_expert_who_fails_on_purpose_in_the_caller
         )
         agent.update(tfrl.Episodes(**own._fields() | {"rewards": None}), demonstrations=expert)
     lengths = agent.evaluate("CartPole-v1", 50, deterministic=False, seed=0)["episode_length"]
+    still = tfrl.Episodes(np.zeros((129, 4)), [0] * 129, terminations=np.arange(129) == 128)  # Padded to 256.
+    logits = np.log(1 / (1 / agent.discriminate(np.zeros((1, 4)), [0]) - 1))
+    assert agent.update(still, demonstrations=still)["imitation_reward"] == pytest.approx(logits[0], abs=1e-3)
     assert lengths == pytest.approx(expert.lengths.mean(), abs=2)  # Random play lasts 22 steps.
 
 
@@ -90,6 +94,7 @@ def test_ending_pays_only_if_the_expert_ends_sooner(expert_rate, sign):
         actions=np.zeros(4, "int32"),
         rewards=np.full(4, 6, "float32"),
         terminations=np.array([False, False, False, True]),
+        agent_ending_rate=np.full(4, 0.25, "float32"),
         expert_ending_rate=np.full(4, expert_rate, "float32"),
     )
     rewards = np.array(model.compute_rewards(batch.map(ops.convert_to_tensor))[0]) - 3
@@ -189,6 +194,14 @@ def test_doubtful_uses_are_named():
         agent.fit(unmarked, validation_split=0.9)
     with pytest.raises(tfrl.InputError, match="learns from episodes, and has no argument 'steps'"):
         agent.fit(unmarked, steps=1000)
+
+
+def test_a_squashed_clone_of_an_expert_who_saturates_is_right_between_the_bounds():
+    both = tfrl.Spaces(spaces.Box(-1, 1, (1,)), spaces.Box(-2, 2, (1,)))
+    observations = np.linspace(-1, 1, 640)[:, None]
+    agent = small("bc", both, gaussian=tfrl.Gaussian(squash=True))
+    agent.fit(tfrl.Episodes(observations, np.clip(3 * observations, -2, 2)), epochs=40, verbose=0)
+    assert agent.predict([[0.1], [0.2], [1]])[:, 0] == pytest.approx([0.3, 0.6, 2], abs=0.12)
 
 
 def test_the_command_line_reads_a_log(tmp_path, monkeypatch, capsys):

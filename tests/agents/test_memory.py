@@ -73,7 +73,10 @@ def test_a_truncation_bootstraps_with_the_state_of_its_own_episode():
 
 @pytest.fixture(scope="module", params=["ppo", "a2c"])
 def remembering(request):
-    options = {"ppo": {"memory": LSTMCell(16)}, "a2c": {"memory": GRUCell(16), "share_network": True}}[request.param]
+    options = {
+        "ppo": {"memory": LSTMCell(16), "batch_size": 256, "sequence_length": 8, "learning_rate": 1e-2},
+        "a2c": {"memory": GRUCell(16), "share_network": True},
+    }[request.param]
     agent = small(request.param, Cue(), **options)
     agent.fit(lambda: Cue(3), 8000, verbose=0)
     return agent

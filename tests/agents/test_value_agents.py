@@ -188,7 +188,8 @@ class TestTheOffPolicyLoop:
         assert agent.replay.to_episodes().actions.mean() == pytest.approx(0.5, abs=0.1)
         agent.save(tmp_path / "agent.keras")
         loaded = tfrl.load(tmp_path / "agent.keras", replay_size=1000)
-        loaded.fit(Counter, 448, verbose=0)
+        with pytest.warns(UserWarning, match="needs 512 more"):
+            loaded.fit(Counter, 448, verbose=0)
         assert (loaded.replay.to_episodes().actions.tolist(), loaded.replay.capacity) == ([1] * 448, 1000)
         assert loaded.optimizer.iterations.numpy() == agent.optimizer.iterations.numpy()
         loaded.replay.add(agent.replay.to_episodes())

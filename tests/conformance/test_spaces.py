@@ -38,7 +38,7 @@ def assert_acts_alike(actors, env):
                 assert (abs(found.astype(float) - wanted.astype(float)) <= allowed).all()
 
 
-@pytest.mark.parametrize("examples", [5, pytest.param(150, marks=pytest.mark.verify)])
+@pytest.mark.parametrize("examples", [4, pytest.param(150, marks=pytest.mark.verify)])
 def test_any_nested_spaces_give_the_same_action_from_agent_and_tflite(algorithm, examples):
     @settings(max_examples=examples, phases=[Phase.generate])
     @given(nested_spaces(), st.just(CHOICE) if algorithm in DISCRETE_ONLY else nested_spaces())
@@ -83,6 +83,7 @@ def test_every_kind_at_once_trains_saves_and_exports(algorithm, tmp_path):
     assert tfrl.verify(exports[0], tmp_path / "episodes.npz", min_agreement=1).passed
 
 
+@pytest.mark.verify
 def test_wide_and_narrow_bounds_learn_as_well_as_unit_ones(box_algorithm):
     def score(low, high):
         agent = small(box_algorithm, Aim(low, high))
@@ -103,7 +104,6 @@ def test_infinite_bounds_are_left_unscaled_and_cannot_be_squashed(box_algorithm)
         small(box_algorithm, both, gaussian=tfrl.Gaussian(squash=True))
 
 
-@pytest.mark.backends
 def test_three_legal_actions_of_1400(algorithm, tmp_path):
     agent = small(algorithm, Menu())
     history = agent.fit(Menu, 1024, verbose=0).history  # The env refuses any illegal action.

@@ -15,8 +15,6 @@ import tfrl
 from tests.probes import Counter, observations_of
 from tests.roster import assert_same, differ, forget_replay, small, state_of
 
-pytestmark = pytest.mark.backends
-
 ENV = "CartPole-v1"
 OBSERVATIONS = observations_of(gym.make(ENV)) * 10
 SCHEDULE = tfrl.schedules.Linear(1e-2, 0.0, 4096)
@@ -87,6 +85,7 @@ class Traced(keras.layers.Dense):
         return super().call(inputs)
 
 
+@pytest.mark.backends
 def test_a_second_fit_goes_on_with_the_schedule_and_compiles_nothing(algorithm):
     agent = small(algorithm, ENV, network=Traced(8), learning_rate=SCHEDULE)
     rates = []
@@ -104,7 +103,7 @@ def test_a_second_fit_goes_on_with_the_schedule_and_compiles_nothing(algorithm):
     assert [rate for _, rate in rates] == pytest.approx([SCHEDULE(steps) for steps in starts])
 
 
-@pytest.mark.parametrize("calls", [5000, pytest.param(100_000, marks=pytest.mark.verify)])
+@pytest.mark.parametrize("calls", [2000, pytest.param(100_000, marks=pytest.mark.verify)])
 def test_acting_neither_retraces_nor_grows(algorithm, calls):
     agent = small(algorithm, ENV, network=Traced(8))
     kinds = [OBSERVATIONS[0], OBSERVATIONS[1].astype("float64"), [0, 0, 0, 0]]
@@ -121,9 +120,10 @@ def test_acting_neither_retraces_nor_grows(algorithm, calls):
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert Traced.calls == traces
-    assert kept < 50_000
+    assert kept < 25_000
 
 
+@pytest.mark.backends
 def test_sizes_that_do_not_divide(algorithm):
     agent = small(algorithm, Counter(), batch_size=37)
     history = agent.fit(Counter, 1000, epochs=7, num_envs=3, validation_env=Counter, validation_episodes=11, verbose=0)

@@ -13,8 +13,6 @@ from tests.probes import Broken, Constant, Counter, Untidy
 from tests.roster import SMALL, assert_same, forget_replay, small, state_of
 from tfrl.agents import ALGORITHMS
 
-pytestmark = [pytest.mark.backends, pytest.mark.core]
-
 
 def test_every_algorithm_is_on_the_roster():
     assert SMALL.keys() == ALGORITHMS.keys()
@@ -37,6 +35,7 @@ def fresh(algorithm, tmp_path_factory):
     return restore
 
 
+@pytest.mark.core
 @pytest.mark.parametrize(
     ("ending", "length", "value"),
     [((False, True), 5, 10.0), ((True, False), 1, 1.0), ((True, True), 1, 1.0)],
@@ -63,13 +62,14 @@ def test_every_autoreset_mode_gives_the_same_agent(fresh, mode):
     assert_same(plain, [*state_of(agent), history["episode_return"]])
 
 
+@pytest.mark.backends
 def test_a_reset_step_reaches_no_normaliser_or_count(fresh):
     """Behind a wrapper, a next-step env cannot be reset early, so its idle steps do happen."""
     inner = SyncVectorEnv([functools.partial(Counter, 4)] * 2, autoreset_mode=AutoresetMode.NEXT_STEP)
     agent = fresh()
     history = agent.fit(gym.vector.VectorWrapper(inner), 256, epochs=1, verbose=0).history
     assert agent.env_steps == sum(env.steps for env in inner.envs) == 256
-    assert (history["episode_length"], history["episode_return"]) == ([4], [10])
+    assert history["episode_length"] + history["episode_return"] == pytest.approx([4, 10])
     assert agent.policy.normalizer.mean.numpy()[1] == pytest.approx(1.5)  # Steps 0 to 3. The reset step sees 4.
 
 

@@ -8,13 +8,13 @@ from tests.conformance.test_state import Traced
 from tests.probes import Aim, Constant, Pick
 from tests.roster import DISCRETE_ONLY, assert_same, small, state_of
 
-pytestmark = pytest.mark.core
-
 
 @pytest.mark.backends
 def test_it_learns_from_any_number_of_steps_without_compiling_again(algorithm):
     env = Pick() if algorithm in DISCRETE_ONLY else Aim(0, 1000)
-    agent = small(algorithm, tfrl.Spaces(env.observation_space, env.action_space), network=Traced(16, "tanh"))
+    agent = small(
+        algorithm, tfrl.Spaces(env.observation_space, env.action_space), network=Traced(16, "tanh"), batch_size=64
+    )
     observations = [env.reset(seed=seed)[0] for seed in range(256)]
 
     def update(steps):
@@ -26,7 +26,7 @@ def test_it_learns_from_any_number_of_steps_without_compiling_again(algorithm):
         return agent.update(tfrl.Episodes(observations[:steps], actions, rewards, terminations=[True] * steps))
 
     update(3)
-    traces, lengths = Traced.calls, range(256, 156, -3)
+    traces, lengths = Traced.calls, range(256, 136, -2)
     logs = [update(steps) for steps in lengths]
     assert Traced.calls == traces
     assert logs[-1]["env_steps"] == agent.env_steps == 3 + sum(lengths)

@@ -60,10 +60,10 @@ def test_what_is_in_doubt_or_unsafe_is_refused(tmp_path):
     with pytest.raises(tfrl.InputError, match="action_columns is for a CSV"):
         tfrl.Episodes.load(tmp_path / "other.npz", action_columns="a*")
     for name, message in {
-        "expert.pkl": r"never read.* tfrl\.Episodes\(observations",
+        "expert.npz": r"never read.* tfrl\.Episodes\(observations",
         "log.xlsx": "save a workbook as CSV",
     }.items():
-        (tmp_path / name).write_bytes(b"\x80\x04.")
+        (tmp_path / name).write_bytes(b"PK" if name == "log.xlsx" else b"\x80\x04.")
         with pytest.raises(tfrl.InputError, match=message):
             tfrl.Episodes.load(tmp_path / name)
 

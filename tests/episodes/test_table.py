@@ -48,6 +48,9 @@ VARIANTS = {
     "letter case and spaces": CLEAN.upper().replace(",", " , ").replace("OBS", "Obs "),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n  \n , ,\t,,\n"),
     "a title": 'sep=,\nObservations, actions\n"Run 3, 2 May",,,\n\n' + CLEAN,
+    "a block of facts": "obs_dim,action_dim\n2,1\n" + CLEAN,
+    "NumPy's comment": "# " + CLEAN,
+    "a huge cell": lines(lambda row, line: f"{line},{'x' * (200_000 if row else 1)}"),
     "extra columns": lines(lambda row, line: f'12:0{row},{line},"a, b\nc",' if row else f"time,{line},note,"),
     "a separator at the end of rows": lines(lambda row, line: line + "," * bool(row)),
     "other order": lines(lambda row, line: ",".join(reversed(line.split(",")))),
@@ -121,8 +124,12 @@ def test_three_digits_after_every_mark_may_be_thousands(load):
         (CLEAN.splitlines()[0], {}, "no rows below its header"),
         (CLEAN, {"encoding": "utf-16"}, "must be UTF-8"),
         ("", {}, "It is empty"),
+        (CLEAN.replace("4.75", "yes"), {}, "row 4, column 'obs1' is 'yes'"),
+        (CLEAN.replace("0,0\n1", "0,1\n1"), {}, "row 2 and the next both end the same episode"),
+        (CLEAN.replace("episode", '"epi\nsode"'), {}, "line break or an open quote in its header"),
+        ('obs,action,note\n1,0,"5 inch\n2,0,\n3,0,"7 inch\n', {}, "a quote in row 2 runs on"),
     ],
-    ids=range(20),
+    ids=range(24),
 )
 def test_what_cannot_be_read_is_named(load, text, options, message):
     with pytest.raises(tfrl.InputError, match=message):

@@ -126,6 +126,7 @@ class Signal(gym.Env):
         return self.observation, float(action == self.answer), True, False, {}
 
 
+@pytest.mark.verify
 def test_the_default_torso_learns_from_pixels_and_another_key_together():
     agent, twin = (small("ppo", Signal, network=None, learning_rate=1e-3) for _ in range(2))
     for each in agent, twin:

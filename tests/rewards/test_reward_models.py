@@ -14,16 +14,13 @@ from tfrl.training import Batch
 class Target(tfrl.RewardModel):
     """Pays for an action near `goal`, whatever the env pays."""
 
-    def __init__(self, goal, **kwargs):
+    def __init__(self, goal=0.0, **kwargs):
         super().__init__(**kwargs)
         self.goal = goal
 
     def compute_rewards(self, batch):
         misses = ops.abs(batch.actions[:, 0] - self.goal)
         return -misses, {"miss": misses}
-
-    def get_config(self):
-        return {**super().get_config(), "goal": self.goal}
 
 
 def test_a_users_model_replaces_the_reward_for_learning_alone(tmp_path):

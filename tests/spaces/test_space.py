@@ -53,7 +53,7 @@ def test_the_order_of_a_dict_matters():
 def test_tensor_names_are_safe_and_distinct():
     bit = spaces.Discrete(2)
     space = spaces.Dict([("Arm pos", bit), ("arm", spaces.Dict(pos=bit)), ("é", spaces.Tuple([bit]))])
-    description = Description.of(tfrl.Spaces(space, bit), 2)
+    description = Description.of(tfrl.Spaces(space, bit), 2, 0)
     assert description.observation_names == ["observation_arm_pos", "observation_arm_pos_2", "observation___0"]
     assert description.action_names == ["action"]
 

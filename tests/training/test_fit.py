@@ -98,7 +98,7 @@ def test_progress(agent, capfd):
     agent.fit(Counter, 512, verbose=0)
     assert capfd.readouterr() == ("", "")
     agent.fit(Counter, 512, validation_env=Counter, verbose=1)
-    assert "| 512/512 steps, return 15.0, validation 15.0, 00:00 left" in capfd.readouterr().out
+    assert "| 512/512 steps, return 15.0, validation return 15.0, 00:00 left" in capfd.readouterr().out
     agent.fit(Counter, 512)
     assert capfd.readouterr().out.splitlines()[1].startswith("Epoch 2/2: 512/512 steps, return 15.0, ")
 

@@ -11,7 +11,7 @@ def test_each_pass_takes_every_step_in_sequences_that_follow_the_envs(steps, env
     options = {"size": size, "length": length, "passes": 3, "random": np.random.default_rng(0)}
     drawn = draw_minibatches((steps, envs), rows, **options)
     assert drawn.rows.shape == draw_minibatches((steps, envs), steps * envs, **options).rows.shape
-    assert drawn.rows.shape[1] <= length
+    assert drawn.rows.shape[1] == min(length, steps)
     for one_pass in np.split(drawn.rows[: 3 * drawn.per_pass], 3):
         assert set(one_pass.ravel()) == set(range(rows))
     later = drawn.rows[:, 1:]

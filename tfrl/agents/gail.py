@@ -72,14 +72,16 @@ class GAIL(PPO):
     def _needs_rewards(self) -> bool:
         return self.env_reward_weight != 0
 
-    def _more_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
+    def _more_fields(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
         """Puts a random step of the expert's beside each of the agent's."""
         expert: Any = self._demonstrations
-        rows = random.integers(len(expert), size=shape)
+        shape = terminations.shape
+        drawn = random.integers(len(expert), size=shape)
         return {
-            "expert_observations": self.spaces.observation.unflatten(leaf[rows] for leaf in expert.observations),
-            "expert_actions": self.spaces.action.unflatten(leaf[rows] for leaf in expert.actions),
+            "expert_observations": self.spaces.observation.unflatten(leaf[drawn] for leaf in expert.observations),
+            "expert_actions": self.spaces.action.unflatten(leaf[drawn] for leaf in expert.actions),
             "expert_ending_rate": np.full(shape, expert.terminations.mean(), "float32"),
+            "agent_ending_rate": np.full(shape, terminations.ravel()[:rows].mean(), "float32"),
             "expert_share": random.random(shape, "float32"),
         }
 

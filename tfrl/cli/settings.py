@@ -1,6 +1,7 @@
 """Reading `--set`. Nothing in it is run as code: it can only name the classes that settings take."""
 
 import ast
+import inspect
 from typing import Any
 
 import tfrl
@@ -54,8 +55,11 @@ def _evaluate(node: ast.expr) -> Any:
     keywords = {str(keyword.arg): _evaluate(keyword.value) for keyword in call.keywords}
     try:
         return found(*map(_evaluate, call.args), **keywords)
+    except InputError:
+        raise
     except (TypeError, ValueError) as error:
-        raise InputError(f"Cannot read {ast.unparse(node)}: {error}") from error
+        names = [name for name in inspect.signature(found).parameters if name != "kwargs"]
+        raise InputError(f"Cannot read {ast.unparse(node)} as {found.__name__}({', '.join(names)}): {error}") from error
 
 
 def _classes() -> dict[str, type]:

@@ -55,6 +55,10 @@ class ActionHead(keras.layers.Layer):
         """Returns the leaves of the env's actions in the units of the distribution."""
         return [part.to_sample(action) for part, action in zip(self.parts, actions, strict=True)]
 
+    def to_targets(self, actions: Sequence[Tensor]) -> list[Tensor]:
+        """`to_samples` for actions whose likelihood is to be raised."""
+        return [part.to_target(action) for part, action in zip(self.parts, actions, strict=True)]
+
     def encode(self, samples: Sequence[Tensor]) -> list[Tensor]:
         """Returns the leaves of a sample as flat floats, with choices one-hot."""
         return [part.encode(sample) for part, sample in zip(self.parts, samples, strict=True)]

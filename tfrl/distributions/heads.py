@@ -17,6 +17,7 @@ from tfrl.spaces import Leaf
 
 # The logit of an illegal choice. Minus infinity would make entropies and gradients NaN.
 ILLEGAL = -1e9
+_NEAR_BOUND = 0.97
 
 
 class Head(keras.layers.Layer):
@@ -46,6 +47,9 @@ class Head(keras.layers.Layer):
     def to_sample(self, action: Tensor) -> Tensor:
         """The inverse of `to_action`, but for what that clips or rounds."""
         return action
+
+    def to_target(self, action: Tensor) -> Tensor:
+        return self.to_sample(action)
 
     def encode(self, sample: Tensor) -> Tensor:
         """Returns a sample as a network's input."""
@@ -146,6 +150,11 @@ class GaussianHead(Head):
     def to_sample(self, action: Tensor) -> Tensor:
         scale, middle = self._units()
         return (ops.reshape(ops.cast(action, "float32"), (-1, self.leaf.size)) - middle) / scale
+
+    def to_target(self, action: Tensor) -> Tensor:
+        """Under a squash a bound is infinitely far away, and would outweigh every action between the bounds."""
+        sample = self.to_sample(action)
+        return ops.clip(sample, -_NEAR_BOUND, _NEAR_BOUND) if self.outputs.gaussian.squash else sample
 
     def _units(self) -> tuple[Any, Any]:
         """Returns the scale and the shift from ±1 to the bounds."""

@@ -13,7 +13,7 @@ from tfrl.episodes.checking import checked_leaves
 from tfrl.episodes.columns import as_columns, as_flags, as_scalars, count_rows
 from tfrl.episodes.limits import MAX_BYTES
 from tfrl.episodes.nests import map_nest
-from tfrl.errors import InputError
+from tfrl.errors import InputError, whole_number
 from tfrl.spaces import Nest, Spaces
 
 
@@ -164,7 +164,9 @@ class Episodes:
             decimal: "." or ",", for a table whose numbers leave that in doubt.
             max_bytes: A source that is larger when unpacked is refused before it is read.
         """
-        if hasattr(spaces, "observation_space"):
+        if hasattr(spaces, "single_observation_space"):
+            spaces = Spaces(spaces.single_observation_space, spaces.single_action_space)
+        elif hasattr(spaces, "observation_space"):
             spaces = Spaces(spaces.observation_space, spaces.action_space)
         _check_spaces(spaces)
         columns = {
@@ -176,7 +178,7 @@ class Episodes:
             "reward_column": reward_column,
         }
         given = {name: selector for name, selector in columns.items() if selector is not None}
-        fields, stated = loading.read(path, spaces, max_bytes, given, decimal)
+        fields, stated = loading.read(path, spaces, whole_number("max_bytes", max_bytes), given, decimal)
         if spaces is not None:
             for name in fields.keys() & {"observations", "actions", "final_observations"}:
                 space = spaces.action if name == "actions" else spaces.observation

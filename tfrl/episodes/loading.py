@@ -35,6 +35,8 @@ def read(
         if _MINARI_ID.fullmatch(path.as_posix()):
             return minari.read(path, max_bytes)
         raise FileNotFoundError(f"{path} does not exist. Give an .npz, .csv or .tsv file, or a Minari dataset.")
+    if suffix in _PICKLES or (path.is_file() and _starts_as_pickle(path)):
+        raise pickle_error(str(path))
     if suffix == ".npz":
         return npz.read(path, max_bytes)
     if suffix in _TABLES:
@@ -42,8 +44,12 @@ def read(
 
         check_size(str(path), path.stat().st_size, max_bytes)
         return table.read(path, spaces, columns, decimal), None
-    if suffix in _PICKLES:
-        raise pickle_error(str(path))
     raise InputError(
-        f"{path} is no .npz, .csv or .tsv file or Minari dataset. Unpack an archive, and save a workbook as CSV."
+        f"{path} is no .npz, .csv or .tsv file or Minari dataset. Unpack an archive, save a workbook as CSV, "
+        "and give other arrays to tfrl.Episodes(observations, actions, ...)."
     )
+
+
+def _starts_as_pickle(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(1) == b"\x80"

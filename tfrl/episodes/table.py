@@ -60,7 +60,13 @@ def read(path: Path, spaces: Spaces | None, given: dict[str, Any], decimal: str 
         _flags(singles[f"{end}_column"], header, cells, source) for end in ("termination", "truncation")
     )
     if cells.labels is not None:
-        truncations |= _label_ends(cells.labels, cells.rows, source) & ~terminations
+        last, flagged = _label_ends(cells.labels, cells.rows, source), terminations | truncations
+        if len(twice := np.flatnonzero(flagged[:-1] & flagged[1:] & ~last[:-1])):
+            raise InputError(
+                f"In {source}, row {cells.rows[twice[0]]} and the next both end the same episode. "
+                "Mark only an episode's last row as terminated or truncated."
+            )
+        truncations |= last & ~terminations
     rewards = None if singles["reward_column"] is None else cells.numbers[singles["reward_column"]]
     return {**fields, "rewards": rewards, "terminations": terminations, "truncations": truncations}
 

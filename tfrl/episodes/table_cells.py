@@ -65,6 +65,10 @@ def _chunks(file: TextIO, source: str, header: Header, label: int | None, decima
                 chunk.index += header.row + 1
                 for column in chunk.select_dtypes("str"):
                     chunk[column] = chunk[column].str.strip().replace("", None)
+                    # A note may have line breaks, but not whole rows.
+                    broken = chunk[column][chunk[column].str.contains("\n", regex=False, na=False)]
+                    if len(joined := broken.index[broken.str.count(header.separator) >= spare - 1]):
+                        raise pd.errors.ParserError(f"a quote in row {joined[0]} runs on into later rows")
                 if len(long := chunk.index[chunk[spare].notna()]):
                     raise pd.errors.ParserError(f"row {long[0]} has more")
                 yield chunk.dropna(how="all")
@@ -78,7 +82,9 @@ def _chunks(file: TextIO, source: str, header: Header, label: int | None, decima
 def _numbers(cells: Any, source: str, header: Header, decimal: str) -> np.ndarray:
     values = cells
     if not pd.api.types.is_numeric_dtype(cells):
-        text = cells.astype(str).str.strip().str.casefold().replace(_WORDS).str.replace("−", "-")
+        text = cells.astype(str).str.casefold().str.replace("−", "-")
+        if text.dropna().isin([*_WORDS, *_WORDS.values()]).all():  # Only in a column of flags.
+            text = text.replace(_WORDS)
         if decimal == ",":  # A point is then no part of a number.
             text = text.str.replace(".", "?").str.replace(",", ".")
         values = pd.to_numeric(text, errors="coerce")

@@ -44,16 +44,14 @@ class Layout(NamedTuple):
 
 
 def find_layout(file: TextIO, source: str, required: Sequence[tuple[str, Selector]]) -> Layout:
-    """The header is the last line before the numbers that has all the required columns, each given with its keyword."""
+    """The header is the line that has all the required columns, each given with its keyword."""
     lines = list(itertools.islice(file, LATEST_HEADER + _SAMPLE_ROWS))
     header, nearest, most = None, None, (0, 0)
     for row, line in enumerate(lines[:LATEST_HEADER], 1):
-        if header and any(map(_NUMBER.match, _wanted_cells(header, line, required))):
-            break
         for separator in _SEPARATORS:
             candidate = Header(row, separator, _cells(line, separator))
             found = [columns for _, selector in required if (columns := candidate.find(selector))]
-            if len(found) == len(required) and len(candidate.names) > 1:
+            if len(found) == len(required) and len(candidate.names) > 1 and _replaces(candidate, header):
                 header = candidate
             if (score := (len(found), len(candidate.names))) > most:
                 nearest, most = candidate, score
@@ -64,6 +62,8 @@ def find_layout(file: TextIO, source: str, required: Sequence[tuple[str, Selecto
             f"{source} has no header with columns for {' and '.join(missing) or 'observations and actions'}. {seen} "
             "Name the columns with those keywords. The file must be UTF-8, with commas, semicolons or tabs."
         )
+    if lines[header.row - 1].count('"') % 2:
+        raise InputError(f"{source} has a line break or an open quote in its header, row {header.row}. Remove it.")
     return Layout(header, [_cells(line, header.separator) for line in lines[header.row :]])
 
 
@@ -86,14 +86,19 @@ def find_decimal(layout: Layout, columns: Sequence[int], source: str) -> str:
     return mark
 
 
+def _replaces(candidate: Header, earlier: Header | None) -> bool:
+    """A title may match the patterns too. But a row with numbers, or the same header again, is part of the table."""
+    return earlier is None or not (
+        any(map(_NUMBER.match, candidate.names)) or set(candidate.names) == set(earlier.names)
+    )
+
+
 def _plain(name: str) -> str:
-    return "".join(name.split()).casefold()
+    return "".join(name.split()).lstrip("#").casefold()  # NumPy's savetxt writes the header as a comment.
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
-
-
-def _wanted_cells(header: Header, line: str, required: Sequence[tuple[str, Selector]]) -> list[str]:
-    cells = _cells(line, header.separator)
-    return [cells[column] for _, selector in required for column in header.find(selector) if column < len(cells)]
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    except csv.Error:  # A cell too long for this module is no name, and no number.
+        return []

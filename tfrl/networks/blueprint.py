@@ -42,7 +42,9 @@ class Blueprint:
 
     @classmethod
     def of(cls, network: Any, name: str) -> "Blueprint":
-        return network if isinstance(network, Blueprint) else cls(network, name)
+        blueprint = copy.copy(network) if isinstance(network, Blueprint) else cls(network, name)
+        blueprint.name = name
+        return blueprint
 
     def apply_layer(self, inputs: Nest) -> keras.KerasTensor:
         """Calls a new copy of the layer on symbolic inputs."""

@@ -23,7 +23,7 @@ class Sequences(NamedTuple):
 
 def as_cell(cell: Any, name: str) -> Blueprint:
     if isinstance(cell, Blueprint):
-        return cell
+        return Blueprint.of(cell, name)
     cells = list(cell) if isinstance(cell, list | tuple) else [cell]
     if not cells or not all(_is_cell(each) for each in cells):
         raise InputError(

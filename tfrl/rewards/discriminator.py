@@ -19,7 +19,7 @@ _SMOOTHING = 1e-3
 
 
 class Discriminator(RewardModel):
-    """Tells the expert's steps from the agent's. Batches also have the `expert_` fields that GAIL adds.
+    """Tells the expert's steps from the agent's. Batches also have the fields that GAIL adds.
 
     The reward is the log of how much more time the expert spends on a step than the agent does. A termination leads
     to an absorbing state (Kostrikov et al. 2019) that lasts for the horizon, 1 / (1 − γ) steps, and is rewarded by the
@@ -58,9 +58,7 @@ class Discriminator(RewardModel):
         gamma = self._settings().gamma
         horizon = 1 / max(1 - gamma, 1 / LONGEST_HORIZON)
         # For each step that they live, each side spends this long in the absorbing state.
-        expert, agent = (
-            horizon * ops.mean(ops.cast(ends, "float32")) for ends in (batch.expert_ending_rate, batch.terminations)
-        )
+        expert, agent = horizon * batch.expert_ending_rate, horizon * batch.agent_ending_rate
         alive = ops.log((1 + agent) / (1 + expert))
         absorbed = ops.log((expert / (1 + expert) + _SMOOTHING) / (agent / (1 + agent) + _SMOOTHING))
         rewards = self.logits(batch.observations, batch.actions) + alive

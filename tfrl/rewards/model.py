@@ -75,6 +75,8 @@ class RewardModel(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "learning_rate": self.learning_rate, "passes": self.passes}
 
+    get_config._is_default = True  # type: ignore[attr-defined]  # So Keras still adds a subclass's plain arguments.
+
 
 def as_reward_model(model: Any, name: str) -> Blueprint:
     if not isinstance(model, RewardModel | Blueprint):

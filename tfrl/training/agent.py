@@ -26,10 +26,10 @@ from tfrl.spaces import Nest, Spaces
 from tfrl.training.batch import Batch
 from tfrl.training.epochs import run_epochs
 from tfrl.training.learner import Learner
-from tfrl.training.model import Compiled
 from tfrl.training.plan import Plan, refuse_unknown_arguments
 from tfrl.training.settings import Setting, declared_settings
 from tfrl.training.storage import StoredModel
+from tfrl.training.updating import Compiled
 from tfrl.training.validation import Validation
 
 DEFAULT_NUM_ENVS = 8

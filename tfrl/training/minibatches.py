@@ -24,16 +24,16 @@ def draw_minibatches(
     Args:
         shape: The rollout's steps and envs.
         rows: How many of them count. The others are padding.
-        size: Steps in a minibatch, rounded down to whole sequences. None takes all.
+        size: Steps in a minibatch, rounded down to whole sequences, but at least one. None takes all.
         length: The most steps in a sequence: 1 without memory.
         passes: How many times each step is taken.
         random: The source of the order.
     """
     steps, room = shape[0], math.prod(shape)
     size = min(size or room, room)
-    length = min(length, steps, size)
+    length = min(length, steps)
     ring = np.arange(room, dtype="int32").reshape(shape).T.ravel()[:rows]
-    width = math.ceil(room / length) if size == room else size // length
+    width = math.ceil(room / length) if size == room else max(1, size // length)
     count = math.ceil(rows / length)
     per_pass = math.ceil(count / width)
     dealt = []

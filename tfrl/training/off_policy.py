@@ -1,6 +1,5 @@
 """Agents that keep their steps in a replay buffer, and learn from random minibatches of it."""
 
-import collections
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -19,6 +18,7 @@ from tfrl.training.agent import Agent
 from tfrl.training.batch import Batch
 from tfrl.training.learner import Learner
 from tfrl.training.settings import Setting
+from tfrl.training.updating import pooled
 
 _KEEP_OBSERVATIONS_EVERY = 256
 
@@ -79,12 +79,11 @@ class OffPolicyAgent(Agent):
         )
         if first < stop and not self._warmup_left:
             keep = self.env_steps % _KEEP_OBSERVATIONS_EVERY < steps or not last_logs
-            totals: dict[str, float] = collections.defaultdict(float)
-            for start in range(first, stop, size):
-                count = min(size, stop - start)
-                for name, mean in self._learn_once(start, count, size, random, keep=keep and start == first).items():
-                    totals[name] += mean * count / (stop - first)
-            last_logs.update(totals)
+            calls = [(start, min(size, stop - start)) for start in range(first, stop, size)]
+            logs = [
+                self._learn_once(start, count, size, random, keep=keep and start == first) for start, count in calls
+            ]
+            last_logs.update(pooled(logs, [count for _, count in calls]))
         elif not last_logs:  # A trial compiles the update now, and gives callbacks every key from the start.
             rewind = self._remember_state()
             try:

@@ -23,10 +23,10 @@ from tfrl.spaces import Nest
 from tfrl.training.batch import Batch
 from tfrl.training.learner import Learner
 from tfrl.training.minibatches import Minibatches
-from tfrl.training.model import means
 from tfrl.training.rollouts import CallerRollouts, RolloutLearner
 from tfrl.training.settings import Setting
 from tfrl.training.stochastic import StochasticAgent
+from tfrl.training.updating import means
 
 
 class OnPolicyAgent(StochasticAgent):
@@ -92,13 +92,9 @@ class OnPolicyAgent(StochasticAgent):
         distribution = self.policy.head.distribution(features, self.policy.legal(observations))
         return distribution, self.critic.values(observations, features)
 
-    def _more_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
-        """Returns arrays from the host to add to a rollout of this many steps and envs."""
+    def _more_fields(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
+        """Returns arrays from the host to add to a rollout with these terminations, whose first `rows` count."""
         return {}
-
-    @property
-    def _needs_rewards(self) -> bool:
-        return self.reward_model is None
 
     def _should_stop(self, logs: Logs) -> Tensor:
         """Whether to skip the rest of a rollout's minibatches, after one that gave these logs."""

@@ -78,7 +78,7 @@ def _learn(
         "truncations": rollout.truncations,
         "state": rollout.states,
         "next_state": rollout.next_states,
-        **agent._more_fields(rewards.shape, random),
+        **agent._more_fields(terminations, rows, random),
     }
     fresh = []
     if agent.state_size:  # By the env's own episodes: memory outlasts a lost life, as it does in play.

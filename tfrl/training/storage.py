@@ -14,12 +14,12 @@ import numpy as np
 from tfrl.errors import InputError, check_version
 from tfrl.files import staged
 from tfrl.spaces import Spaces
-from tfrl.training.model import AgentModel
+from tfrl.training.updating import UpdatingModel
 
 FORMAT_VERSION = 1
 
 
-class StoredModel(AgentModel):
+class StoredModel(UpdatingModel):
     """Adds the settings, the step count and the kept observations to what Keras saves."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

@@ -1,6 +1,5 @@
 """Agents that learn from demonstrations alone."""
 
-import collections
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from tfrl.training.demonstrations import Demonstrations
 from tfrl.training.epochs import Course, run_epochs
 from tfrl.training.minibatches import draw_minibatches
 from tfrl.training.stochastic import StochasticAgent
+from tfrl.training.updating import pooled
 from tfrl.training.validation import Validation
 
 DEFAULT_EPOCHS = 100
@@ -94,19 +94,19 @@ class SupervisedAgent(StochasticAgent):
         ends = data.ends[part]
         states = replay(self, observations, ends).states if self.state_size else []
         fresh = [np.append(True, ends[:-1])] if self.state_size else []
-        room = max(len(ends), 2 * self.batch_size)  # So that minibatches have one shape, however few steps there are.
+        room = max(len(ends), 2 * self.batch_size, self._unroll_length)  # So that minibatches have one shape.
         drawn = draw_minibatches(
             (room, 1), len(ends), size=self.batch_size, length=self._unroll_length, passes=1, random=random
         )
         size, total = self._call_size(_MINIBATCHES_A_CALL), int(drawn.per_pass)
-        means: dict[str, float] = collections.defaultdict(float)
+        logs, counts = [], []
         for start in range(0, total, size):
             rows, count = drawn.rows[(start + np.arange(size)) % total], min(size, total - start)
             fields = ([leaf[rows.ravel()] for leaf in leaves] for leaves in (observations, actions, states, fresh))
             places = np.arange(rows.size, dtype="int32").reshape(rows.shape)
-            for name, mean in self._run_update(method, *fields, places, np.array(count, "int32"))[0].items():
-                means[name] += mean * count / total
-        return dict(means)
+            logs.append(self._run_update(method, *fields, places, np.array(count, "int32"))[0])
+            counts.append(count)
+        return pooled(logs, counts)
 
     def _learn_rows(self, *arrays: Any) -> tuple[Logs]:
         return self._over_minibatches(self.train_step, *arrays)
@@ -122,7 +122,7 @@ class SupervisedAgent(StochasticAgent):
         observations, actions, states, fresh, rows, count = arrays
         batch = Batch(
             observations=self.spaces.observation.unflatten(observations),
-            actions=self.spaces.action.unflatten(self.policy.head.to_samples(actions)),
+            actions=self.spaces.action.unflatten(self.policy.head.to_targets(actions)),
             state=next(iter(states), None),
         )
 

@@ -51,10 +51,10 @@ def recurrent_ppo(env):
     ours = plain.ours | {"network": (), "memory": 64, "share_network": True, "batch_size": 256, "sequence_length": 32}
     network = {"net_arch": [], "lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False}
     theirs = plain.theirs | {"policy_kwargs": network, "batch_size": 256}
-    return Workload("PPO", env, 8, ours, theirs, 2048, 3 * 2048, ("sb3_contrib",))
+    return Workload("PPO", env, 8, ours, theirs, 2048, 2 * 2048, ("sb3_contrib",))
 
 
-def dqn(env, widths, update_every, *timing):
+def dqn(env, widths, update_every, train_freq, *timing):
     """One gradient step for every four env steps. The peers have neither double-Q nor another loss than Huber's."""
     both = {"batch_size": 32, "learning_rate": 1e-4}
     ours = {
@@ -75,8 +75,8 @@ def dqn(env, widths, update_every, *timing):
         "policy_kwargs": {"net_arch": list(widths or ())},
         "buffer_size": 20_000,
         "learning_starts": 128,
-        "train_freq": update_every,
-        "gradient_steps": update_every // 4,
+        "train_freq": train_freq,
+        "gradient_steps": train_freq // 4,
         "target_update_interval": 1000,
         "exploration_initial_eps": 0.05,
         "exploration_final_eps": 0.05,
@@ -90,9 +90,10 @@ WORKLOADS = {
     "ppo-cheetah-8": ppo("HalfCheetah-v5", 8),
     "ppo-lstm": recurrent_ppo("CartPole-v1"),
     "a2c-cartpole": a2c("CartPole-v1"),
-    "dqn-cartpole": dqn("CartPole-v1", WIDTHS, 4, 1024, 8192),
-    "dqn-cartpole-grouped": dqn("CartPole-v1", WIDTHS, 64, 1024, 8192),
-    "dqn-breakout": dqn("BreakoutNoFrameskip-v4", None, 4, 256, 768, ("stable_baselines3",)),
+    "dqn-cartpole": dqn("CartPole-v1", WIDTHS, 64, 4, 512, 4096),
+    "dqn-cartpole-4": dqn("CartPole-v1", WIDTHS, 4, 4, 512, 4096),
+    "dqn-cartpole-64": dqn("CartPole-v1", WIDTHS, 64, 64, 512, 4096),
+    "dqn-breakout": dqn("BreakoutNoFrameskip-v4", None, 4, 4, 192, 512, ("stable_baselines3",)),
 }
 
 

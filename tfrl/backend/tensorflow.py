@@ -13,6 +13,7 @@ import tensorflow_probability as tfp
 
 from tfrl.backend import litert
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables, convolves
+from tfrl.backend.packing import Packing
 from tfrl.logs import native_logs_hidden
 
 __all__ = ["tfp"]
@@ -112,8 +113,13 @@ def compiled(function: Callable[..., list[Tensor]], state: Variables, *, jit: bo
         arrays = keras.tree.flatten(nests)
         if (shapes := tuple(array.shape for array in arrays)) not in graphs:
             layout = keras.tree.map_structure(lambda _: 0, nests)
-            specs = [ArraySpec(array.shape, array.dtype.name) for array in arrays]
-            graphs[shapes] = _graph(lambda *flat: function(*keras.tree.pack_sequence_as(layout, flat)), specs, jit=jit)
+            packing = Packing(arrays)
+
+            def unpacked(*packed: Tensor) -> list[Tensor]:
+                return function(*keras.tree.pack_sequence_as(layout, packing.unpack(packed)))
+
+            graph = _graph(unpacked, packing.specs, jit=jit)
+            graphs[shapes] = lambda *arrays: graph(*packing.pack(arrays))
         return graphs[shapes](*arrays)
 
     return call

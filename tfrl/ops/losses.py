@@ -1,10 +1,13 @@
 """Losses, and the scaling of what goes into and comes out of them."""
 
+import math
 from collections.abc import Sequence
 
 from keras import ops
 
 from tfrl.backend import Tensor
+
+_SMALL = 2**14
 
 
 def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip_range: Tensor) -> Tensor:
@@ -25,6 +28,9 @@ def standardize(values: Tensor) -> Tensor:
 
 def clip_by_global_norm(gradients: Sequence[Tensor], max_norm: float) -> list[Tensor]:
     """Shrinks all gradients by one factor, so that their joint norm is at most `max_norm`."""
-    norm = ops.sqrt(sum(ops.sum(ops.square(gradient)) for gradient in gradients))
+    # Small ones are summed as one vector: for them a copy costs less than a kernel each.
+    small = [ops.reshape(each, (-1,)) for each in gradients if math.prod(each.shape) <= _SMALL]
+    parts = [each for each in gradients if math.prod(each.shape) > _SMALL] + ([ops.concatenate(small)] if small else [])
+    norm = ops.sqrt(sum(ops.sum(ops.square(part)) for part in parts))
     factor = max_norm / ops.maximum(norm, max_norm)
     return [gradient * factor for gradient in gradients]

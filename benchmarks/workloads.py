@@ -31,13 +31,13 @@ def ppo(env, num_envs):
     return Workload("PPO", env, num_envs, ours, theirs, 2 * 2048, 6 * 2048)
 
 
-def a2c(env):
+def a2c(env, steps):
     raw = {"normalize_observations": False, "normalize_rewards": False}
     both = {"learning_rate": 7e-4, "gae_lambda": 0.95}
-    ours = {"network": WIDTHS, "rollout_steps": 5, "entropy_weight": 0.01, **both, **raw}
+    ours = {"network": WIDTHS, "rollout_steps": steps, "entropy_weight": 0.01, **both, **raw}
     theirs = {
         "policy_kwargs": {"net_arch": list(WIDTHS)},
-        "n_steps": 5,
+        "n_steps": steps,
         "ent_coef": 0.01,
         "use_rms_prop": False,
         **both,
@@ -89,7 +89,8 @@ WORKLOADS = {
     "ppo-cartpole-1": ppo("CartPole-v1", 1),
     "ppo-cheetah-8": ppo("HalfCheetah-v5", 8),
     "ppo-lstm": recurrent_ppo("CartPole-v1"),
-    "a2c-cartpole": a2c("CartPole-v1"),
+    "a2c-cartpole-20": a2c("CartPole-v1", 20),
+    "a2c-cartpole-5": a2c("CartPole-v1", 5),
     "dqn-cartpole": dqn("CartPole-v1", WIDTHS, 64, 4, 512, 4096),
     "dqn-cartpole-4": dqn("CartPole-v1", WIDTHS, 4, 4, 512, 4096),
     "dqn-cartpole-64": dqn("CartPole-v1", WIDTHS, 64, 64, 512, 4096),

@@ -14,10 +14,12 @@ demo: $(VENV)/.base
 
 # Everything on TensorFlow, and beside it on JAX the tests marked `backends`. Their networks are tiny and compiling
 # takes most of the time, so XLA skips its last optimisations, which halves that.
-test: export XLA_FLAGS := --xla_backend_optimization_level=0 --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true
+QUICK := --xla_backend_optimization_level=0
 test: lint
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist worksteal
-	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 --dist worksteal -m "backends and not verify"
+	KERAS_BACKEND=tensorflow XLA_FLAGS="$(QUICK) --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true" \
+		$(BIN)/pytest -q -n 2 --dist worksteal
+	KERAS_BACKEND=jax XLA_FLAGS="$(QUICK) --xla_cpu_use_fusion_emitters=false" \
+		$(BIN)/pytest -q -n 2 --dist worksteal -m "backends and not verify"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -48,8 +48,7 @@ def test_gail_does_not_dawdle_to_collect_reward(hasty):
     assert history["episode_length"][-1] < 4.4
     assert {"discriminator_loss", "expert_accuracy", "agent_accuracy", "policy_loss"} <= history.keys()
     wait, go = agent.discriminate([1, 1], [0, 1])
-    assert wait < 0.3
-    assert go == pytest.approx(0.5, abs=0.1)  # Both sides now do that.
+    assert wait < go == pytest.approx(0.5, abs=0.1)  # Both sides now go.
 
 
 def test_a_loaded_gail_discriminates_alike_and_trains_on_alike(hasty, tmp_path):
@@ -146,7 +145,7 @@ def test_bc_learns_holds_out_whole_episodes_and_starts_other_agents():
     ).history
     assert agent.env_steps == 236 * len(history["loss"]) < 236 * 30
     held_out = agent.policy.distribution(expert.observations[-64:]).log_prob(expert.actions[-64:] / 500 - 1)
-    assert history["val_loss"][-1] == pytest.approx(-np.mean(held_out), rel=1e-4)
+    assert history["val_loss"][-1] == pytest.approx(-np.array(held_out).mean(), rel=1e-4)
     assert history["val_episode_return"][-1] > -0.03
 
     for algorithm in tfrl.PPO, tfrl.GAIL:

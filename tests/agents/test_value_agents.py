@@ -73,7 +73,7 @@ def test_c51_learns_the_distribution_of_a_reward():
 
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
-    [pytest.param("dqn", {"dueling": True}, marks=pytest.mark.backends), ("c51", {"v_min": -1, "v_max": 1})],
+    [("dqn", {"dueling": True}), ("c51", {"v_min": -1, "v_max": 1})],
 )
 def test_it_learns_from_stacked_pixels(algorithm, settings):
     def make():
@@ -83,6 +83,17 @@ def test_it_learns_from_stacked_pixels(algorithm, settings):
     agent = small(algorithm, make, **options)
     agent.fit(make, 4000, verbose=0)
     assert agent.evaluate(make, 100, seed=0)["episode_return"] > 0.9
+
+
+@pytest.mark.backends
+def test_c51_tells_apart_values_that_float32_cannot():
+    """A trained agent's mass is nearly all on the top atom, and there each runtime would round a tie its own way."""
+    logits = np.zeros((3, 51))
+    logits[:, -1] = 25, 25.2, 25.1
+    agent = with_outputs(small("c51", MASKED, atoms=51, v_min=-100, v_max=100), logits, logits)
+    observation = {"action_mask": [1, 1, 1], "x": [0.0]}
+    assert np.ptp(np.array(agent.policy.q_values({key: [part] for key, part in observation.items()}))) == 0
+    assert agent.act(observation) == 1
 
 
 def test_c51_warns_when_targets_pile_up_at_an_end():

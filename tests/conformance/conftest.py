@@ -1,3 +1,4 @@
+import keras
 import pytest
 
 from tests.roster import DISCRETE_ONLY, FIRST_OF_A_FAMILY, IMITATORS, SMALL
@@ -18,5 +19,6 @@ def box_algorithm(request):
 def pytest_itemcollected(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     name = parameters.get("algorithm", parameters.get("box_algorithm"))
-    if name and name not in FIRST_OF_A_FAMILY and not item.get_closest_marker("core"):
+    is_core = item.get_closest_marker("core") and keras.backend.backend() == "tensorflow"
+    if name and name not in FIRST_OF_A_FAMILY and not is_core:
         item.add_marker(pytest.mark.verify)

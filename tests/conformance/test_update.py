@@ -18,7 +18,7 @@ def test_it_learns_from_any_number_of_steps_without_compiling_again(algorithm):
     observations = [env.reset(seed=seed)[0] for seed in range(256)]
 
     def update(steps):
-        actions = agent.act_batch(observations[:steps], deterministic=False)[0]
+        actions = agent.act_batch(observations, deterministic=False)[0][:steps]
         rewards = []
         for seed, action in enumerate(actions):
             env.reset(seed=seed)

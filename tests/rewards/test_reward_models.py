@@ -104,3 +104,27 @@ def test_icm_takes_images_and_nested_spaces_beside_memory():
     history = agent.fit(env, 24, verbose=0).history
     assert min(history["intrinsic_reward"]) > 0
     assert all(differ([old], [new]) for old, new in zip(before, agent.reward_models[0].get_weights(), strict=True))
+
+
+class Judged(tfrl.RewardModel):
+    def __init__(self, judge, **kwargs):
+        super().__init__(**kwargs)
+        self.judge = judge
+
+    def compute_rewards(self, batch):
+        return self.judge(batch.observations)[:, 0], {}
+
+    def get_config(self):
+        return {**super().get_config(), "judge": keras.saving.serialize_keras_object(self.judge)}
+
+    @classmethod
+    def from_config(cls, config):
+        return cls(**keras.saving.deserialize_keras_object(config))
+
+
+def test_a_network_that_was_trained_elsewhere_goes_with_the_agent(tmp_path):
+    judge = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    small("a2c", Counter(), reward_model=Judged(judge)).save(tmp_path / "agent.keras")
+    assert_same(
+        tfrl.load(tmp_path / "agent.keras", {"Judged": Judged}).reward_models[0].get_weights(), judge.get_weights()
+    )

@@ -80,19 +80,29 @@ class ValueHead(CategoricalHead):
         return [*super().variables, self.epsilon.variable]
 
     def values(self, features: Tensor) -> Tensor:
+        shared, own = self._value_parts(features)
+        return shared + own
+
+    def _value_parts(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns a part that all of a row's actions share, and the rest, which is what decides.
+
+        Expected returns near 100 often differ by less than float32 resolves there, and each runtime would round its
+        own way. Measured from their middle, they do not.
+        """
         outputs = self.outputs(features)
         if self.support is None:
-            return ops.squeeze(outputs, -1)
-        return ops.sum(ops.softmax(outputs) * self.support, axis=-1)
+            return 0.0, ops.squeeze(outputs, -1)
+        probs = ops.softmax(outputs)
+        middle = ops.mean(ops.sum(probs * self.support, axis=-1), axis=-1, keepdims=True)
+        return middle, ops.sum(probs * ops.expand_dims(self.support - middle, 1), axis=-1)
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
-        values, epsilon = self.values(features), self.epsilon.variable.value
+        values, epsilon = self._scores(features, None), self.epsilon.variable.value
         allowed = ops.ones_like(values) if legal is None else ops.cast(legal, "float32")
         greedy = ops.one_hot(self.best(values, legal), values.shape[-1], dtype="float32")
         probs = (1 - epsilon) * greedy + epsilon * allowed / ops.maximum(ops.sum(allowed, -1, keepdims=True), 1)
         return tfd.Categorical(logits=ops.maximum(ops.log(probs), ILLEGAL))
 
     def _scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
-        if noise is None:
-            return self.values(features)
-        return ops.where(noise[:, :1] < self.epsilon.variable.value, noise[:, 1:], self.values(features))
+        scores = self._value_parts(features)[1]
+        return scores if noise is None else ops.where(noise[:, :1] < self.epsilon.variable.value, noise[:, 1:], scores)

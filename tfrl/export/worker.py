@@ -31,6 +31,7 @@ def write_in_subprocess(policy: Policy, path: Path) -> None:
                 "Move that layer to the top level of a module, or save the agent and export it on TensorFlow."
             )
     environment = {**os.environ, "KERAS_BACKEND": "tensorflow", "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment.pop("XLA_FLAGS", None)  # They are for JAX's XLA. TensorFlow's aborts on one that it does not know.
     with tempfile.TemporaryDirectory() as folder:
         saved, failure = Path(folder, "policy.keras"), Path(folder, "failure")
         policy.save(saved)

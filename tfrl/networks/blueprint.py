@@ -95,8 +95,11 @@ class Blueprint:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        config = keras.saving.deserialize_keras_object(config)
-        return cls(dict(config["parts"]) if "parts" in config else config["network"])
+        found = keras.saving.deserialize_keras_object(config)
+        blueprint = cls(dict(found["parts"]) if "parts" in found else found["network"])
+        if blueprint._config:  # Keras builds layers only after loading, so a new config would lack their shapes.
+            blueprint._config = config["network"]
+        return blueprint
 
     def __repr__(self) -> str:
         return self._config["class_name"] if self._config else repr(self.parts or self.widths)

@@ -66,11 +66,15 @@ class RewardModel(keras.layers.Layer):
         self.spaces = policy.spaces
         self._policy = lambda: policy  # A function, so that the policy's weights do not count as this model's.
         self.build_networks()
-        if unbuilt := [layer.name for layer in self._layers if not layer.built]:
-            raise InputError(f"{type(self).__name__} has unbuilt layers: {unbuilt}. Build them in build_networks.")
         self.built = True
         self.optimizer = keras.optimizers.Adam(self.learning_rate)
-        self.optimizer.build([variable for layer in self._flatten_layers() for variable in layer._trainable_variables])
+
+    def _build_optimizer(self) -> None:
+        """Not done by `_attach`: while an agent loads, Keras builds the layers of a config only afterwards."""
+        if not self.optimizer.built:
+            if unbuilt := [layer.name for layer in self._layers if not layer.built]:
+                raise InputError(f"{type(self).__name__} has unbuilt layers: {unbuilt}. Build them in build_networks.")
+            self.optimizer.build([each for layer in self._flatten_layers() for each in layer._trainable_variables])
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "learning_rate": self.learning_rate, "passes": self.passes}

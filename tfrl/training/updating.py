@@ -123,6 +123,8 @@ class UpdatingModel(AgentModel):
         """Not done by the constructor, since a subclass may add layers after it."""
         if not self.optimizer.built:
             self.optimizer.build(self._learnable_variables())
+        for model in self._reward_models():
+            model._build_optimizer()
 
     def _learnable_variables(self) -> list[keras.Variable]:
         """Frozen ones too, so that freezing and thawing layers never changes what the optimizer saves."""

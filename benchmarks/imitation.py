@@ -11,7 +11,7 @@ import pandas as pd
 
 import tfrl
 
-ENV, STEPS = "Pendulum-v1", 4096
+ENV, STEPS = "CartPole-v1", 6144
 
 
 def speed(agent, **options):
@@ -20,7 +20,7 @@ def speed(agent, **options):
 
 ppo, gail = tfrl.PPO(ENV, seed=0), tfrl.GAIL(ENV, seed=0)
 speed(ppo), speed(gail, demonstrations=tfrl.record(ppo, ENV, 2))
-print(f"GAIL runs at {statistics.median(speed(gail) / speed(ppo) for _ in range(9)):.2f} of PPO's speed")
+print(f"GAIL runs at {statistics.median(speed(gail) / speed(ppo) for _ in range(5)):.2f} of PPO's speed")
 
 names = [*(f"obs{index}" for index in range(8)), "action0", "action1"]
 table = pd.DataFrame(np.random.default_rng(0).normal(size=(10**6, 10)).round(5), columns=names)

@@ -5,12 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl import backend
+from tfrl.backend import Tensor
+
 
 class Minibatches(NamedTuple):
     rows: np.ndarray
     """(minibatches, length, sequences): indices into the flattened rollout. The shape depends on its shape alone."""
     per_pass: np.ndarray
     """How many minibatches make one pass. Those beyond the last pass are padding."""
+
+    def at(self, index: Tensor) -> Tensor:
+        """Gathers one. For a slice, XLA would compile anew whenever an input that the index depends on has changed."""
+        return backend.take(self.rows, index, axis=0)
 
 
 def draw_minibatches(

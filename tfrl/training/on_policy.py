@@ -138,7 +138,7 @@ class OnPolicyAgent(StochasticAgent):
         _check_rows(batch, math.prod(rollout.rewards.shape))
 
         def step(index: Tensor) -> Logs:
-            return self.train_step(self._minibatch(batch, drawn.rows[index], fresh))
+            return self.train_step(self._minibatch(batch, drawn.at(index), fresh))
 
         logs |= self._repeat(step, drawn.per_pass * self.passes, drawn.rows.shape[0], until=self._should_stop)
         # Last, so that learning sees the observations exactly as the policy that acted on them did.
@@ -160,7 +160,7 @@ class OnPolicyAgent(StochasticAgent):
         if model.learns and model.trainable_variables:
 
             def step(index: Tensor) -> Logs:
-                minibatch = batch.take(ops.reshape(drawn.rows[index % (drawn.per_pass * self.passes)], (-1,)))
+                minibatch = batch.take(ops.reshape(drawn.at(index % (drawn.per_pass * self.passes)), (-1,)))
                 return self._minimize(lambda: model.compute_loss(minibatch), model.trainable_variables, model.optimizer)
 
             most = drawn.rows.shape[0] // self.passes * model.passes

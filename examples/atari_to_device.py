@@ -1,6 +1,6 @@
 """C51 on Breakout, from training to a `.tflite` file that is shown to play like the agent. Needs the `atari` extra.
 
-These steps take about half an hour on two cores, and give a beginner. Published scores take 10 million.
+These steps are only a start: published scores take 10 million.
 """
 
 import numpy as np

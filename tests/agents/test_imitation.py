@@ -195,12 +195,12 @@ def test_doubtful_uses_are_named():
         agent.fit(unmarked, steps=1000)
 
 
-def test_a_squashed_clone_of_an_expert_who_saturates_is_right_between_the_bounds():
-    both = tfrl.Spaces(spaces.Box(-1, 1, (1,)), spaces.Box(-2, 2, (1,)))
-    observations = np.linspace(-1, 1, 640)[:, None]
-    agent = small("bc", both, gaussian=tfrl.Gaussian(squash=True))
-    agent.fit(tfrl.Episodes(observations, np.clip(3 * observations, -2, 2)), epochs=40, verbose=0)
-    assert agent.predict([[0.1], [0.2], [1]])[:, 0] == pytest.approx([0.3, 0.6, 2], abs=0.12)
+def test_under_a_squash_an_action_at_a_bound_is_cloned_as_one_near_it():
+    both = tfrl.Spaces(spaces.Discrete(1), spaces.Box(-2, 2, (1,)))
+    agent = small("bc", both, gaussian=tfrl.Gaussian(squash=True), learning_rate=0.0)
+    inside, near, at = (agent.update(tfrl.Episodes([0], [action]))["loss"] for action in (1.9, 1.94, 2.0))
+    assert at == pytest.approx(near, abs=1e-4)
+    assert inside != pytest.approx(near, abs=1e-2)
 
 
 def test_the_command_line_reads_a_log(tmp_path, monkeypatch, capsys):

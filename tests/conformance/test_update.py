@@ -9,6 +9,7 @@ from tests.probes import Aim, Constant, Pick
 from tests.roster import DISCRETE_ONLY, assert_same, small, state_of
 
 
+@pytest.mark.core
 @pytest.mark.backends
 def test_it_learns_from_any_number_of_steps_without_compiling_again(algorithm):
     env = Pick() if algorithm in DISCRETE_ONLY else Aim(0, 1000)
@@ -25,11 +26,11 @@ def test_it_learns_from_any_number_of_steps_without_compiling_again(algorithm):
             rewards.append(env.step(action)[1])
         return agent.update(tfrl.Episodes(observations[:steps], actions, rewards, terminations=[True] * steps))
 
-    update(3)
+    update(30)
     traces, lengths = Traced.calls, range(256, 136, -2)
     logs = [update(steps) for steps in lengths]
     assert Traced.calls == traces
-    assert logs[-1]["env_steps"] == agent.env_steps == 3 + sum(lengths)
+    assert logs[-1]["env_steps"] == agent.env_steps == 30 + sum(lengths)
     assert np.isfinite([each["loss"] for each in logs]).all()
     assert agent.evaluate(env, 50, seed=1000)["episode_return"] > -0.05  # Ignoring the observation gets -0.25.
 

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfrl.errors import ExportError
 from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE, compare
@@ -12,8 +13,11 @@ from tfrl.spaces import Nest
 STATE_TOLERANCE = 1e-3
 
 
-def check_agreement(exported: Actor, reference: Actor, observations: Nest) -> None:
-    """Compares both signatures, with the same noise, after a batch of one has shown that the batch size is free."""
+def check_agreement(exported: Actor, reference: Actor, observations: Nest, ties: ArrayLike = False) -> None:
+    """Compares both signatures, with the same noise, after a batch of one has shown that the batch size is free.
+
+    On the rows that are `ties`, any action agrees.
+    """
     space = reference.spaces.action
     exported.act_batch(keras.tree.map_structure(lambda leaf: leaf[:1], observations))
     state = _some_states(reference, observations)
@@ -24,7 +28,7 @@ def check_agreement(exported: Actor, reference: Actor, observations: Nest) -> No
         )
         found, wanted = space.flatten(found), space.flatten(wanted)
         # Each element by itself: in a large action, rounding would decide some near-tie on most rows.
-        agreement = compare(space, found, wanted, TOLERANCE).same.mean(axis=0).min()
+        agreement = (compare(space, found, wanted, TOLERANCE).same | np.reshape(ties, (-1, 1))).mean(axis=0).min()
         if found_state is not None and wanted_state is not None:
             close = np.isclose(found_state, wanted_state, rtol=STATE_TOLERANCE, atol=STATE_TOLERANCE)
             agreement = min(agreement, close.all(axis=1).mean())

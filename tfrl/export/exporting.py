@@ -31,7 +31,7 @@ def export(
             worker.write(policy, draft)
         else:
             worker.write_in_subprocess(policy, draft)
-        check_agreement(runtime.load(draft), reference, observations)
+        check_agreement(runtime.load(draft), reference, observations, np.array(policy.ties(observations)))
     return target
 
 

@@ -103,6 +103,10 @@ class Policy(keras.Model):
         leaves, mask = self.spaces.observation.flatten(observations), self.spaces.mask
         return mask and ops.not_equal(ops.reshape(ops.cast(leaves[mask.index], "float32"), (-1, mask.size)), 0)
 
+    def ties(self, observations: Nest) -> Tensor:
+        """Returns the rows on which rounding decides the greedy action, where the policy can tell."""
+        return False
+
     def input_specs(self, batch_size: int | None = None, *, noise: bool) -> list[ArraySpec]:
         """Describes what `flat_actions` and `flat_samples` take: the observation's leaves, any state, any noise."""
         specs = [ArraySpec((batch_size, *leaf.shape), leaf.tensor_dtype) for leaf in self.spaces.observation.leaves]

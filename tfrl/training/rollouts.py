@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from tfrl import backend
 from tfrl.collection import Transitions
 from tfrl.envs.batch import EnvBatch
 from tfrl.evaluation.replaying import replay
@@ -15,6 +16,8 @@ from tfrl.training.minibatches import draw_minibatches
 
 DEFAULT_ROLLOUT = 2048
 _SHORTEST_PADDING = 256
+_UNCLIPPING_DRAWS = 16
+"""An element that none of these clips is far in the tail, and so was near the bound."""
 
 
 class RolloutLearner(Learner):
@@ -53,9 +56,38 @@ class CallerRollouts:
         cut = np.append(transitions.truncations[:-1], not transitions.terminations[-1])
         padded = np.arange(max(_SHORTEST_PADDING, 1 << (rows - 1).bit_length())) % rows
         rollout = transitions._replace(truncations=cut).map(lambda array: array[padded, None])
-        logs, _ = _learn(agent, rollout, rows, np.zeros(1, "float32"), agent._generator())
+        random = agent._generator()
+        self._unclip(rollout, random)
+        logs, _ = _learn(agent, rollout, rows, np.zeros(1, "float32"), random)
         agent._set_env_steps(agent.env_steps + steps)
         return logs
+
+    def _unclip(self, rollout: Transitions, random: np.random.Generator) -> None:
+        """Replaces the sample of each clipped element by one of the policy's own that clips alike.
+
+        Taken for a sample at the bound, a bad action would push a mean that is beyond the bound further out.
+        """
+        agent, policy, space = self._agent, self._agent.policy, self._agent.spaces.action
+        actions = [leaf[:, 0] for leaf in rollout.actions]
+        clipped = [
+            (leaf.kind == "Box") & ((part <= leaf.low) | (part >= leaf.high))
+            for leaf, part in zip(space.leaves, actions, strict=True)
+        ]
+        inputs = [leaf[:, 0] for leaf in [*agent.spaces.observation.as_tensors(rollout.observations), *rollout.states]]
+
+        def make() -> backend.HostFunction:
+            return backend.live_function(policy.flat_samples, policy.variables, policy.input_specs(noise=True))
+
+        for _ in range(_UNCLIPPING_DRAWS):
+            if not any(map(np.any, clipped)):
+                return
+            noise = random.random((len(actions[0]), policy.noise_size), "float32")
+            outputs = agent._inference.get("unclip", make)(*inputs, noise)
+            for index, drawn in enumerate(space.from_tensors(outputs[: len(actions)])):
+                alike = clipped[index] & (drawn == actions[index])
+                clipped[index] &= ~alike
+                sample = outputs[index - len(actions)]
+                np.copyto(rollout.samples[index][:, 0], sample, where=alike.reshape(sample.shape))
 
     def _first_state(self, transitions: Transitions) -> np.ndarray | None:
         """Steps that start where the last call's stopped go on with its memory."""

@@ -44,8 +44,7 @@ class EnvMaker:
             self._kwargs["max_episode_steps"] = whole_number("--max-episode-steps", options.max_episode_steps)
         with self() as env:
             self.spaces = spaces_of(env)
-            self._ends = env.spec.max_episode_steps is not None or "max_episode_steps" in self._kwargs
-        self._ends |= atari.is_game(options.env)  # ALE has a limit of its own.
+            self._ends = env.spec.max_episode_steps is not None or atari.is_game(options.env)  # ALE has its own limit.
 
     def __call__(self, **defaults: Any) -> Any:
         env = tfrl.envs.make(self._options.env, **defaults | self._kwargs)

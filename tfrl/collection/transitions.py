@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.episodes import Episodes
-from tfrl.episodes.checking import checked_leaves
+from tfrl.episodes.checking import checked_leaves, checked_steps
 from tfrl.errors import InputError
 from tfrl.spaces import Spaces
 from tfrl.spaces.leaf import first_unusable_row
@@ -46,10 +46,7 @@ def transitions_of(episodes: Episodes, spaces: Spaces, *, needs_rewards: bool = 
     rewards = np.zeros(len(episodes)) if episodes.rewards is None else episodes.rewards
     if (step := first_unusable_row(rewards)) is not None:
         raise InputError(f"The reward at step {step} is {rewards[step]}. Replace it with a finite number.")
-    observations = checked_leaves(spaces.observation, episodes.observations)
-    actions = checked_leaves(spaces.action, episodes.actions)
-    if spaces.mask:
-        spaces.mask.check_actions(observations, actions)
+    observations, actions = checked_steps(spaces, episodes.observations, episodes.actions)
     ends, terminations = episodes.ends, episodes.terminations
     truncations = episodes.truncations & ~terminations
     following = np.arange(len(episodes)) + ~ends

@@ -4,8 +4,16 @@ import numpy as np
 
 from tfrl.episodes.nests import leaves_of, map_nest
 from tfrl.errors import InputError
-from tfrl.spaces import Leaf, Nest, Space
+from tfrl.spaces import Leaf, Nest, Space, Spaces
 from tfrl.spaces.leaf import with_shape
+
+
+def checked_steps(spaces: Spaces, observations: Nest, actions: Nest) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """`checked_leaves` of both, for steps to learn from: each action must also be one that its mask allowed."""
+    leaves = checked_leaves(spaces.observation, observations), checked_leaves(spaces.action, actions)
+    if spaces.mask:
+        spaces.mask.check_actions(*leaves)
+    return leaves
 
 
 def checked_leaves(space: Space, field: Nest) -> list[np.ndarray]:

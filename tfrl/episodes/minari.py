@@ -15,7 +15,7 @@ def read(source: Any, max_bytes: int) -> tuple[dict[str, Nest], Spaces]:
     """Takes a `MinariDataset`, its folder or its id. Nothing is downloaded."""
     dataset = _open(source)
     spaces = Spaces(dataset.observation_space, dataset.action_space)
-    step_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in [*spaces.observation.leaves, *spaces.action.leaves])
+    step_bytes = spaces.observation.nbytes + spaces.action.nbytes
     check_size(
         f"The Minari dataset {dataset.id}", (dataset.total_steps + dataset.total_episodes) * step_bytes, max_bytes
     )

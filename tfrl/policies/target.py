@@ -4,6 +4,7 @@ import keras
 from keras import ops
 
 from tfrl.backend import Tensor
+from tfrl.networks.variables import learnable_variables
 
 
 class Target(keras.layers.Layer):
@@ -11,7 +12,7 @@ class Target(keras.layers.Layer):
 
     def __init__(self, model: keras.Model) -> None:
         super().__init__(name="target")
-        learned = [variable for layer in model._flatten_layers() for variable in layer._trainable_variables]
+        learned = learnable_variables(model)
         # In functions, so that Keras does not take the model's variables for this layer's own.
         self._learned, self._model_variables = learned.copy, model.variables.copy
         self.copies = [

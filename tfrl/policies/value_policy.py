@@ -4,12 +4,12 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
 from tfrl.backend import Tensor, tfd
 from tfrl.distributions import ActionHead
 from tfrl.distributions.values import ValueHead
 from tfrl.errors import InputError
+from tfrl.ops import chosen
 from tfrl.policies.policy import Policy
 from tfrl.spaces import Nest, Spaces
 
@@ -63,7 +63,7 @@ class ValuePolicy(Policy):
     def state_values(self, observations: Nest) -> Tensor:
         """Returns the value of the best legal action."""
         q_values = self.q_values(observations)
-        return ops.take_along_axis(q_values, self.best_choices(observations, q_values)[:, None], axis=1)[:, 0]
+        return chosen(q_values, self.best_choices(observations, q_values))
 
     def settings(self) -> dict[str, Any]:
         options = self._options()

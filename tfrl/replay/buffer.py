@@ -63,8 +63,9 @@ class Replay:
         if not len(self):
             raise InputError("The replay buffer is empty, and is not saved with an agent. Train, or add episodes.")
         observation, action = self._spaces.observation, self._spaces.action
-        step_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in observation.leaves)
-        check_fits("Unpacking a replay buffer", len(self), step_bytes, "That holds {} steps: lower replay_size.")
+        check_fits(
+            "Unpacking a replay buffer", len(self), observation.nbytes, "That holds {} steps: lower replay_size."
+        )
         successors = self._successors[: len(self)]
         by_age = np.arange(self._added - len(self), self._added) % self.capacity
         order, following = [], successors.tolist()
@@ -91,7 +92,7 @@ class Replay:
         unknown = [None] * len(self._observations)
         sides = (unknown, unknown) if first is None else (first.observations, first.next_observations)
         size = sum(store.bytes_per_step(*pair) for store, *pair in zip(self._observations, *sides, strict=True))
-        size += sum(leaf.size * leaf.dtype.itemsize for leaf in self._spaces.action.leaves)
+        size += self._spaces.action.nbytes
         size += sum(np.dtype(dtype).itemsize for dtype in [*_SCALARS.values(), "intp"])
         check_fits("A replay buffer", self.capacity, size, "Set replay_size well below {}.")
 

@@ -8,11 +8,10 @@ from keras import ops
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.torsos import dense
+from tfrl.networks.torsos import DEFAULT_WIDTHS, dense
 from tfrl.rewards.model import RewardModel
 from tfrl.spaces import Nest
 
-DEFAULT_WIDTHS = 64, 64
 LONGEST_HORIZON = 1000
 _SMOOTHING = 1e-3
 """Added to the shares of time in the absorbing state, so that their ratio is finite."""

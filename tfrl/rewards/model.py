@@ -9,6 +9,7 @@ from tfrl.backend import Logs, Tensor
 from tfrl.errors import InputError, real_number, whole_number
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.torsos import build_torso
+from tfrl.networks.variables import learnable_variables
 from tfrl.policies import Policy
 from tfrl.spaces import Nest
 
@@ -74,7 +75,7 @@ class RewardModel(keras.layers.Layer):
         if not self.optimizer.built:
             if unbuilt := [layer.name for layer in self._layers if not layer.built]:
                 raise InputError(f"{type(self).__name__} has unbuilt layers: {unbuilt}. Build them in build_networks.")
-            self.optimizer.build([each for layer in self._flatten_layers() for each in layer._trainable_variables])
+            self.optimizer.build(learnable_variables(self))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "learning_rate": self.learning_rate, "passes": self.passes}

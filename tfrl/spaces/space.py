@@ -32,6 +32,16 @@ class Space:
         return _to_json(self.structure)
 
     @property
+    def nbytes(self) -> int:
+        """The size of one member in the env's dtypes."""
+        return sum(leaf.low.nbytes for leaf in self.leaves)
+
+    @property
+    def tensor_nbytes(self) -> int:
+        """The size of one member as a policy has it."""
+        return sum(leaf.size * np.dtype(leaf.tensor_dtype).itemsize for leaf in self.leaves)
+
+    @property
     def tensor_names(self) -> list[str]:
         """Each leaf's keys joined by `_`, in the characters that TensorFlow keeps, numbered where they collide."""
         names: list[str] = []

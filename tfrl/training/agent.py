@@ -118,8 +118,8 @@ class Agent(StoredModel, Actor):
         """Returns how many minibatches from the host one compiled call should take."""
         if not backend.suits_loop(self._flatten_layers()):
             return 1
-        row_bytes = sum(leaf.size * np.dtype(leaf.tensor_dtype).itemsize for leaf in self.spaces.observation.leaves)
-        return max(1, min(wanted, MOST_BYTES_A_CALL // (2 * row_bytes * self.batch_size)))
+        minibatch_bytes = 2 * self.spaces.observation.tensor_nbytes * self.batch_size
+        return max(1, min(wanted, MOST_BYTES_A_CALL // minibatch_bytes))
 
     def _generator(self) -> np.random.Generator:
         """Seeded by the step count too, so a later call, or a loaded agent, draws new numbers with no saved state."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.episodes.checking import checked_leaves
+from tfrl.episodes.checking import checked_steps
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.errors import InputError
 from tfrl.spaces import Leaf, Spaces
@@ -18,12 +18,9 @@ class Demonstrations:
 
     def __init__(self, source: EpisodeSource, spaces: Spaces) -> None:
         episodes = as_episodes(source, spaces)
-        observations = checked_leaves(spaces.observation, episodes.observations)
-        actions = checked_leaves(spaces.action, episodes.actions)
+        observations, actions = checked_steps(spaces, episodes.observations, episodes.actions)
         for leaf, label, part in zip(spaces.action.leaves, spaces.action.labels, actions, strict=True):
             _check_within_bounds(leaf, label, part)
-        if spaces.mask:
-            spaces.mask.check_actions(observations, actions)
         self.observations = spaces.observation.as_tensors(observations)
         self.actions = spaces.action.as_tensors(spaces.action.from_tensors(actions))
         self.ends, self.terminations, self.lengths = episodes.ends, episodes.terminations, episodes.lengths

@@ -17,8 +17,7 @@ class ObservationSample:
     def __init__(self, spaces: Spaces) -> None:
         self._space = space = spaces.observation
         self._mask = spaces.mask
-        row_bytes = sum(leaf.size * np.dtype(leaf.tensor_dtype).itemsize for leaf in space.leaves)
-        self._rows = int(np.clip(MOST_BYTES // row_bytes, 8, MOST_ROWS))
+        self._rows = int(np.clip(MOST_BYTES // space.tensor_nbytes, 8, MOST_ROWS))
         self._leaves: list[np.ndarray] = []
 
     def add(self, leaves: list[np.ndarray]) -> None:

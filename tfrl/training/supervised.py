@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.envs.opening import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
@@ -127,7 +128,7 @@ class SupervisedAgent(StochasticAgent):
         )
 
         def one(index: Tensor) -> Logs:
-            return step(self._minibatch(batch, rows[index], fresh))
+            return step(self._minibatch(batch, backend.take(rows, index, axis=0), fresh))
 
         return (self._repeat(one, count, rows.shape[0]),)
 

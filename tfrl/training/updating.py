@@ -10,6 +10,7 @@ from keras import ops
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.errors import InputError
+from tfrl.networks.variables import learnable_variables
 from tfrl.ops import clip_by_global_norm
 from tfrl.rewards import RewardModel
 from tfrl.training.model import AgentModel
@@ -127,10 +128,9 @@ class UpdatingModel(AgentModel):
             model._build_optimizer()
 
     def _learnable_variables(self) -> list[keras.Variable]:
-        """Frozen ones too, so that freezing and thawing layers never changes what the optimizer saves."""
-        apart = {id(layer) for model in self._reward_models() for layer in model._flatten_layers()}
-        layers = (layer for layer in self._flatten_layers() if id(layer) not in apart)
-        return [variable for layer in layers for variable in layer._trainable_variables]
+        """Those of the agent's own optimizer."""
+        apart = {id(variable) for model in self._reward_models() for variable in learnable_variables(model)}
+        return [variable for variable in learnable_variables(self) if id(variable) not in apart]
 
     def _run_update(self, update: Callable[..., Any], *arrays: Any) -> tuple[dict[str, float], list[np.ndarray]]:
         """Calls one of the agent's methods as a compiled function, with the schedules at their current values.

@@ -34,8 +34,8 @@ verify: $(VENV)/.dev
 benchmark: $(VENV)/.benchmark .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python $(ARGS)
 
-saved-models: $(VENV)/.base
-	$(BIN)/python saved_models/rebuild.py
+saved-models: $(VENV)/.dev
+	$(BIN)/python -m saved_models.rebuild $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \

@@ -1,5 +1,7 @@
 """A game agent with three branches of choices and a continuous aim, from a Dict observation to a .tflite file."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -22,7 +24,7 @@ class Duel(gym.Env):
     def step(self, action):
         counters = (self.observation["enemy"] + 1) % [3, 3, 2]
         hit = np.array_equal(action["choices"], counters) and abs(action["aim"] - self.observation["position"])[0] < 2
-        return self.observation, float(hit), True, False, {}
+        return copy.deepcopy(self.observation), float(hit), True, False, {}
 
 
 def main():

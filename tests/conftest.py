@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tfrl
-from tests.roster import small
+from tests.roster import STORED, small
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -29,3 +29,4 @@ def short_training(monkeypatch, tmp_path):
 
     monkeypatch.setattr(tfrl.Agent, "fit", shortened)
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "saved_models").symlink_to(STORED)

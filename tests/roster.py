@@ -1,10 +1,13 @@
 """The agents that the conformance suite runs on. An algorithm joins by its name and settings that keep it quick."""
 
+from pathlib import Path
+
 import keras
 import numpy as np
 
 from tfrl.agents import ALGORITHMS
 
+STORED = Path(__file__).parents[1] / "saved_models"
 _VALUE = {
     "network": (16,),
     "learning_rate": 1e-2,

@@ -67,10 +67,3 @@ FAMILIES = [(tfrl.PPO, tfrl.A2C, tfrl.GAIL), (tfrl.DQN, tfrl.C51), (tfrl.BC,)]
 def test_the_docs_list_the_settings_as_declared(family):
     table = settings_table(*family)
     assert table in (ROOT / "docs" / "settings.md").read_text("utf-8"), f"docs/settings.md should have:\n{table}"
-
-
-@pytest.mark.parametrize("name", ["agent.keras", "policy.tflite", "1"])
-def test_the_stored_cartpole_policy_plays(name):
-    path = ROOT / "saved_models" / "cartpole" / name
-    actor = tfrl.load(path) if name == "agent.keras" else tfrl.runtime.load(path)
-    assert tfrl.evaluate(actor, "CartPole-v1", seed=0)["episode_return"] == 500

@@ -22,6 +22,7 @@ __all__ = [
     "Gaussian",
     "InputError",
     "RewardModel",
+    "ServingError",
     "Setting",
     "Spaces",
     "callbacks",
@@ -43,8 +44,10 @@ if TYPE_CHECKING:
     from tfrl.agents import A2C, BC, C51, DQN, GAIL, PPO, load
     from tfrl.distributions import Gaussian
     from tfrl.episodes import Episodes
-    from tfrl.errors import ExportError, InputError
-    from tfrl.evaluation import evaluate, record, verify
+    from tfrl.errors import ExportError, InputError, ServingError
+    from tfrl.evaluation.evaluating import evaluate
+    from tfrl.evaluation.recording import record
+    from tfrl.evaluation.verifying import verify
     from tfrl.rewards import ICM, RewardModel
     from tfrl.spaces import Spaces
     from tfrl.training import Agent, Setting
@@ -61,9 +64,10 @@ else:
         "Episodes": "episodes",
         "ExportError": "errors",
         "InputError": "errors",
-        "evaluate": "evaluation",
-        "record": "evaluation",
-        "verify": "evaluation",
+        "ServingError": "errors",
+        "evaluate": "evaluation.evaluating",
+        "record": "evaluation.recording",
+        "verify": "evaluation.verifying",
         "ICM": "rewards",
         "RewardModel": "rewards",
         "Spaces": "spaces",

@@ -14,6 +14,10 @@ class ExportError(RuntimeError):
     """A policy could not be exported, or the export did not act like it. Nothing was written."""
 
 
+class ServingError(ConnectionError):
+    """A TF Serving endpoint is down, too slow, or refused a request. The message holds the server's own text."""
+
+
 def missing_extra(who: str, extra: str) -> InputError:
     return InputError(f"{who} needs tfrl's {extra!r} extra. In tfrl's folder, run: pip install '.[{extra}]'")
 

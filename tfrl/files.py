@@ -1,4 +1,4 @@
-"""Writing files so that a failure leaves what was there before."""
+"""Measuring files, and writing them so that a failure leaves what was there before."""
 
 import contextlib
 import tempfile
@@ -14,3 +14,8 @@ def staged(path: Path) -> Iterator[Path]:
         yield Path(folder, path.name)
         for written in Path(folder).iterdir():  # Sharded weights are several files.
             written.replace(path.parent / written.name)
+
+
+def size_of(path: Path) -> int:
+    """The bytes of a file, or of all the files in a folder."""
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 import tfrl
+from tests.roster import STORED
 from tfrl.cli import main
 from tfrl.cli.settings import parse_settings
 
-CARTPOLE = Path(__file__).parents[2] / "saved_models" / "cartpole"
+CARTPOLE = STORED / "cartpole"
 ENV_MODULE = """
 import gymnasium as gym
 from gymnasium.envs.classic_control import CartPoleEnv
@@ -37,7 +38,7 @@ def test_train_export_and_evaluate_an_env_from_the_current_folder(tmp_path, monk
     assert (len(rows), agent.seed, agent.env_steps) == (4, 4, float(best["env_steps"]))
 
     assert main(["export", str(run / "agent.keras"), str(run / "saved_model")]) == 0
-    assert capsys.readouterr().out == f"{run / 'saved_model' / '2'}\n"
+    assert capsys.readouterr().out.startswith(f"Wrote {run / 'saved_model' / '2'} (float32): ")
     scores = []
     for model in "agent.keras", "policy.tflite", "saved_model/1", "saved_model":
         assert main(["evaluate", str(run / model), *env, "--episodes", "3", "--json"]) == 0
@@ -85,7 +86,7 @@ def test_bad_input_is_one_line_and_status_2(command, message, tmp_path, monkeypa
 
 
 def test_an_env_without_a_time_limit_cannot_hang_the_scoring(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("tfrl.cli.arguments.SCORING_LIMIT", 50)
+    monkeypatch.setattr("tfrl.cli.envs.SCORING_LIMIT", 50)
     tfrl.PPO("CliffWalking-v1", seed=0, **parse_settings(["network=8"])).save(tmp_path / "agent.keras")
     assert main(["evaluate", str(tmp_path / "agent.keras"), "CliffWalking-v1", "--json"]) == 0
     out, err = capsys.readouterr()

@@ -146,3 +146,11 @@ def test_stop_at_return_does_not_trust_unfinished_episodes(agent):
 def test_stop_at_return_names_a_misspelt_monitor(agent):
     with pytest.raises(tfrl.InputError, match="Did you mean 'episode_return'"):
         fit(agent, tfrl.callbacks.StopAtReturn(3, monitor="episode_retrun"))
+
+
+def test_export_best_writes_a_version_for_each_improvement(agent, tmp_path):
+    follow = tfrl.callbacks.ExportBest(tmp_path)
+    with pytest.raises(tfrl.InputError, match="Give fit a validation_env"):
+        fit(agent, follow, validation_env=None)
+    fit(agent, follow, epochs=3)
+    assert (follow.paths, follow.best) == ([tmp_path / "1", tmp_path / "2"], 3)

@@ -8,6 +8,7 @@ from tests.probes import Aim, Pick, observations_of
 from tests.roster import DISCRETE_ONLY, small
 
 pytestmark = pytest.mark.core
+OTHER_MODES = "float16", "dynamic", "full_int8"
 
 
 @pytest.fixture(scope="module")
@@ -41,3 +42,14 @@ def test_normalisation_scaling_and_clipping_go_with_the_export(agent, make, name
     assert (found.min(), found.max()) == (leaf.low, leaf.high)  # Samples reach both ends, and go no further.
     assert space.contains(actor.act(observations[0]))
     assert tfrl.verify(actor, tfrl.record(agent, make, 50, seed=0), min_agreement=1).passed
+
+
+@pytest.mark.parametrize("mode", ["int8", *(pytest.param(each, marks=pytest.mark.verify) for each in OTHER_MODES)])
+def test_a_quantised_export_keeps_the_return(agent, make, mode, tmp_path):
+    episodes = tfrl.record(agent, make, 400, seed=100)
+    actor = tfrl.runtime.load(agent.export(tmp_path / "a.tflite", quantize=mode, calibration=episodes))
+    found, wanted = (tfrl.evaluate(each, make, 100, seed=0)["episode_return"] for each in (actor, agent))
+    assert found >= wanted - 0.05 * (wanted + 0.3)  # Random actions get about -0.3.
+    assert agent.export_report.agreement >= 0.98
+    if mode == "float16":
+        assert agent.export_report.max_error <= 1e-2

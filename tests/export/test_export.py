@@ -1,4 +1,3 @@
-import contextlib
 import json
 import shutil
 import subprocess
@@ -11,11 +10,14 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import tfrl
 from tests.probes import Counter
 from tests.roster import small
-from tfrl.export.check import check_agreement
+from tests.serving import double
+from tfrl.export.check import agreement
+from tfrl.export.steps import Steps
 from tfrl.runtime import Actor
 
 OBSERVATIONS = np.random.default_rng(0).normal(0, 0.1, (64, 4)).astype("float32")
@@ -65,14 +67,31 @@ def test_sampling_follows_the_policys_distribution(tflite, cartpole_agent):
     assert found == pytest.approx(np.array(cartpole_agent.policy.distribution(OBSERVATIONS[:8]).prob(1)), abs=0.02)
 
 
-def test_the_saved_model_runs_in_the_session_loader_that_serving_uses(saved_model, cartpole_agent):
-    with tf.compat.v1.Session(graph=tf.Graph()) as session:
-        graph = tf.compat.v1.saved_model.load(session, ["serve"], str(saved_model))
-        greedy = graph.signature_def["serving_default"]
-        actions = session.run(greedy.outputs["action"].name, {greedy.inputs["observation"].name: OBSERVATIONS})
+def test_the_saved_model_runs_in_the_session_loader_and_so_do_its_warm_up_requests(saved_model, cartpole_agent):
+    session = double.load(saved_model)
+    actions = session.run("serving_default", {"observation": OBSERVATIONS})["action"]
     assert (actions == cartpole_agent.predict(OBSERVATIONS)).all()
-    assert {"sample", "tfrl_description"} <= graph.signature_def.keys()
-    assert b"Xla" not in (saved_model / "saved_model.pb").read_bytes()
+    records = tf.data.TFRecordDataset(saved_model / "assets.extra" / "tf_serving_warmup_requests")
+    requests = [PredictionLog.FromString(record.numpy()).predict_log.request for record in records]
+    assert [each.model_spec.signature_name for each in requests] == ["serving_default", "sample", "tfrl_description"]
+
+
+class Unservable(keras.layers.Layer):
+    def __init__(self, needs, **kwargs):
+        super().__init__(**kwargs)
+        self.needs = needs
+
+    def call(self, inputs):
+        if self.needs == "XLA":
+            return tf.function(tf.nn.relu, jit_compile=True)(inputs)
+        return tf.ensure_shape(tf.py_function(tf.nn.relu, [inputs], tf.float32), inputs.shape)
+
+
+@pytest.mark.parametrize("needs", ["XLA", "Python"])
+def test_what_a_server_cannot_run_is_refused(needs, tmp_path):
+    with pytest.raises(tfrl.ExportError, match=f"needs {needs}, which TF Serving does not run"):
+        small("ppo", Counter(), network=Unservable(needs)).export(tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_each_saved_model_is_the_next_version_and_the_newest_is_loaded(saved_model, tmp_path):
@@ -110,14 +129,14 @@ def test_an_export_that_acts_differently_leaves_what_was_there(name, tmp_path, m
     agent.predict(OBSERVATIONS)
     monkeypatch.setattr(Fickle, "sign", -1.0)
     (tmp_path / "policy.tflite").write_text("older")
-    with pytest.raises(tfrl.ExportError, match="serving_default signature acts like the agent on only 0%"):
+    with pytest.raises(tfrl.ExportError, match=r"serving_default signature acts like the agent on only 0\.0%"):
         agent.export(tmp_path / name)
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["older"]
     assert not (tmp_path / "policy" / "1").exists()
 
 
-@pytest.mark.parametrize(("error", "passes"), [(1e-4, True), (3e-4, False)])
-def test_one_wrong_dimension_among_many_fails_the_check(error, passes):
+@pytest.mark.parametrize(("error", "share"), [(1e-4, 1), (3e-4, 0)])
+def test_one_wrong_dimension_among_many_fails_the_check(error, share):
     class Shifted(Actor):
         spaces, _noise_size = tfrl.Spaces(gym.spaces.Box(-1, 1, (4,)), gym.spaces.Box(-1, 1, (500,))), 500
 
@@ -127,8 +146,8 @@ def test_one_wrong_dimension_among_many_fails_the_check(error, passes):
         def _run_policy(self, observations, sample):
             return [np.tile(np.eye(500, dtype="float32")[7] * self.shift, (len(observations[0]), 1))]
 
-    with contextlib.nullcontext() if passes else pytest.raises(tfrl.ExportError, match="only 0%"):
-        check_agreement(Shifted(error), Shifted(0), OBSERVATIONS)
+    steps = Steps([OBSERVATIONS], np.ones(64, bool))
+    assert agreement(Shifted(error), Shifted(0), steps, "serving_default", 1e-4).share == share
 
 
 def test_the_check_runs_on_real_observations_that_survive_a_save(cartpole_agent, tmp_path):
@@ -162,8 +181,9 @@ def test_a_network_that_does_not_convert_still_trains_and_makes_a_saved_model(tm
 def test_a_tflite_file_needs_only_numpy_and_litert(tflite, cartpole_agent):
     program = f"""
 import sys
-sys.modules.update(dict.fromkeys(["tensorflow", "keras", "jax", "gymnasium", "matplotlib", "tqdm"]))
-import tfrl
+sys.modules.update(dict.fromkeys(["tensorflow", "keras", "jax", "gymnasium", "matplotlib", "tqdm", "urllib3"]))
+import tfrl, tfrl.cli
+tfrl.verify
 print(tfrl.runtime.load({str(tflite)!r}).act([0, 0, 0.1, 1]))
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)

@@ -1,13 +1,14 @@
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfrl
+from tests.roster import STORED
+from tfrl.export import flatbuffer
 
-CARTPOLE = Path(__file__).parents[2] / "saved_models" / "cartpole"
+CARTPOLE = STORED / "cartpole"
 TFLITE = CARTPOLE / "policy.tflite"
 
 
@@ -65,6 +66,24 @@ def test_paths_that_hold_no_export(tmp_path):
     tf.saved_model.save(tf.Module(), str(tmp_path))
     with pytest.raises(tfrl.InputError, match="was not exported by tfrl"):
         tfrl.runtime.load(tmp_path)
+
+
+def test_one_changed_byte_among_the_weights(tmp_path):
+    weight = tfrl.load(CARTPOLE / "agent.keras").policy.torso.get_weights()[2][5, 5].tobytes()
+    (tmp_path / "bad.tflite").write_bytes(TFLITE.read_bytes().replace(weight, weight[:3] + b"\x7f"))
+    with pytest.raises(tfrl.InputError, match="checksum is wrong"):
+        tfrl.runtime.load(tmp_path / "bad.tflite")
+
+
+def test_a_model_that_another_tool_has_rewritten_loads_and_a_foreign_one_does_not(tmp_path):
+    model, path = flatbuffer.unpacked(TFLITE.read_bytes()), tmp_path / "other.tflite"
+    model.description = b"Compiled for an accelerator" * 4
+    path.write_bytes(flatbuffer.packed(model))
+    assert tfrl.runtime.load(path).act([0, 0, 0.1, 1]) == 1
+    model.metadata = model.signatureDefs = None
+    path.write_bytes(flatbuffer.packed(model))
+    with pytest.raises(tfrl.InputError, match="was not exported by tfrl"):
+        tfrl.runtime.load(path)
 
 
 def test_a_damaged_description(tmp_path):

@@ -5,10 +5,17 @@ import sys
 from collections.abc import Sequence
 
 import tfrl
-from tfrl.cli import evaluate, export, record, train, verify
+from tfrl.cli import evaluate, export, inspect, record, train, verify
 from tfrl.errors import ExportError, InputError
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "export": export, "record": record, "verify": verify}
+_COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "export": export,
+    "record": record,
+    "verify": verify,
+    "inspect": inspect,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import tfrl
 from tfrl.cli import arguments
-from tfrl.evaluation import video
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    make = arguments.EnvMaker(options)
+    from tfrl.cli.envs import EnvMaker
+    from tfrl.evaluation import video
+
+    make = EnvMaker(options)
     drawing = {"render_mode": "human"} if options.render else {}
     if options.video:
         video.check_path(options.video)

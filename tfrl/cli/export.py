@@ -1,15 +1,40 @@
 """Export a saved agent's policy, checked against the agent."""
 
 import argparse
+import dataclasses
+import json
 from pathlib import Path
 
 import tfrl
+from tfrl.cli import arguments
+from tfrl.export.modes import NAMES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a .keras file")
-    parser.add_argument("out", type=Path, metavar="OUT", help="a .tflite file, or a folder for the next SavedModel")
+    parser.add_argument("out", metavar="OUT", help="a .tflite file, a .h file, or a folder for the next SavedModel")
+    parser.add_argument("--quantize", choices=NAMES, metavar="MODE", help=", ".join(NAMES))
+    parser.add_argument("--calibration", metavar="EPISODES", help="steps to calibrate and check on, from `tfrl record`")
+    parser.add_argument("--min-agreement", type=float, metavar="SHARE", help="exit with 1 if fewer of the steps agree")
+    parser.add_argument("--env", metavar="ENV", help="check the return there, and record any missing calibration")
+    arguments.add_env_options(parser)
+    parser.add_argument("--episodes", type=int, default=50, metavar="N", help="on ENV; default: %(default)s")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def run(options: argparse.Namespace) -> None:
-    print(tfrl.load(options.model).export(options.out))
+    from tfrl.cli.envs import EnvMaker
+
+    make = options.env and EnvMaker(options)
+    agent = tfrl.load(options.model)
+    agent.export(
+        options.out,
+        quantize=options.quantize,
+        calibration=options.calibration,
+        min_agreement=options.min_agreement,
+        validation_env=make and make.for_actor(agent, whole_episodes=True),
+        validation_episodes=options.episodes,
+        verbose=not options.json,
+    )
+    if options.json:
+        print(json.dumps(dataclasses.asdict(agent.export_report), default=str))

@@ -3,31 +3,31 @@
 import math
 from pathlib import Path
 
-import keras
 from matplotlib.figure import Figure
 
+from tfrl.callbacks.best import KeepBest
 from tfrl.files import staged
 
 
-class SaveBest(keras.callbacks.Callback):
+class SaveBest(KeepBest):
     """Saves the agent that validates best. Unlike `ModelCheckpoint` it prefers the later of equals.
 
     Many tasks have a top score, and the first policy to reach it in a few episodes is the least sure to do so again.
     """
 
+    _keeps_ties = True
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
-        self.score = -math.inf
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         if not math.isfinite(logs["loss"]):
             raise FloatingPointError(f"Training has diverged: the loss is {logs['loss']}. Try a lower learning_rate.")
 
-    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        if logs["val_episode_return"] >= self.score:
-            self.score = logs["val_episode_return"]
-            self.model.save(self._path)
+    def _keep(self) -> bool:
+        self.model.save(self._path)
+        return True
 
 
 def draw_curve(history: dict[str, list[float]], title: str, path: Path) -> None:

@@ -20,10 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from tfrl.cli.envs import EnvMaker
+
     npz.check_path(options.out)
     if options.raw:
         raw.check_folder(options.raw)
-    make = arguments.EnvMaker(options)
+    make = EnvMaker(options)
     actor = arguments.load_actor(options.model)
     episodes = tfrl.record(
         actor,

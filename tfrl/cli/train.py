@@ -36,10 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from tfrl.cli.envs import EnvMaker
+
     steps = whole_number("--steps", DEFAULT_STEPS if options.steps is None else options.steps)
     if options.algorithm == "bc" and (options.steps, options.envs) != (None, None):
         raise InputError("bc learns without stepping an env. Give --epochs in place of --steps and --envs.")
-    env = arguments.EnvMaker(options)
+    env = EnvMaker(options)
     episodes = demonstrations.read(options, env.spaces)
     out = _folder(options)
     print("Loading Keras...", flush=True)
@@ -72,10 +74,10 @@ def run(options: argparse.Namespace) -> None:
 
     draw_curve(history.history, title, out / CURVE)
     agent = tfrl.load(out / AGENT)
-    print(f"Best validation return: {best.score:.1f}, after {agent.env_steps:,} steps")
+    print(f"Best validation return: {best.best:.1f}, after {agent.env_steps:,} steps")
     print(f"Wrote {out / AGENT}, with {HISTORY} and {CURVE}")
     for name in SAVED_MODEL, TFLITE:
-        print(f"Wrote {agent.export(out / name)}, checked against the agent")
+        agent.export(out / name)
 
 
 def _folder(options: argparse.Namespace) -> Path:

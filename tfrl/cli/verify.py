@@ -12,7 +12,7 @@ from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
     parser.add_argument("episodes", type=Path, metavar="EPISODES", help="an .npz file, as `tfrl record` writes")
-    parser.add_argument("--reference", type=Path, metavar="MODEL", help="expect this model's greedy actions instead")
+    parser.add_argument("--reference", metavar="MODEL", help="expect this model's greedy actions instead")
     parser.add_argument(
         "--min-agreement",
         type=float,

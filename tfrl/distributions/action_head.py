@@ -47,6 +47,10 @@ class ActionHead(keras.layers.Layer):
         noises = _columns(noise, [part.noise_size for part in self.parts])
         return [part.sample(features, *own) for part, *own in zip(self.parts, self._masks(legal), noises, strict=True)]
 
+    def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
+        parts = zip(self.parts, self._masks(legal), strict=True)
+        return keras.ops.concatenate([part.ties(features, mask, margin) for part, mask in parts], -1)
+
     def to_actions(self, samples: Sequence[Tensor]) -> list[Tensor]:
         """Returns the leaves of a sample in the env's units."""
         return [part.to_action(sample) for part, sample in zip(self.parts, samples, strict=True)]

@@ -40,6 +40,10 @@ class Head(keras.layers.Layer):
         """Returns the sample that uniform noise stands for, or without noise the likeliest one."""
         raise NotImplementedError
 
+    def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
+        """Returns (rows, elements): where the best two scores are within the share `margin` of all scores' range."""
+        return ops.zeros((features.shape[0], self.leaf.size), "bool")
+
     def to_action(self, sample: Tensor) -> Tensor:
         """Returns a sample in the env's units."""
         return sample
@@ -55,7 +59,7 @@ class Head(keras.layers.Layer):
         """Returns a sample as a network's input."""
         return ops.reshape(ops.cast(sample, "float32"), (-1, self.leaf.size))
 
-    def _shaped(self, flat: Tensor, *more: int) -> Tensor:
+    def shaped(self, flat: Tensor, *more: int) -> Tensor:
         return ops.reshape(flat, (-1, *self.leaf.shape, *more))
 
 
@@ -67,7 +71,7 @@ class CategoricalHead(Head):
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
         logits = self._by_branch(self.outputs(features), legal, ILLEGAL)
-        branches = tfd.Categorical(logits=self._shaped(logits, logits.shape[-1]))
+        branches = tfd.Categorical(logits=self.shaped(logits, logits.shape[-1]))
         return tfd.Independent(branches, len(self.leaf.shape)) if self.leaf.shape else branches
 
     def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
@@ -77,7 +81,16 @@ class CategoricalHead(Head):
     def best(self, scores: Tensor, legal: Tensor | None) -> Tensor:
         """Returns each branch's legal choice with the highest score."""
         lowest = ops.min(scores, axis=-1, keepdims=True)  # A huge constant would ruin int8's range.
-        return self._shaped(backend.argmax(self._by_branch(scores, legal, lowest - ops.abs(lowest) - 1)))
+        return self.shaped(backend.argmax(self._by_branch(scores, legal, lowest - ops.abs(lowest) - 1)))
+
+    def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
+        scores = self._scores(features, None)
+        return self._near_best(scores, legal, margin * (ops.max(scores) - ops.min(scores)))
+
+    def _near_best(self, scores: Tensor, legal: Tensor | None, slack: Tensor) -> Tensor:
+        scores = self._by_branch(scores, legal, -np.inf)
+        near = scores >= ops.max(scores, axis=-1, keepdims=True) - slack
+        return ops.sum(ops.cast(near, "int32"), axis=-1) > 1
 
     def to_action(self, sample: Tensor) -> Tensor:
         return self._shifted(sample, self.leaf.low.astype("int32"))
@@ -89,7 +102,7 @@ class CategoricalHead(Head):
         return ops.cast(one_hot(self.to_action(sample), self.leaf), "float32")
 
     def _shifted(self, choices: Tensor, shift: np.ndarray) -> Tensor:
-        return self._shaped(ops.reshape(choices, (-1, self.leaf.size)) + shift.ravel()) if shift.any() else choices
+        return self.shaped(ops.reshape(choices, (-1, self.leaf.size)) + shift.ravel()) if shift.any() else choices
 
     def _scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
         return self.outputs(features) if noise is None else self.outputs(features) + noises.gumbel(noise)
@@ -114,11 +127,15 @@ class BernoulliHead(Head):
         super().__init__(leaf, output_layer(leaf.size), leaf.size)
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
-        return tfd.Independent(tfd.Bernoulli(logits=self._shaped(self.outputs(features))), len(self.leaf.shape))
+        return tfd.Independent(tfd.Bernoulli(logits=self.shaped(self.outputs(features))), len(self.leaf.shape))
 
     def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
         logits = self.outputs(features)
-        return self._shaped(ops.cast(logits > 0 if noise is None else noise < ops.sigmoid(logits), "int32"))
+        return self.shaped(ops.cast(logits > 0 if noise is None else noise < ops.sigmoid(logits), "int32"))
+
+    def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
+        logits = self.outputs(features)
+        return ops.abs(logits) < margin * (ops.max(logits) - ops.min(logits))
 
 
 class GaussianHead(Head):
@@ -140,15 +157,15 @@ class GaussianHead(Head):
 
     def to_action(self, sample: Tensor) -> Tensor:
         leaf = self.leaf
-        scale, middle = self._units()
+        scale, middle = self.units()
         action = sample * scale + middle
         if leaf.dtype.kind != "f":
             action = ops.round(action)
         action = ops.minimum(ops.maximum(action, -_float32_below(-leaf.low.astype(object))), _float32_below(leaf.high))
-        return self._shaped(ops.cast(action, leaf.tensor_dtype))
+        return self.shaped(ops.cast(action, leaf.tensor_dtype))
 
     def to_sample(self, action: Tensor) -> Tensor:
-        scale, middle = self._units()
+        scale, middle = self.units()
         return (ops.reshape(ops.cast(action, "float32"), (-1, self.leaf.size)) - middle) / scale
 
     def to_target(self, action: Tensor) -> Tensor:
@@ -156,7 +173,7 @@ class GaussianHead(Head):
         sample = self.to_sample(action)
         return ops.clip(sample, -_NEAR_BOUND, _NEAR_BOUND) if self.outputs.gaussian.squash else sample
 
-    def _units(self) -> tuple[Any, Any]:
+    def units(self) -> tuple[Any, Any]:
         """Returns the scale and the shift from ±1 to the bounds."""
         leaf = self.leaf
         low, high = (bound.astype("float64").ravel() for bound in (leaf.low, leaf.high))

@@ -97,15 +97,13 @@ class ValueHead(CategoricalHead):
         middle = ops.mean(ops.sum(probs * self.support, axis=-1), axis=-1, keepdims=True)
         return middle, ops.sum(probs * ops.expand_dims(self.support - middle, 1), axis=-1)
 
-    def ties(self, features: Tensor, legal: Tensor | None) -> Tensor:
-        """Returns the rows whose best two legal choices differ by no more than the rounding of their terms."""
+    def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
+        """Only the rounding of the values' terms counts: a policy can depend on far less than their range."""
         middle, scores = self._value_parts(features)
         terms = ops.abs(scores)
         if self.support is not None:
             terms = ops.sum(ops.softmax(self.outputs(features)) * ops.abs(self.support - middle)[:, None], axis=-1)
-        scores = scores if legal is None else ops.where(legal, scores, -np.inf)
-        near = scores >= ops.max(scores, axis=-1, keepdims=True) - _ROUNDING * terms
-        return ops.sum(ops.cast(near, "int32"), axis=-1) > 1
+        return self._near_best(scores, legal, _ROUNDING * terms[:, None])
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
         values, epsilon = self._scores(features, None), self.epsilon.variable.value

@@ -10,7 +10,8 @@ from typing import Any
 from tfrl.envs.batch import EnvBatch, Episode
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.errors import InputError, whole_number
-from tfrl.evaluation.playing import Controller, moves, spaces_of_actor
+from tfrl.evaluation.controllers import Controller, spaces_of_actor
+from tfrl.evaluation.playing import moves
 from tfrl.evaluation.scores import as_keys, mean_scores
 from tfrl.evaluation.video import filming
 from tfrl.runtime import Actor

@@ -2,26 +2,17 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from tfrl.envs.batch import EnvBatch, Episode, Step
 from tfrl.errors import InputError, whole_number
+from tfrl.evaluation.controllers import Controller, as_batch
 from tfrl.runtime import Actor
-from tfrl.spaces import Nest, Space, Spaces
-from tfrl.spaces.leaf import cast_exactly
 
 PATIENCE = 30_000
 """Steps without the end of an episode before a warning. An Atari game ends by 27,000."""
-
-
-class Controller(Protocol):
-    """A user's own way to play one episode at a time."""
-
-    def act(self, observation: Nest, /) -> Nest: ...
-
-    def reset(self) -> None: ...
 
 
 class Move(NamedTuple):
@@ -35,15 +26,6 @@ class Move(NamedTuple):
     """The episodes that the step ended, by number."""
 
 
-def spaces_of_actor(actor: object, name: str = "actor") -> Spaces | None:
-    """Returns None for a controller, and refuses what cannot act."""
-    if not (hasattr(actor, "act") and hasattr(actor, "reset")):
-        raise InputError(
-            f"{name} is {actor!r}, but must have `act` and `reset`. Open a file with tfrl.load or tfrl.runtime.load."
-        )
-    return actor.spaces if isinstance(actor, Actor) else None
-
-
 def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, seed: int | None) -> Iterator[Move]:
     """Starts new episodes, number `i` from `seed + i`, and plays for as long as the caller asks."""
     if not isinstance(actor, Actor) and envs.size > 1:
@@ -52,6 +34,8 @@ def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, see
     observation_space, action_space = envs.spaces.observation, envs.spaces.action
     random = np.random.default_rng(seed).spawn(1)[0]  # Not the stream that the first env draws from.
     numbers = list(range(envs.size))
+    if isinstance(actor, Actor):
+        actor._begin_episodes()
     envs.start(seed, seed_every_episode=True)
     waited, state = 0, None
     while True:
@@ -74,15 +58,3 @@ def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, see
         if waited == PATIENCE:
             message = f"No episode has ended in {PATIENCE:,} steps."
             warnings.warn(f"{message} If the env has no time limit, give max_episode_steps.", stacklevel=1)
-
-
-def as_batch(space: Space, action: Nest) -> list[np.ndarray]:
-    """Returns the leaves of a controller's action, with one row."""
-    parts = zip(space.leaves, space.labels, space.flatten(action), strict=True)
-    batch = []
-    for leaf, label, part in parts:
-        try:
-            batch.append(cast_exactly(np.array(part), leaf.dtype).reshape(1, *leaf.shape))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"The controller's {label} is {part!r}, which does not fit {leaf}.") from error
-    return batch

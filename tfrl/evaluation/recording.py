@@ -9,7 +9,8 @@ import numpy as np
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.episodes import Episodes
 from tfrl.errors import InputError, whole_number
-from tfrl.evaluation.playing import Controller, Move, moves, spaces_of_actor
+from tfrl.evaluation.controllers import Controller, spaces_of_actor
+from tfrl.evaluation.playing import Move, moves
 from tfrl.runtime import Actor
 from tfrl.spaces import Nest, Space, Spaces
 

@@ -10,7 +10,7 @@ from tfrl.episodes.checking import checked_leaves, shaped_leaves
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.errors import InputError, real_number
 from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE, compare
-from tfrl.evaluation.playing import Controller, as_batch, spaces_of_actor
+from tfrl.evaluation.controllers import Controller, as_batch, spaces_of_actor
 from tfrl.evaluation.replaying import replay
 from tfrl.runtime import Actor
 from tfrl.spaces import Nest, Spaces

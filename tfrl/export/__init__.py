@@ -1,5 +1,1 @@
-"""From a policy to a SavedModel or a TFLite file that has been seen to act like it."""
-
-from tfrl.export.exporting import export
-
-__all__ = ["export"]
+"""From a policy to a SavedModel, a TFLite file or a C header that has been seen to act like it."""

@@ -1,48 +1,80 @@
 """Running an export against the agent that it came from."""
 
-import keras
+import math
+import statistics
+import timeit
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfrl.errors import ExportError
-from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE, compare
+from tfrl.envs.opening import EnvSource
+from tfrl.evaluation.agreement import compare
+from tfrl.evaluation.evaluating import evaluate
+from tfrl.evaluation.replaying import BATCH_SIZE
+from tfrl.export.steps import Steps
 from tfrl.runtime import Actor
-from tfrl.runtime.description import GREEDY, SAMPLE
-from tfrl.spaces import Nest
+from tfrl.runtime.description import GREEDY
+from tfrl.spaces import Spaces
+from tfrl.spaces.drawing import draw_actions
 
-STATE_TOLERANCE = 1e-3
-
-
-def check_agreement(exported: Actor, reference: Actor, observations: Nest, ties: ArrayLike = False) -> None:
-    """Compares both signatures, with the same noise, after a batch of one has shown that the batch size is free.
-
-    On the rows that are `ties`, any action agrees.
-    """
-    space = reference.spaces.action
-    exported.act_batch(keras.tree.map_structure(lambda leaf: leaf[:1], observations))
-    state = _some_states(reference, observations)
-    for signature in GREEDY, SAMPLE:
-        (found, found_state), (wanted, wanted_state) = (
-            actor.act_batch(observations, state, deterministic=signature == GREEDY, seed=0)
-            for actor in (exported, reference)
-        )
-        found, wanted = space.flatten(found), space.flatten(wanted)
-        # Each element by itself: in a large action, rounding would decide some near-tie on most rows.
-        agreement = (compare(space, found, wanted, TOLERANCE).same | np.reshape(ties, (-1, 1))).mean(axis=0).min()
-        if found_state is not None and wanted_state is not None:
-            close = np.isclose(found_state, wanted_state, rtol=STATE_TOLERANCE, atol=STATE_TOLERANCE)
-            agreement = min(agreement, close.all(axis=1).mean())
-        if agreement < MIN_AGREEMENT:
-            raise ExportError(
-                f"The export's {signature} signature acts like the agent on only {agreement:.0%} of "
-                f"{len(wanted[0])} observations, so nothing was written. Look in the network for a layer that is "
-                "random at inference, or that computes something else when it is traced."
-            )
+KEPT_RETURN = 0.95
+"""The share of the agent's gain over random play that an export must keep."""
+_VALIDATION_SEED = 2**18
+_TIMED_CALLS = 30
 
 
-def _some_states(actor: Actor, observations: Nest) -> np.ndarray | None:
-    """Returns what the memory holds after a few other rows' observations. Zeros would leave it unchecked."""
-    state = None
-    for _ in range(4 if actor.state_size else 0):
-        state = np.roll(np.asarray(actor.act_batch(observations, state)[1]), 1, axis=0)
-    return state
+class Agreement(NamedTuple):
+    share: float
+    """Of the steps, for the element of the action that agrees least."""
+    max_error: float
+
+
+def agreement(
+    exported: Actor, reference: Actor, steps: Steps, signature: str, tolerance: float, ties: ArrayLike = False
+) -> Agreement:
+    """Each actor carries its own memory, and both get the same noise. Where `ties` is true, any action agrees."""
+    found, wanted = (_actions(actor, steps, signature) for actor in (exported, reference))
+    same, errors = compare(reference.spaces.action, found, wanted, tolerance)
+    # Each element by itself: in a large action, rounding would decide some near-tie on most rows.
+    return Agreement(float((same | ties).mean(axis=0).min()), float(np.where(ties, 0, errors).max()))
+
+
+def _actions(actor: Actor, steps: Steps, signature: str) -> list[np.ndarray]:
+    states, random, batches = steps.states(actor), np.random.default_rng(0), []
+    for start in range(0, len(steps.ends), BATCH_SIZE):
+        rows = slice(start, start + BATCH_SIZE)
+        observations = actor.spaces.observation.unflatten(leaf[rows] for leaf in steps.observations)
+        state = states[0][rows] if states else None
+        actions, _ = actor.act_batch(observations, state, deterministic=signature == GREEDY, seed=random)
+        batches.append(actor.spaces.action.flatten(actions))
+    return list(map(np.concatenate, zip(*batches, strict=True)))
+
+
+def latency(exported: Actor, steps: Steps) -> float:
+    """Returns the median seconds of `act`, which also shows that a batch of one works."""
+    observation = exported.spaces.observation.unflatten(leaf[0] for leaf in steps.observations)
+    return statistics.median(timeit.repeat(lambda: exported.act(observation), number=1, repeat=_TIMED_CALLS))
+
+
+class Returns:
+    """What the agent and random play get on some episodes, and the least that an export may get on the same ones."""
+
+    def __init__(self, agent: Actor, env: EnvSource, episodes: int) -> None:
+        self._options = env, episodes
+        scores = evaluate(agent, env, episodes, seed=_VALIDATION_SEED)
+        self.agent, self.random = scores["episode_return"], self.of(_RandomActor(agent.spaces))
+        # Two runs of the agent itself would differ by this much, which matters where it has gained little.
+        noise = 2 * scores["episode_return_std"] * math.sqrt(2 / episodes)
+        self.least = self.agent - max((1 - KEPT_RETURN) * abs(self.agent - self.random), noise)
+
+    def of(self, actor: Actor) -> float:
+        return evaluate(actor, *self._options, seed=_VALIDATION_SEED)["episode_return"]
+
+
+class _RandomActor(Actor):
+    def __init__(self, spaces: Spaces) -> None:
+        self.spaces, self._random = spaces, np.random.default_rng(0)
+
+    def _run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+        return draw_actions(self.spaces, inputs, self._random)

@@ -1,52 +1,120 @@
-"""Deciding what to write and where, and letting it appear only after it has passed the check."""
+"""Writing an export, and letting it appear only after it has passed the check."""
 
-import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tfrl import backend, runtime
-from tfrl.errors import ExportError, InputError
-from tfrl.export import worker
-from tfrl.export.check import check_agreement
-from tfrl.files import staged
-from tfrl.policies import Policy
-from tfrl.runtime.loading import is_saved_model, newest_version
+from tfrl.errors import ExportError
+from tfrl.export import check, worker
+from tfrl.export.distilling import distil
+from tfrl.export.header import header_text
+from tfrl.export.report import ExportReport
+from tfrl.export.request import HEADER, SAVED_MODEL, Request
+from tfrl.export.steps import gather
+from tfrl.files import size_of, staged
+from tfrl.policies import Policy, ValuePolicy
+from tfrl.runtime.description import DESCRIBE, GREEDY
+from tfrl.runtime.litert import TFLiteActor
 from tfrl.spaces import Nest
 
-# Keras's names for the formats.
-_FORMATS = {"tf_saved_model": "a folder", "litert": "a .tflite file"}
-_OTHER_FORMATS = {".keras", ".h5", ".h", ".onnx", ".pb", ".pt", ".pt2", ".xml", ".zip"}
+
+class _FailedCheck(ExportError):
+    pass
 
 
-def export(
-    policy: Policy, reference: runtime.Actor, observations: Nest, path: str | os.PathLike[str], format: str | None
-) -> Path:
-    """Writes `policy`, which must act like `reference` on `observations`, and returns the path written."""
-    target = _target(Path(path).expanduser(), format)
-    if not all(np.isfinite(weight).all() for weight in policy.get_weights()):
+def export(agent: Any, request: Request, kept_observations: Nest) -> ExportReport:
+    """Exports an agent's policy. The kept observations serve where the request brings no steps."""
+    if not all(np.isfinite(weight).all() for weight in agent.policy.get_weights()):
         raise ExportError("The policy's weights hold NaN or infinity: training diverged. Export an earlier checkpoint.")
-    with staged(target) as draft:
-        if backend.TRACES_TO_TENSORFLOW:
-            worker.write(policy, draft)
-        else:
-            worker.write_in_subprocess(policy, draft)
-        check_agreement(runtime.load(draft), reference, observations, np.array(policy.ties(observations)))
-    return target
+    job = _Job(agent, request, kept_observations)
+    try:
+        return job.attempt(agent.policy)
+    except _FailedCheck as error:
+        if not (request.mode.eight_bits and isinstance(agent.policy, ValuePolicy)):
+            raise ExportError(*error.args) from None
+    try:
+        return job.attempt(distil(agent.policy, job.calibration))
+    except _FailedCheck as error:
+        raise ExportError(*error.args) from None
 
 
-def _target(path: Path, format: str | None) -> Path:
-    if format is not None and format not in _FORMATS:
-        raise InputError(f"format is {format!r}, but must be 'tf_saved_model' or 'litert'. Or let the suffix choose.")
-    suffix = path.suffix.lower()
-    if format is not None and (format == "litert") != (suffix == ".tflite"):
-        raise InputError(f"format is {format!r}, so the path must be {_FORMATS[format]}, but it is {path}.")
-    if suffix == ".tflite":
-        if path.is_dir():
-            raise InputError(f"{path} is a folder, so a TFLite file cannot be written there. Choose another name.")
-        return path
-    if suffix in _OTHER_FORMATS or path.is_file():
-        raise InputError(f"Cannot export to {path}. Give a .tflite file, or a folder for a SavedModel.")
-    if is_saved_model(path):
-        raise InputError(f"{path} is itself a SavedModel. Give the folder that holds the numbered versions.")
-    return path / str(newest_version(path) + 1)
+class _Job:
+    def __init__(self, agent: Any, request: Request, kept_observations: Nest) -> None:
+        self._agent, self._request = agent, request
+        self.calibration, self._steps = gather(agent, request, kept_observations)
+        observations, state, _ = agent.policy.split([*self._steps.observations, *self._steps.states(agent)])
+        self._ties = np.array(agent.policy.ties(observations, state, request.mode.tie_margin))
+        env = request.validation_env
+        self._returns = None if env is None else check.Returns(agent, env, request.validation_episodes)
+
+    def attempt(self, policy: Policy) -> ExportReport:
+        """Writes a policy that stands for the agent's."""
+        request, target = self._request, self._request.target()
+        with staged(target) as draft:
+            write = worker.write if backend.TRACES_TO_TENSORFLOW else worker.write_in_subprocess
+            write(policy, draft, request.kind, request.mode.name, self.calibration)
+            exported = _open(draft, request.kind)
+            agreement, max_error = self._agreement(exported)
+            report = ExportReport(
+                target,
+                request.mode.name,
+                size_of(draft),
+                check.latency(exported, self._steps),
+                len(self._steps.ends),
+                agreement,
+                max_error,
+                policy is not self._agent.policy,
+                *self._kept_returns(exported),
+            )
+            if request.kind == HEADER:
+                draft.write_text(header_text(target.stem, draft.read_bytes(), exported._description), "ascii")
+        return report
+
+    def _agreement(self, exported: Any) -> check.Agreement:
+        request, found = self._request, {}
+        for signature in exported._description.signatures:
+            if signature == DESCRIBE:
+                continue
+            found[signature] = share, _ = check.agreement(
+                exported, self._agent, self._steps, signature, request.mode.tolerance, self._ties
+            )
+            if share < request.min_agreement:
+                raise self._failure(
+                    f"The export's {signature} signature acts like the agent on only {share:.1%} of "
+                    f"{len(self._steps.ends):,} steps, and min_agreement is {request.min_agreement:g}",
+                    by_agreement=True,
+                )
+        return found[GREEDY]
+
+    def _kept_returns(self, exported: runtime.Actor) -> tuple[float, ...]:
+        if (returns := self._returns) is None:
+            return ()
+        if (found := returns.of(exported)) < returns.least:
+            raise self._failure(
+                f"The export's return is {found:.5g}, where the agent's is {returns.agent:.5g} and a random policy's "
+                f"{returns.random:.5g}",
+                by_agreement=False,
+            )
+        return found, returns.agent, returns.random
+
+    def _failure(self, finding: str, *, by_agreement: bool) -> _FailedCheck:
+        mode = self._request.mode
+        if mode.name is None:
+            return _FailedCheck(
+                f"{finding}, so nothing was written. Look in the network for a layer that is random at inference, or "
+                "that computes something else when it is traced."
+            )
+        remedies = {
+            "more and more varied calibration episodes": mode.eight_bits,
+            "a lower min_agreement with a validation_env, so that the return decides": by_agreement,
+            "training with normalize_observations=True": self._agent.policy.normalizer is None,
+            mode.fallback: True,
+        }
+        advice = "; or ".join(remedy for remedy, applies in remedies.items() if applies)
+        return _FailedCheck(f"{finding}, so nothing was written. Try {advice}.")
+
+
+def _open(draft: Path, kind: str) -> Any:
+    return runtime.load(draft) if kind == SAVED_MODEL else TFLiteActor(draft.read_bytes(), "The export")

@@ -8,20 +8,27 @@ import tempfile
 from pathlib import Path
 
 import keras
+import numpy as np
 
 from tfrl.errors import ExportError
+from tfrl.export.request import HEADER, SAVED_MODEL
 from tfrl.policies import Policy
 
 _PROGRAM = "import sys; from tfrl.export import worker; worker.main(*sys.argv[1:])"
+_POLICY, _INPUTS, _FAILURE = "policy.keras", "inputs.npz", "failure"
 
 
-def write(policy: Policy, path: Path) -> None:
-    from tfrl.export import writers  # Not at the top: training on JAX should not wait for TensorFlow.
+def write(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: list[np.ndarray]) -> None:
+    """`inputs` are real ones, to calibrate and warm up on. For a header it writes the model that goes into one."""
+    from tfrl.export import saved_model, tflite  # Not at the top: training on JAX should not wait for TensorFlow.
 
-    (writers.write_tflite if path.suffix.lower() == ".tflite" else writers.write_saved_model)(policy, path)
+    if kind == SAVED_MODEL:
+        saved_model.write_for_serving(policy, path, inputs)
+    else:
+        path.write_bytes(tflite.tflite_model(policy, quantize, inputs, greedy_only=kind == HEADER))
 
 
-def write_in_subprocess(policy: Policy, path: Path) -> None:
+def write_in_subprocess(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: list[np.ndarray]) -> None:
     """Hands over the policy alone, so that the agent's class may live anywhere."""
     classes = [f"{cls.__module__}:{cls.__qualname__}" for cls in policy.layer_classes]
     for name in classes:
@@ -33,21 +40,21 @@ def write_in_subprocess(policy: Policy, path: Path) -> None:
     environment = {**os.environ, "KERAS_BACKEND": "tensorflow", "PYTHONPATH": os.pathsep.join(sys.path)}
     environment.pop("XLA_FLAGS", None)  # They are for JAX's XLA. TensorFlow's aborts on one that it does not know.
     with tempfile.TemporaryDirectory() as folder:
-        saved, failure = Path(folder, "policy.keras"), Path(folder, "failure")
-        policy.save(saved)
-        command = [sys.executable, "-c", _PROGRAM, str(saved), str(path), str(failure), *classes]
+        policy.save(Path(folder, _POLICY))
+        np.savez(Path(folder, _INPUTS), *inputs)
+        command = [sys.executable, "-c", _PROGRAM, folder, str(path), kind, quantize or "", *classes]
         result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-        if failure.exists():
+        if (failure := Path(folder, _FAILURE)).exists():
             raise ExportError(failure.read_text(encoding="utf-8"))
     if result.returncode:
         raise ExportError(f"The TensorFlow process that writes the export failed:\n{result.stderr[-2000:]}")
 
 
-def main(saved: str, path: str, failure: str, *classes: str) -> None:
+def main(folder: str, path: str, kind: str, quantize: str, *classes: str) -> None:
     found = [pkgutil.resolve_name(name) for name in classes]
     custom_objects = {keras.saving.get_registered_name(cls): cls for cls in found}
-    policy = keras.saving.load_model(saved, custom_objects)
+    policy = keras.saving.load_model(Path(folder, _POLICY), custom_objects)
     try:
-        write(policy, Path(path))
+        write(policy, Path(path), kind, quantize or None, list(np.load(Path(folder, _INPUTS)).values()))
     except ExportError as error:
-        Path(failure).write_text(str(error), encoding="utf-8")
+        Path(folder, _FAILURE).write_text(str(error), encoding="utf-8")

@@ -9,10 +9,12 @@ from keras import ops
 
 from tfrl.backend import Tensor
 from tfrl.errors import InputError
-from tfrl.networks.normalizers import Standardizer
+from tfrl.networks.normalizers import CLIP, Standardizer
 from tfrl.ops import one_hot
 from tfrl.spaces import Leaf, Nest, Space, Spaces
 from tfrl.spaces.mask import KEY as MASK_KEY
+
+_BRIGHTEST = 255
 
 
 class Encoder(keras.layers.Layer):
@@ -56,14 +58,24 @@ class Encoder(keras.layers.Layer):
         for leaf, part in zip(self.seen.leaves, parts, strict=True):
             if normalized is not None and self._normalizes(leaf):
                 part, start = normalized[:, start : start + leaf.size], start + leaf.size
-                if leaf.image_axes:
-                    part = _channels_last(ops.reshape(part, (-1, *leaf.shape)), leaf.image_axes)
-            elif leaf.image_axes:
-                part = ops.cast(_channels_last(part, leaf.image_axes), "float32") / 255
-            elif leaf.branches:
-                part = one_hot(part, leaf)
-            encoded.append(ops.reshape(ops.cast(part, "float32"), (-1, *_encoded_shape(leaf))))
+                encoded.append(arranged(leaf, part))
+            else:
+                encoded.append(arranged(leaf, part) / _BRIGHTEST if leaf.image_axes else arranged(leaf, part))
         return encoded
+
+    def affine_maps(self) -> list[tuple[np.ndarray, np.ndarray, float]]:
+        """Returns what `encode` does to each element of each leaf: a scale, then an offset, then a limit."""
+        maps, start = [], 0
+        for leaf in self.seen.leaves:
+            if self.normalizer is not None and self._normalizes(leaf):
+                scale, offset = (
+                    each[start : start + leaf.size].reshape(leaf.shape) for each in self.normalizer.affine_map()
+                )
+                maps.append((scale, offset, CLIP))
+                start += leaf.size
+            else:
+                maps.append((np.array(1 / _BRIGHTEST if leaf.image_axes else 1.0), np.zeros(()), math.inf))
+        return maps
 
     def moments(self, observations: list[np.ndarray]) -> list[np.ndarray]:
         """Sums up the leaves of any number of observations for `update`, which then compiles only once."""
@@ -86,6 +98,17 @@ class Encoder(keras.layers.Layer):
 
     def _chosen(self, parts: list[Tensor]) -> list[tuple[Leaf, Tensor]]:
         return [(leaf, part) for leaf, part in zip(self.seen.leaves, parts, strict=True) if self._normalizes(leaf)]
+
+
+def arranged(leaf: Leaf, part: Tensor) -> Tensor:
+    """Lays a leaf out as float32 for a torso, without scaling it."""
+    if leaf.image_axes:
+        part = _channels_last(ops.reshape(part, (-1, *leaf.shape)), leaf.image_axes)
+    elif leaf.branches:
+        part = ops.where(one_hot(part, leaf), 1.0, 0.0)  # A cast would not become an integer op.
+    shape = _encoded_shape(leaf)
+    part = ops.cast(part, "float32")
+    return part if tuple(part.shape[1:]) == shape else ops.reshape(part, (-1, *shape))
 
 
 def _as_tensor(leaf: Leaf, label: str, part: Any) -> Tensor:

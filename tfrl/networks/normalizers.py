@@ -71,6 +71,11 @@ class Standardizer(Moments):
             raise InputError(f"{name} holds NaN or infinity. Give finite numbers.")
         return array.ravel()
 
+    def affine_map(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the scale and the offset that `call` applies before it clips."""
+        scale = 1 / np.sqrt(self.variance.numpy().astype("float64") + _EPSILON)
+        return scale, -self.mean.numpy() * scale
+
     def call(self, values: Tensor) -> Tensor:
         return ops.clip((values - self.mean) * ops.rsqrt(self.variance + _EPSILON), -CLIP, CLIP)
 

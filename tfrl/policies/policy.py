@@ -96,16 +96,16 @@ class Policy(keras.Model):
 
     def features(self, observations: Nest, state: Tensor | Sequences | None = None) -> Tensor:
         """Returns what the head reads."""
-        return self._advance(observations, state)[0]
+        return self._advance(self.encoder.encode(observations), state)[0]
 
     def legal(self, observations: Nest) -> Tensor | None:
         """Returns which choices the observations allow, or None if they have no mask."""
         leaves, mask = self.spaces.observation.flatten(observations), self.spaces.mask
         return mask and ops.not_equal(ops.reshape(ops.cast(leaves[mask.index], "float32"), (-1, mask.size)), 0)
 
-    def ties(self, observations: Nest) -> Tensor:
-        """Returns the rows on which rounding decides the greedy action, where the policy can tell."""
-        return False
+    def ties(self, observations: Nest, state: Tensor | None, margin: float) -> Tensor:
+        """Returns (rows, the action's elements): where the best two scores are within `margin` of all scores' range."""
+        return self.head.ties(self.features(observations, state), self.legal(observations), margin)
 
     def input_specs(self, batch_size: int | None = None, *, noise: bool) -> list[ArraySpec]:
         """Describes what `flat_actions` and `flat_samples` take: the observation's leaves, any state, any noise."""
@@ -128,8 +128,15 @@ class Policy(keras.Model):
         """Returns `flat_actions`, then the leaves of the samples of `distribution` that the actions came from."""
         return [tensor for part in self._decide(*self.split(inputs)) for tensor in part]
 
-    def _advance(self, observations: Nest, state: Tensor | Sequences | None) -> tuple[Tensor, list[Tensor]]:
-        features = self.torso(self.encoder.encode(observations))
+    def sample_encoded(
+        self, encoded: list[Tensor], legal: Tensor | None, state: Tensor | None, noise: Tensor | None
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """From the encoder's outputs to the leaves of a sample of `distribution`, and any next state."""
+        features, next_states = self._advance(encoded, state)
+        return self.head.sample(features, legal, noise), next_states
+
+    def _advance(self, encoded: list[Tensor], state: Tensor | Sequences | None) -> tuple[Tensor, list[Tensor]]:
+        features = self.torso(encoded)
         if self.memory is None:
             check_no_state(state)
             return features, []
@@ -137,8 +144,9 @@ class Policy(keras.Model):
         return features, [next_state]
 
     def _decide(self, observations: Nest, state: Tensor | None, noise: Tensor | None) -> tuple[list[Tensor], ...]:
-        features, next_states = self._advance(observations, state)
-        samples = self.head.sample(features, self.legal(observations), noise)
+        samples, next_states = self.sample_encoded(
+            self.encoder.encode(observations), self.legal(observations), state, noise
+        )
         return self.head.to_actions(samples), next_states, samples
 
     def settings(self) -> dict[str, Any]:

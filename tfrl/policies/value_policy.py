@@ -57,9 +57,6 @@ class ValuePolicy(Policy):
         """Returns the column of each row's highest value, among those that its observation allows."""
         return self.head.parts[0].best(q_values, self.legal(observations))
 
-    def ties(self, observations: Nest) -> Tensor:
-        return self.head.parts[0].ties(self.features(observations), self.legal(observations))
-
     def state_values(self, observations: Nest) -> Tensor:
         """Returns the value of the best legal action."""
         q_values = self.q_values(observations)

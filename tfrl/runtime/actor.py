@@ -7,7 +7,7 @@ from tfrl.spaces import Nest, Spaces
 
 
 class Actor:
-    """Anything that holds a policy: an agent, a `.tflite` file or a SavedModel.
+    """Anything that holds a policy: an agent, a `.tflite` file, a SavedModel or a served model.
 
     Attributes:
         spaces: The observation and action spaces.
@@ -22,8 +22,8 @@ class Actor:
 
     def act(self, observation: Nest, deterministic: bool = True) -> Nest:
         """Returns the action for one observation, as a member of the action space. Memory lasts until `reset`."""
-        space = self.spaces.observation
-        actions, state = self._act(space.unflatten(space.columns([observation])), self._carried, deterministic, None)
+        tensors = self.spaces.observation.to_row(observation)
+        actions, state = self._act(self._with_state(tensors, self._carried), deterministic, None)
         self.__dict__["_carried"] = state  # Past an agent's tracking of attributes, which is slow.
         return self.spaces.action.rows(actions)[0]
 
@@ -43,17 +43,20 @@ class Actor:
             deterministic: Whether to take the likeliest action or to sample one.
             seed: Where sampling draws its noise, in place of the actor's own generator.
         """
-        actions, next_state = self._act(observations, state, deterministic, seed)
+        actions, next_state = self._act(self._inputs(observations, state), deterministic, seed)
         return self.spaces.action.unflatten(actions), next_state
 
     def reset(self) -> None:
         """Marks the start of an episode for `act`, which forgets the last."""
         self._carried = None
+        self._begin_episodes()
+
+    def _begin_episodes(self) -> None:
+        """Marks a moment at which the policy may change."""
 
     def _act(
-        self, observations: Nest, state: np.ndarray | None, deterministic: bool, seed: int | np.random.Generator | None
+        self, inputs: list[np.ndarray], deterministic: bool, seed: int | np.random.Generator | None
     ) -> tuple[list[np.ndarray], np.ndarray | None]:
-        inputs = self._inputs(observations, state)
         if self.spaces.mask:
             self.spaces.mask.check(inputs, "Row {} of the observations")
         if not deterministic:
@@ -66,17 +69,21 @@ class Actor:
     def _inputs(self, observations: Nest, state: np.ndarray | None) -> list[np.ndarray]:
         """Checks what a caller gave, and returns the observations' leaves, then with memory the state."""
         tensors = self.spaces.observation.to_tensors(observations)
+        shape = len(tensors[0]), self.state_size
         if not self.state_size:
             check_no_state(state)
-            return tensors
-        shape = len(tensors[0]), self.state_size
-        if state is None:
-            return [*tensors, np.zeros(shape, "float32")]
-        if np.shape(state) != shape or not np.isfinite(state).all():
+        elif state is not None and (np.shape(state) != shape or not np.isfinite(state).all()):
             raise InputError(
                 f"state has shape {np.shape(state)}, but must be {shape}, and finite. "
                 "Give the next_state of the call before, with one row for each observation."
             )
+        return self._with_state(tensors, state)
+
+    def _with_state(self, tensors: list[np.ndarray], state: np.ndarray | None) -> list[np.ndarray]:
+        if not self.state_size:
+            return tensors
+        if state is None:
+            state = np.zeros((len(tensors[0]), self.state_size), "float32")
         return [*tensors, np.ascontiguousarray(state, "float32")]
 
     def _run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:

@@ -2,50 +2,85 @@
 
 import dataclasses
 import json
-from typing import Self
+from collections.abc import Collection
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from tfrl.errors import InputError, check_version
-from tfrl.spaces import Spaces
+from tfrl.spaces import Leaf, Spaces
 
 FORMAT_VERSION = 1
 GREEDY, SAMPLE, DESCRIBE = "serving_default", "sample", "tfrl_description"
 
 
+class TensorSpec(NamedTuple):
+    """One row of a signature's tensor."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Scaling(NamedTuple):
+    """How an int8 tensor stands for real numbers: real = int8 × scale + offset. Both broadcast to one row."""
+
+    scale: np.ndarray
+    offset: np.ndarray
+
+    def to_integers(self, reals: np.ndarray) -> np.ndarray:
+        return np.rint((reals - self.offset) / self.scale).clip(-128, 127).astype("int8")
+
+    def to_reals(self, integers: np.ndarray) -> np.ndarray:
+        return integers * self.scale + self.offset
+
+
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """What the `tfrl_description` signature returns. The names are those of the tensors, one for each leaf."""
+    """What an export says about itself. The names are those of the tensors, one for each leaf."""
 
     spaces: Spaces
     observation_names: list[str]
     action_names: list[str]
     noise_size: int
     state_size: int
+    noise_steps: int = 1
+    """For how many steps of an episode one draw of noise is held."""
+    signatures: tuple[str, ...] = GREEDY, SAMPLE, DESCRIBE
+    quantization: str | None = None
+    scaling: dict[str, Scaling] = dataclasses.field(default_factory=dict)
+    """For each tensor that is int8."""
 
     @classmethod
-    def of(cls, spaces: Spaces, noise_size: int, state_size: int) -> Self:
-        return cls(spaces, spaces.observation.tensor_names, spaces.action.tensor_names, noise_size, state_size)
+    def of(cls, policy: Any) -> Self:
+        spaces = policy.spaces
+        names = spaces.observation.tensor_names, spaces.action.tensor_names
+        return cls(spaces, *names, policy.noise_size, policy.state_size)
 
     @classmethod
     def loads(cls, text: str | bytes, source: str) -> Self:
         try:
             data = json.loads(text)
             check_version(source, data["format_version"], FORMAT_VERSION)
-            names = data["tensors"]
-            spaces = Spaces.from_json(data["spaces"] | {"preprocessing": data["preprocessing"]})
-            return cls(spaces, names["observation"], names["action"], data["noise_size"], data["state_size"])
+            return cls(
+                Spaces.from_json(data["spaces"] | {"preprocessing": data["preprocessing"]}),
+                data["tensors"]["observation"],
+                data["tensors"]["action"],
+                data["noise_size"],
+                data["state_size"],
+                data["noise_steps"],
+                tuple(data["signatures"]),
+                data["quantization"],
+                {
+                    name: Scaling(*(np.array(each[field], "float32") for field in Scaling._fields))
+                    for name, each in data["scaling"].items()
+                },
+            )
         except InputError:
             raise
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{source} is damaged: its description cannot be read. Copy or export it again."
             ) from error
-
-    def input_names(self, *, sample: bool) -> list[str]:
-        return [*self.observation_names, *["state"] * bool(self.state_size), *["noise"] * sample]
-
-    @property
-    def output_names(self) -> list[str]:
-        return [*self.action_names, *["next_state"] * bool(self.state_size)]
 
     def dumps(self) -> str:
         spaces = self.spaces.to_json()
@@ -55,6 +90,34 @@ class Description:
             "spaces": spaces,
             "tensors": {"observation": self.observation_names, "action": self.action_names},
             "noise_size": self.noise_size,
+            "noise_steps": self.noise_steps,
             "state_size": self.state_size,
+            "signatures": self.signatures,
+            "quantization": self.quantization,
+            "scaling": {name: each._asdict() for name, each in self.scaling.items()},
         }
-        return json.dumps(data, allow_nan=False)
+        return json.dumps(data, allow_nan=False, default=np.ndarray.tolist)
+
+    def inputs(self, signature: str) -> dict[str, TensorSpec]:
+        """Returns a signature's inputs, in the order in which a policy takes them."""
+        if signature == DESCRIBE:
+            return {"index": TensorSpec((), "int32")}
+        widths = {"state": self.state_size, "noise": self.noise_size * (signature == SAMPLE)}
+        return self._specs(self.observation_names, self.spaces.observation.leaves, widths)
+
+    def outputs(self, signature: str) -> dict[str, TensorSpec]:
+        if signature == DESCRIBE:
+            return {"description": TensorSpec((), "string")}
+        return self._specs(self.action_names, self.spaces.action.leaves, {"next_state": self.state_size})
+
+    def _specs(self, names: list[str], leaves: list[Leaf], widths: dict[str, int]) -> dict[str, TensorSpec]:
+        specs = {name: TensorSpec(leaf.shape, leaf.tensor_dtype) for name, leaf in zip(names, leaves, strict=True)}
+        specs |= {name: TensorSpec((width,), "float32") for name, width in widths.items() if width}
+        return {name: spec._replace(dtype="int8") if name in self.scaling else spec for name, spec in specs.items()}
+
+
+def foreign_model(source: str, signatures: Collection[str]) -> InputError:
+    return InputError(
+        f"{source} was not exported by tfrl: it has no description, and its signatures are {sorted(signatures)}. "
+        "Write a policy with `agent.export` or `tfrl export`."
+    )

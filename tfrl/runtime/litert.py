@@ -1,26 +1,100 @@
-"""Reading a `.tflite` file."""
+"""Acting from a TFLite model."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from tfrl.errors import InputError
 from tfrl.logs import native_logs_hidden
-from tfrl.runtime.exported import Signatures
+from tfrl.runtime import metadata
+from tfrl.runtime.description import GREEDY, SAMPLE, Description, foreign_model
+from tfrl.runtime.exported import ExportedActor
 
 
-def read_signatures(path: Path, num_threads: int | None, delegates: Sequence[Any] | None) -> Signatures:
-    try:
-        with native_logs_hidden():
-            # Bytes, not a mapped file: the actor must outlive a newer export to the same path.
-            interpreter = Interpreter(
-                model_content=path.read_bytes(), num_threads=num_threads, experimental_delegates=delegates
-            )
+class TFLiteActor(ExportedActor):
+    """Takes the model as bytes, not as a mapped file: the actor must outlive a newer export to the same path."""
+
+    def __init__(
+        self,
+        model: bytes,
+        source: str,
+        *,
+        seed: int | None = None,
+        num_threads: int | None = None,
+        delegates: Sequence[Any] | None = None,
+    ) -> None:
+        self._source = source
+        self._interpret = functools.partial(
+            Interpreter, model_content=model, num_threads=num_threads, experimental_delegates=delegates
+        )
+        try:
+            with native_logs_hidden():
+                self._greedy = self._interpret()
+                super().__init__(_description_in(model, source, self._greedy), seed)
+                self._greedy.allocate_tensors()
+        except InputError:
+            raise
+        except (ValueError, RuntimeError) as error:
+            raise InputError(
+                f"{source} is not a whole TFLite model that LiteRT can run. Copy or export it again. "
+                f"LiteRT said: {error}"
+            ) from error
+        slots = greedy_slots(self._greedy)
+        self._input_slots = [slots[name] for name in self._input_names[GREEDY]]
+        self._output_slots = [slots[name] for name in self._output_names]
+        self._rows = 1
+
+    def _run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+        if sample:
+            return super()._run_policy(inputs, sample)
+        if not (scaling := self._description.scaling):
+            return self._invoke(inputs)
+        named = zip(self._input_names[GREEDY], inputs, strict=True)
+        integers = [scaling[name].to_integers(array) if name in scaling else array for name, array in named]
+        named = zip(self._output_names, self._invoke(integers), strict=True)
+        return [scaling[name].to_reals(array) if name in scaling else array for name, array in named]
+
+    def _invoke(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        """The greedy signature. A signature runner would resize at every call, for longer than a small policy takes."""
+        interpreter = self._greedy
+        if len(inputs[0]) != self._rows:
+            self._rows = 0
+            for slot, array in zip(self._input_slots, inputs, strict=True):
+                interpreter.resize_tensor_input(slot, array.shape)
             interpreter.allocate_tensors()
-    except (ValueError, RuntimeError) as error:
-        raise InputError(
-            f"{path} is not a whole TFLite model that LiteRT can run. Copy or export it again. LiteRT said: {error}"
-        ) from error
-    return {name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()}
+            self._rows = len(inputs[0])
+        for slot, array in zip(self._input_slots, inputs, strict=False):
+            interpreter.set_tensor(slot, array)
+        interpreter.invoke()
+        return list(map(interpreter.get_tensor, self._output_slots))
+
+    def _call(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
+        return self._sampler(**inputs)
+
+    @functools.cached_property
+    def _sampler(self) -> Any:
+        """On an interpreter of its own, since one that has a runner refuses a plain `invoke`."""
+        if SAMPLE not in self._description.signatures:
+            raise InputError(
+                f"{self._source} has only the greedy signature, so it cannot sample. "
+                "Leave deterministic at True, or export with quantize='int8'."
+            )
+        return self._interpret().get_signature_runner(SAMPLE)
+
+
+def greedy_slots(interpreter: Interpreter) -> dict[str, int]:
+    """Returns the index of each of the greedy signature's tensors."""
+    runner = interpreter.get_signature_runner(GREEDY)
+    return {name: each["index"] for name, each in (runner.get_input_details() | runner.get_output_details()).items()}
+
+
+def _description_in(model: bytes, source: str, interpreter: Interpreter) -> Description:
+    if (text := metadata.entries(model).get(metadata.DESCRIPTION)) is None:
+        raise foreign_model(source, interpreter.get_signature_list())
+    description = Description.loads(bytes(text), source)
+    if metadata.is_damaged(model):
+        raise InputError(f"{source} is damaged: its checksum is wrong. Copy or export it again.")
+    return description

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfrl.errors import InputError
-from tfrl.runtime import litert
+from tfrl.errors import InputError, real_number
 from tfrl.runtime.actor import Actor
-from tfrl.runtime.exported import ExportedActor
+from tfrl.runtime.litert import TFLiteActor
+from tfrl.runtime.serving.client import ServingActor
+from tfrl.runtime.serving.endpoint import is_url
 
 
 def load(
@@ -17,30 +18,48 @@ def load(
     seed: int | None = None,
     num_threads: int | None = None,
     delegates: Sequence[Any] | None = None,
+    timeout: float = 10.0,
 ) -> Actor:
     """Returns an actor for an exported policy.
 
     Args:
-        path_or_url: A `.tflite` file, a SavedModel, or a folder of numbered SavedModels, whose newest is used.
+        path_or_url: A `.tflite` file, a SavedModel, a folder of numbered SavedModels, whose newest is used, or a model
+            on TF Serving: `http://host:8501/v1/models/name` or `grpc://host:8500/name`.
         seed: Seeds the noise of `deterministic=False`.
         num_threads: LiteRT's threads, for a `.tflite` file.
         delegates: LiteRT's delegates, from `ai_edge_litert.interpreter.load_delegate`, for a `.tflite` file.
+        timeout: For a URL, the seconds that one call may take, with any retries.
     """
+    if is_url(path_or_url):
+        return ServingActor(str(path_or_url), seed, real_number("timeout", timeout))
     path = Path(path_or_url).expanduser()
     if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist. Give a .tflite file or a SavedModel folder.")
+        raise FileNotFoundError(
+            f"{path} does not exist. Give a .tflite file, a SavedModel folder, or a URL with http:// or grpc://."
+        )
     if path.suffix == ".keras":
         raise InputError(f"{path} is a saved agent, not an export. Open it with tfrl.load.")
+    if path.suffix == ".h":
+        raise InputError(f"{path} is C source, for a compiler. For Python, export a .tflite file.")
     if path.is_file():
-        return ExportedActor(litert.read_signatures(path, num_threads, delegates), str(path), seed)
+        return TFLiteActor(path.read_bytes(), str(path), seed=seed, num_threads=num_threads, delegates=delegates)
+    folder = saved_model_in(path)
+    try:
+        from tfrl.runtime.saved_model import SavedModelActor
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{path} is a SavedModel, which needs TensorFlow. Install it, or use a .tflite file."
+        ) from error
+    return SavedModelActor(folder, seed)
 
-    if not is_saved_model(path):
-        if not (version := newest_version(path)):
-            raise InputError(f"{path} holds no SavedModel and no numbered versions. Give the path that export printed.")
-        path /= str(version)
-    from tfrl.runtime import saved_model
 
-    return ExportedActor(saved_model.read_signatures(path), str(path), seed)
+def saved_model_in(folder: Path) -> Path:
+    """Returns the folder itself, or its newest version."""
+    if is_saved_model(folder):
+        return folder
+    if not (version := newest_version(folder)):
+        raise InputError(f"{folder} holds no SavedModel and no numbered versions. Give the path that export printed.")
+    return folder / str(version)
 
 
 def is_saved_model(folder: Path) -> bool:

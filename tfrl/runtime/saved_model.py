@@ -1,19 +1,27 @@
-"""Reading a SavedModel. This is the one part of the runtime that needs TensorFlow."""
+"""Acting from a SavedModel, which needs TensorFlow."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import InputError
 from tfrl.logs import native_logs_hidden
-from tfrl.runtime.exported import Signatures
+from tfrl.runtime.exported import ExportedActor
 
 
-def read_signatures(path: Path) -> Signatures:
-    try:
-        with native_logs_hidden():
-            return tf.saved_model.load(str(path)).signatures
-    except Exception as error:  # Each of the folder's files fails with a class of its own.
-        raise InputError(
-            f"{path} is not a whole SavedModel. Copy or export it again. TensorFlow said: {error}"
-        ) from error
+class SavedModelActor(ExportedActor):
+    def __init__(self, path: Path, seed: int | None) -> None:
+        try:
+            with native_logs_hidden():
+                self._signatures = tf.saved_model.load(str(path)).signatures
+        except Exception as error:  # Each of the folder's files fails with a class of its own.
+            raise InputError(
+                f"{path} is not a whole SavedModel. Copy or export it again. TensorFlow said: {error}"
+            ) from error
+        super().__init__(self._ask_description(self._signatures, str(path)), seed)
+
+    def _call(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
+        return self._signatures[signature](**inputs)

@@ -66,6 +66,10 @@ class Leaf:
         fits = self.dtype.kind != "f" and _INT32.min <= int(self.low.min()) and int(self.high.max()) <= _INT32.max
         return "int32" if fits else "float32"
 
+    @functools.cached_property
+    def _tensor_type(self) -> np.dtype:
+        return np.dtype(self.tensor_dtype)
+
     @property
     def branches(self) -> list[int]:
         """How many choices each element of a Discrete or MultiDiscrete has. Other kinds have no branches."""
@@ -96,7 +100,7 @@ class Leaf:
         if (row := first_unusable_row(array)) is not None:
             raise InputError(f"{name} holds NaN or infinity in row {row}: {array[row]}. Replace it with a number.")
         try:
-            tensor = cast_exactly(array, np.dtype(self.tensor_dtype))
+            tensor = cast_exactly(array, self._tensor_type)
         except ValueError as error:
             raise InputError(f"{name} does not fit {self}: {error}. Give it as the env does.") from None
         if (row := self.first_stray_row(tensor)) is not None:
@@ -109,8 +113,11 @@ class Leaf:
 
     def from_tensor(self, tensor: np.ndarray) -> np.ndarray:
         """Returns a batch of a policy's actions as members of this space."""
-        array = tensor.astype(self.dtype)
-        return np.minimum(np.maximum(array, self.low), self.high) if self.kind == "Box" else array
+        if self.kind != "Box":
+            return tensor.astype(self.dtype)
+        if self.dtype.kind != "f" and tensor.dtype != self._tensor_type:  # Scaled from int8, or read from JSON.
+            tensor = np.rint(tensor).clip(self.low, self.high)
+        return np.minimum(np.maximum(tensor.astype(self.dtype), self.low), self.high)
 
     def rows(self, batch: np.ndarray) -> list[Any]:
         """Returns the members in a batch. Only Discrete ones are scalars: those of a Box of shape () are arrays."""

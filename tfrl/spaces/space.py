@@ -57,6 +57,8 @@ class Space:
 
     def columns(self, values: Sequence[Nest]) -> list[Sequence[Any]]:
         """Returns, for each leaf, its part of every value."""
+        if isinstance(self.structure, Leaf):
+            return [values]
         columns: list[Sequence[Any]] = []
         for path in self.paths:
             column = values
@@ -85,6 +87,10 @@ class Space:
                 f"The parts of the {self.name}s have different numbers of rows: {list(map(len, tensors))}."
             )
         return tensors
+
+    def to_row(self, value: Nest) -> list[np.ndarray]:
+        """`to_tensors` for one value, which becomes a batch of one."""
+        return list(map(Leaf.to_tensor, self.leaves, self.columns([value]), self.labels))
 
     def as_tensors(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Returns leaves that have been checked already as a policy takes them."""

@@ -16,9 +16,11 @@ from tfrl.envs.batch import EnvBatch
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.errors import InputError
-from tfrl.evaluation import evaluate
+from tfrl.evaluation.evaluating import evaluate
 from tfrl.evaluation.scores import as_keys
-from tfrl.export import export
+from tfrl.export.exporting import export
+from tfrl.export.report import ExportReport
+from tfrl.export.request import VALIDATION_EPISODES, Request
 from tfrl.networks.blueprint import Blueprint, seeded_initializers
 from tfrl.policies import Policy
 from tfrl.runtime import Actor
@@ -50,9 +52,11 @@ class Agent(StoredModel, Actor):
     Attributes:
         policy: The Keras model from observations to actions, which is all that `export` writes.
         env_steps: How many env steps the agent has learned from in its lifetime.
+        export_report: What the check of the latest `export` measured.
     """
 
     policy: Policy
+    export_report: ExportReport | None = None
 
     gamma = Setting(0.99, "The discount.", minimum=0, maximum=1)
     batch_size = Setting(64, "Steps in each gradient step.", minimum=1)
@@ -244,14 +248,45 @@ class Agent(StoredModel, Actor):
 
         return self._inference.get(("act", sample), make)(*inputs)
 
-    def export(self, path: str | os.PathLike[str], format: str | None = None) -> Path:
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        quantize: str | None = None,
+        calibration: EpisodeSource | None = None,
+        min_agreement: float | None = None,
+        validation_env: EnvSource | None = None,
+        validation_episodes: int = VALIDATION_EPISODES,
+        verbose: bool = True,
+    ) -> Path:
         """Writes the policy for deployment, checks it against the agent, and returns the path written.
 
         Args:
-            path: A `.tflite` file, or a folder that gets the next numbered SavedModel, as TF Serving expects.
+            path: A `.tflite` file, a `.h` file for C, or a folder that gets the next numbered SavedModel.
             format: Keras's name for the format, "litert" or "tf_saved_model". The suffix is enough.
+            quantize: For a file: "float16", "dynamic", "int8" or "full_int8".
+            calibration: Episodes, or their path. 8 bits calibrate on three quarters, and are checked on the rest.
+            min_agreement: The share of the checked steps on which the actions must agree. By default 0.99, and for
+                8 bits 0.95.
+            validation_env: Where the export must keep 95% of the return that the agent gains over random play.
+                Without `calibration`, that is recorded here too.
+            validation_episodes: How many episodes each of the three plays.
+            verbose: Whether to print `export_report`.
 
         Raises:
             tfrl.ExportError: The policy does not convert, or the export acts differently. Nothing is written.
         """
-        return export(self.policy, self, self._observations.get(), path, format)
+        request = Request(
+            path,
+            format,
+            quantize=quantize,
+            calibration=calibration,
+            min_agreement=min_agreement,
+            validation_env=validation_env,
+            validation_episodes=validation_episodes,
+        )
+        self.export_report = export(self, request, self._observations.get())
+        if verbose:
+            print(self.export_report)
+        return self.export_report.path

@@ -1,10 +1,8 @@
-"""Keras callbacks for agents. Keras's own work too."""
+"""Ending a run early."""
 
 import keras
 
-from tfrl.errors import InputError, suggest
-
-__all__ = ["StopAtReturn"]
+from tfrl.callbacks.best import monitored
 
 
 class StopAtReturn(keras.callbacks.Callback):
@@ -29,13 +27,7 @@ class StopAtReturn(keras.callbacks.Callback):
         self.stopped_epoch = None
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        validates = self.params["validates"]
-        monitor = self.monitor or ("val_episode_return" if validates else "episode_return")
-        if monitor not in logs:
-            if validates and monitor.startswith("val_") and "val_episode_return" not in logs:
-                return  # An epoch between validations.
-            raise InputError(f"monitor is {monitor!r}, which the epoch did not log. {suggest(monitor, logs)}")
-        # Until an episode has ended, `episode_return` is that of unfinished ones, which says nothing about the target.
-        if logs[monitor] >= self.target and (monitor.startswith("val_") or logs["episodes"]):
+        monitor = self.monitor or ("val_episode_return" if self.params["validates"] else "episode_return")
+        if (score := monitored(self, monitor, logs)) is not None and score >= self.target:
             self.stopped_epoch = epoch
             self.model.stop_training = True

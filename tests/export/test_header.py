@@ -1,0 +1,74 @@
+"""A C program, with nothing but the header, scales an observation as the runtime does."""
+
+import subprocess
+
+import keras
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+
+import tfrl
+from tests.export.test_quantization import shaken
+from tests.roster import small
+from tfrl.export import flatbuffer
+
+PROGRAM = r"""
+#include <math.h>
+#include <stdio.h>
+#include "2 arms.h"
+#include "2 arms.h"
+#include "plain.h"
+
+int main(void) {
+    const float seen[POLICY_2_ARMS_OBSERVATION_SIZE] = {0.6f, -0.8f, 2.0f};
+    for (int i = 0; i < POLICY_2_ARMS_OBSERVATION_SIZE; i++) {
+        int k = i % POLICY_2_ARMS_OBSERVATION_SCALING_SIZE;
+        float scaled = (seen[i] - policy_2_arms_observation_offset[k]) / policy_2_arms_observation_scale[k];
+        printf("%d ", (policy_2_arms_observation_t) lroundf(scaled));
+    }
+    printf("%.9g %.9g\n", policy_2_arms_state_scale[0], policy_2_arms_state_offset[0]);
+    printf("%d %d %d\n", POLICY_2_ARMS_OBSERVATION_INDEX, POLICY_2_ARMS_STATE_INDEX, POLICY_2_ARMS_ACTION_INDEX);
+    printf("%.9g %.9g ", policy_2_arms_action_scale[0], policy_2_arms_action_offset[0]);
+    printf("%g\n%d ", policy_2_arms_action_high[0], plain_observation_shape[1]);
+    printf("%d %d\n", (int) sizeof(plain_action_t), (int) ((uintptr_t) plain_model % 16));
+    fwrite(policy_2_arms_model, 1, POLICY_2_ARMS_MODEL_SIZE, stderr);
+    return 0;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def headers(tmp_path_factory):
+    folder, env = tmp_path_factory.mktemp("headers"), "Pendulum-v1"
+    agent = shaken(small("ppo", env, memory=keras.layers.GRUCell(4)))
+    episodes = tfrl.record(agent, env, 5, deterministic=False, seed=0)
+    agent.export(folder / "2 arms.h", quantize="full_int8", calibration=episodes)
+    agent.export(folder / "plain.h")
+    return agent, folder
+
+
+@pytest.mark.parametrize(("compiler", "source", "standard"), [("cc", "main.c", "c11"), ("c++", "main.cc", "c++11")])
+def test_it_compiles_and_its_constants_run_the_model(headers, compiler, source, standard):
+    agent, folder = headers
+    (folder / source).write_text(PROGRAM)
+    subprocess.run(
+        [compiler, f"-std={standard}", "-Wall", "-Werror", "-pedantic", source, "-lm"], cwd=folder, check=True
+    )
+    result = subprocess.run([folder / "a.out"], capture_output=True, check=True)
+    (*observation, state_scale, state_offset), places, (scale, offset, high), plain = (
+        list(map(float, line.split())) for line in result.stdout.splitlines()
+    )
+    assert (high, plain) == (2, [3, 4, 0])
+
+    interpreter = Interpreter(model_content=result.stderr)
+    interpreter.allocate_tensors()
+    inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+    interpreter.set_tensor(inputs[int(places[0])]["index"], np.int8([observation]))
+    interpreter.set_tensor(inputs[int(places[1])]["index"], np.full((1, 4), round(-state_offset / state_scale), "int8"))
+    interpreter.invoke()
+    action = interpreter.get_tensor(outputs[int(places[2])]["index"])[0] * scale + offset
+    assert action == pytest.approx(agent.predict([[0.6, -0.8, 2.0]])[0], abs=0.05)
+
+    model = flatbuffer.unpacked(result.stderr)
+    start = np.frombuffer(result.stderr, "uint8").ctypes.data
+    assert {(buffer.data.ctypes.data - start) % 16 for buffer in model.buffers if buffer.data is not None} == {0}

@@ -1,0 +1,172 @@
+"""A stand-in for `tensorflow_model_server`, on loopback, for tests alone. test_api.py holds it to the real API."""
+
+import argparse
+import json
+import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import grpc
+import numpy as np
+import tensorflow as tf
+from google.protobuf import json_format, text_format
+from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2, prediction_log_pb2, prediction_service_pb2_grpc
+from tensorflow_serving.config import model_server_config_pb2
+
+from tests.serving.session import Session, disable_xla
+
+LOADED = {}
+"""Each model's sessions by version."""
+
+
+def poll(config):
+    for model in config.model_config_list.config:
+        versions = sorted(int(path.name) for path in Path(model.base_path).glob("*") if path.name.isdecimal())
+        wanted, loaded = versions[-(model.model_version_policy.latest.num_versions or 1) :], LOADED.get(model.name, {})
+        LOADED[model.name] = {each: loaded.get(each) or load(Path(model.base_path, str(each))) for each in wanted}
+
+
+def load(folder):
+    session = Session(folder)
+    for warmup in folder.glob("assets.extra/tf_serving_warmup_requests"):
+        for record in tf.compat.v1.io.tf_record_iterator(str(warmup)):
+            run_request(session, prediction_log_pb2.PredictionLog.FromString(record).predict_log.request)
+    return session
+
+
+def find(name, version):
+    sessions = LOADED.get(name, {})
+    found = max(sessions, default=None) if version is None else version
+    if found not in sessions:
+        request = f"Latest({name})" if version is None else f"Specific({name}, {version})"
+        raise LookupError(f"Servable not found for request: {request}")
+    return found, sessions[found]
+
+
+def inputs_of(session, signature):
+    if signature not in session.signatures:
+        raise ValueError(f'Serving signature name: "{signature}" not found in signature def')
+    return session.signatures[signature].inputs
+
+
+def run(session, signature, inputs):
+    if inputs.keys() != inputs_of(session, signature).keys():
+        raise ValueError(f"input size does not match signature: {sorted(inputs)}")
+    return session.run(signature, inputs)
+
+
+def run_request(session, request):
+    inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
+    return run(session, request.model_spec.signature_name or "serving_default", inputs)
+
+
+class Grpc(prediction_service_pb2_grpc.PredictionServiceServicer):
+    def Predict(self, request, context):
+        def answer(spec, session):
+            outputs = {name: tf.make_tensor_proto(array) for name, array in run_request(session, request).items()}
+            return predict_pb2.PredictResponse(model_spec=spec, outputs=outputs)
+
+        return self.answer(request.model_spec, context, answer)
+
+    def GetModelMetadata(self, request, context):
+        def answer(spec, session):
+            if request.metadata_field != ["signature_def"]:
+                raise ValueError("GetModelMetadataRequest must specify at least one metadata_field")
+            response = get_model_metadata_pb2.GetModelMetadataResponse(model_spec=spec)
+            response.metadata["signature_def"].Pack(
+                get_model_metadata_pb2.SignatureDefMap(signature_def=session.signatures)
+            )
+            return response
+
+        return self.answer(request.model_spec, context, answer)
+
+    def answer(self, spec, context, answer):
+        try:
+            version, session = find(spec.name, spec.version.value if spec.HasField("version") else None)
+            return answer({"name": spec.name, "version": {"value": version}}, session)
+        except LookupError as error:
+            context.abort(grpc.StatusCode.NOT_FOUND, str(error))
+        except ValueError as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+
+
+class Rest(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        ending, respond = {"GET": ("/metadata", self.metadata), "POST": (":predict", self.predict)}[self.command]
+        try:
+            if not (match := re.fullmatch(rf"/v1/models/([^/:]+)(?:/versions/(\d+))?{ending}", self.path)):
+                raise ValueError(f"Malformed request: {self.command} {self.path}")
+            status, answer = 200, respond(match[1], *find(match[1], match[2] and int(match[2])), body)
+        except (LookupError, ValueError) as error:
+            status, answer = 404 if isinstance(error, LookupError) else 400, {"error": str(error)}
+        text = json.dumps(answer, default=bytes.decode).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(text)))
+        self.end_headers()
+        self.wfile.write(text)
+
+    do_GET = do_POST = answer
+
+    def metadata(self, name, version, session, body):
+        signatures = get_model_metadata_pb2.SignatureDefMap(signature_def=session.signatures)
+        return {
+            "model_spec": {"name": name, "signature_name": "", "version": str(version)},
+            "metadata": {"signature_def": json_format.MessageToDict(signatures, preserving_proto_field_name=True)},
+        }
+
+    def predict(self, name, version, session, body):
+        request = json.loads(body)
+        if ("instances" in request) == ("inputs" in request):
+            raise ValueError("Missing 'inputs' or 'instances' key")
+        signature, rows = request.get("signature_name", "serving_default"), request.get("instances")
+        specs, columns = inputs_of(session, signature), request.get("inputs", rows)
+        if rows and isinstance(rows[0], dict):
+            columns = {key: [row[key] for row in rows] for key in rows[0]}
+        columns = columns if isinstance(columns, dict) else {next(iter(specs)): columns}
+        inputs = {key: as_tensor(values, specs.get(key)) for key, values in columns.items()}
+        outputs = {key: array.tolist() for key, array in run(session, signature, inputs).items()}
+        if len(outputs) == 1:
+            return {"predictions" if rows else "outputs": outputs.popitem()[1]}
+        if rows:
+            return {"predictions": [{key: values[row] for key, values in outputs.items()} for row in range(len(rows))]}
+        return {"outputs": outputs}
+
+    def log_message(self, *arguments):
+        pass
+
+
+def as_tensor(values, spec):
+    dtype = np.dtype(tf.as_dtype(spec.dtype).as_numpy_dtype if spec else "float32")
+    if dtype.kind != "f" and np.asarray(values).dtype.kind != "i":
+        raise ValueError(f"JSON Value: {values} is not of expected type: {dtype}")
+    return np.array(values, dtype)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    for flag in "port", "rest_api_port", "model_config_file", "file_system_poll_wait_seconds":
+        parser.add_argument(f"--{flag}", required=True)
+    options = parser.parse_args()
+    disable_xla()
+    config = text_format.Parse(Path(options.model_config_file).read_text(), model_server_config_pb2.ModelServerConfig())
+    poll(config)
+    server = grpc.server(ThreadPoolExecutor())
+    prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(Grpc(), server)
+    server.add_insecure_port(f"127.0.0.1:{options.port}")
+    server.start()
+    rest = ThreadingHTTPServer(("127.0.0.1", int(options.rest_api_port)), Rest)
+    threading.Thread(target=rest.serve_forever, daemon=True).start()
+    while True:
+        time.sleep(int(options.file_system_poll_wait_seconds) / 10)  # Sooner than asked, so that tests wait less.
+        poll(config)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""The stored policies open and play, which also guards the file formats."""
+
+import re
+
+import pytest
+from google.protobuf import text_format
+from tensorflow_serving.config import model_server_config_pb2
+
+import tfrl
+from saved_models.recipes import RECIPES
+from tests.roster import STORED
+from tfrl.cli import main
+from tfrl.files import size_of
+
+FILES = "agent.keras", "1", "policy.tflite", "policy_int8.tflite"
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_file_acts_alike_and_the_table_is_true(name):
+    env, folder = RECIPES[name].env, STORED / name
+    agent, saved_model, *files = tfrl.load(folder / FILES[0]), *(tfrl.runtime.load(folder / each) for each in FILES[1:])
+    recording = tfrl.record(agent, env, steps=100, seed=0)
+    assert tfrl.verify(saved_model, recording).passed
+    assert tfrl.verify(files[0], recording).passed
+    row = re.search(rf"^\| `{name}` .*", (STORED / "README.md").read_text("utf-8"), re.MULTILINE)[0]
+    stated = list(map(float, row.split("|")[6:8]))
+    assert [tfrl.evaluate(each, env, 100, seed=0)["episode_return"] for each in files] == pytest.approx(
+        stated, rel=0.05
+    )
+    assert (folder / "1" / "assets.extra" / "tf_serving_warmup_requests").exists()
+
+
+def test_all_are_served_and_they_are_small():
+    config = text_format.Parse((STORED / "models.config").read_text(), model_server_config_pb2.ModelServerConfig())
+    assert {each.name: each.base_path for each in config.model_config_list.config} == {
+        name: f"/models/{name}" for name in RECIPES
+    }
+    assert size_of(STORED) < 10e6
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_inspect(file, capsys):
+    assert main(["inspect", str(STORED / "recurrent" / file)]) == 0
+    text = capsys.readouterr().out
+    assert "observation float32[batch, 2], state float32[batch, 64] -> action int32[batch], next_state" in text
+    assert f"{size_of(STORED / 'recurrent' / file):,} bytes" in text
+    assert text.endswith(" http://localhost:8501/v1/models/recurrent:predict\n")

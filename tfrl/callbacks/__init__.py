@@ -1,0 +1,6 @@
+"""Keras callbacks for agents. Keras's own work too."""
+
+from tfrl.callbacks.best import ExportBest
+from tfrl.callbacks.stopping import StopAtReturn
+
+__all__ = ["ExportBest", "StopAtReturn"]

@@ -1,0 +1,43 @@
+"""The env that a command line names. Commands import this as they run, since a device has no Gymnasium."""
+
+import argparse
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import tfrl
+from tfrl.envs import atari
+from tfrl.envs.opening import spaces_of
+from tfrl.errors import whole_number
+
+SCORING_LIMIT = 5000
+
+
+class EnvMaker:
+    """Makes the env that the options name. An unknown id fails here, before TensorFlow has taken its time to load."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._kwargs = dict(options.env_kwargs)
+        if options.max_episode_steps is not None:
+            self._kwargs["max_episode_steps"] = whole_number("--max-episode-steps", options.max_episode_steps)
+        with self() as env:
+            self.spaces = spaces_of(env)
+            self._ends = env.spec.max_episode_steps is not None or atari.is_game(options.env)  # ALE has its own limit.
+
+    def __call__(self, **defaults: Any) -> Any:
+        env = tfrl.envs.make(self._options.env, **defaults | self._kwargs)
+        return tfrl.envs.with_action_mask(env) if self._options.mask_actions else env
+
+    def for_actor(self, actor: Any, *, whole_episodes: bool, **defaults: Any) -> Callable[[], Any]:
+        """Returns a function that makes the env with the actor's preprocessing.
+
+        A greedy policy may go round in circles, so where whole episodes are wanted the env gets a time limit.
+        """
+        defaults |= atari.remembered_options(self._options.env, actor.spaces.preprocessing)
+        if whole_episodes and not self._ends:
+            note = f"{self._options.env} has no time limit, so scoring cuts episodes at {SCORING_LIMIT:,} steps."
+            print(f"tfrl: {note} --max-episode-steps sets another.", file=sys.stderr)
+            defaults["max_episode_steps"] = SCORING_LIMIT
+        return functools.partial(self, **defaults)

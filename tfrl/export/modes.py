@@ -1,0 +1,38 @@
+"""The kinds of quantisation, and how closely each must act like the agent."""
+
+from typing import NamedTuple
+
+from tfrl.errors import InputError, suggest
+from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE
+
+
+class Mode(NamedTuple):
+    name: str | None
+    tolerance: float
+    """How far a continuous action may move, as a share of its range."""
+    tie_margin: float
+    """Two scores that are within this share of all scores' range are a tie, and either choice agrees."""
+    min_agreement: float
+    fallback: str = ""
+    """The next more exact mode, for advice."""
+    eight_bits: bool = False
+    needs_episodes: bool = False
+
+
+MODES = {
+    mode.name: mode
+    for mode in (
+        Mode(None, TOLERANCE, 0.0, MIN_AGREEMENT),
+        Mode("float16", 1e-2, 2e-3, MIN_AGREEMENT, "no quantize"),
+        Mode("dynamic", 0.1, 2e-2, 0.95, "quantize='float16'", eight_bits=True),
+        Mode("int8", 0.1, 2e-2, 0.95, "quantize='float16'", eight_bits=True, needs_episodes=True),
+        Mode("full_int8", 0.1, 2e-2, 0.95, "quantize='int8'", eight_bits=True, needs_episodes=True),
+    )
+}
+NAMES = [name for name in MODES if name]
+
+
+def mode_named(quantize: object) -> Mode:
+    if not isinstance(quantize, str | None) or quantize not in MODES:
+        raise InputError(f"quantize is {quantize!r}, which is no mode. {suggest(str(quantize), NAMES)}")
+    return MODES[quantize]

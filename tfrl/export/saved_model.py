@@ -1,0 +1,89 @@
+"""Writing a SavedModel. Needs Keras on TensorFlow."""
+
+import importlib.util
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+from tfrl.backend import Tensor
+from tfrl.errors import ExportError
+from tfrl.policies import Policy
+from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, Description, TensorSpec
+
+WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
+_NOT_SERVED = {
+    "XlaCallModule": "XLA",
+    "PyFunc": "Python",
+    "PyFuncStateless": "Python",
+    "EagerPyFunc": "Python",
+}
+Act = Callable[..., list[Tensor]]
+
+
+def write_for_serving(policy: Policy, path: Path, inputs: list[np.ndarray]) -> None:
+    description = Description.of(policy)
+    save(policy, path, signatures(policy.flat_actions, description))
+    _refuse_what_serving_cannot_run(path)
+    if importlib.util.find_spec("tensorflow_serving"):
+        _write_warmup(path, description, inputs)
+
+
+def signatures(act: Act, description: Description) -> dict[str, Any]:
+    text = description.dumps()
+
+    def describe(index: Tensor) -> list[Tensor]:
+        return [tf.fill(tf.shape(index), text)]
+
+    return {
+        name: trace(describe if name == DESCRIBE else act, description.inputs(name), list(description.outputs(name)))
+        for name in description.signatures
+    }
+
+
+def trace(function: Act, inputs: Mapping[str, TensorSpec], outputs: list[str]) -> Any:
+    def named(*tensors: Tensor) -> dict[str, Tensor]:
+        return dict(zip(outputs, function(*tensors), strict=True))
+
+    specs = [tf.TensorSpec((None, *spec.shape), spec.dtype, name) for name, spec in inputs.items()]
+    return tf.function(named, autograph=False).get_concrete_function(*specs)
+
+
+def save(policy: Policy, path: Path, traced: Mapping[str, Any]) -> None:
+    module = tf.Module()  # A bare one: TF Serving's loader and the converter both fail on a saved Keras model.
+    module.weights = [variable.value for variable in policy.variables]
+    tf.saved_model.save(module, str(path), traced)
+
+
+def _refuse_what_serving_cannot_run(path: Path) -> None:
+    """The server would load these, and fail at the first request."""
+    graph = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
+    for node in (node for function in graph.library.function for node in function.node_def):
+        compiled = "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
+        if needs := "XLA" if compiled else _NOT_SERVED.get(node.op):
+            raise ExportError(
+                f"The network's {node.name} needs {needs}, which TF Serving does not run, so nothing was written. "
+                "Write that layer in keras.ops, without jit_compile or py_function."
+            )
+
+
+def _write_warmup(path: Path, description: Description, inputs: list[np.ndarray]) -> None:
+    """One request for each signature, which the server runs before it takes a client's."""
+    from tensorflow_serving.apis import prediction_log_pb2
+
+    from tfrl.runtime.serving.rpc import predict_request
+
+    row = [array[:1] for array in inputs]
+    rows = {
+        GREEDY: row,
+        SAMPLE: [*row, np.full((1, description.noise_size), 0.5, "float32")],
+        DESCRIBE: [np.zeros(1, "int32")],
+    }
+    (path / WARMUP).parent.mkdir()
+    with tf.io.TFRecordWriter(str(path / WARMUP)) as writer:
+        for name, arrays in rows.items():
+            request = predict_request(name, dict(zip(description.inputs(name), arrays, strict=True)))
+            writer.write(prediction_log_pb2.PredictionLog(predict_log={"request": request}).SerializeToString())

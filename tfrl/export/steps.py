@@ -1,0 +1,78 @@
+"""The steps that an export is calibrated on, and the others that it is checked on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.episodes import Episodes
+from tfrl.episodes.checking import checked_leaves
+from tfrl.episodes.episodes import as_episodes
+from tfrl.errors import InputError
+from tfrl.evaluation.recording import record
+from tfrl.evaluation.replaying import replay
+from tfrl.export.request import Request
+from tfrl.runtime import Actor
+from tfrl.spaces import Nest
+
+FEWEST_STEPS, MOST_STEPS = 100, 16_000
+_MOST_BYTES = 2**26
+_RECORDED_STEPS = 8000
+_RECORDINGS = 8
+_RECORDING_SEED = 2**19
+"""Far from the seeds that people evaluate with."""
+_KEPT_EPISODE = 8
+
+
+class Steps(NamedTuple):
+    """The leaves of consecutive observations, as a policy takes them."""
+
+    observations: list[np.ndarray]
+    ends: np.ndarray
+    first_state: np.ndarray | None = None
+
+    def states(self, actor: Actor) -> list[np.ndarray]:
+        """With memory, one array: the state that the actor has reached before each step."""
+        return replay(actor, *self).states if actor.state_size else []
+
+
+def gather(agent: Actor, request: Request, kept: Nest) -> tuple[list[np.ndarray], Steps]:
+    """Returns the policy's inputs to calibrate on, and the steps to check on: for 8 bits, only the last quarter."""
+    space = agent.spaces.observation
+    most = int(np.clip(_MOST_BYTES // space.tensor_nbytes, FEWEST_STEPS, MOST_STEPS))
+    if request.calibration is not None:
+        steps = _steps_of(as_episodes(request.calibration, agent.spaces), agent)
+    elif request.validation_env is not None and request.mode.name:
+        steps = _steps_of(_recorded(agent, request, min(most, _RECORDED_STEPS)), agent)
+    else:  # They are in no order, but any order takes a memory away from zeros.
+        leaves = space.flatten(kept)
+        steps = Steps(leaves, np.arange(1, len(leaves[0]) + 1) % _KEPT_EPISODE == 0)
+    count, states = len(steps.ends), steps.states(agent)
+    checked = min(count // 4, most // 4) if request.mode.eight_bits else min(count, most // 4)
+    start = count - checked
+    before = start or count
+    rows = np.linspace(0, before - 1, min(before, most - checked)).astype(int)
+    held_out = Steps(
+        [leaf[start:] for leaf in steps.observations], steps.ends[start:], states[0][start] if states else None
+    )
+    return [array[rows] for array in [*steps.observations, *states]], held_out
+
+
+def _steps_of(episodes: Episodes, agent: Actor) -> Steps:
+    if len(episodes) < FEWEST_STEPS:
+        raise InputError(
+            f"calibration has {len(episodes)} steps, but needs at least {FEWEST_STEPS}. Record a few thousand."
+        )
+    space = agent.spaces.observation
+    return Steps(space.as_tensors(checked_leaves(space, episodes.observations)), episodes.ends)
+
+
+def _recorded(agent: Actor, request: Request, steps: int) -> Episodes:
+    """Sampled play shows what lies beside the greedy path, which is where a quantised policy strays to."""
+    assert request.validation_env is not None
+    each = -(-steps // _RECORDINGS)
+    return Episodes.concatenate(
+        record(
+            agent, request.validation_env, steps=each, deterministic=part % 2 == 1, seed=_RECORDING_SEED + part * each
+        )
+        for part in range(_RECORDINGS)
+    )

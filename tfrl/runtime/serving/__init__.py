@@ -1,0 +1,1 @@
+"""Acting through TF Serving's REST and gRPC APIs."""

@@ -1,0 +1,99 @@
+"""An actor whose policy runs on a server. Its memory and its noise stay here."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tfrl.errors import InputError, ServingError, missing_extra
+from tfrl.runtime.description import DESCRIBE
+from tfrl.runtime.exported import ExportedActor
+from tfrl.runtime.serving.endpoint import Endpoint, NotFound, Refused, Transport, Unavailable
+
+_PAUSES = 0.02, 0.1, 0.5
+"""Seconds before each further attempt."""
+_Result = TypeVar("_Result")
+
+
+class ServingActor(ExportedActor):
+    """Stays on one version of the model from one `reset` to the next.
+
+    Attributes:
+        version: That version.
+    """
+
+    def __init__(self, url: str, seed: int | None, timeout: float) -> None:
+        self._endpoint = Endpoint.parse(url)
+        self._timeout = timeout
+        self._transport = _connect(self._endpoint)
+        self.version, self._signatures = self._send(self._transport.resolve, self._endpoint)
+        super().__init__(self._ask_description(self._signatures, url), seed)
+
+    def _begin_episodes(self) -> None:
+        before = self.version
+        self.version, signatures = self._send(self._transport.resolve, self._endpoint)
+        if self.version == before:
+            return
+        try:
+            description = self._ask_description(signatures, self._pinned.url)
+            if description.spaces != self.spaces:
+                raise InputError(
+                    f"{self._pinned.url} is for {description.spaces}, but version {before} was for {self.spaces}. "
+                    "Serve a policy for another env under another name."
+                )
+        except BaseException:
+            self.version = before
+            raise
+        self._adopt(description)
+
+    @property
+    def _pinned(self) -> Endpoint:
+        return self._endpoint._replace(version=self.version, label=None)
+
+    def _call(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
+        first_output = "description" if signature == DESCRIBE else self._output_names[0]
+        return self._send(self._transport.predict, self._pinned, signature, inputs, first_output)
+
+    def _send(self, request: Callable[..., _Result], model: Endpoint, *arguments: Any) -> _Result:
+        """The state and the noise travel with each request, so sending one twice changes nothing on the server."""
+        deadline, pauses = time.monotonic() + self._timeout, iter(_PAUSES)
+        while True:
+            try:
+                return request(model, *arguments, max(deadline - time.monotonic(), 1e-3))
+            except Unavailable as error:
+                pause = next(pauses, self._timeout)
+                if time.monotonic() + pause >= deadline:
+                    raise ServingError(
+                        f"{model.url} is unavailable: {error}. Check that the server runs, and that the port is the "
+                        "right one: by default 8501 for http and 8500 for grpc."
+                    ) from None
+                time.sleep(pause)
+            except TimeoutError:
+                raise ServingError(
+                    f"{model.url} did not answer within {self._timeout:g} s. If it is only slow, raise timeout."
+                ) from None
+            except NotFound as error:
+                advice = "Check the model's name, and that the server has loaded it."
+                if model != self._endpoint:
+                    advice = (
+                        "That version was unloaded while this actor was on it. reset() moves to the newest. To let "
+                        "episodes finish, keep older ones: model_version_policy { latest { num_versions: 3 } }."
+                    )
+                raise ServingError(f"{model.url} was not found. The server said: {error}. {advice}") from None
+            except Refused as error:
+                raise ServingError(f"{model.url} refused the request. The server said: {error}") from None
+
+
+def _connect(endpoint: Endpoint) -> Transport:
+    if endpoint.protocol == "http":
+        try:
+            from tfrl.runtime.serving.rest import RestTransport
+        except ImportError as error:
+            raise InputError("An http URL needs urllib3. Run: pip install urllib3") from error
+        return RestTransport()
+    try:
+        from tfrl.runtime.serving.rpc import GrpcTransport
+    except ImportError as error:
+        raise missing_extra("A grpc URL", "serving") from error
+    return GrpcTransport(endpoint)

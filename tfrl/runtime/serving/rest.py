@@ -1,0 +1,55 @@
+"""TF Serving's REST API, in its columnar form."""
+
+from collections.abc import Callable, Collection, Mapping
+from http import HTTPStatus
+from typing import Any
+
+import numpy as np
+import urllib3
+
+from tfrl.runtime.serving.endpoint import Endpoint, NotFound, Refused, Unavailable, predict_body
+
+_FAILURES: dict[int, type[Exception]] = {
+    HTTPStatus.NOT_FOUND: NotFound,
+    HTTPStatus.BAD_GATEWAY: Unavailable,
+    HTTPStatus.SERVICE_UNAVAILABLE: Unavailable,
+}
+_KEPT_CONNECTIONS = 64
+_LONGEST_QUOTE = 500
+
+
+class RestTransport:
+    def __init__(self) -> None:
+        self._pool = urllib3.PoolManager(
+            maxsize=_KEPT_CONNECTIONS, retries=False, headers={"Content-Type": "application/json"}
+        )
+
+    def resolve(self, model: Endpoint, timeout: float) -> tuple[int, Collection[str]]:
+        def read(answer: Any) -> tuple[int, Collection[str]]:
+            return int(answer["model_spec"]["version"]), answer["metadata"]["signature_def"]["signature_def"]
+
+        return self._request("GET", f"{model.url}/metadata", None, timeout, read)
+
+    def predict(
+        self, model: Endpoint, signature: str, inputs: dict[str, np.ndarray], first_output: str, timeout: float
+    ) -> Mapping[str, Any]:
+        body = predict_body(signature, inputs)
+        outputs = self._request("POST", f"{model.url}:predict", body, timeout, lambda answer: answer["outputs"])
+        return outputs if isinstance(outputs, dict) else {first_output: outputs}
+
+    def _request(self, method: str, url: str, body: str | None, timeout: float, read: Callable[[Any], Any]) -> Any:
+        try:
+            response = self._pool.request(method, url, body=body, timeout=urllib3.Timeout(total=timeout))
+        except (urllib3.exceptions.NewConnectionError, urllib3.exceptions.ProtocolError) as error:
+            raise Unavailable(error.__cause__ or error.args[-1]) from error
+        except urllib3.exceptions.TimeoutError as error:
+            raise TimeoutError from error
+        except urllib3.exceptions.HTTPError as error:
+            raise Refused(error) from error
+        try:
+            if response.status == HTTPStatus.OK:
+                return read(response.json())
+            text = response.json()["error"]
+        except (KeyError, TypeError, ValueError):  # Not Serving, but a proxy or some other server.
+            text = f"HTTP {response.status}, and no answer of TF Serving's: {response.data[:_LONGEST_QUOTE]!r}"
+        raise _FAILURES.get(response.status, Refused)(text)

@@ -84,6 +84,14 @@ def dqn(env, widths, update_every, train_freq, *timing):
     return Workload("DQN", env, 1, ours, theirs, *timing)
 
 
+def sac(env):
+    """Two critics, a learned temperature, and one gradient step after each env step."""
+    both = {"batch_size": 256, "learning_rate": 3e-4, "tau": 0.005}
+    ours = {**both, "network": (256, 256), "warmup_steps": 100, "update_every": 1, "updates_per_step": 1}
+    theirs = {**both, "policy_kwargs": {"net_arch": [256, 256]}, "learning_starts": 100}
+    return Workload("SAC", env, 1, ours, theirs, 150, 600)
+
+
 WORKLOADS = {
     "ppo-cartpole-8": ppo("CartPole-v1", 8),
     "ppo-cartpole-1": ppo("CartPole-v1", 1),
@@ -94,6 +102,7 @@ WORKLOADS = {
     "dqn-cartpole": dqn("CartPole-v1", WIDTHS, 64, 4, 512, 4096),
     "dqn-cartpole-4": dqn("CartPole-v1", WIDTHS, 4, 4, 512, 4096),
     "dqn-cartpole-64": dqn("CartPole-v1", WIDTHS, 64, 64, 512, 4096),
+    "sac-pendulum": sac("Pendulum-v1"),
     "dqn-breakout": dqn("BreakoutNoFrameskip-v4", None, 4, 4, 192, 512, ("stable_baselines3",)),
 }
 

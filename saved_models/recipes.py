@@ -22,4 +22,6 @@ RECIPES = {
     ),
     "duel": Recipe(tfrl.PPO, "saved_models.tasks:Duel-v0", 100_000, {}),
     "acrobot": Recipe(tfrl.C51, "Acrobot-v1", 200_000, {}),
+    "pendulum_sac": Recipe(tfrl.SAC, "Pendulum-v1", 20_000, {"network": (128, 128)}),
+    "pendulum_td3": Recipe(tfrl.TD3, "Pendulum-v1", 20_000, {"network": (128, 128)}),
 }

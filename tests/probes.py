@@ -4,6 +4,7 @@ import copy
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.spaces import Box, Discrete
 
 
@@ -153,6 +154,26 @@ class Cue(gym.Env):
     def step(self, action):
         asked, self.t = self.t == self.delay, self.t + 1
         return np.float32([0, self.t == self.delay]), asked * (1.0 if action == self.cue else -1.0), asked, False, {}
+
+
+class Pole(gym.Env):
+    """CartPole, whose action may also be a number that rounds to a choice."""
+
+    observation_space = CartPoleEnv().observation_space
+    action_space = Discrete(2)
+
+    def __init__(self, **options):
+        self.pole = CartPoleEnv(**options)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.pole.reset(seed=seed)
+
+    def step(self, action):
+        return self.pole.step(int(action > 0.5))
+
+
+gym.register("Pole-v0", Pole, max_episode_steps=500)
 
 
 def without_velocities():

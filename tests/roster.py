@@ -17,16 +17,30 @@ _VALUE = {
     "target_update_every": 64,
     "epsilon": 0.3,
 }
+_CONTINUOUS = {
+    "network": (16,),
+    "learning_rate": 1e-2,
+    "normalize_observations": True,
+    "replay_size": 5000,
+    "warmup_steps": 64,
+    "batch_size": 64,
+    "update_every": 64,
+    "updates_per_step": 0.25,
+    "tau": 0.1,
+}
 SMALL = {
     "ppo": {"network": (16,), "rollout_steps": 32, "passes": 4, "learning_rate": 3e-3},
     "a2c": {"network": (16,), "rollout_steps": 8, "learning_rate": 1e-2},
     "dqn": _VALUE,
     "c51": {**_VALUE, "v_min": -20, "v_max": 20, "atoms": 21},
+    "sac": {**_CONTINUOUS, "entropy_weight": 0.001},
+    "td3": {**_CONTINUOUS, "exploration_noise": 0.3},
 }
 SMALL |= {"gail": SMALL["ppo"], "bc": {"network": (16,), "learning_rate": 1e-2}}
 IMITATORS = {"gail", "bc"}
 """These learn from demonstrations, and have a suite of their own in agents/test_imitation.py."""
 DISCRETE_ONLY = {"dqn", "c51"}
+BOX_ONLY = {"sac", "td3"}
 FIRST_OF_A_FAMILY = {"ppo", "dqn"}
 """`make test` gives these the whole suite, and the others its `core` tests. `make verify` runs the rest."""
 

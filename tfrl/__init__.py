@@ -16,6 +16,8 @@ __all__ = [
     "GAIL",
     "ICM",
     "PPO",
+    "SAC",
+    "TD3",
     "Agent",
     "Episodes",
     "ExportError",
@@ -41,7 +43,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 if TYPE_CHECKING:
     from tfrl import callbacks, envs, networks, runtime, schedules
-    from tfrl.agents import A2C, BC, C51, DQN, GAIL, PPO, load
+    from tfrl.agents import A2C, BC, C51, DQN, GAIL, PPO, SAC, TD3, load
     from tfrl.distributions import Gaussian
     from tfrl.episodes import Episodes
     from tfrl.errors import ExportError, InputError, ServingError
@@ -59,6 +61,8 @@ else:
         "DQN": "agents",
         "GAIL": "agents",
         "PPO": "agents",
+        "SAC": "agents",
+        "TD3": "agents",
         "load": "agents",
         "Gaussian": "distributions",
         "Episodes": "episodes",

@@ -1,14 +1,26 @@
 import keras
 import pytest
+from gymnasium.spaces import Box
 
-from tests.roster import DISCRETE_ONLY, FIRST_OF_A_FAMILY, IMITATORS, SMALL
+from tests.probes import Counter, Pole
+from tests.roster import BOX_ONLY, DISCRETE_ONLY, FIRST_OF_A_FAMILY, IMITATORS, SMALL
 
 REWARDED = [name for name in SMALL if name not in IMITATORS]
 
 
+def probes_for(algorithm):
+    """For an agent that needs a Box, the probes' two choices become the numbers from 0 to 1."""
+    patch = pytest.MonkeyPatch()
+    for probe in (Counter, Pole) if algorithm in BOX_ONLY else ():
+        patch.setattr(probe, "action_space", Box(0, 1, ()))
+    return patch
+
+
 @pytest.fixture(scope="module", params=REWARDED)
 def algorithm(request):
-    return request.param
+    patch = probes_for(request.param)
+    yield request.param
+    patch.undo()
 
 
 @pytest.fixture(scope="module", params=[name for name in REWARDED if name not in DISCRETE_ONLY])

@@ -12,10 +12,21 @@ from hypothesis import strategies as st
 
 import tfrl
 from tests.probes import Aim, Menu, Sampled, stacked
-from tests.roster import DISCRETE_ONLY, small
+from tests.roster import BOX_ONLY, DISCRETE_ONLY, small
 from tests.strategies import nested_spaces
 
 CHOICE = spaces.Discrete(3, start=-5, dtype="int8")
+BOXES = spaces.Dict(
+    {
+        "a b": spaces.Tuple([spaces.Box(0, 1000, (2, 2)), spaces.Box(0.1, 0.3, (), "float64")]),
+        "é": spaces.Dict({2: spaces.Box(-3, 3, (2,), "int16"), 10: spaces.Box(2, 2, (1,))}),
+    }
+)
+
+
+def only_actions(algorithm):
+    """Returns an odd action space for an agent that cannot take every one."""
+    return CHOICE if algorithm in DISCRETE_ONLY else BOXES if algorithm in BOX_ONLY else None
 
 
 def assert_acts_alike(actors, env):
@@ -41,7 +52,7 @@ def assert_acts_alike(actors, env):
 @pytest.mark.parametrize("examples", [4, pytest.param(150, marks=pytest.mark.verify)])
 def test_any_nested_spaces_give_the_same_action_from_agent_and_tflite(algorithm, examples):
     @settings(max_examples=examples, phases=[Phase.generate])
-    @given(nested_spaces(), st.just(CHOICE) if algorithm in DISCRETE_ONLY else nested_spaces())
+    @given(nested_spaces(), st.just(only) if (only := only_actions(algorithm)) else nested_spaces())
     def check(observation_space, action_space):
         env = Sampled(observation_space, action_space)
         agent = small(algorithm, env)
@@ -70,7 +81,7 @@ def test_every_kind_at_once_trains_saves_and_exports(algorithm, tmp_path):
     def make():
         return Sampled(
             spaces.Dict({**EVERYTHING, "camera": spaces.Box(0, 255, (3, 8, 9), "uint8"), "empty": spaces.Dict({})}),
-            CHOICE if algorithm in DISCRETE_ONLY else EVERYTHING,
+            only_actions(algorithm) or EVERYTHING,
         )
 
     agent = small(algorithm, make)
@@ -98,6 +109,10 @@ def test_wide_and_narrow_bounds_learn_as_well_as_unit_ones(box_algorithm):
 def test_infinite_bounds_are_left_unscaled_and_cannot_be_squashed(box_algorithm):
     action_space = spaces.Box(np.float32([0, 0.5, -np.inf]), np.float32([10, np.inf, np.inf]))
     both = tfrl.Spaces(spaces.Discrete(1), action_space)
+    if box_algorithm in BOX_ONLY:
+        with pytest.raises(tfrl.InputError, match="needs finite bounds, but dimension 1 of action has none"):
+            small(box_algorithm, both)
+        return
     actions = small(box_algorithm, both).act_batch(np.zeros(20_000), deterministic=False)[0]
     assert (actions[:, 2].std(), np.median(actions[:, 0]), actions[:, 1].min()) == pytest.approx((1, 5, 0.5), rel=0.04)
     with pytest.raises(tfrl.InputError, match="needs finite bounds, but dimension 1 of action has none"):
@@ -105,6 +120,8 @@ def test_infinite_bounds_are_left_unscaled_and_cannot_be_squashed(box_algorithm)
 
 
 def test_three_legal_actions_of_1400(algorithm, tmp_path):
+    if algorithm in BOX_ONLY:
+        pytest.skip("It has no choices to mask.")
     agent = small(algorithm, Menu())
     history = agent.fit(Menu, 1024, verbose=0).history  # The env refuses any illegal action.
     assert all(0.5 < entropy <= np.log(3) + 1e-5 for entropy in history.get("entropy", []))

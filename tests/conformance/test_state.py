@@ -15,7 +15,7 @@ import tfrl
 from tests.probes import Counter, observations_of
 from tests.roster import assert_same, differ, forget_replay, small, state_of
 
-ENV = "CartPole-v1"
+ENV = "Pole-v0"
 OBSERVATIONS = observations_of(gym.make(ENV)) * 10
 SCHEDULE = tfrl.schedules.Linear(1e-2, 0.0, 4096)
 
@@ -31,9 +31,11 @@ import sys
 import numpy as np
 import tfrl
 from tests.conformance.test_state import ENV, OBSERVATIONS, scheduled_agent
+from tests.conformance.conftest import probes_for
 from tests.roster import state_of
 
 algorithm, folder = sys.argv[1:]
+patch = probes_for(algorithm)
 np.savez(f"{folder}/retrained.npz", *state_of(scheduled_agent(algorithm)))
 agent = tfrl.load(f"{folder}/agent.keras")
 np.savez(f"{folder}/loaded.npz", *state_of(agent), agent.predict(OBSERVATIONS), agent.env_steps, agent.learning_rate)

@@ -6,7 +6,7 @@ import pytest
 import tfrl
 from tests.conformance.test_state import Traced
 from tests.probes import Aim, Constant, Pick
-from tests.roster import DISCRETE_ONLY, assert_same, small, state_of
+from tests.roster import BOX_ONLY, DISCRETE_ONLY, assert_same, small, state_of
 
 
 @pytest.mark.core
@@ -58,6 +58,8 @@ def test_an_episode_without_its_final_observation_is_not_taken_for_terminated(al
     ],
 )
 def test_bad_episodes_are_refused_before_they_reach_a_weight(algorithm, change, message):
+    if algorithm in BOX_ONLY and "actions" in change:
+        change, message = {"actions": [0, np.nan]}, "NaN or infinity in row 1"
     agent = small(algorithm, Constant())
     before = state_of(agent)
     fields = {"observations": np.ones((2, 2)), "actions": [0, 1], "rewards": [1, 1]}

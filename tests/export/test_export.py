@@ -138,7 +138,7 @@ def test_an_export_that_acts_differently_leaves_what_was_there(name, tmp_path, m
 @pytest.mark.parametrize(("error", "share"), [(1e-4, 1), (3e-4, 0)])
 def test_one_wrong_dimension_among_many_fails_the_check(error, share):
     class Shifted(Actor):
-        spaces, _noise_size = tfrl.Spaces(gym.spaces.Box(-1, 1, (4,)), gym.spaces.Box(-1, 1, (500,))), 500
+        spaces, noise_size = tfrl.Spaces(gym.spaces.Box(-1, 1, (4,)), gym.spaces.Box(-1, 1, (500,))), 500
 
         def __init__(self, shift):
             self.shift = shift

@@ -66,9 +66,11 @@ def test_a_mode_shrinks_the_weights_and_keeps_the_actions(agent, episodes, mode,
 def test_the_check_is_on_other_steps_than_the_calibration_and_memory_has_real_states():
     agent, env = tfrl.load(STORED / "recurrent" / "agent.keras"), "saved_models.tasks:BlindCartPole-v0"
     episodes = tfrl.record(agent, env, steps=200, seed=0)
-    (seen, states), held_out = steps.gather(agent, Request("a.tflite", quantize="int8", calibration=episodes), None)
+    (seen, states), held_out = steps.gather(agent, Request("a.tflite", quantize="int8", calibration=episodes))
+    np.testing.assert_array_equal(seen[150:], agent._observations.get())
+    seen, states = seen[:150], states[:150]
     np.testing.assert_array_equal(np.concatenate([seen, *held_out.observations]), episodes.observations)
-    assert (len(seen), states[0].any()) == (150, False)
+    assert not states[0].any()
     reached = agent.act_batch(seen, states)[1]
     np.testing.assert_allclose([*states[1:], held_out.first_state], reached, atol=1e-6)
 
@@ -163,7 +165,9 @@ def test_the_command_reports_or_refuses(episodes, tmp_path, capsys):
     assert main([*command, "--calibration", str(tmp_path / "steps.npz")]) == main(command) == 2
     assert "Give calibration" in capsys.readouterr().err
     command[1] = str(CARTPOLE / "agent.keras")
-    strays = tfrl.Episodes(episodes.observations * np.repeat([0.01, 1], [1500, 500])[:, None], episodes.actions)
+    strays = tfrl.Episodes(
+        episodes.observations + np.repeat([0, 1], [1500, 500])[:, None] * [0, 9, 0, -9], episodes.actions
+    )
     strays.save(tmp_path / "strays.npz")
     assert main([*command, "--calibration", str(tmp_path / "strays.npz")]) == 1
     assert "min_agreement is 0.95" in capsys.readouterr().err
@@ -178,6 +182,7 @@ def test_the_command_reports_or_refuses(episodes, tmp_path, capsys):
     [
         ("a.tflite", {"quantize": "in8"}, "Did you mean 'int8'"),
         ("a.tflite", {"quantize": True}, "Choose from: dynamic, float16"),
+        ("a.tflit", {}, "Give a .tflite file"),
         ("a", {"quantize": "float16"}, "would be a SavedModel"),
         ("a.tflite", {"min_agreement": 98}, "from 0 to 1"),
         ("a.tflite", {"quantize": "int8", "calibration": np.zeros((500, 4))}, "must be a tfrl.Episodes"),

@@ -68,9 +68,10 @@ def test_paths_that_hold_no_export(tmp_path):
         tfrl.runtime.load(tmp_path)
 
 
-def test_one_changed_byte_among_the_weights(tmp_path):
+@pytest.mark.parametrize("padding", [b"", b"\xff" * 100])
+def test_one_changed_byte_among_the_weights(padding, tmp_path):
     weight = tfrl.load(CARTPOLE / "agent.keras").policy.torso.get_weights()[2][5, 5].tobytes()
-    (tmp_path / "bad.tflite").write_bytes(TFLITE.read_bytes().replace(weight, weight[:3] + b"\x7f"))
+    (tmp_path / "bad.tflite").write_bytes(TFLITE.read_bytes().replace(weight, weight[:3] + b"\x7f") + padding)
     with pytest.raises(tfrl.InputError, match="checksum is wrong"):
         tfrl.runtime.load(tmp_path / "bad.tflite")
 

@@ -57,6 +57,7 @@ def server(tmp_path_factory):
     for name in CHANGING:
         shutil.copytree(STORED / "cartpole" / "1", folder / name / "1")
     policy = "model_platform: 'tensorflow' model_version_policy { latest { num_versions: 2 } }"
+    policy += " version_labels { key: 'first' value: 1 }"
     entries = [f"config {{ name: '{path.name}' base_path: '{path}' {policy} }}" for path in folder.iterdir()]
     shipped = (STORED / "models.config").read_text().replace('"/models/', f'"{STORED}/')
     (folder / "models.config").write_text(
@@ -69,6 +70,7 @@ def server(tmp_path_factory):
         f"--rest_api_port={server.ports['http']}",
         f"--model_config_file={folder / 'models.config'}",
         "--file_system_poll_wait_seconds=1",
+        "--allow_version_labels_for_unavailable_models",
     ]
     with subprocess.Popen(command, cwd=STORED.parent) as process:
         try:

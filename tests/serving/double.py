@@ -20,12 +20,14 @@ from tests.serving.session import Session, disable_xla
 
 LOADED = {}
 """Each model's sessions by version."""
+LABELS = {}
 
 
 def poll(config):
     for model in config.model_config_list.config:
         versions = sorted(int(path.name) for path in Path(model.base_path).glob("*") if path.name.isdecimal())
         wanted, loaded = versions[-(model.model_version_policy.latest.num_versions or 1) :], LOADED.get(model.name, {})
+        LABELS[model.name] = model.version_labels
         LOADED[model.name] = {each: loaded.get(each) or load(Path(model.base_path, str(each))) for each in wanted}
 
 
@@ -37,7 +39,11 @@ def load(folder):
     return session
 
 
-def find(name, version):
+def find(name, version, label):
+    if label:
+        if label not in LABELS.get(name, {}):
+            raise ValueError(f"Unrecognized servable version label: {label}")
+        version = LABELS[name][label]
     sessions = LOADED.get(name, {})
     found = max(sessions, default=None) if version is None else version
     if found not in sessions:
@@ -85,7 +91,9 @@ class Grpc(prediction_service_pb2_grpc.PredictionServiceServicer):
 
     def answer(self, spec, context, answer):
         try:
-            version, session = find(spec.name, spec.version.value if spec.HasField("version") else None)
+            version, session = find(
+                spec.name, spec.version.value if spec.HasField("version") else None, spec.version_label
+            )
             return answer({"name": spec.name, "version": {"value": version}}, session)
         except LookupError as error:
             context.abort(grpc.StatusCode.NOT_FOUND, str(error))
@@ -100,9 +108,11 @@ class Rest(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         ending, respond = {"GET": ("/metadata", self.metadata), "POST": (":predict", self.predict)}[self.command]
         try:
-            if not (match := re.fullmatch(rf"/v1/models/([^/:]+)(?:/versions/(\d+))?{ending}", self.path)):
+            if not (
+                match := re.fullmatch(rf"/v1/models/([^/:]+)(?:/versions/(\d+)|/labels/(\w+))?{ending}", self.path)
+            ):
                 raise ValueError(f"Malformed request: {self.command} {self.path}")
-            status, answer = 200, respond(match[1], *find(match[1], match[2] and int(match[2])), body)
+            status, answer = 200, respond(match[1], *find(match[1], match[2] and int(match[2]), match[3]), body)
         except (LookupError, ValueError) as error:
             status, answer = 404 if isinstance(error, LookupError) else 400, {"error": str(error)}
         text = json.dumps(answer, default=bytes.decode).encode()
@@ -153,7 +163,7 @@ def main():
     parser = argparse.ArgumentParser()
     for flag in "port", "rest_api_port", "model_config_file", "file_system_poll_wait_seconds":
         parser.add_argument(f"--{flag}", required=True)
-    options = parser.parse_args()
+    options, _ = parser.parse_known_args()
     disable_xla()
     config = text_format.Parse(Path(options.model_config_file).read_text(), model_server_config_pb2.ModelServerConfig())
     poll(config)

@@ -56,9 +56,10 @@ def test_an_episode_stays_on_its_version(server, protocol, tmp_path):
     assert (actor.act(LEANING), actor.version) == (1, 1)
     actor.reset()
     assert (actor.act(LEANING), actor.version) == (0, 2)
-    fixed = tfrl.runtime.load(server.url(protocol, f"{protocol}/versions/1"))
-    fixed.reset()
-    assert fixed.act(LEANING) == 1
+    for choice in "versions/1", "labels/first":
+        fixed = tfrl.runtime.load(server.url(protocol, f"{protocol}/{choice}"))
+        fixed.reset()
+        assert (fixed.act(LEANING), fixed.version) == (1, 1)
 
     (tmp_path / "3").symlink_to(STORED / "recurrent" / "1")
     (tmp_path / "3").rename(folder / "3")

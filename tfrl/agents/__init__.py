@@ -7,8 +7,10 @@ from tfrl.agents.dqn import DQN
 from tfrl.agents.gail import GAIL
 from tfrl.agents.loading import load
 from tfrl.agents.ppo import PPO
+from tfrl.agents.sac import SAC
+from tfrl.agents.td3 import TD3
 
-ALGORITHMS = {"ppo": PPO, "a2c": A2C, "dqn": DQN, "c51": C51, "gail": GAIL, "bc": BC}
+ALGORITHMS = {"ppo": PPO, "a2c": A2C, "dqn": DQN, "c51": C51, "sac": SAC, "td3": TD3, "gail": GAIL, "bc": BC}
 """The agents by the names that the command line uses."""
 
-__all__ = ["A2C", "ALGORITHMS", "BC", "C51", "DQN", "GAIL", "PPO", "load"]
+__all__ = ["A2C", "ALGORITHMS", "BC", "C51", "DQN", "GAIL", "PPO", "SAC", "TD3", "load"]

@@ -31,6 +31,7 @@ snapshot_function = _backend.snapshot_function
 start = _backend.start
 suits_loop = _backend.suits_loop
 take = _backend.take
+when = _backend.when
 
 __all__ = [
     "TRACES_TO_TENSORFLOW",
@@ -55,4 +56,5 @@ __all__ = [
     "take",
     "tfd",
     "tfp",
+    "when",
 ]

@@ -87,6 +87,11 @@ def repeat(body: LoopBody, count: Tensor, state: Variables) -> Logs:
     return dict(zip(names, totals / rounds, strict=True))
 
 
+def when(condition: Tensor, function: Callable[[], Any], state: Variables) -> None:
+    pure = _pure(function, state)
+    _write(state, jax.lax.cond(condition, lambda values: pure(values)[1], lambda values: values, _read(state)))
+
+
 def compiled(function: Callable[..., list[Tensor]], state: Variables, *, jit: bool) -> HostFunction:
     pure = jax.jit(_pure(function, state))  # JAX has no graph mode without XLA, so `jit` changes nothing.
 

@@ -105,6 +105,15 @@ def repeat(body: LoopBody, count: Tensor, state: Variables) -> Logs:
     return dict(zip(names, tf.unstack(totals / tf.cast(rounds, totals.dtype)), strict=True))
 
 
+def when(condition: Tensor, function: Callable[[], Any], state: Variables) -> None:
+    """Runs a function for what it assigns, if the condition holds."""
+
+    def run() -> None:
+        function()
+
+    tf.cond(condition, run, lambda: None)
+
+
 def compiled(function: Callable[..., list[Tensor]], state: Variables, *, jit: bool) -> HostFunction:
     """Compiles a function of nested arrays that may assign variables, once for each set of shapes."""
     graphs: dict[tuple[Any, ...], HostFunction] = {}

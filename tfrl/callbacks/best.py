@@ -1,5 +1,6 @@
 """Keeping the best agent of a run."""
 
+import inspect
 import math
 import os
 import warnings
@@ -8,6 +9,8 @@ from typing import Any
 
 import keras
 
+from tfrl.envs.opening import open_envs
+from tfrl.episodes.episodes import as_episodes
 from tfrl.errors import ExportError, InputError, suggest
 from tfrl.export.request import Request
 
@@ -72,9 +75,20 @@ class ExportBest(KeepBest):
     def __init__(self, path: str | os.PathLike[str], *, monitor: str = "val_episode_return", **options: Any) -> None:
         super().__init__(monitor)
         self._verbose = options.pop("verbose", False)
-        Request(path, **options)  # So that bad arguments fail now, not after the first epoch.
+        for name in options.keys() - (known := inspect.signature(Request).parameters.keys() - {"path"}):
+            raise InputError(f"ExportBest has no argument {name!r}. {suggest(name, known)}")
+        self._request = Request(path, **options)
         self._path, self._options = path, options
         self.paths: list[Path] = []
+
+    def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
+        """Bad arguments fail now, not after the first epoch."""
+        super().on_train_begin(logs)
+        if self._request.calibration is not None:
+            as_episodes(self._request.calibration, self.model.spaces)
+        if self._request.validation_env is not None:
+            with open_envs(self._request.validation_env, spaces=self.model.spaces):
+                pass
 
     def _keep(self) -> bool:
         try:

@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,8 @@ def _listed(specs: dict[str, TensorSpec]) -> str:
 
 
 def _brief(values: np.ndarray) -> str:
-    return np.array2string(values.ravel(), threshold=8, max_line_width=1000)
+    """In full, unless they are for the pixels of an image."""
+    return np.array2string(values.ravel(), sys.maxsize, threshold=1000, floatmode="unique", separator=", ")
 
 
 def _rest_endpoint(options: argparse.Namespace) -> Endpoint:

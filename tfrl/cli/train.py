@@ -15,7 +15,9 @@ AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE = "agent.keras", "policy.tflite", "sa
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("algorithm", type=str.lower, metavar="ALGORITHM", help="ppo, a2c, dqn, c51, gail or bc")
+    parser.add_argument(
+        "algorithm", type=str.lower, metavar="ALGORITHM", help="ppo, a2c, dqn, c51, sac, td3, gail or bc"
+    )
     arguments.add_env(parser)
     parser.add_argument("--steps", type=float, metavar="N", help=f"env steps; default: {DEFAULT_STEPS:,}")
     parser.add_argument(

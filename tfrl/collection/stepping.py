@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.collection.transitions import Transitions
 from tfrl.envs.batch import EnvBatch
+from tfrl.runtime.noise import Noise
 from tfrl.spaces import Spaces
 from tfrl.spaces.drawing import draw_actions
 from tfrl.spaces.leaf import first_unusable_row
@@ -20,13 +21,14 @@ _LEAVES = {"observations", "actions", "samples", "next_observations", "states", 
 class Collector:
     """Steps envs, and carries each one's memory from call to call."""
 
-    def __init__(self, envs: EnvBatch, random: np.random.Generator, *, noise_size: int, state_size: int = 0) -> None:
-        """Starts new episodes in all envs."""
+    def __init__(
+        self, envs: EnvBatch, random: np.random.Generator, *, noise_size: int, noise_steps: int = 1, state_size: int = 0
+    ) -> None:
+        """All envs start new episodes, but not before the first step, so that a robot is not reset and left waiting."""
         self._envs = envs
-        self._random = random
-        self._noise_size = noise_size
+        self._seed: int | None = int(random.integers(2**30))
+        self._noise = Noise(random, envs.size, noise_size, noise_steps)
         self._states = [np.zeros((envs.size, state_size), "float32")] if state_size else []
-        envs.start(int(random.integers(2**30)))
 
     def rollout(self, sample: Sampler, steps: int) -> Transitions:
         """Returns `steps` consecutive true transitions from each env, in arrays of shape (steps, envs, ...).
@@ -34,7 +36,7 @@ class Collector:
         Where envs spend a step on each reset, those that reset less often get there first. What they do while they
         wait is left out, since the next rollout must come from the next policy.
         """
-        transitions, real = self._step_until(sample, lambda made: steps - min(made))
+        transitions, real = self._step_until(sample, lambda made, _: steps - min(made))
         if len(real) == steps:
             return transitions
         kept = np.argsort(~real, axis=0, kind="stable")[:steps], np.arange(self._envs.size)
@@ -42,17 +44,26 @@ class Collector:
 
     def at_least(self, sample: Sampler, count: int) -> tuple[Transitions, list[int]]:
         """Returns at least `count` true transitions, one a row and none left out, and the env that each came from."""
-        transitions, real = self._step_until(sample, lambda made: math.ceil((count - sum(made)) / self._envs.size))
-        return transitions.map(lambda array: array[real]), real.nonzero()[1].tolist()
+        return _real_rows(*self._step_until(sample, lambda made, _: math.ceil((count - sum(made)) / self._envs.size)))
 
-    def _step_until(self, sample: Sampler, missing: Callable[[list[int]], int]) -> tuple[Transitions, np.ndarray]:
-        """Returns all steps, and which are real. From each env's count of those, `missing` says how many to add."""
+    def episode(self, sample: Sampler) -> tuple[Transitions, list[int]]:
+        """`at_least`, until an episode ends."""
+        return _real_rows(*self._step_until(sample, lambda _, ended: not ended))
+
+    def _step_until(self, sample: Sampler, missing: Callable[[list[int], bool], int]) -> tuple[Transitions, np.ndarray]:
+        """Returns all steps, and which are real.
+
+        From each env's count of those, and whether the latest ended an episode, `missing` says how many to add.
+        """
+        if self._seed is not None:
+            self._envs.start(self._seed)
+            self._seed = None
         rows: list[tuple[Any, ...]] = []
         made = [0] * self._envs.size
-        while (steps := missing(made)) > 0:
-            noises = self._random.random((steps, self._envs.size, self._noise_size), "float32")
-            rows += [self._step(sample, noise) for noise in noises]
-            made = list(map(sum, zip(*(row[-1] for row in rows), strict=True)))
+        while (steps := missing(made, bool(rows) and self._envs.has_ended)) > 0:
+            added = [self._step(sample) for _ in range(steps)]
+            made = list(map(sum, zip(made, *(row[-1] for row in added), strict=True)))
+            rows += added
         *fields, real = zip(*rows, strict=True)
         stacked = (
             _stacked(field) if name in _LEAVES else np.array(field)
@@ -60,16 +71,17 @@ class Collector:
         )
         return Transitions(*stacked), np.array(real)  # type: ignore[arg-type]
 
-    def _step(self, sample: Sampler, noise: np.ndarray) -> tuple[Any, ...]:
+    def _step(self, sample: Sampler) -> tuple[Any, ...]:
         """Returns the fields of `Transitions` for one step of every env, then which of them are real."""
         spaces, states = self._envs.spaces, self._states
         observations = self._envs.observe()
-        outputs = sample(*spaces.observation.as_tensors(observations), *states, noise)
+        outputs = sample(*spaces.observation.as_tensors(observations), *states, self._noise.draw())
         parts = len(spaces.action.leaves)
         _check_not_diverged(outputs[parts:])
         actions = spaces.action.from_tensors(outputs[:parts])
         next_states, samples = outputs[parts : parts + len(states)], outputs[parts + len(states) :]
         step = self._envs.step(actions)
+        self._noise.end(step.terminations, step.truncations)
         self._states = list(map(step.carry, next_states))
         outcome = step.rewards, step.next_observations, step.terminations, step.truncations, step.lives_lost
         return observations, actions, samples, *outcome, states, next_states, step.real
@@ -78,6 +90,10 @@ class Collector:
 def random_sampler(spaces: Spaces, random: np.random.Generator) -> Sampler:
     """Takes legal actions uniformly at random. It gives no raw samples."""
     return lambda *inputs: draw_actions(spaces, inputs[:-1], random)
+
+
+def _real_rows(transitions: Transitions, real: np.ndarray) -> tuple[Transitions, list[int]]:
+    return transitions.map(lambda array: array[real]), real.nonzero()[1].tolist()
 
 
 def _stacked(steps: Sequence[Any]) -> list[np.ndarray]:

@@ -16,11 +16,10 @@ from tfrl.spaces import Leaf, Nest, Space
 class ActionHead(keras.layers.Layer):
     """One head for each leaf. They share the features, and each takes its own columns of the mask and the noise."""
 
-    def __init__(self, space: Space, parts: list[Head]) -> None:
+    def __init__(self, space: Space, parts: Sequence[Head]) -> None:
         super().__init__(name="head")
         self.space = space
-        self.parts = parts
-        self.noise_size = sum(part.noise_size for part in parts)
+        self.parts = list(parts)
 
     @classmethod
     def of(cls, space: Space, gaussian: Gaussian | None) -> Self:
@@ -34,6 +33,8 @@ class ActionHead(keras.layers.Layer):
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         for part in self.parts:
             part.build(input_shape)
+        self.noise_size = sum(part.noise_size for part in self.parts)
+        self.noise_steps = max(part.noise_steps for part in self.parts)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> Nest:
         return self.space.batch_shapes()

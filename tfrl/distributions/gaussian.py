@@ -17,7 +17,7 @@ from tfrl.distributions.parameterizations import PARAMETERIZATIONS
 from tfrl.distributions.positivity import POSITIVITIES
 from tfrl.distributions.roots import Diagonal, Triangular, with_positive_diagonal
 from tfrl.distributions.squashed import Squashed
-from tfrl.errors import InputError, suggest
+from tfrl.errors import InputError, suggest, whole_number
 
 # The two strengths are in rising order, and line up.
 _CHOICES: dict[str, tuple[Any, ...]] = {
@@ -44,6 +44,8 @@ class Gaussian:
         squash: Whether samples go through tanh.
         std_init: The first deviation, in units where finite bounds are ±1.
         min_std: The floor of every scale.
+        sde_steps: Makes exploration state-dependent (gSDE, Raffin et al. 2021): z is then a random linear function of
+            the features, which is drawn again after so many steps.
     """
 
     covariance: str = "diagonal"
@@ -53,6 +55,7 @@ class Gaussian:
     squash: bool = False
     std_init: float = 1.0
     min_std: float = 1e-3
+    sde_steps: int | None = None
 
     def __post_init__(self) -> None:
         for name in _CHOICES:
@@ -62,6 +65,8 @@ class Gaussian:
             if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
                 raise InputError(f"A Gaussian's {name} is {value!r}, but must be a number above 0.")
             object.__setattr__(self, name, float(value))
+        if self.sde_steps is not None:
+            object.__setattr__(self, "sde_steps", whole_number("A Gaussian's sde_steps", self.sde_steps))
         if rule := self._broken_rule():
             raise InputError(rule)
         if self.covariance == "full" and self.parameterization is None:

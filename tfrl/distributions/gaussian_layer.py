@@ -10,10 +10,14 @@ from tfrl.backend import Tensor
 from tfrl.distributions.parameterizations import PARAMETERIZATIONS
 from tfrl.distributions.positivity import POSITIVITIES
 from tfrl.distributions.roots import Diagonal, Root
+from tfrl.distributions.squashed import log_slope
 from tfrl.errors import whole_number
 
 if TYPE_CHECKING:
     from tfrl.distributions.gaussian import Gaussian
+
+_SDE_CONSTANT = 0.1
+"""One more feature, so that there is noise where all others are 0."""
 
 
 def output_layer(width: int) -> keras.Layer:
@@ -53,9 +57,13 @@ class GaussianLayer(keras.layers.Layer):
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         for dense in filter(None, [self.mean, self.context]):
             dense.build(input_shape)
+        self.noise_size = self.action_dim
+        if self.gaussian.sde_steps:
+            self.log_gains = self.add_weight(shape=(1, input_shape[-1]), initializer="zeros", name="log_gains")
+            self.noise_size *= self.log_gains.shape[-1] + 1
 
     def call(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        mean, scale = self.mean(features), self._root(features).dense()
+        mean, scale = self.mean(features), self._marginal_root(features).dense()
         if self.gaussian.covariance != "full":
             return mean, scale + ops.zeros_like(mean)
         return mean, ops.reshape(scale, (-1, self.action_dim, self.action_dim)) + ops.zeros_like(mean)[..., None]
@@ -66,14 +74,37 @@ class GaussianLayer(keras.layers.Layer):
 
     def distribution(self, features: Tensor) -> Any:
         """Returns what `gaussian.distribution(*layer(features))` does, more cheaply."""
-        return self.gaussian._squashed(self._root(features).normal(self.mean(features)))
+        return self.gaussian._squashed(self._marginal_root(features).normal(self.mean(features)))
 
     def sample(self, features: Tensor, normal_noise: Tensor | None) -> Tensor:
         """Returns mean + L z, or without noise the mean, through tanh if the Gaussian squashes."""
         sample = self.mean(features)
         if normal_noise is not None:
+            if self.gaussian.sde_steps:
+                inputs = self._noise_inputs(features)
+                matrices = ops.reshape(normal_noise, (-1, inputs.shape[-1], self.action_dim))
+                normal_noise = ops.sum(ops.expand_dims(inputs, -1) * matrices, axis=1)
             sample = sample + self._root(features).times(normal_noise)
         return ops.tanh(sample) if self.gaussian.squash else sample
+
+    def sample_with_log_prob(self, features: Tensor, normal_noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns a sample of `distribution` from one number a dimension. Its density is exact where tanh saturates."""
+        mean, root = self.mean(features), self._marginal_root(features)
+        raw = mean + root.times(normal_noise)
+        log_prob = root.normal(mean).log_prob(raw)
+        return (ops.tanh(raw), log_prob - ops.sum(log_slope(raw), axis=-1)) if self.gaussian.squash else (raw, log_prob)
+
+    def _noise_inputs(self, features: Tensor) -> Tensor:
+        """What gSDE's noise is linear in. The torso is not trained to make noise."""
+        gains = ops.exp(self.log_gains) * features.shape[-1] ** -0.5
+        return ops.pad(ops.stop_gradient(features) * gains, [(0, 0), (0, 1)], constant_values=_SDE_CONSTANT)
+
+    def _marginal_root(self, features: Tensor) -> Root:
+        """That of one step's action, over all draws of the noise."""
+        root = self._root(features)
+        if not self.gaussian.sde_steps:
+            return root
+        return root.scaled(ops.sqrt(ops.sum(ops.square(self._noise_inputs(features)), axis=-1, keepdims=True)))
 
     def _root(self, features: Tensor) -> Root:
         std_init, min_std = self.gaussian.std_init, self.gaussian.min_std

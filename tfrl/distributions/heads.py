@@ -27,7 +27,7 @@ class Head(keras.layers.Layer):
         super().__init__()
         self.leaf = leaf
         self.outputs = outputs
-        self.noise_size = noise_size
+        self.noise_size, self.noise_steps = noise_size, 1
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         self.outputs.build(input_shape)
@@ -138,22 +138,8 @@ class BernoulliHead(Head):
         return ops.abs(logits) < margin * (ops.max(logits) - ops.min(logits))
 
 
-class GaussianHead(Head):
-    """Box. Samples are flat, in units where finite bounds are ±1."""
-
-    def __init__(self, leaf: Leaf, label: str, gaussian: Gaussian) -> None:
-        if gaussian.squash and not leaf.bounded.all():
-            raise InputError(
-                f"gaussian has squash=True, which needs finite bounds, but dimension {np.argmin(leaf.bounded)} of "
-                f"{label} has none: {leaf}. Give the space bounds, or do not squash."
-            )
-        super().__init__(leaf, gaussian.layer(leaf.size), leaf.size)
-
-    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
-        return self.outputs.distribution(features)
-
-    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
-        return self.outputs.sample(features, None if noise is None else noises.normal(noise))
+class BoxHead(Head):
+    """Samples are flat, in units where finite bounds are ±1."""
 
     def to_action(self, sample: Tensor) -> Tensor:
         leaf = self.leaf
@@ -168,11 +154,6 @@ class GaussianHead(Head):
         scale, middle = self.units()
         return (ops.reshape(ops.cast(action, "float32"), (-1, self.leaf.size)) - middle) / scale
 
-    def to_target(self, action: Tensor) -> Tensor:
-        """Under a squash a bound is infinitely far away, and would outweigh every action between the bounds."""
-        sample = self.to_sample(action)
-        return ops.clip(sample, -_NEAR_BOUND, _NEAR_BOUND) if self.outputs.gaussian.squash else sample
-
     def units(self) -> tuple[Any, Any]:
         """Returns the scale and the shift from ±1 to the bounds."""
         leaf = self.leaf
@@ -180,6 +161,31 @@ class GaussianHead(Head):
         start, end = np.where(leaf.bounded.ravel(), low, -1.0), np.where(leaf.bounded.ravel(), high, 1.0)
         # Equal bounds are left to the clip: the converter would fold a product with 0 into a constant with no batch.
         return np.float32(np.where(start < end, (end - start) / 2, 1)), np.float32((end + start) / 2)
+
+
+class GaussianHead(BoxHead):
+    def __init__(self, leaf: Leaf, label: str, gaussian: Gaussian) -> None:
+        if gaussian.squash and not leaf.bounded.all():
+            raise InputError(
+                f"gaussian has squash=True, which needs finite bounds, but dimension {np.argmin(leaf.bounded)} of "
+                f"{label} has none: {leaf}. Give the space bounds, or do not squash."
+            )
+        super().__init__(leaf, gaussian.layer(leaf.size), leaf.size)
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        super().build(input_shape)
+        self.noise_size, self.noise_steps = self.outputs.noise_size, self.outputs.gaussian.sde_steps or 1
+
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        return self.outputs.distribution(features)
+
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
+        return self.outputs.sample(features, None if noise is None else noises.normal(noise))
+
+    def to_target(self, action: Tensor) -> Tensor:
+        """Under a squash a bound is infinitely far away, and would outweigh every action between the bounds."""
+        sample = self.to_sample(action)
+        return ops.clip(sample, -_NEAR_BOUND, _NEAR_BOUND) if self.outputs.gaussian.squash else sample
 
 
 def _float32_below(bound: np.ndarray) -> np.ndarray:

@@ -37,7 +37,7 @@ class Squashed(tfd.TransformedDistribution):
     def _log_prob(self, value: Tensor) -> Tensor:
         """Finite at ±1, which float32 reaches long before the normal does infinity."""
         raw = ops.arctanh(ops.clip(value, -_EDGE, _EDGE))
-        return self.distribution.log_prob(raw) - ops.sum(_log_slope(raw), axis=-1)
+        return self.distribution.log_prob(raw) - ops.sum(log_slope(raw), axis=-1)
 
     def _entropy(self) -> Tensor:
         """The normal's entropy plus the mean log slope of tanh.
@@ -46,13 +46,13 @@ class Squashed(tfd.TransformedDistribution):
         """
         mean, deviation = self.distribution.mean(), self.distribution.stddev()
         raw = mean[..., None] + deviation[..., None] * _SAMPLES
-        return self.distribution.entropy() + ops.sum(ops.mean(_log_slope(raw), axis=-1), axis=-1)
+        return self.distribution.entropy() + ops.sum(ops.mean(log_slope(raw), axis=-1), axis=-1)
 
     def _mode(self) -> Tensor:
         """The greedy action: tanh of the normal's mode. A wide normal's true modes are at the bounds."""
         return ops.tanh(self.distribution.mean())
 
 
-def _log_slope(raw: Tensor) -> Tensor:
+def log_slope(raw: Tensor) -> Tensor:
     """log(1 − tanh² x), without its cancellation."""
     return 2 * (math.log(2) - raw - ops.softplus(-2 * raw))

@@ -9,6 +9,7 @@ from keras import ops
 from tfrl.backend import Tensor, tfd
 from tfrl.distributions.gaussian_layer import output_layer
 from tfrl.distributions.heads import ILLEGAL, CategoricalHead
+from tfrl.distributions.rate import Rate
 from tfrl.spaces import Leaf
 
 _WIDEST_STREAM = 512
@@ -45,19 +46,6 @@ class ActionOutputs(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, int, int]:
         return input_shape[0], self.actions, self.outputs
-
-
-class Rate:
-    """A number that compiled code reads. Keras does not look in here, so it is no weight to import, save or rewind."""
-
-    def __init__(self, value: float) -> None:
-        self.value = value
-        self.variable = keras.Variable(np.float32(value), dtype="float32", trainable=False, autocast=False)
-
-    def set(self, value: float) -> None:
-        if value != self.value:
-            self.value = value
-            self.variable.assign(np.float32(value))
 
 
 class ValueHead(CategoricalHead):

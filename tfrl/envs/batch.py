@@ -98,6 +98,11 @@ class EnvBatch(abc.ABC):
                 self._returns[env], self._lengths[env], self._lives[env] = 0.0, 0, 0
         return step
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether the latest step ended an episode."""
+        return bool(self._ended)
+
     def pop_finished(self) -> list[Episode]:
         """Returns the episodes that have ended since the last call."""
         finished, self._finished = self._finished, []

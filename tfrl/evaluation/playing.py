@@ -10,6 +10,7 @@ from tfrl.envs.batch import EnvBatch, Episode, Step
 from tfrl.errors import InputError, whole_number
 from tfrl.evaluation.controllers import Controller, as_batch
 from tfrl.runtime import Actor
+from tfrl.runtime.noise import Noise
 
 PATIENCE = 30_000
 """Steps without the end of an episode before a warning. An Atari game ends by 27,000."""
@@ -36,13 +37,14 @@ def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, see
     numbers = list(range(envs.size))
     if isinstance(actor, Actor):
         actor._begin_episodes()
+        noise = Noise(random, envs.size, actor.noise_size, actor.noise_steps)
     envs.start(seed, seed_every_episode=True)
     waited, state = 0, None
     while True:
         observations = envs.observe()
         if isinstance(actor, Actor):
             batch = observation_space.unflatten(observations)
-            chosen, state = actor.act_batch(batch, state, deterministic=deterministic, seed=random)
+            chosen, state = actor.act_batch(batch, state, noise=None if deterministic else noise.draw())
             actions = action_space.flatten(chosen)
         else:
             if not waited:
@@ -50,7 +52,9 @@ def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, see
             own_copy = observation_space.rows([leaf.copy() for leaf in observations])[0]
             actions = as_batch(action_space, actor.act(own_copy))
         step = envs.step(actions)
-        state = None if state is None else step.carry(state)
+        if isinstance(actor, Actor):
+            noise.end(step.terminations, step.truncations)
+            state = None if state is None else step.carry(state)
         finished = {numbers[episode.env]: episode for episode in envs.pop_finished()}
         yield Move(numbers, observations, actions, step, finished)
         numbers = [number + envs.size * (number in finished) for number in numbers]

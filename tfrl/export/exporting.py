@@ -17,18 +17,16 @@ from tfrl.files import size_of, staged
 from tfrl.policies import Policy, ValuePolicy
 from tfrl.runtime.description import DESCRIBE, GREEDY
 from tfrl.runtime.litert import TFLiteActor
-from tfrl.spaces import Nest
 
 
 class _FailedCheck(ExportError):
     pass
 
 
-def export(agent: Any, request: Request, kept_observations: Nest) -> ExportReport:
-    """Exports an agent's policy. The kept observations serve where the request brings no steps."""
+def export(agent: Any, request: Request) -> ExportReport:
     if not all(np.isfinite(weight).all() for weight in agent.policy.get_weights()):
         raise ExportError("The policy's weights hold NaN or infinity: training diverged. Export an earlier checkpoint.")
-    job = _Job(agent, request, kept_observations)
+    job = _Job(agent, request)
     try:
         return job.attempt(agent.policy)
     except _FailedCheck as error:
@@ -41,9 +39,9 @@ def export(agent: Any, request: Request, kept_observations: Nest) -> ExportRepor
 
 
 class _Job:
-    def __init__(self, agent: Any, request: Request, kept_observations: Nest) -> None:
+    def __init__(self, agent: Any, request: Request) -> None:
         self._agent, self._request = agent, request
-        self.calibration, self._steps = gather(agent, request, kept_observations)
+        self.calibration, self._steps = gather(agent, request)
         observations, state, _ = agent.policy.split([*self._steps.observations, *self._steps.states(agent)])
         self._ties = np.array(agent.policy.ties(observations, state, request.mode.tie_margin))
         env = request.validation_env

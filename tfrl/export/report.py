@@ -38,6 +38,8 @@ class ExportReport:
             f"Wrote {self.path} ({kind}): {self.size / 1e3:,.0f} kB, {self.latency * 1e6:,.0f} µs an action. "
             f"It agrees with the agent on {self.agreement:.1%} of {self.steps:,} steps."
         )
+        if 0 < self.max_error < 1:
+            text += f" Its largest error is {self.max_error:.2g} of the action's range."
         if self.episode_return is None:
             return text
         return (

@@ -13,7 +13,21 @@ TFLITE, HEADER, SAVED_MODEL = ".tflite", ".h", ""
 VALIDATION_EPISODES = 50
 # Keras's names for the formats.
 _FORMATS = {"tf_saved_model": (SAVED_MODEL, "a folder"), "litert": (TFLITE, "a .tflite file")}
-_OTHER_SUFFIXES = {".keras", ".h5", ".c", ".cc", ".cpp", ".hpp", ".onnx", ".pb", ".pt", ".pt2", ".xml", ".zip"}
+_MISSPELT = {".lite", ".tfl", ".tflit", ".tflight", ".tf_lite"}
+_OTHER_SUFFIXES = _MISSPELT | {
+    ".keras",
+    ".h5",
+    ".c",
+    ".cc",
+    ".cpp",
+    ".hpp",
+    ".onnx",
+    ".pb",
+    ".pt",
+    ".pt2",
+    ".xml",
+    ".zip",
+}
 
 
 class Request:

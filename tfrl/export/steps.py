@@ -1,6 +1,6 @@
 """The steps that an export is calibrated on, and the others that it is checked on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from tfrl.evaluation.recording import record
 from tfrl.evaluation.replaying import replay
 from tfrl.export.request import Request
 from tfrl.runtime import Actor
-from tfrl.spaces import Nest
 
 FEWEST_STEPS, MOST_STEPS = 100, 16_000
 _MOST_BYTES = 2**26
@@ -35,17 +34,17 @@ class Steps(NamedTuple):
         return replay(actor, *self).states if actor.state_size else []
 
 
-def gather(agent: Actor, request: Request, kept: Nest) -> tuple[list[np.ndarray], Steps]:
+def gather(agent: Any, request: Request) -> tuple[list[np.ndarray], Steps]:
     """Returns the policy's inputs to calibrate on, and the steps to check on: for 8 bits, only the last quarter."""
     space = agent.spaces.observation
     most = int(np.clip(_MOST_BYTES // space.tensor_nbytes, FEWEST_STEPS, MOST_STEPS))
+    leaves = space.flatten(agent._observations.get())
+    # They are in no order, but any order takes a memory away from zeros.
+    steps = kept = Steps(leaves, np.arange(1, len(leaves[0]) + 1) % _KEPT_EPISODE == 0)
     if request.calibration is not None:
         steps = _steps_of(as_episodes(request.calibration, agent.spaces), agent)
     elif request.validation_env is not None and request.mode.name:
         steps = _steps_of(_recorded(agent, request, min(most, _RECORDED_STEPS)), agent)
-    else:  # They are in no order, but any order takes a memory away from zeros.
-        leaves = space.flatten(kept)
-        steps = Steps(leaves, np.arange(1, len(leaves[0]) + 1) % _KEPT_EPISODE == 0)
     count, states = len(steps.ends), steps.states(agent)
     checked = min(count // 4, most // 4) if request.mode.eight_bits else min(count, most // 4)
     start = count - checked
@@ -54,7 +53,10 @@ def gather(agent: Actor, request: Request, kept: Nest) -> tuple[list[np.ndarray]
     held_out = Steps(
         [leaf[start:] for leaf in steps.observations], steps.ends[start:], states[0][start] if states else None
     )
-    return [array[rows] for array in [*steps.observations, *states]], held_out
+    calibration = [array[rows] for array in [*steps.observations, *states]]
+    if request.calibration is not None and agent._observations.is_real:  # A log may lack where the agent itself goes.
+        calibration = list(map(np.concatenate, zip(calibration, [*leaves, *kept.states(agent)], strict=True)))
+    return calibration, held_out
 
 
 def _steps_of(episodes: Episodes, agent: Actor) -> Steps:

@@ -12,6 +12,8 @@ from tfrl.networks.encoder import Encoder
 from tfrl.spaces import Leaf, Nest, Space
 
 DEFAULT_WIDTHS = 64, 64
+_JOINING_WIDTHS = 256, 256
+_ACTIVATIONS = "tanh", "relu", "elu", "silu", "leaky_relu"
 
 
 class _Part(NamedTuple):
@@ -33,15 +35,43 @@ class _Part(NamedTuple):
         return features
 
 
+def as_activation(value: Any, name: str) -> str:
+    if value not in _ACTIVATIONS:
+        raise InputError(f"{name} is {value!r}. {suggest(str(value), _ACTIVATIONS)} For others, give a Keras network.")
+    return value
+
+
 def dense(width: int, activation: str) -> keras.Layer:
     return keras.layers.Dense(width, activation, kernel_initializer=keras.initializers.Orthogonal(2**0.5))
 
 
 def build_torso(encoder: Encoder, network: Blueprint | None, activation: str) -> keras.Model:
     """Returns a new model from the encoder's outputs to flat features, which are float32 under any dtype policy."""
+    inputs, whole = _whole(encoder, activation)
+    return _model(inputs, _torso(whole, network), "torso")
+
+
+def build_action_torso(encoder: Encoder, network: Blueprint | None, activation: str, action_width: int) -> keras.Model:
+    """`build_torso` with flat actions as a last input. They join before widths, and after any other network."""
+    inputs, whole = _whole(encoder, activation)
+    action = keras.Input((action_width,))
+    if network is None or network.widths is not None:
+        features = _gathered(encoder.seen.leaves, inputs)
+    else:
+        features = _features(whole, network, _JOINING_WIDTHS[:1])
+    widths = DEFAULT_WIDTHS if network is None else network.widths
+    return _model(
+        [*inputs, action], whole.mlp(_joined([features, action]), _JOINING_WIDTHS if widths is None else widths), None
+    )
+
+
+def _whole(encoder: Encoder, activation: str) -> tuple[list[keras.KerasTensor], _Part]:
     inputs = [keras.Input(shape[1:]) for shape in encoder.compute_output_shape()]
-    features = _torso(_Part(encoder.seen.structure, encoder.seen.unflatten(inputs), activation), network)
-    return keras.Model(inputs, keras.layers.Activation("linear", dtype="float32")(features), name="torso")
+    return inputs, _Part(encoder.seen.structure, encoder.seen.unflatten(inputs), activation)
+
+
+def _model(inputs: list[keras.KerasTensor], features: keras.KerasTensor, name: str | None) -> keras.Model:
+    return keras.Model(inputs, keras.layers.Activation("linear", dtype="float32")(features), name=name)
 
 
 def _torso(whole: _Part, network: Blueprint | None) -> keras.KerasTensor:

@@ -1,9 +1,11 @@
 """Models from observations to actions and values."""
 
+from tfrl.policies.action_critic import ActionCritic
 from tfrl.policies.critic import Critic
+from tfrl.policies.deterministic_policy import DeterministicPolicy
 from tfrl.policies.policy import Policy
 from tfrl.policies.stochastic_policy import StochasticPolicy
 from tfrl.policies.target import Target
 from tfrl.policies.value_policy import ValuePolicy
 
-__all__ = ["Critic", "Policy", "StochasticPolicy", "Target", "ValuePolicy"]
+__all__ = ["ActionCritic", "Critic", "DeterministicPolicy", "Policy", "StochasticPolicy", "Target", "ValuePolicy"]

@@ -19,15 +19,15 @@ class Critic(keras.Model):
     memory without training it. Either way the policy's state is all the state that there is.
     """
 
-    def __init__(self, policy: Policy, network: Blueprint | None, *, shared: bool) -> None:
+    def __init__(self, policy: Policy, network: Blueprint | None, activation: str, *, shared: bool) -> None:
         super().__init__(name="critic", autocast=False)
         self.encoder = policy.encoder
         self._policy_features = policy.features  # A method, so that the policy's weights do not count as the critic's.
-        self.torso = None if shared else build_torso(policy.encoder, network, "tanh")
+        self.torso = None if shared else build_torso(policy.encoder, network, activation)
         width = policy.width if self.torso is None else self.torso.output_shape[-1]
         self.joiner = None
         if policy.state_size and not shared:
-            self.joiner = dense(_JOINING_WIDTH, "tanh")
+            self.joiner = dense(_JOINING_WIDTH, activation)
             self.joiner.build((None, width + policy.width))
             width = _JOINING_WIDTH
         self.head = keras.layers.Dense(1, kernel_initializer="orthogonal", name="head", dtype="float32")

@@ -1,6 +1,5 @@
 """The model that is exported."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.memory import Memory, Sequences
 from tfrl.networks.normalizers import Standardizer
+from tfrl.networks.precision import in_float32
 from tfrl.networks.torsos import build_torso
 from tfrl.runtime.actor import check_no_state
 from tfrl.spaces import Nest, Spaces
@@ -56,6 +56,11 @@ class Policy(keras.Model):
     def noise_size(self) -> int:
         """How many uniform numbers one sampled action takes."""
         return self.head.noise_size
+
+    @property
+    def noise_steps(self) -> int:
+        """For how many steps of an episode the same noise is meant."""
+        return self.head.noise_steps
 
     @property
     def state_size(self) -> int:
@@ -132,7 +137,10 @@ class Policy(keras.Model):
         self, encoded: list[Tensor], legal: Tensor | None, state: Tensor | None, noise: Tensor | None
     ) -> tuple[list[Tensor], list[Tensor]]:
         """From the encoder's outputs to the leaves of a sample of `distribution`, and any next state."""
-        features, next_states = self._advance(encoded, state)
+        with in_float32(
+            self
+        ):  # Only learning is in mixed precision: TFLite has no bfloat16, and acts as the agent does.
+            features, next_states = self._advance(encoded, state)
         return self.head.sample(features, legal, noise), next_states
 
     def _advance(self, encoded: list[Tensor], state: Tensor | Sequences | None) -> tuple[Tensor, list[Tensor]]:
@@ -157,13 +165,17 @@ class Policy(keras.Model):
         """Copies another policy's weights and statistics."""
         if other.spaces != self.spaces:
             raise InputError(f"policy was made for {other.spaces}, but the env has {self.spaces}. Use the same env.")
-        shapes = ([weight.shape for weight in each.weights] for each in (self, other))
-        if type(other) is not type(self) or operator.ne(*shapes):
+        if other._form() != self._form():
             raise InputError(
-                "policy has other weights than this agent's. Leave out the settings that shape them, which come with "
-                "it, and start a DQN or C51 agent only from its own kind."
+                "policy has other weights than this agent's, or would act differently in it. Leave out the settings "
+                "that shape them, which come with it. DQN, C51 and TD3 start only from their own kind, and SAC from a "
+                "policy whose Gaussian is squashed."
             )
         self.set_weights(other.get_weights())
+
+    def _form(self) -> Any:
+        """What two policies must share for the same weights to mean the same."""
+        return type(self), [weight.shape for weight in self.weights], self._config()["activation"]
 
     def _config(self) -> dict[str, Any]:
         """Returns the keywords of the constructor."""

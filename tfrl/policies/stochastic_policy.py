@@ -4,9 +4,10 @@ from typing import Any
 
 import keras
 
+from tfrl.backend import Tensor
 from tfrl.distributions import ActionHead, Gaussian
 from tfrl.policies.policy import Policy
-from tfrl.spaces import Spaces
+from tfrl.spaces import Nest, Spaces
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -14,8 +15,22 @@ class StochasticPolicy(Policy):
     """Learns a distribution over any action space, and greedily takes its likeliest action."""
 
     def __init__(self, spaces: Spaces, *, gaussian: Gaussian | None, **options: Any) -> None:
-        super().__init__(spaces, ActionHead.of(spaces.action, gaussian), activation="tanh", **options)
+        super().__init__(spaces, ActionHead.of(spaces.action, gaussian), **options)
         self._options = {"gaussian": gaussian, **options}.copy  # A function is not tracked.
+
+    def sample_with_log_prob(self, observations: Nest, noise: Nest) -> tuple[Nest, Tensor]:
+        """For Box actions, returns the samples of `distribution` that standard normal noise stands for, and their
+        log-probabilities. Gradients flow through both."""
+        features, space = self.features(observations), self.spaces.action
+        parts = zip(self.head.parts, space.flatten(noise), strict=True)
+        samples, log_probs = zip(
+            *(head.outputs.sample_with_log_prob(features, own) for head, own in parts), strict=True
+        )
+        return space.unflatten(samples), sum(log_probs)
+
+    def _form(self) -> Any:
+        gaussian = self._options()["gaussian"]
+        return super()._form(), bool(gaussian and gaussian.squash)
 
     def _config(self) -> dict[str, Any]:
         return self._options()

@@ -31,12 +31,12 @@ class Target(keras.layers.Layer):
         for variable, copy in zip(self._learned(), self.copies, strict=True):
             copy.assign(variable.value)
 
-    def follow(self, due: Tensor, tau: float) -> None:
-        """If it is due, moves the share `tau` of the way to the model's weights."""
+    def follow(self, due: Tensor | None, tau: float) -> None:
+        """If it is due, or that is None, moves the share `tau` of the way to the model's weights."""
         new, old = ([ops.convert_to_tensor(each.value) for each in side] for side in (self._learned(), self.copies))
 
         def moved() -> list[Tensor]:
             return new if tau == 1 else [(1 - tau) * lagging + tau * now for now, lagging in zip(new, old, strict=True)]
 
-        for copy, value in zip(self.copies, ops.cond(due, moved, lambda: old), strict=True):
+        for copy, value in zip(self.copies, moved() if due is None else ops.cond(due, moved, lambda: old), strict=True):
             copy.assign(value)

@@ -27,7 +27,7 @@ class ValuePolicy(Policy):
     ) -> None:
         atoms = None if support is None else np.linspace(*support, dtype="float32")
         head = ValueHead(spaces.action.structure, dueling=dueling, support=atoms, epsilon=epsilon)
-        super().__init__(spaces, ActionHead(spaces.action, [head]), activation="relu", **options)
+        super().__init__(spaces, ActionHead(spaces.action, [head]), **options)
         self._options = {"dueling": dueling, "support": support, **options}.copy  # A function is not tracked.
 
     @property

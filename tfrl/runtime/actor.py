@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfrl.errors import InputError
+from tfrl.runtime.noise import Noise
 from tfrl.spaces import Nest, Spaces
 
 
@@ -12,18 +13,26 @@ class Actor:
     Attributes:
         spaces: The observation and action spaces.
         state_size: The width of the memory's state, or 0 without memory.
+        noise_size: How many uniform numbers one sampled action takes.
+        noise_steps: For how many steps of an episode the same ones are meant: 1, but with gSDE.
     """
 
     spaces: Spaces
     state_size = 0
+    noise_size = 0
+    noise_steps = 1
     _carried: np.ndarray | None = None
-    _noise_size: int
+    _noise: Noise | None = None
     _random: np.random.Generator
 
     def act(self, observation: Nest, deterministic: bool = True) -> Nest:
         """Returns the action for one observation, as a member of the action space. Memory lasts until `reset`."""
         tensors = self.spaces.observation.to_row(observation)
-        actions, state = self._act(self._with_state(tensors, self._carried), deterministic, None)
+        noise = None
+        if not deterministic:
+            self.__dict__["_noise"] = held = self._noise or Noise(self._random, 1, self.noise_size, self.noise_steps)
+            noise = held.draw()
+        actions, state = self._act(self._with_state(tensors, self._carried), noise)
         self.__dict__["_carried"] = state  # Past an agent's tracking of attributes, which is slow.
         return self.spaces.action.rows(actions)[0]
 
@@ -34,6 +43,7 @@ class Actor:
         *,
         deterministic: bool = True,
         seed: int | np.random.Generator | None = None,
+        noise: np.ndarray | None = None,
     ) -> tuple[Nest, np.ndarray | None]:
         """Returns `(actions, next_state)` for many episodes at once.
 
@@ -42,27 +52,31 @@ class Actor:
             state: The `next_state` of the call before. None, or a row of zeros, starts an episode.
             deterministic: Whether to take the likeliest action or to sample one.
             seed: Where sampling draws its noise, in place of the actor's own generator.
+            noise: Samples with these `noise_size` numbers in [0, 1] a row. With gSDE, give the same for `noise_steps`.
         """
-        actions, next_state = self._act(self._inputs(observations, state), deterministic, seed)
+        inputs = self._inputs(observations, state)
+        shape = len(inputs[0]), self.noise_size
+        if noise is not None:
+            noise = np.ascontiguousarray(noise, "float32")
+            if noise.shape != shape or not 0 <= noise.min(initial=0) <= noise.max(initial=0) <= 1:
+                raise InputError(f"noise has shape {noise.shape}, but must be {shape}, and uniform in [0, 1].")
+        elif not deterministic:
+            noise = (self._random if seed is None else np.random.default_rng(seed)).random(shape, "float32")
+        actions, next_state = self._act(inputs, noise)
         return self.spaces.action.unflatten(actions), next_state
 
     def reset(self) -> None:
         """Marks the start of an episode for `act`, which forgets the last."""
-        self._carried = None
+        self._carried = self._noise = None
         self._begin_episodes()
 
     def _begin_episodes(self) -> None:
         """Marks a moment at which the policy may change."""
 
-    def _act(
-        self, inputs: list[np.ndarray], deterministic: bool, seed: int | np.random.Generator | None
-    ) -> tuple[list[np.ndarray], np.ndarray | None]:
+    def _act(self, inputs: list[np.ndarray], noise: np.ndarray | None) -> tuple[list[np.ndarray], np.ndarray | None]:
         if self.spaces.mask:
             self.spaces.mask.check(inputs, "Row {} of the observations")
-        if not deterministic:
-            random = self._random if seed is None else np.random.default_rng(seed)
-            inputs.append(random.random((len(inputs[0]), self._noise_size), "float32"))
-        outputs = self._run_policy(inputs, sample=not deterministic)
+        outputs = self._run_policy(inputs if noise is None else [*inputs, noise], noise is not None)
         next_state = outputs.pop() if self.state_size else None
         return self.spaces.action.from_tensors(outputs), next_state
 

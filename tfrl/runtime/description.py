@@ -54,7 +54,7 @@ class Description:
     def of(cls, policy: Any) -> Self:
         spaces = policy.spaces
         names = spaces.observation.tensor_names, spaces.action.tensor_names
-        return cls(spaces, *names, policy.noise_size, policy.state_size)
+        return cls(spaces, *names, policy.noise_size, policy.state_size, policy.noise_steps)
 
     @classmethod
     def loads(cls, text: str | bytes, source: str) -> Self:

@@ -19,7 +19,7 @@ class ExportedActor(Actor):
     def _adopt(self, description: Description) -> None:
         self._description = description
         self.spaces = description.spaces
-        self._noise_size = description.noise_size
+        self.noise_size, self.noise_steps = description.noise_size, description.noise_steps
         self.state_size = description.state_size
         self._input_names = {signature: list(description.inputs(signature)) for signature in (GREEDY, SAMPLE)}
         self._output_names = list(description.outputs(GREEDY))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfrl.errors import InputError, real_number
+from tfrl.errors import InputError, real_number, whole_number
 from tfrl.runtime.actor import Actor
 from tfrl.runtime.litert import TFLiteActor
 from tfrl.runtime.serving.client import ServingActor
@@ -30,6 +30,8 @@ def load(
         delegates: LiteRT's delegates, from `ai_edge_litert.interpreter.load_delegate`, for a `.tflite` file.
         timeout: For a URL, the seconds that one call may take, with any retries.
     """
+    seed = None if seed is None else whole_number("seed", seed, minimum=0)
+    num_threads = None if num_threads is None else whole_number("num_threads", num_threads)
     if is_url(path_or_url):
         return ServingActor(str(path_or_url), seed, real_number("timeout", timeout))
     path = Path(path_or_url).expanduser()
@@ -57,9 +59,9 @@ def saved_model_in(folder: Path) -> Path:
     """Returns the folder itself, or its newest version."""
     if is_saved_model(folder):
         return folder
-    if not (version := newest_version(folder)):
+    if not (versions := _versions(folder)):
         raise InputError(f"{folder} holds no SavedModel and no numbered versions. Give the path that export printed.")
-    return folder / str(version)
+    return versions[max(versions)]
 
 
 def is_saved_model(folder: Path) -> bool:
@@ -68,4 +70,8 @@ def is_saved_model(folder: Path) -> bool:
 
 def newest_version(folder: Path) -> int:
     """Returns the highest version in a folder that has TF Serving's layout, or 0 if there is none."""
-    return max((int(entry.name) for entry in folder.glob("*") if entry.name.isdecimal()), default=0)
+    return max(_versions(folder), default=0)
+
+
+def _versions(folder: Path) -> dict[int, Path]:
+    return {int(entry.name): entry for entry in folder.glob("*") if entry.name.isdecimal()}

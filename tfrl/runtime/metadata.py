@@ -29,6 +29,10 @@ def sealed(model: bytes) -> bytes:
 
 
 def is_damaged(model: bytes) -> bool:
-    """A whole model of another length has been through a compiler for some accelerator, and is not judged."""
-    seal = entries(model).get(SEAL, b"")
-    return len(seal) != _SEAL.size or (_SEAL.unpack(seal)[0] == len(model) and sealed(model) != model)
+    """A whole model of another length, padding aside, has been through an accelerator's compiler and is not judged."""
+    if len(seal := entries(model).get(SEAL, b"")) != _SEAL.size:
+        return True
+    length, _ = _SEAL.unpack(seal)
+    if len(model) < length or len(set(model[length:])) > 1:
+        return False
+    return sealed(model[:length]) != model[:length]

@@ -22,6 +22,7 @@ from tfrl.export.exporting import export
 from tfrl.export.report import ExportReport
 from tfrl.export.request import VALIDATION_EPISODES, Request
 from tfrl.networks.blueprint import Blueprint, seeded_initializers
+from tfrl.networks.torsos import as_activation
 from tfrl.policies import Policy
 from tfrl.runtime import Actor
 from tfrl.spaces import Nest, Spaces
@@ -63,6 +64,7 @@ class Agent(StoredModel, Actor):
     network = Setting(
         None, "The torso: widths, a Keras layer or model, or a dict of them.", kind=Blueprint.of, fixed=True
     )
+    activation = Setting("tanh", "Of the layers that widths stand for.", kind=as_activation, fixed=True)
     normalize_observations = Setting(
         None, "Standardises Box observations by running statistics. None does all but images.", kind=bool, fixed=True
     )
@@ -84,7 +86,7 @@ class Agent(StoredModel, Actor):
         if start:
             self.policy.start_from(start)
         self.built = True
-        self._noise_size = self.policy.noise_size
+        self.noise_size, self.noise_steps = self.policy.noise_size, self.policy.noise_steps
         self.state_size = self.policy.state_size
         self._random = np.random.default_rng(self.seed)
         self._inference = Compiled()
@@ -93,6 +95,12 @@ class Agent(StoredModel, Actor):
     def build_networks(self) -> None:
         """Makes `policy`, and whatever else the algorithm trains. Layers that are made here follow the seed."""
         raise NotImplementedError(f"{type(self).__name__} has no algorithm. Use or subclass one, such as tfrl.PPO.")
+
+    def _torso_settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("network", "activation", "normalize_observations")}
+
+    def _default_num_envs(self) -> int:
+        return DEFAULT_NUM_ENVS
 
     def _learner(self, envs: EnvBatch, info_keys: Sequence[str]) -> Learner:
         """Returns what steps these envs and learns from them during one call of `fit`."""
@@ -191,7 +199,7 @@ class Agent(StoredModel, Actor):
             env,
             spaces=self.spaces,
             num_envs=num_envs,
-            default_num_envs=DEFAULT_NUM_ENVS,
+            default_num_envs=self._default_num_envs(),
             max_episode_steps=max_episode_steps,
             render_mode="human" if render else None,
         )
@@ -286,7 +294,7 @@ class Agent(StoredModel, Actor):
             validation_env=validation_env,
             validation_episodes=validation_episodes,
         )
-        self.export_report = export(self, request, self._observations.get())
+        self.export_report = export(self, request)
         if verbose:
             print(self.export_report)
         return self.export_report.path

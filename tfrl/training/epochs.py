@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import itertools
 import math
 import time
 from collections.abc import Sequence
@@ -18,6 +19,9 @@ class Course(abc.ABC):
     """Where an agent's steps come from during one call of `fit`, and how it learns from them."""
 
     steps_per_update: int
+    """What epochs are planned in."""
+    steps_of_update: int
+    """What the latest update took. That is more where it waits for the end of an episode."""
 
     @abc.abstractmethod
     def restart(self) -> None:
@@ -25,7 +29,7 @@ class Course(abc.ABC):
 
     @abc.abstractmethod
     def update(self) -> dict[str, float]:
-        """Learns from `steps_per_update` more steps, and returns the logs."""
+        """Learns from more steps, and returns the logs."""
 
     def scores(self, *, new_epoch: bool) -> dict[str, float]:
         """Returns the figures of the epoch's episodes so far."""
@@ -63,13 +67,16 @@ def run_epochs(
         agent._build_optimizer()
         listeners.on_train_begin()
         first = agent._initial_epoch or initial_epoch  # Keras's BackupAndRestore has just set it.
-        course.expect(sum(updates[first:]) * course.steps_per_update)
-        progress.expect(sum(updates[first:]), course.steps_per_update)
+        ends = [count * course.steps_per_update for count in itertools.accumulate(updates[first:], initial=0)]
+        course.expect(ends[-1])
+        progress.expect(ends[-1], course)
         course.restart()
         logs: dict[str, float] = {}
-        for epoch in range(first, len(updates)):
+        done = 0
+        for epoch, end in enumerate(ends[1:], first):
             listeners.on_epoch_begin(epoch)
-            logs = _train_epoch(agent, course, updates[epoch], listeners)
+            logs, steps = _train_epoch(agent, course, end - done, listeners)
+            done += steps
             if validation.is_due(epoch) and math.isfinite(logs["loss"]):
                 listeners.on_test_begin()
                 scores = validation.scores()
@@ -78,25 +85,28 @@ def run_epochs(
                 if course.shares_envs_with(validation):
                     course.restart()
             listeners.on_epoch_end(epoch, logs)
-            if agent.stop_training:
+            if agent.stop_training or done >= ends[-1]:
                 break
         agent.optimizer.finalize_variable_values(agent._learnable_variables())
         listeners.on_train_end(logs)
     return agent.history
 
 
-def _train_epoch(agent: Any, course: Course, updates: int, listeners: keras.callbacks.CallbackList) -> dict[str, float]:
-    """Returns the epoch's means. As in Keras, callbacks get the means so far after each batch."""
+def _train_epoch(
+    agent: Any, course: Course, steps: int, listeners: keras.callbacks.CallbackList
+) -> tuple[dict[str, float], int]:
+    """Returns the epoch's means and its steps. As in Keras, callbacks get the means so far after each batch."""
     agent.reset_metrics()
     totals: dict[str, float] = {}
-    started = time.perf_counter()
-    for done in range(1, updates + 1):
+    started, taken = time.perf_counter(), 0
+    for done in itertools.count(1):
         listeners.on_train_batch_begin(done - 1)
         totals = {name: totals.get(name, 0.0) + value for name, value in course.update().items()}
+        taken += course.steps_of_update
         logs = {
             **{name: total / done for name, total in totals.items()},
             "env_steps": agent.env_steps,
-            "steps_per_second": done * course.steps_per_update / (time.perf_counter() - started),
+            "steps_per_second": taken / (time.perf_counter() - started),
         }
         for name, score in course.scores(new_epoch=done == 1).items():
             if name in logs:
@@ -104,6 +114,6 @@ def _train_epoch(agent: Any, course: Course, updates: int, listeners: keras.call
             logs[name] = score
         for callback in listeners.callbacks:  # The list itself would take longer over the logs than a small update.
             callback.on_train_batch_end(done - 1, logs)
-        if agent.stop_training:
+        if agent.stop_training or taken >= steps:
             break
-    return logs
+    return logs, taken

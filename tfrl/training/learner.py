@@ -21,7 +21,7 @@ class Learner(Course):
         self._envs = envs
         self._info_keys = info_keys
         self._steps = steps_of_each_env
-        self.steps_per_update = steps_of_each_env * envs.size
+        self.steps_per_update = self.steps_of_update = steps_of_each_env * envs.size
         self._episodes = 0
         self._latest: dict[str, float] = {}
 
@@ -29,7 +29,11 @@ class Learner(Course):
         policy = self._agent.policy
         self._random: np.random.Generator = self._agent._generator()
         self._collector = Collector(
-            self._envs, self._random, noise_size=policy.noise_size, state_size=policy.state_size
+            self._envs,
+            self._random,
+            noise_size=policy.noise_size,
+            noise_steps=policy.noise_steps,
+            state_size=policy.state_size,
         )
 
     def scores(self, *, new_epoch: bool) -> dict[str, float]:
@@ -46,6 +50,11 @@ class Learner(Course):
 
     def shares_envs_with(self, validation: Validation) -> bool:
         return validation.envs is not None and validation.envs.origin is self._envs.origin
+
+    def _try_sampler(self) -> None:
+        """Compiles it. Some backends wait for the first call to do that."""
+        specs = self._agent.policy.input_specs(self._envs.size, noise=True)
+        self._sampler()(*(np.zeros(spec.shape, spec.dtype) for spec in specs))
 
     def _sampler(self) -> Sampler:
         """Returns the policy as it is now, in the form that is cheapest to call."""

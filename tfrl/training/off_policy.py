@@ -11,9 +11,11 @@ from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.collection import Transitions, random_sampler
 from tfrl.envs.batch import EnvBatch
+from tfrl.errors import InputError, whole_number
 from tfrl.policies import Target
 from tfrl.replay import Replay
 from tfrl.replay.buffer import Jumps
+from tfrl.spaces.drawing import draw_actions
 from tfrl.training.agent import Agent
 from tfrl.training.batch import Batch
 from tfrl.training.learner import Learner
@@ -21,6 +23,13 @@ from tfrl.training.settings import Setting
 from tfrl.training.updating import pooled
 
 _KEEP_OBSERVATIONS_EVERY = 256
+_EPISODE = "episode"
+_USUAL_EPISODE = 64
+"""Env steps whose minibatches go into one compiled call, where the number between updates is not known."""
+
+
+def _as_period(value: Any, name: str) -> int | str:
+    return _EPISODE if value == _EPISODE else whole_number(f'{name}, unless it is "{_EPISODE}",', value)
 
 
 class OffPolicyAgent(Agent):
@@ -28,19 +37,32 @@ class OffPolicyAgent(Agent):
 
     A minibatch has `observations`, `actions` as samples of `policy.distribution`, `next_observations` up to `n_step`
     steps later, the discounted sum of the `rewards` between them, and the `discounts` of the value that remains.
+    Its one scalar, `policy_is_due`, says whether a policy that learns with a delay does so now.
 
     Attributes:
         replay: The buffer, with `add(episodes)`, `to_episodes()`, `clear()` and `len`. It is not saved.
     """
 
+    activation = Agent.activation.with_default("relu")
     normalize_observations = Agent.normalize_observations.with_default(False)
     max_grad_norm = Agent.max_grad_norm.with_default(10.0)
     replay_size = Setting(100_000, "How many of the latest env steps are kept.", minimum=1)
     warmup_steps = Setting(1000, "Steps in the buffer before learning starts.", minimum=0, atari=20_000)
-    update_every = Setting(64, "Env steps between updates, rounded up to a step of every env.", minimum=1, atari=4)
+    update_every = Setting(
+        64,
+        'Env steps between updates, rounded up to a step of every env. "episode" learns between those of one env.',
+        kind=_as_period,
+        atari=4,
+    )
     updates_per_step = Setting(0.25, "Gradient steps for each env step.", above=0)
     n_step = Setting(3, "How many rewards a target sums before it relies on a value.", minimum=1)
-    target_update_every = Setting(250, "Env steps between moves of the target weights.", minimum=1, atari=8000)
+    target_update_every = Setting(
+        250,
+        "Env steps between moves of the target weights. None moves them with each step of the policy's.",
+        minimum=1,
+        optional=True,
+        atari=8000,
+    )
     tau = Setting(1.0, "The share of the way that the target weights move. 1 copies.", above=0, maximum=1)
 
     def __init__(self, env: Any, *, name: str | None = None, policy: Any = None, **settings: Any) -> None:
@@ -55,21 +77,46 @@ class OffPolicyAgent(Agent):
     def _warmup_left(self) -> int:
         return max(0, min(self.warmup_steps, self.replay_size) - len(self.replay))
 
+    @property
+    def _policy_period(self) -> int:
+        """The gradient steps for each that changes the policy."""
+        return 1
+
+    def _default_num_envs(self) -> int:
+        return 1 if self.update_every == _EPISODE else super()._default_num_envs()
+
     def _learner(self, envs: EnvBatch, info_keys: Sequence[str]) -> Learner:
         self.replay._check_fits()
         return _OffPolicyLearner(self, envs, info_keys)
 
     def _learn_from_caller(self, transitions: Transitions, steps: int) -> dict[str, float]:
         self.replay._add_from_caller(transitions)
-        return self._digest(transitions, steps, self.update_every, self._generator())
+        return self._digest(transitions, steps, _USUAL_EPISODE, self._generator())
+
+    def _calls(self, usual_steps: int) -> tuple[int, dict[str, float]]:
+        """Returns how many minibatches a call has room for, and the logs of the latest update with such calls."""
+        wanted = math.ceil(usual_steps * self.updates_per_step)
+        return self._updates.get(("calls", wanted), lambda: (self._call_size(wanted), {}))
+
+    def _compile_ahead(self, usual_steps: int) -> None:
+        """Runs an update on made-up steps, and takes it back."""
+        size, last_logs = self._calls(usual_steps)
+        if last_logs:
+            return
+        shape, random = (size, self.batch_size), np.random.default_rng(0)
+        kept = self.spaces.observation.flatten(self._observations.get())
+        observations, zeros = [leaf[np.zeros(shape, int)] for leaf in kept], np.zeros(shape, "float32")
+        actions = [leaf[np.zeros(shape, int)] for leaf in draw_actions(self.spaces, kept, random)]
+        with self._rewinding():
+            self._observe(kept)
+            self._learn_from(Jumps(observations, actions, zeros, zeros, observations), 0, 1, random)
 
     def _digest(
         self, added: Transitions, steps: int, usual_steps: int, random: np.random.Generator
     ) -> dict[str, float]:
         """Learns as much as `steps` more env steps allow, from a buffer that holds them already."""
         self._observe(added.observations)
-        wanted = math.ceil(usual_steps * self.updates_per_step)
-        size, last_logs = self._updates.get(("calls", wanted), lambda: (self._call_size(wanted), {}))
+        size, last_logs = self._calls(usual_steps)
         if not self.env_steps:  # The user may have set the weights since the targets were made.
             for target in self._targets():
                 target.copy()
@@ -84,12 +131,9 @@ class OffPolicyAgent(Agent):
                 self._learn_once(start, count, size, random, keep=keep and start == first) for start, count in calls
             ]
             last_logs.update(pooled(logs, [count for _, count in calls]))
-        elif not last_logs:  # A trial compiles the update now, and gives callbacks every key from the start.
-            rewind = self._remember_state()
-            try:
+        elif not last_logs:  # A trial gives callbacks every key from the start.
+            with self._rewinding():
                 last_logs.update(self._learn_once(first, 1, size, np.random.default_rng(0), keep=True))
-            finally:
-                rewind()
         self._set_env_steps(self.env_steps + steps)
         return self._review(dict(last_logs))
 
@@ -101,22 +145,38 @@ class OffPolicyAgent(Agent):
         jumps = self.replay._sample(rows, n_step=self.n_step, gamma=self.gamma, outcomes=self._outcomes)
         if keep:
             self._observations.add([leaf[0] for leaf in jumps.observations])
-        periods = (np.arange(first, first + size + 1) / self.updates_per_step + 1e-6) // self.target_update_every
-        return self._run_update(self._learn, jumps, periods[1:] > periods[:-1], np.array(count, "int32"))[0]
+        return self._learn_from(jumps, first, count, random)
 
-    def _learn(self, jumps: Jumps, targets_due: Tensor, count: Tensor) -> tuple[Logs]:
+    def _learn_from(self, jumps: Jumps, first: int, count: int, random: np.random.Generator) -> dict[str, float]:
+        numbers = np.arange(first, first + len(jumps.rewards) + 1)
+        fields = {
+            "policy_is_due": numbers[1:] % self._policy_period == 0,
+            **self._more_fields(jumps.rewards.shape, random),
+        }
+        targets_due = fields["policy_is_due"]
+        if self.target_update_every:
+            periods = (numbers / self.updates_per_step + 1e-6) // self.target_update_every
+            targets_due = periods[1:] > periods[:-1]
+        return self._run_update(self._learn, jumps, fields, targets_due, np.array(count, "int32"))[0]
+
+    def _more_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
+        """Returns arrays from the host to add to so many minibatches of so many steps."""
+        return {}
+
+    def _learn(self, jumps: Jumps, fields: dict[str, Any], targets_due: Tensor, count: Tensor) -> tuple[Logs]:
         """One compiled call. The arrays have one minibatch in each row."""
         observations = self.spaces.observation.unflatten
-        batches = Batch(**jumps._asdict()).replace(
+        batches = Batch(**jumps._asdict(), **fields).replace(
             observations=observations(jumps.observations), next_observations=observations(jumps.next_observations)
         )
+        always_due = self.target_update_every is None and self._policy_period == 1
 
         def step(index: Tensor) -> Logs:
             batch = batches.take(index)
             samples = self.spaces.action.unflatten(self.policy.head.to_samples(batch.actions))
             logs = self.train_step(batch.replace(actions=samples))
             for target in self._targets():
-                target.follow(backend.take(targets_due, index, axis=0), self.tau)
+                target.follow(None if always_due else backend.take(targets_due, index, axis=0), self.tau)
             return logs
 
         return (self._repeat(step, count, targets_due.shape[0]),)
@@ -131,7 +191,15 @@ class OffPolicyAgent(Agent):
 
 class _OffPolicyLearner(Learner):
     def __init__(self, agent: OffPolicyAgent, envs: EnvBatch, info_keys: Sequence[str]) -> None:
-        super().__init__(agent, envs, info_keys, math.ceil(agent.update_every / envs.size))
+        self._by_episode = agent.update_every == _EPISODE
+        if self._by_episode and envs.size > 1:
+            raise InputError(
+                f'update_every="{_EPISODE}" is for one env, but there are {envs.size}. Give one, or a number of steps.'
+            )
+        super().__init__(agent, envs, info_keys, 1 if self._by_episode else math.ceil(agent.update_every / envs.size))
+        self._usual_steps = _USUAL_EPISODE if self._by_episode else self.steps_per_update
+        agent._compile_ahead(self._usual_steps)
+        self._try_sampler()
 
     def expect(self, steps: int) -> None:
         if 0 < steps < (missing := self._agent._warmup_left):
@@ -151,7 +219,11 @@ class _OffPolicyLearner(Learner):
         # An agent that has lived longer than that has been loaded, and refills the buffer with its own policy.
         is_new = agent.env_steps < agent.warmup_steps and agent._warmup_left
         sample = random_sampler(agent.spaces, self._random) if is_new else self._sampler()
-        transitions, sources = self._collector.at_least(sample, self.steps_per_update - self._ahead)
-        self._ahead += len(sources) - self.steps_per_update
+        if self._by_episode:
+            transitions, sources = self._collector.episode(sample)
+            self.steps_of_update = len(sources)
+        else:
+            transitions, sources = self._collector.at_least(sample, self.steps_per_update - self._ahead)
+            self._ahead += len(sources) - self.steps_per_update
         agent.replay._add(transitions, sources)
-        return agent._digest(transitions, len(sources), self.steps_per_update, self._random)
+        return agent._digest(transitions, len(sources), self._usual_steps, self._random)

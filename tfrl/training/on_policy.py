@@ -52,7 +52,9 @@ class OnPolicyAgent(StochasticAgent):
         if self.share_network and self.value_network is not None:
             raise InputError("share_network=True leaves the critic no torso of its own. Leave out value_network.")
         super().build_networks()
-        self.critic = Critic(self.policy, self.value_network or self.network, shared=self.share_network)
+        self.critic = Critic(
+            self.policy, self.value_network or self.network, self.activation, shared=self.share_network
+        )
         self.reward_scaler = RewardScaler() if self.normalize_rewards else None
         self.reward_models = [
             blueprint.make(lambda model: model._attach(self.policy), "must build its networks for the env's spaces")

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import time
+from typing import Any
 
 import keras
 from tqdm import tqdm
@@ -25,21 +26,22 @@ class Progress(keras.callbacks.Callback):
         self._bar: tqdm | None = None
         self._validated = ""
 
-    def expect(self, updates: int, steps_per_update: int) -> None:
-        self._total, self._done, self._stride = updates * steps_per_update, 0, steps_per_update
-        if self.verbose == 1 and updates:
+    def expect(self, steps: int, course: Any) -> None:
+        self._total, self._done, self._course = steps, 0, course
+        if self.verbose == 1 and steps:
             columns, rows = shutil.get_terminal_size()  # tqdm draws nothing where a terminal reports a size of 0.
             self._bar = tqdm(
                 total=self._total, bar_format=_BAR, file=sys.stdout, postfix="starting", ncols=columns - 1, nrows=rows
             )
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
-        self._done += self._stride
-        if self._done == self._stride:  # The first update holds the compilation, which says nothing of the time left.
-            self._started = time.perf_counter()
+        steps = min(self._course.steps_of_update, self._total - self._done)
+        if not self._done:  # The first update holds the compilation, which says nothing of the time left.
+            self._started, self._untimed = time.perf_counter(), steps
+        self._done += steps
         if self._bar is not None:
             self._bar.set_postfix_str(self._status(logs), refresh=False)
-            self._bar.update(self._stride)
+            self._bar.update(steps)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         if "val_episode_return" in logs or "val_loss" in logs:
@@ -53,7 +55,7 @@ class Progress(keras.callbacks.Callback):
 
     def _status(self, logs: dict[str, float]) -> str:
         left = "?"
-        if timed := self._done - self._stride:
+        if timed := self._done - self._untimed:
             left = tqdm.format_interval((time.perf_counter() - self._started) * (self._total - self._done) / timed)
         return f"{_headline(logs, '')}{self._validated}, {left} left"
 

@@ -28,6 +28,10 @@ class ObservationSample:
             np.concatenate([new[::stride], old])[: self._rows] for new, old in zip(leaves, older, strict=True)
         ]
 
+    @property
+    def is_real(self) -> bool:
+        return bool(self._leaves)
+
     def get(self) -> Nest:
         return self._space.unflatten(self._leaves or self._random_leaves())
 

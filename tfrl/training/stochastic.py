@@ -23,11 +23,7 @@ class StochasticAgent(Agent):
 
     def build_networks(self) -> None:
         self.policy = StochasticPolicy(
-            self.spaces,
-            network=self.network,
-            memory=self.memory,
-            gaussian=self.gaussian,
-            normalize_observations=self.normalize_observations,
+            self.spaces, memory=self.memory, gaussian=self.gaussian, **self._torso_settings()
         )
 
     @property

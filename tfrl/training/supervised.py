@@ -138,7 +138,7 @@ class _Lessons(Course):
 
     def __init__(self, agent: SupervisedAgent, data: Demonstrations, part: slice) -> None:
         self._agent, self._data, self._part = agent, data, part
-        self.steps_per_update = len(data.ends[part])
+        self.steps_per_update = self.steps_of_update = len(data.ends[part])
 
     def restart(self) -> None:
         observations = [leaf[self._part] for leaf in self._data.observations]

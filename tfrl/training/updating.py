@@ -1,6 +1,7 @@
 """An agent's optimizer, and its compiled updates."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -54,7 +55,7 @@ class UpdatingModel(AgentModel):
 
         Args:
             optimizer: A Keras optimizer, which keeps its own learning rate unless the agent's is a schedule, or the
-                name of one, which gets the agent's.
+                name of one, which gets the agent's. SAC and TD3 also take a dict with one for each part.
             run_eagerly: Runs `prepare` and `train_step` as plain Python, for a debugger.
             jit_compile: Whether TensorFlow uses XLA. By default it does, but not for convolutions on a CPU.
         """
@@ -63,17 +64,29 @@ class UpdatingModel(AgentModel):
                 f"An agent's compile takes optimizer, run_eagerly and jit_compile, not {', '.join(unused)}. "
                 "To change the loss or log more figures, override compute_loss."
             )
-        if optimizer is None:
-            optimizer = keras.optimizers.Adam(self.learning_rate, epsilon=1e-5)
-        elif isinstance(optimizer, str):
-            optimizer = keras.optimizers.get(optimizer)
-            optimizer.learning_rate = self.learning_rate
         self._jit_choice = jit_compile
         if jit_compile == "auto":
             layers = self._flatten_layers()
             jit_compile = not run_eagerly and backend.suits_loop(layers) and all(each.supports_jit for each in layers)
-        super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=jit_compile)
+        super().compile(self._make_optimizer(optimizer), run_eagerly=run_eagerly, jit_compile=jit_compile)
         self._updates = Compiled()
+
+    def _make_optimizer(self, given: Any) -> Any:
+        if given is None:
+            return keras.optimizers.Adam(self.learning_rate, epsilon=1e-5)
+        if isinstance(given, str):
+            given = keras.optimizers.get(given)
+            given.learning_rate = self.learning_rate
+        if not isinstance(given, keras.optimizers.Optimizer):
+            raise InputError(f"optimizer is {given!r}, but must be one Keras optimizer, or the name of one.")
+        return given
+
+    def when(self, condition: Tensor, step: Callable[[], Any]) -> None:
+        """Within `train_step`, runs `step`, which may call `minimize`, only if a scalar tensor is true."""
+        if not self.run_eagerly:
+            backend.when(condition, step, self._state())
+        elif condition:
+            step()
 
     def minimize(self, loss_fn: Callable[[], Any], variables: list[keras.Variable] | None = None) -> Logs:
         """Takes one optimizer step, with clipped gradients, on any backend.
@@ -192,8 +205,16 @@ class UpdatingModel(AgentModel):
 
         return rewind
 
+    @contextlib.contextmanager
+    def _rewinding(self) -> Iterator[None]:
+        rewind = self._remember_state()
+        try:
+            yield
+        finally:
+            rewind()
+
     def _check_learning_rate_is_free(self) -> None:
-        if not isinstance(self.optimizer.get_config()["learning_rate"], float):
+        if not isinstance(self.optimizer.get_config().get("learning_rate"), float):
             raise InputError(
                 "The agent's learning_rate cannot apply, since the optimizer has a Keras schedule of its own. "
                 "Compile with an optimizer whose learning rate is a number."

@@ -36,6 +36,8 @@ class Validation:
         count = min(self._episodes, MOST_ENVS)
         opening = open_envs(self._env, spaces=agent.spaces, default_num_envs=count, max_episode_steps=max_episode_steps)
         self.envs = envs = stack.enter_context(opening)
+        kept = agent.spaces.observation.flatten(agent._observations.get())
+        agent.act_batch(agent.spaces.observation.unflatten(leaf[[0] * envs.size] for leaf in kept))  # Compiles it now.
         # Far from the small seeds that people evaluate with, so choosing the best epoch does not flatter that score.
         seed = int(np.random.default_rng(agent.seed).integers(2**20, 2**30))
         self.scorers.append(

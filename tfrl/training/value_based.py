@@ -43,15 +43,14 @@ class ValueAgent(OffPolicyAgent):
         if not isinstance(space, Leaf) or space.kind != "Discrete":
             raise InputError(
                 f"action_space is {space}, but {type(self).__name__} needs Discrete. "
-                "Use PPO, which takes continuous, multiple and nested actions."
+                "Use SAC, TD3 or PPO for continuous actions, and PPO for multiple and nested ones."
             )
         self.policy = ValuePolicy(
             self.spaces,
-            network=self.network,
-            normalize_observations=self.normalize_observations,
             dueling=self.dueling,
             support=self._support(),
             epsilon=self.epsilon,
+            **self._torso_settings(),
         )
         self.target = Target(self.policy)
 

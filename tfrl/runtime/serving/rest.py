@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import urllib3
 
+from tfrl.errors import ServingError
 from tfrl.runtime.serving.endpoint import Endpoint, NotFound, Refused, Unavailable, predict_body
 
 _FAILURES: dict[int, type[Exception]] = {
@@ -15,7 +16,7 @@ _FAILURES: dict[int, type[Exception]] = {
     HTTPStatus.SERVICE_UNAVAILABLE: Unavailable,
 }
 _KEPT_CONNECTIONS = 64
-_LONGEST_QUOTE = 500
+_LONGEST_QUOTE, _LONGEST_CAUSE = 500, 80
 
 
 class RestTransport:
@@ -41,11 +42,13 @@ class RestTransport:
         try:
             response = self._pool.request(method, url, body=body, timeout=urllib3.Timeout(total=timeout))
         except (urllib3.exceptions.NewConnectionError, urllib3.exceptions.ProtocolError) as error:
-            raise Unavailable(error.__cause__ or error.args[-1]) from error
+            raise Unavailable(
+                str(error.__cause__ or error.args[-1])[:_LONGEST_CAUSE].encode("unicode_escape").decode()
+            ) from error
         except urllib3.exceptions.TimeoutError as error:
             raise TimeoutError from error
         except urllib3.exceptions.HTTPError as error:
-            raise Refused(error) from error
+            raise ServingError(f"No connection to {url} could be made: {error}") from error
         try:
             if response.status == HTTPStatus.OK:
                 return read(response.json())

@@ -1,0 +1,41 @@
+"""SAC and TD3 reach their scores on several seeds, and keep them in int8."""
+
+import statistics
+
+import pytest
+
+import tfrl
+
+pytestmark = pytest.mark.verify
+
+SEEDS = 1, 2, 3
+MOUNTAIN_CAR = {
+    "gaussian": tfrl.Gaussian(sde_steps=64, std_init=3),
+    "network": (64, 64),
+    "normalize_observations": True,
+    "gamma": 0.9999,
+    "entropy_weight": 0.1,
+    "warmup_steps": 0,
+    "update_every": 32,
+    "tau": 0.01,
+}
+
+
+def scores(agent, env, steps, folder):
+    agent.fit(env, steps, verbose=0)
+    int8 = tfrl.runtime.load(agent.export(folder / "a.tflite", quantize="int8", validation_env=env))
+    found = [tfrl.evaluate(actor, env, 100, seed=0)["episode_return"] for actor in (agent, int8)]
+    print(type(agent).__name__, env, "seed", agent.seed, "agent and int8:", found)
+    return found[0]
+
+
+@pytest.mark.parametrize("algorithm", [tfrl.SAC, tfrl.TD3], ids=["sac", "td3"])
+def test_pendulum(algorithm, tmp_path):
+    env = "Pendulum-v1"
+    assert statistics.median(scores(algorithm(env, seed=seed), env, 20_000, tmp_path) for seed in SEEDS) >= -170
+
+
+def test_gsde_on_mountain_car(tmp_path):
+    env = "MountainCarContinuous-v0"
+    agents = (tfrl.SAC(env, seed=seed, **MOUNTAIN_CAR) for seed in SEEDS)
+    assert statistics.median(scores(agent, env, 50_000, tmp_path) for agent in agents) >= 90

@@ -1,0 +1,75 @@
+"""Soft actor-critic."""
+
+import dataclasses
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from tfrl.backend import Logs, Tensor
+from tfrl.distributions.gaussian import Gaussian, as_gaussian
+from tfrl.policies import StochasticPolicy
+from tfrl.training import Batch, ContinuousAgent, Setting
+
+
+def _squashed(value: Any, name: str) -> Gaussian:
+    return dataclasses.replace(as_gaussian(value, name), squash=True)
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class SAC(ContinuousAgent):
+    """Soft actor-critic with a learned temperature (Haarnoja et al. 2018, arXiv:1812.05905).
+
+    ```python
+    agent = tfrl.SAC("Pendulum-v1", seed=0)
+    agent.fit("Pendulum-v1", steps=20_000)
+    ```
+    """
+
+    policy: StochasticPolicy
+
+    gaussian = Setting(
+        None, "Any `tfrl.Gaussian`, which SAC squashes. None has contextual deviations.", kind=_squashed, fixed=True
+    )
+    entropy_weight = Setting(None, "The temperature. None learns it, from 1.", kind=float, minimum=0, schedule=True)
+    target_entropy = Setting(None, "What a learned temperature aims at. None is −1 a dimension.", kind=float)
+
+    def build_networks(self) -> None:
+        super().build_networks()
+        self.log_temperature = self.add_weight(shape=(), initializer="zeros", dtype="float32", autocast=False)
+
+    @property
+    def temperature(self) -> Tensor:
+        """The weight of the entropy."""
+        return ops.exp(self.log_temperature) if self.entropy_weight is None else self.entropy_weight
+
+    def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
+        """The critics' error against r + γ (min Q'(s', a') − α log π(a' | s')), where a' is a new sample."""
+        actions, log_probs = self.policy.sample_with_log_prob(batch.next_observations, batch.next_noise)
+        with self.target.applied():
+            values = ops.min(self.critic(batch.next_observations, actions), axis=0)
+        return self.critic_loss(batch, values - self.temperature * log_probs)
+
+    def compute_policy_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
+        """α log π(a | s) − min Q(s, a), differentiated through the sample a."""
+        actions, log_probs = self.policy.sample_with_log_prob(batch.observations, batch.noise)
+        values = ops.min(self.critic(batch.observations, actions), axis=0)
+        return ops.mean(self.temperature * log_probs - values), {"entropy": -ops.mean(log_probs)}
+
+    def train_step(self, batch: Batch) -> Logs:
+        """The critics, then the policy, then the temperature."""
+        logs = self.minimize(lambda: self.compute_loss(batch), self.critic.trainable_variables)
+        actor = self.minimize(lambda: self.compute_policy_loss(batch), self.policy.trainable_variables)
+        if self.entropy_weight is None:
+            dimensions = sum(math.prod(leaf.shape) for leaf in self.spaces.action.leaves)
+            excess = actor["entropy"] - (-dimensions if self.target_entropy is None else self.target_entropy)
+            self.minimize(lambda: self.log_temperature * excess, [self.log_temperature])
+        return {**logs, "policy_loss": actor.pop("loss"), **actor, "temperature": self.temperature}
+
+    def _make_policy(self, **options: Any) -> StochasticPolicy:
+        gaussian = self.gaussian or Gaussian(contextual="diagonal", squash=True)
+        return StochasticPolicy(self.spaces, gaussian=gaussian, **options)
+
+    def _parts(self) -> dict[str, list[keras.Variable]]:
+        return super()._parts() | {"temperature": [self.log_temperature]}

@@ -1,0 +1,30 @@
+"""The policy of TD3."""
+
+from typing import Any
+
+import keras
+
+from tfrl.distributions import ActionHead
+from tfrl.distributions.deterministic import DeterministicHead
+from tfrl.policies.policy import Policy
+from tfrl.spaces import Spaces
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class DeterministicPolicy(Policy):
+    """Learns one action, within its bounds. Its samples add Gaussian noise to that."""
+
+    def __init__(self, spaces: Spaces, *, exploration_noise: float, **options: Any) -> None:
+        heads = [DeterministicHead(leaf, exploration_noise) for leaf in spaces.action.leaves]
+        super().__init__(spaces, ActionHead(spaces.action, heads), **options)
+        self._options = options.copy  # A function is not tracked.
+
+    def _set_exploration_noise(self, value: float) -> None:
+        for head in self.head.parts:
+            head.deviation.set(value)
+
+    def settings(self) -> dict[str, Any]:
+        return self._options()
+
+    def _config(self) -> dict[str, Any]:
+        return {**self._options(), "exploration_noise": self.head.parts[0].deviation.value}

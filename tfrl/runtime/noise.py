@@ -1,0 +1,29 @@
+"""The uniform numbers that sampled actions are made from."""
+
+from typing import Any
+
+import numpy as np
+
+
+class Noise:
+    """Rows for some episodes that run side by side. Each row is held for `steps` steps, or until its episode ends."""
+
+    def __init__(self, random: np.random.Generator, rows: int, size: int, steps: int) -> None:
+        self._random, self._shape, self._steps = random, (rows, size), steps
+        self._held = np.empty(self._shape, "float32")
+        self._left = np.zeros(rows, int)
+
+    def draw(self) -> np.ndarray:
+        """Returns the rows for the next step."""
+        if self._steps == 1:
+            return self._random.random(self._shape, "float32")
+        if len(due := np.flatnonzero(self._left == 0)):
+            self._held[due] = self._random.random((len(due), self._shape[1]), "float32")
+            self._left[due] = self._steps
+        self._left -= 1
+        return self._held
+
+    def end(self, *flags: Any) -> None:
+        """Notes the episodes that have ended: those where any of the flags is set."""
+        if self._steps > 1:
+            self._left[np.logical_or.reduce(flags)] = 0

@@ -1,6 +1,6 @@
 """SAC on HalfCheetah-v5 for 100,000 steps: `python benchmarks/cheetah.py diagonal|full|sbx`.
 
-All three have one env, 256×256 networks, batches of 256, a rate of 3e-4 and 1,000 warm-up steps. `sbx` runs in the
+All three have one env, 128×128 networks, batches of 256, a rate of 3e-4 and 1,000 warm-up steps. `sbx` runs in the
 peers' virtualenv.
 """
 
@@ -10,19 +10,20 @@ import time
 
 import gymnasium as gym
 
-ENV, STEPS, SEED = "HalfCheetah-v5", 100_000, 1
+ENV, STEPS, SEED, WIDTHS = "HalfCheetah-v5", 100_000, 1, [128, 128]
 kind, started = sys.argv[1], time.perf_counter()
 if kind == "sbx":
     import sbx
 
-    model = sbx.SAC("MlpPolicy", ENV, seed=SEED, learning_rate=3e-4, learning_starts=1000).learn(STEPS)
+    options = {"learning_rate": 3e-4, "learning_starts": 1000, "policy_kwargs": {"net_arch": WIDTHS}}
+    model = sbx.SAC("MlpPolicy", ENV, seed=SEED, **options).learn(STEPS)
 
     def act(observation):
         return model.predict(observation, deterministic=True)[0]
 else:
     import tfrl
 
-    agent = tfrl.SAC(ENV, seed=SEED, learning_rate=3e-4, gaussian=tfrl.Gaussian(kind, kind))
+    agent = tfrl.SAC(ENV, seed=SEED, network=WIDTHS, learning_rate=3e-4, gaussian=tfrl.Gaussian(kind, kind))
     agent.fit(ENV, STEPS, num_envs=1, verbose=0)
     act = agent.act
 seconds, env, returns = time.perf_counter() - started, gym.make(ENV), []

@@ -26,7 +26,7 @@ _CONTINUOUS = {
     "batch_size": 64,
     "update_every": 64,
     "updates_per_step": 0.25,
-    "tau": 0.1,
+    "tau": 0.2,
 }
 SMALL = {
     "ppo": {"network": (16,), "rollout_steps": 32, "passes": 4, "learning_rate": 3e-3},
@@ -34,9 +34,9 @@ SMALL = {
     "dqn": _VALUE,
     "c51": {**_VALUE, "v_min": -20, "v_max": 20, "atoms": 21},
     "sac": {**_CONTINUOUS, "entropy_weight": 0.001},
-    "td3": {**_CONTINUOUS, "exploration_noise": 0.3},
+    "td3": {**_CONTINUOUS, "exploration_noise": 0.3, "learning_rate": 3e-3},
 }
-SMALL |= {"gail": SMALL["ppo"], "bc": {"network": (16,), "learning_rate": 1e-2}}
+SMALL |= {"impala": SMALL["a2c"], "gail": SMALL["ppo"], "bc": {"network": (16,), "learning_rate": 1e-2}}
 IMITATORS = {"gail", "bc"}
 """These learn from demonstrations, and have a suite of their own in agents/test_imitation.py."""
 DISCRETE_ONLY = {"dqn", "c51"}

@@ -15,6 +15,7 @@ __all__ = [
     "DQN",
     "GAIL",
     "ICM",
+    "IMPALA",
     "PPO",
     "SAC",
     "TD3",
@@ -43,7 +44,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 if TYPE_CHECKING:
     from tfrl import callbacks, envs, networks, runtime, schedules
-    from tfrl.agents import A2C, BC, C51, DQN, GAIL, PPO, SAC, TD3, load
+    from tfrl.agents import A2C, BC, C51, DQN, GAIL, IMPALA, PPO, SAC, TD3, load
     from tfrl.distributions import Gaussian
     from tfrl.episodes import Episodes
     from tfrl.errors import ExportError, InputError, ServingError
@@ -60,6 +61,7 @@ else:
         "C51": "agents",
         "DQN": "agents",
         "GAIL": "agents",
+        "IMPALA": "agents",
         "PPO": "agents",
         "SAC": "agents",
         "TD3": "agents",

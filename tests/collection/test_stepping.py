@@ -9,13 +9,14 @@ import tfrl
 from tests.probes import Counter
 from tfrl.collection import Collector, random_sampler
 from tfrl.envs.opening import open_envs
+from tfrl.runtime.noise import NoiseShape
 
 LENGTHS, ENDINGS = (1, 3, 4), ((True, False), (False, True), (True, True))
 MAKERS = [functools.partial(Counter, *arguments) for arguments in zip(LENGTHS, ENDINGS, strict=True)]
 
 
 def collector(envs):
-    return Collector(envs, np.random.default_rng(0), noise_size=1, state_size=1)
+    return Collector(envs, np.random.default_rng(0), NoiseShape(1), state_size=1)
 
 
 def echo(observations, state, noise):

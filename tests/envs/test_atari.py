@@ -11,6 +11,7 @@ from tests.evaluation.test_recording import Script
 from tfrl.collection import Collector, random_sampler
 from tfrl.envs.atari import STANDARD
 from tfrl.envs.opening import open_envs, spaces_of
+from tfrl.runtime.noise import NoiseShape
 
 NOOP, FIRE = 0, 1
 
@@ -65,7 +66,7 @@ def test_lost_lives_are_marked_but_scores_are_of_whole_games(kind):
     }[kind]
     with open_envs(source) as envs:
         random = np.random.default_rng(0)
-        rollout = Collector(envs, random, noise_size=1).rollout(random_sampler(envs.spaces, random), 400)
+        rollout = Collector(envs, random, NoiseShape(1)).rollout(random_sampler(envs.spaces, random), 400)
         game = envs.pop_finished()[0]
     assert envs.spaces.preprocessing == {"atari": STANDARD | {"full_action_space": False}}
     assert rollout.lives_lost[: game.length].sum() == 5

@@ -21,8 +21,8 @@ MOUNTAIN_CAR = {
 }
 
 
-def scores(agent, env, steps, folder):
-    agent.fit(env, steps, verbose=0)
+def scores(agent, env, steps, folder, **options):
+    agent.fit(env, steps, verbose=0, **options)
     int8 = tfrl.runtime.load(agent.export(folder / "a.tflite", quantize="int8", validation_env=env))
     found = [tfrl.evaluate(actor, env, 100, seed=0)["episode_return"] for actor in (agent, int8)]
     print(type(agent).__name__, env, "seed", agent.seed, "agent and int8:", found)
@@ -38,4 +38,4 @@ def test_pendulum(algorithm, tmp_path):
 def test_gsde_on_mountain_car(tmp_path):
     env = "MountainCarContinuous-v0"
     agents = (tfrl.SAC(env, seed=seed, **MOUNTAIN_CAR) for seed in SEEDS)
-    assert statistics.median(scores(agent, env, 50_000, tmp_path) for agent in agents) >= 90
+    assert statistics.median(scores(agent, env, 50_000, tmp_path, num_envs=1) for agent in agents) >= 90

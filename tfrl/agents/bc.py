@@ -3,8 +3,7 @@
 import keras
 from keras import ops
 
-from tfrl.backend import Logs, Tensor
-from tfrl.training import Batch, SupervisedAgent
+from tfrl.training import Batch, Logs, SupervisedAgent, Tensor
 
 
 @keras.saving.register_keras_serializable("tfrl")

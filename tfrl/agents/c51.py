@@ -5,11 +5,10 @@ import warnings
 import keras
 from keras import ops
 
-from tfrl.backend import Logs, Tensor
 from tfrl.errors import InputError
 from tfrl.ops import chosen, project_onto_support
 from tfrl.spaces import Nest
-from tfrl.training import Batch, Setting, ValueAgent
+from tfrl.training import Batch, Logs, Setting, Tensor, ValueAgent
 
 MOST_CLIPPED = 0.3
 """The share of the targets' mass beyond the support at which a warning comes."""

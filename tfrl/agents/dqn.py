@@ -3,9 +3,8 @@
 import keras
 from keras import ops
 
-from tfrl.backend import Logs, Tensor
 from tfrl.ops import chosen, huber
-from tfrl.training import Batch, Setting, ValueAgent
+from tfrl.training import Batch, Logs, Setting, Tensor, ValueAgent
 
 
 @keras.saving.register_keras_serializable("tfrl")

@@ -3,9 +3,8 @@
 import keras
 from keras import ops
 
-from tfrl.backend import Logs, Tensor
 from tfrl.ops import approximate_kl, clipped_surrogate, standardize
-from tfrl.training import Batch, OnPolicyAgent, Setting
+from tfrl.training import Batch, Logs, OnPolicyAgent, Setting, Tensor
 
 
 @keras.saving.register_keras_serializable("tfrl")

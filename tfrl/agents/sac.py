@@ -7,10 +7,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfrl.backend import Logs, Tensor
 from tfrl.distributions.gaussian import Gaussian, as_gaussian
 from tfrl.policies import StochasticPolicy
-from tfrl.training import Batch, ContinuousAgent, Setting
+from tfrl.training import Batch, ContinuousAgent, Logs, Setting, Tensor
 
 
 def _squashed(value: Any, name: str) -> Gaussian:

@@ -5,9 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfrl.backend import Logs, Tensor
 from tfrl.policies import DeterministicPolicy, Target
-from tfrl.training import Batch, ContinuousAgent, Setting
+from tfrl.training import Batch, ContinuousAgent, Logs, Setting, Tensor
 
 
 @keras.saving.register_keras_serializable("tfrl")

@@ -13,6 +13,8 @@ if keras.backend.backend() == "tensorflow":
     from tfrl.backend import tensorflow as _backend
 elif keras.backend.backend() == "jax":
     from tfrl.backend import jax as _backend  # type: ignore[no-redef]
+elif keras.backend.backend() == "torch":
+    from tfrl.backend import torch as _backend  # type: ignore[no-redef]
 else:
     raise InputError(f"The Keras backend is {keras.backend.backend()!r}. Set KERAS_BACKEND to tensorflow or jax.")
 
@@ -20,6 +22,7 @@ tfp, linalg = _backend.tfp, _backend.linalg
 tfd = tfp.distributions
 TRACES_TO_TENSORFLOW = _backend.TRACES_TO_TENSORFLOW
 argmax = _backend.argmax
+check_trains = _backend.check_trains
 compiled = _backend.compiled
 fused = _backend.fused
 gradients = _backend.gradients
@@ -32,6 +35,7 @@ start = _backend.start
 suits_loop = _backend.suits_loop
 take = _backend.take
 when = _backend.when
+without_gradients = _backend.without_gradients
 
 __all__ = [
     "TRACES_TO_TENSORFLOW",
@@ -40,6 +44,7 @@ __all__ = [
     "Logs",
     "Tensor",
     "argmax",
+    "check_trains",
     "compiled",
     "eager",
     "fused",
@@ -57,4 +62,5 @@ __all__ = [
     "tfd",
     "tfp",
     "when",
+    "without_gradients",
 ]

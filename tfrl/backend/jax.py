@@ -1,5 +1,6 @@
 """The JAX backend. `backend/tensorflow.py` documents the functions."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,6 +24,13 @@ with warnings.catch_warnings():
 __all__ = ["tfp"]
 
 TRACES_TO_TENSORFLOW = False
+
+
+without_gradients = contextlib.nullcontext
+
+
+def check_trains() -> None:
+    pass
 
 
 def start() -> None:

@@ -4,12 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 
 import keras
-import numpy as np
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 
 from tfrl.backend.common import ArraySpec, HostFunction, Tensor, Variables
 from tfrl.logs import native_logs_hidden
+from tfrl.runtime.weighted import WeightedModel
 
 
 class NotConvertible(Exception):
@@ -31,10 +30,8 @@ def convert(make_converter: Callable[[], tf.lite.TFLiteConverter]) -> bytes:
         raise NotConvertible(cause) from error
 
 
-def snapshot_function(
-    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]
-) -> Callable[[], HostFunction]:
-    """Converts `function` once, with the variables as further inputs, so that new weights need no new conversion."""
+def weighted_model(function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]) -> bytes:
+    """Converts `function` with the variables as further inputs, for `runtime.weighted`."""
     count = len(specs)
 
     def pure(*tensors: Tensor) -> list[Tensor]:
@@ -45,24 +42,18 @@ def snapshot_function(
     graph = tf.function(pure, autograph=False).get_concrete_function(*(tf.TensorSpec(*spec) for spec in everything))
     if graph.variables:
         raise NotConvertible("The network reads variables that Keras does not track.")
-    model = convert(lambda: tf.lite.TFLiteConverter.from_concrete_functions([graph]))
-    with native_logs_hidden():
-        interpreter = Interpreter(model_content=model, num_threads=1)
-        interpreter.allocate_tensors()
-    inputs = [detail["index"] for detail in interpreter.get_input_details()]
-    outputs = [detail["index"] for detail in interpreter.get_output_details()]
-    sources = [(slot, variable.value) for slot, variable in zip(inputs[count:], state, strict=True)]
+    return convert(lambda: tf.lite.TFLiteConverter.from_concrete_functions([graph]))
 
-    def run(*arrays: np.ndarray) -> list[np.ndarray]:
-        for slot, array in zip(inputs, arrays, strict=False):
-            interpreter.set_tensor(slot, array)
-        interpreter.invoke()
-        return [interpreter.get_tensor(slot) for slot in outputs]
+
+def snapshot_function(
+    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]
+) -> Callable[[], HostFunction]:
+    model = WeightedModel(weighted_model(function, state, specs), len(state))
+    variables = [variable.value for variable in state]
 
     def load_variables() -> HostFunction:
-        for slot, variable in sources:  # In a quarter of the time of `variable.numpy()`.
-            value = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
-            interpreter.set_tensor(slot, np.asarray(value))
-        return run
+        # In a quarter of the time of `variable.numpy()`.
+        model.load(tf.raw_ops.ReadVariableOp(resource=each.handle, dtype=each.dtype) for each in variables)
+        return model
 
     return load_variables

@@ -1,5 +1,6 @@
 """The TensorFlow backend: XLA for learning, LiteRT for collecting."""
 
+import contextlib
 import functools
 import math
 import warnings
@@ -24,6 +25,14 @@ TRACES_TO_TENSORFLOW = True
 
 # LiteRT packs weights that are inputs again at every call. Beyond this many, that outweighs a TensorFlow call.
 _MOST_LITERT_WEIGHTS = 500_000
+
+
+without_gradients = contextlib.nullcontext
+"""For a block in which tensors only meet NumPy's arrays. Some backends record gradients unasked, and refuse that."""
+
+
+def check_trains() -> None:
+    """Refuses a backend on which agents cannot learn."""
 
 
 @functools.cache

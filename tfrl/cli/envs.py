@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium as gym
+
 import tfrl
 from tfrl.envs import atari
 from tfrl.envs.opening import spaces_of
@@ -29,6 +31,11 @@ class EnvMaker:
     def __call__(self, **defaults: Any) -> Any:
         env = tfrl.envs.make(self._options.env, **defaults | self._kwargs)
         return tfrl.envs.with_action_mask(env) if self._options.mask_actions else env
+
+    def asynchronous(self, count: int) -> Callable[[], Any]:
+        """Returns a function that makes a vector env. Its processes are spawned: a fork of TensorFlow may hang."""
+        makers = [self] * whole_number("--envs", count)
+        return functools.partial(gym.vector.AsyncVectorEnv, makers, context="spawn")
 
     def for_actor(self, actor: Any, *, whole_episodes: bool, **defaults: Any) -> Callable[[], Any]:
         """Returns a function that makes the env with the actor's preprocessing.

@@ -3,10 +3,24 @@
 import math
 from pathlib import Path
 
+import keras
 from matplotlib.figure import Figure
 
 from tfrl.callbacks.best import KeepBest
 from tfrl.files import staged
+
+
+class Announce(keras.callbacks.Callback):
+    """Names the run once any backup has been read, which may bring its seed."""
+
+    def __init__(self, env: str, folder: Path, *, is_new: bool) -> None:
+        super().__init__()
+        self._env, self._folder, self._is_new = env, folder, is_new
+
+    def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
+        self.title = f"{type(self.model).__name__} on {self._env}, seed {self.model.seed}"
+        start = "Training" if self._is_new else f"Going on from step {self.model.env_steps:,} with"
+        print(f"{start} {self.title}, into {self._folder}", flush=True)
 
 
 class SaveBest(KeepBest):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrl.collection.transitions import Transitions
 from tfrl.envs.batch import EnvBatch
-from tfrl.runtime.noise import Noise
+from tfrl.runtime.noise import Noise, NoiseShape
 from tfrl.spaces import Spaces
 from tfrl.spaces.drawing import draw_actions
 from tfrl.spaces.leaf import first_unusable_row
@@ -21,13 +21,11 @@ _LEAVES = {"observations", "actions", "samples", "next_observations", "states", 
 class Collector:
     """Steps envs, and carries each one's memory from call to call."""
 
-    def __init__(
-        self, envs: EnvBatch, random: np.random.Generator, *, noise_size: int, noise_steps: int = 1, state_size: int = 0
-    ) -> None:
+    def __init__(self, envs: EnvBatch, random: np.random.Generator, noise: NoiseShape, state_size: int = 0) -> None:
         """All envs start new episodes, but not before the first step, so that a robot is not reset and left waiting."""
         self._envs = envs
         self._seed: int | None = int(random.integers(2**30))
-        self._noise = Noise(random, envs.size, noise_size, noise_steps)
+        self._noise = Noise(random, envs.size, noise)
         self._states = [np.zeros((envs.size, state_size), "float32")] if state_size else []
 
     def rollout(self, sample: Sampler, steps: int) -> Transitions:

@@ -1,6 +1,6 @@
 """What agents learn from, whether it came from an env or from a recording."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,17 @@ class Transitions(NamedTuple):
     def map(self, function: Callable[[Any], Any]) -> "Transitions":
         fields: Any = (list(map(function, field)) if isinstance(field, list) else function(field) for field in self)
         return Transitions(*fields)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Transitions"], axis: int) -> "Transitions":
+        """Leaves that some of the parts lack, as random steps lack samples, are left out."""
+
+        def join(fields: Sequence[Any]) -> Any:
+            if isinstance(fields[0], list):
+                return [np.concatenate(leaves, axis) for leaves in zip(*fields, strict=False)]
+            return np.concatenate(fields, axis)
+
+        return parts[0] if len(parts) == 1 else cls(*map(join, zip(*parts, strict=True)))
 
 
 def transitions_of(episodes: Episodes, spaces: Spaces, *, needs_rewards: bool = True) -> Transitions:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from keras import ops
 
-from tfrl.backend import Tensor, tfp
+from tfrl.backend import Tensor
 from tfrl.distributions.roots import Root, Rotated, Triangular, with_positive_diagonal
 
 # Many angles near 0 or π would make a row's last entry underflow. This is too small to change the row's length.
@@ -60,7 +60,10 @@ PARAMETERIZATIONS: dict[str, Callable[[Tensor, Tensor], Root]] = {
 
 
 def _below_diagonal(entries: Tensor) -> Tensor:
-    return ops.pad(tfp.math.fill_triangular(entries), [(0, 0), (1, 0), (0, 1)])
+    """In the order of TFP's `fill_triangular`, which not every backend has."""
+    size = math.isqrt(2 * entries.shape[-1])
+    square = ops.reshape(ops.concatenate([entries[:, size:], ops.flip(entries, -1)], -1), (-1, size, size))
+    return ops.pad(square * np.tri(size, dtype="float32"), [(0, 0), (1, 0), (0, 1)])
 
 
 def _tournament(size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from tfrl.envs.batch import EnvBatch, Episode, Step
 from tfrl.errors import InputError, whole_number
 from tfrl.evaluation.controllers import Controller, as_batch
 from tfrl.runtime import Actor
-from tfrl.runtime.noise import Noise
+from tfrl.runtime.noise import Noise, NoiseShape
 
 PATIENCE = 30_000
 """Steps without the end of an episode before a warning. An Atari game ends by 27,000."""
@@ -37,7 +37,7 @@ def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, see
     numbers = list(range(envs.size))
     if isinstance(actor, Actor):
         actor._begin_episodes()
-        noise = Noise(random, envs.size, actor.noise_size, actor.noise_steps)
+        noise = Noise(random, envs.size, NoiseShape.of(actor))
     envs.start(seed, seed_every_episode=True)
     waited, state = 0, None
     while True:

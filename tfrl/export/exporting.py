@@ -1,5 +1,6 @@
 """Writing an export, and letting it appear only after it has passed the check."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +28,13 @@ def export(agent: Any, request: Request) -> ExportReport:
     if not all(np.isfinite(weight).all() for weight in agent.policy.get_weights()):
         raise ExportError("The policy's weights hold NaN or infinity: training diverged. Export an earlier checkpoint.")
     job = _Job(agent, request)
+    policy = agent.policy
+    if request.mode.eight_bits and isinstance(policy, ValuePolicy):
+        with contextlib.suppress(_FailedCheck):
+            return job.attempt(policy, request.min_agreement(is_last_try=False))
+        policy = distil(policy, job.calibration)
     try:
-        return job.attempt(agent.policy)
-    except _FailedCheck as error:
-        if not (request.mode.eight_bits and isinstance(agent.policy, ValuePolicy)):
-            raise ExportError(*error.args) from None
-    try:
-        return job.attempt(distil(agent.policy, job.calibration))
+        return job.attempt(policy, request.min_agreement(is_last_try=True))
     except _FailedCheck as error:
         raise ExportError(*error.args) from None
 
@@ -42,19 +43,20 @@ class _Job:
     def __init__(self, agent: Any, request: Request) -> None:
         self._agent, self._request = agent, request
         self.calibration, self._steps = gather(agent, request)
-        observations, state, _ = agent.policy.split([*self._steps.observations, *self._steps.states(agent)])
-        self._ties = np.array(agent.policy.ties(observations, state, request.mode.tie_margin))
+        policy, margin = agent.policy, request.mode.tie_margin
+        ties = backend.eager(lambda *inputs: [policy.ties(*policy.split(inputs)[:2], margin)])
+        with backend.without_gradients():
+            (self._ties,) = ties(*self._steps.observations, *self._steps.states(agent))
         env = request.validation_env
         self._returns = None if env is None else check.Returns(agent, env, request.validation_episodes)
 
-    def attempt(self, policy: Policy) -> ExportReport:
+    def attempt(self, policy: Policy, min_agreement: float) -> ExportReport:
         """Writes a policy that stands for the agent's."""
         request, target = self._request, self._request.target()
         with staged(target) as draft:
-            write = worker.write if backend.TRACES_TO_TENSORFLOW else worker.write_in_subprocess
-            write(policy, draft, request.kind, request.mode.name, self.calibration)
+            worker.write(policy, draft, request.kind, request.mode.name, self.calibration)
             exported = _open(draft, request.kind)
-            agreement, max_error = self._agreement(exported)
+            agreement, max_error = self._agreement(exported, min_agreement)
             report = ExportReport(
                 target,
                 request.mode.name,
@@ -70,7 +72,7 @@ class _Job:
                 draft.write_text(header_text(target.stem, draft.read_bytes(), exported._description), "ascii")
         return report
 
-    def _agreement(self, exported: Any) -> check.Agreement:
+    def _agreement(self, exported: Any, min_agreement: float) -> check.Agreement:
         request, found = self._request, {}
         for signature in exported._description.signatures:
             if signature == DESCRIBE:
@@ -78,10 +80,10 @@ class _Job:
             found[signature] = share, _ = check.agreement(
                 exported, self._agent, self._steps, signature, request.mode.tolerance, self._ties
             )
-            if share < request.min_agreement:
+            if share < min_agreement:
                 raise self._failure(
                     f"The export's {signature} signature acts like the agent on only {share:.1%} of "
-                    f"{len(self._steps.ends):,} steps, and min_agreement is {request.min_agreement:g}",
+                    f"{len(self._steps.ends):,} steps, and min_agreement is {min_agreement:g}",
                     by_agreement=True,
                 )
         return found[GREEDY]
@@ -106,7 +108,8 @@ class _Job:
             )
         remedies = {
             "more and more varied calibration episodes": mode.eight_bits,
-            "a lower min_agreement with a validation_env, so that the return decides": by_agreement,
+            "a validation_env, so that the return decides": by_agreement and mode.eight_bits and not self._returns,
+            "a lower min_agreement": by_agreement and self._returns is not None,
             "training with normalize_observations=True": self._agent.policy.normalizer is None,
             mode.fallback: True,
         }

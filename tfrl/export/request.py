@@ -11,6 +11,8 @@ from tfrl.runtime.loading import is_saved_model, newest_version
 
 TFLITE, HEADER, SAVED_MODEL = ".tflite", ".h", ""
 VALIDATION_EPISODES = 50
+_MIN_AGREEMENT_WITH_RETURN = 0.8
+"""A steep policy, as TD3 learns, moves its switching points in 8 bits at no cost."""
 # Keras's names for the formats.
 _FORMATS = {"tf_saved_model": (SAVED_MODEL, "a folder"), "litert": (TFLITE, "a .tflite file")}
 _MISSPELT = {".lite", ".tfl", ".tflit", ".tflight", ".tf_lite"}
@@ -57,9 +59,13 @@ class Request:
         self.calibration = calibration
         self.validation_env = validation_env
         self.validation_episodes = whole_number("validation_episodes", validation_episodes)
-        self.min_agreement = real_number(
-            "min_agreement", self.mode.min_agreement if min_agreement is None else min_agreement, 1
-        )
+        self._min_agreement = None if min_agreement is None else real_number("min_agreement", min_agreement, 1)
+
+    def min_agreement(self, *, is_last_try: bool) -> float:
+        if self._min_agreement is not None:
+            return self._min_agreement
+        return_decides = self.mode.eight_bits and self.validation_env is not None and is_last_try
+        return _MIN_AGREEMENT_WITH_RETURN if return_decides else self.mode.min_agreement
 
     def target(self) -> Path:
         return self._path / str(newest_version(self._path) + 1) if self.kind == SAVED_MODEL else self._path

@@ -40,6 +40,13 @@ def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndar
     return flatbuffer.finished(model, description)
 
 
+def collecting_model(policy: Policy, batch_size: int) -> bytes:
+    try:
+        return litert.weighted_model(policy.flat_samples, policy.variables, policy.input_specs(batch_size, noise=True))
+    except litert.NotConvertible as error:
+        raise ExportError(f"The policy does not convert. {error} Change that part of the network.") from error
+
+
 def _full_int8(policy: Policy, description: Description, calibration: list[np.ndarray]) -> bytes:
     graph = Equalized(policy, calibration)
     outer = graph.scalings

@@ -10,25 +10,40 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from tfrl import backend
 from tfrl.errors import ExportError
 from tfrl.export.request import HEADER, SAVED_MODEL
 from tfrl.policies import Policy
 
 _PROGRAM = "import sys; from tfrl.export import worker; worker.main(*sys.argv[1:])"
+_COLLECTING = "collecting"
 _POLICY, _INPUTS, _FAILURE = "policy.keras", "inputs.npz", "failure"
 
 
 def write(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: list[np.ndarray]) -> None:
     """`inputs` are real ones, to calibrate and warm up on. For a header it writes the model that goes into one."""
+    (_write_here if backend.TRACES_TO_TENSORFLOW else _write_in_subprocess)(policy, path, kind, quantize, inputs)
+
+
+def collecting_model(policy: Policy, batch_size: int) -> bytes:
+    """Returns `policy.flat_samples` for `runtime.weighted`."""
+    with tempfile.TemporaryDirectory() as folder:
+        write(policy, path := Path(folder, "model"), _COLLECTING, None, [np.zeros(batch_size)])
+        return path.read_bytes()
+
+
+def _write_here(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: list[np.ndarray]) -> None:
     from tfrl.export import saved_model, tflite  # Not at the top: training on JAX should not wait for TensorFlow.
 
     if kind == SAVED_MODEL:
         saved_model.write_for_serving(policy, path, inputs)
+    elif kind == _COLLECTING:
+        path.write_bytes(tflite.collecting_model(policy, len(inputs[0])))
     else:
         path.write_bytes(tflite.tflite_model(policy, quantize, inputs, greedy_only=kind == HEADER))
 
 
-def write_in_subprocess(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: list[np.ndarray]) -> None:
+def _write_in_subprocess(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: list[np.ndarray]) -> None:
     """Hands over the policy alone, so that the agent's class may live anywhere."""
     classes = [f"{cls.__module__}:{cls.__qualname__}" for cls in policy.layer_classes]
     for name in classes:
@@ -55,6 +70,6 @@ def main(folder: str, path: str, kind: str, quantize: str, *classes: str) -> Non
     custom_objects = {keras.saving.get_registered_name(cls): cls for cls in found}
     policy = keras.saving.load_model(Path(folder, _POLICY), custom_objects)
     try:
-        write(policy, Path(path), kind, quantize or None, list(np.load(Path(folder, _INPUTS)).values()))
+        _write_here(policy, Path(path), kind, quantize or None, list(np.load(Path(folder, _INPUTS)).values()))
     except ExportError as error:
         Path(folder, _FAILURE).write_text(str(error), encoding="utf-8")

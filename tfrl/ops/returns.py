@@ -24,6 +24,27 @@ def generalized_advantages(
     return _accumulate(errors, decays, ops.zeros_like(errors[0]), reverse=True)
 
 
+def v_trace(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminations: Tensor,
+    truncations: Tensor,
+    *,
+    weights: Tensor,
+    traces: Tensor,
+    gamma: float,
+) -> tuple[Tensor, Tensor]:
+    """V-trace (Espeholt et al. 2018): v[t] = V(s[t]) + w[t] δ[t] + γ c[t] (v[t+1] − V(s[t+1])), with clipped
+    importance ratios as the weights w and the traces c. Returns v, and the advantages w[t] (r[t] + γ v[t+1] − V(s[t])).
+    """
+    errors = rewards + ops.where(terminations, 0.0, gamma * next_values) - values
+    decays = ops.where(ops.logical_or(terminations, truncations), 0.0, gamma)
+    gains = _accumulate(weights * errors, decays * traces, ops.zeros_like(errors[0]), reverse=True)
+    next_gains = ops.concatenate([gains[1:], ops.zeros_like(gains[:1])])
+    return values + gains, weights * (errors + decays * next_gains)
+
+
 def running_returns(rewards: Tensor, ends: Tensor, carried: Tensor, *, gamma: float) -> tuple[Tensor, Tensor]:
     """R[t] = r[t] + γ R[t−1] within each episode, which is as large as a value but known at once.
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 from keras import ops
 
+from tfrl import backend
 from tfrl.backend import ArraySpec, Tensor
 from tfrl.distributions import ActionHead
 from tfrl.errors import InputError
@@ -97,6 +98,7 @@ class Policy(keras.Model):
         Its samples are nested like the action space. Choices count from 0. A Box is flat, and finite bounds are ±1.
         With memory, no state means the start of an episode.
         """
+        backend.check_trains()
         return self.head.distribution(self.features(observations, state), self.legal(observations))
 
     def features(self, observations: Nest, state: Tensor | Sequences | None = None) -> Tensor:

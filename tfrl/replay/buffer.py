@@ -47,6 +47,8 @@ class Replay:
     def clear(self) -> None:
         """Forgets every step, and gives the memory back."""
         self._added = 0
+        self._lifetime = object()
+        """Steps are numbered from 0 again in each."""
         self._observations = list(map(store_for, self._spaces.observation.leaves))
         self._actions: list[np.ndarray] = []
         self._scalars: dict[str, np.ndarray] = {}
@@ -159,7 +161,38 @@ class Replay:
             observation.as_tensors(self._read(last, after=True)),
         )
 
-    def _allocate(self, first: Transitions) -> None:
+    def _dump(self, first: int, stop: int) -> dict[str, np.ndarray]:
+        """Returns the steps with these lifetime numbers, each with how far back the one before it is, or 0."""
+        rows = np.arange(first, stop) % self.capacity
+        successors = self._successors[: len(self)]
+        earlier = np.flatnonzero((successors != _NO_STEP) & ((successors - first) % self.capacity < len(rows)))
+        gaps = np.zeros(len(rows), "int64")
+        gaps[(successors[earlier] - first) % self.capacity] = (successors[earlier] - earlier) % self.capacity
+        arrays = {"gaps": gaps, **{name: kept[rows] for name, kept in self._plain_arrays().items()}}
+        for index, store in enumerate(self._observations):
+            arrays |= {f"observations_{index}_{name}": array for name, array in store.dump(rows).items()}
+        return arrays
+
+    def _restore(self, first: int, stop: int, arrays: dict[str, np.ndarray]) -> None:
+        """Takes what `_dump` gave, oldest first."""
+        if not self._added:
+            self._allocate(None)
+            self._successors[:] = _NO_STEP
+        self._added, numbers = stop, np.arange(first, stop)
+        rows, earlier = numbers % self.capacity, numbers - arrays["gaps"]
+        for name, kept in self._plain_arrays().items():
+            kept[rows] = arrays[name]
+        for index, store in enumerate(self._observations):
+            prefix = f"observations_{index}_"
+            store.restore(rows, {name.removeprefix(prefix): array for name, array in arrays.items()})
+        self._successors[rows] = _NO_STEP
+        linked = (earlier < numbers) & (earlier >= stop - self.capacity)
+        self._successors[earlier[linked] % self.capacity] = rows[linked]
+
+    def _plain_arrays(self) -> dict[str, np.ndarray]:
+        return self._scalars | {f"actions_{index}": leaf for index, leaf in enumerate(self._actions)}
+
+    def _allocate(self, first: Transitions | None) -> None:
         self._check_fits(first)
         for store in self._observations:
             store.allocate(self.capacity)

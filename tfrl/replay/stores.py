@@ -24,6 +24,11 @@ class Store(Protocol):
 
     def read(self, rows: np.ndarray, *, after: bool) -> np.ndarray: ...
 
+    def dump(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Returns these rows as plain arrays, about as compact as they are here."""
+
+    def restore(self, rows: np.ndarray, arrays: dict[str, np.ndarray]) -> None: ...
+
 
 def store_for(leaf: Leaf) -> Store:
     return _Frames(leaf) if leaf.image_axes else _Arrays(leaf)
@@ -44,6 +49,12 @@ class _Arrays:
 
     def read(self, rows: np.ndarray, *, after: bool) -> np.ndarray:
         return self._sides[after].take(rows, axis=0)
+
+    def dump(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {"before": self.read(rows, after=False), "after": self.read(rows, after=True)}
+
+    def restore(self, rows: np.ndarray, arrays: dict[str, np.ndarray]) -> None:
+        self.write(rows, arrays["before"], arrays["after"])
 
 
 class _Frames:
@@ -87,6 +98,17 @@ class _Frames:
         if self._axis is None:
             return stacks.squeeze(rows.ndim)
         return np.ascontiguousarray(np.moveaxis(stacks, rows.ndim, rows.ndim + self._axis))
+
+    def dump(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        numbers: dict[bytes, int] = {}
+        places = [[numbers.setdefault(frame, len(numbers)) for frame in side[rows].ravel()] for side in self._sides]
+        frames = np.frombuffer(b"".join(numbers), "uint8").reshape(len(numbers), -1)
+        return {"frames": frames, "places": np.array(places, "int32").reshape(2, len(rows), self._depth)}
+
+    def restore(self, rows: np.ndarray, arrays: dict[str, np.ndarray]) -> None:
+        frames = np.array([self._shared(frame.tobytes()) for frame in arrays["frames"]], object)
+        for side, places in zip(self._sides, arrays["places"], strict=True):
+            side[rows] = frames[places]
 
     def _stacks(self, images: np.ndarray) -> np.ndarray:
         return images[:, None] if self._axis is None else np.moveaxis(images, self._axis + 1, 1)

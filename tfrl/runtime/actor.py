@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfrl.errors import InputError
-from tfrl.runtime.noise import Noise
+from tfrl.runtime.noise import Noise, NoiseShape
 from tfrl.spaces import Nest, Spaces
 
 
@@ -30,7 +30,7 @@ class Actor:
         tensors = self.spaces.observation.to_row(observation)
         noise = None
         if not deterministic:
-            self.__dict__["_noise"] = held = self._noise or Noise(self._random, 1, self.noise_size, self.noise_steps)
+            self.__dict__["_noise"] = held = self._noise or Noise(self._random, 1, NoiseShape.of(self))
             noise = held.draw()
         actions, state = self._act(self._with_state(tensors, self._carried), noise)
         self.__dict__["_carried"] = state  # Past an agent's tracking of attributes, which is slow.

@@ -1,15 +1,24 @@
 """The uniform numbers that sampled actions are made from."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 
-class Noise:
-    """Rows for some episodes that run side by side. Each row is held for `steps` steps, or until its episode ends."""
+class NoiseShape(NamedTuple):
+    size: int
+    steps: int = 1
 
-    def __init__(self, random: np.random.Generator, rows: int, size: int, steps: int) -> None:
-        self._random, self._shape, self._steps = random, (rows, size), steps
+    @classmethod
+    def of(cls, actor_or_policy: Any) -> Self:
+        return cls(actor_or_policy.noise_size, actor_or_policy.noise_steps)
+
+
+class Noise:
+    """Rows for some episodes that run side by side. Each row is held for some steps, or until its episode ends."""
+
+    def __init__(self, random: np.random.Generator, rows: int, shape: NoiseShape) -> None:
+        self._random, self._shape, self._steps = random, (rows, shape.size), shape.steps
         self._held = np.empty(self._shape, "float32")
         self._left = np.zeros(rows, int)
 

@@ -1,5 +1,6 @@
 """The base of every agent, and the loops that train it."""
 
+from tfrl.backend import Logs, Tensor
 from tfrl.training.agent import Agent
 from tfrl.training.batch import Batch
 from tfrl.training.continuous import ContinuousAgent
@@ -13,9 +14,11 @@ __all__ = [
     "Agent",
     "Batch",
     "ContinuousAgent",
+    "Logs",
     "OffPolicyAgent",
     "OnPolicyAgent",
     "Setting",
     "SupervisedAgent",
+    "Tensor",
     "ValueAgent",
 ]

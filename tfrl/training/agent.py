@@ -12,10 +12,10 @@ import numpy as np
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.collection import Transitions, transitions_of
-from tfrl.envs.batch import EnvBatch
-from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.collection.source import Source
+from tfrl.envs.opening import EnvSource
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
-from tfrl.errors import InputError
+from tfrl.errors import InputError, whole_number
 from tfrl.evaluation.evaluating import evaluate
 from tfrl.evaluation.scores import as_keys
 from tfrl.export.exporting import export
@@ -31,6 +31,7 @@ from tfrl.training.epochs import run_epochs
 from tfrl.training.learner import Learner
 from tfrl.training.plan import Plan, refuse_unknown_arguments
 from tfrl.training.settings import Setting, declared_settings
+from tfrl.training.sourcing import local_source, worker_source
 from tfrl.training.storage import StoredModel
 from tfrl.training.updating import Compiled
 from tfrl.training.validation import Validation
@@ -102,7 +103,7 @@ class Agent(StoredModel, Actor):
     def _default_num_envs(self) -> int:
         return DEFAULT_NUM_ENVS
 
-    def _learner(self, envs: EnvBatch, info_keys: Sequence[str]) -> Learner:
+    def _learner(self, source: Source, info_keys: Sequence[str]) -> Learner:
         """Returns what steps these envs and learns from them during one call of `fit`."""
         raise NotImplementedError
 
@@ -168,6 +169,7 @@ class Agent(StoredModel, Actor):
         info_keys: Sequence[str] = (),
         max_episode_steps: int | None = None,
         render: bool = False,
+        workers: int = 0,
         verbose: int | str = "auto",
         **unknown: Any,
     ) -> keras.callbacks.History:
@@ -188,24 +190,23 @@ class Agent(StoredModel, Actor):
             info_keys: Entries of each episode's last info whose means are logged.
             max_episode_steps: Truncates episodes, in training and in validation.
             render: Whether to show the first env on the screen.
+            workers: How many Ray actors share the envs. With 0 they run in this process.
             verbose: 0 is silent, 1 shows a progress bar, 2 prints a line an epoch. "auto" is 1 on a terminal or in a
                 notebook, and otherwise 2.
         """
         refuse_unknown_arguments(unknown, Agent.fit, self._settings.declared)
-        self._check_rate_schedule_applies(callbacks)
+        self._check_can_learn(callbacks)
         plan = Plan(steps, epochs, steps_per_epoch, initial_epoch)
         validation, info_keys = Validation(validation_env, validation_episodes, validation_freq), as_keys(info_keys)
-        opening = open_envs(
-            env,
-            spaces=self.spaces,
-            num_envs=num_envs,
-            default_num_envs=self._default_num_envs(),
-            max_episode_steps=max_episode_steps,
-            render_mode="human" if render else None,
-        )
-        with opening as envs, contextlib.ExitStack() as stack:
+        if (workers := whole_number("workers", workers, minimum=0)) and render:
+            raise InputError("The envs of workers cannot be shown. Leave out render or workers.")
+        with contextlib.ExitStack() as stack:
+            if workers:
+                source = worker_source(self, stack, env, num_envs, max_episode_steps, workers)
+            else:
+                source = local_source(self, stack, env, num_envs, max_episode_steps, render)
             validation.open(self, stack, info_keys, max_episode_steps)
-            learner = self._learner(envs, info_keys)
+            learner = self._learner(source, info_keys)
             updates = plan.updates_by_epoch(learner.steps_per_update)
             return run_epochs(self, learner, updates, plan.initial_epoch, validation, callbacks, verbose)
 
@@ -217,11 +218,12 @@ class Agent(StoredModel, Actor):
         """
         episodes = as_episodes(episodes, self.spaces)
         transitions = transitions_of(episodes, self.spaces, needs_rewards=self._needs_rewards)
-        self._check_rate_schedule_applies()
+        self._check_can_learn()
         logs = self._learn_from_caller(transitions, len(episodes))
         return {**logs, "env_steps": self.env_steps}
 
-    def _check_rate_schedule_applies(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
+    def _check_can_learn(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
+        backend.check_trains()
         if "learning_rate" in self._settings.scheduled(self.env_steps):
             self._check_learning_rate_is_free()
             if any(isinstance(callback, _RATE_CALLBACKS) for callback in keras.tree.flatten(callbacks)):
@@ -276,7 +278,7 @@ class Agent(StoredModel, Actor):
             quantize: For a file: "float16", "dynamic", "int8" or "full_int8".
             calibration: Episodes, or their path. 8 bits calibrate on three quarters, and are checked on the rest.
             min_agreement: The share of the checked steps on which the actions must agree. By default 0.99, and for
-                8 bits 0.95.
+                8 bits 0.95, or 0.8 with a `validation_env`.
             validation_env: Where the export must keep 95% of the return that the agent gains over random play.
                 Without `calibration`, that is recorded here too.
             validation_episodes: How many episodes each of the three plays.

@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 
+from tfrl.callbacks.backup import Backup, Position
 from tfrl.errors import InputError
 from tfrl.training.progress import Progress
 from tfrl.training.validation import Validation
@@ -52,10 +53,12 @@ def run_epochs(
     verbose: int | str,
 ) -> keras.callbacks.History:
     """`updates` has the number of updates in each epoch."""
-    with contextlib.closing(Progress(verbose)) as progress:
+    given = keras.tree.flatten(callbacks or [])
+    backups = [each for each in given if isinstance(each, Backup)]
+    others, position = [each for each in given if each not in backups], Position()
+    with contextlib.closing(Progress(verbose)) as progress, contextlib.ExitStack() as stack:
         listeners = keras.callbacks.CallbackList(
-            [*keras.tree.flatten(callbacks or []), progress],
-            add_history=True,
+            [*others, progress, keras.callbacks.History(), *backups],
             model=agent,
             verbose=progress.verbose,
             epochs=len(updates),
@@ -65,18 +68,22 @@ def run_epochs(
         agent.stop_training = False
         agent._initial_epoch = None
         agent._build_optimizer()
+        for backup in backups:
+            stack.enter_context(backup._guarding(agent, others, position))
+        ends = [count * course.steps_per_update for count in itertools.accumulate(updates, initial=0)]
+        position.epoch, position.steps = initial_epoch, ends[initial_epoch]
         listeners.on_train_begin()
-        first = agent._initial_epoch or initial_epoch  # Keras's BackupAndRestore has just set it.
-        ends = [count * course.steps_per_update for count in itertools.accumulate(updates[first:], initial=0)]
-        course.expect(ends[-1])
-        progress.expect(ends[-1], course)
+        if agent._initial_epoch:  # Keras's BackupAndRestore has just set it.
+            position.epoch, position.steps = agent._initial_epoch, ends[min(agent._initial_epoch, len(updates))]
+        ends = [end for end in ends if end > position.steps and not position.stopped]
+        course.expect(ends[-1] - position.steps if ends else 0)
+        progress.expect(position.steps, max(ends, default=0), course)
         course.restart()
         logs: dict[str, float] = {}
-        done = 0
-        for epoch, end in enumerate(ends[1:], first):
+        for epoch, end in enumerate(ends, position.epoch):
+            position.epoch = epoch
             listeners.on_epoch_begin(epoch)
-            logs, steps = _train_epoch(agent, course, end - done, listeners)
-            done += steps
+            logs = _train_epoch(agent, course, position, end, listeners)
             if validation.is_due(epoch) and math.isfinite(logs["loss"]):
                 listeners.on_test_begin()
                 scores = validation.scores()
@@ -85,7 +92,7 @@ def run_epochs(
                 if course.shares_envs_with(validation):
                     course.restart()
             listeners.on_epoch_end(epoch, logs)
-            if agent.stop_training or done >= ends[-1]:
+            if agent.stop_training or position.steps >= ends[-1]:
                 break
         agent.optimizer.finalize_variable_values(agent._learnable_variables())
         listeners.on_train_end(logs)
@@ -93,9 +100,9 @@ def run_epochs(
 
 
 def _train_epoch(
-    agent: Any, course: Course, steps: int, listeners: keras.callbacks.CallbackList
-) -> tuple[dict[str, float], int]:
-    """Returns the epoch's means and its steps. As in Keras, callbacks get the means so far after each batch."""
+    agent: Any, course: Course, position: Position, end: int, listeners: keras.callbacks.CallbackList
+) -> dict[str, float]:
+    """Returns the epoch's means. As in Keras, callbacks get the means so far after each batch."""
     agent.reset_metrics()
     totals: dict[str, float] = {}
     started, taken = time.perf_counter(), 0
@@ -103,6 +110,8 @@ def _train_epoch(
         listeners.on_train_batch_begin(done - 1)
         totals = {name: totals.get(name, 0.0) + value for name, value in course.update().items()}
         taken += course.steps_of_update
+        position.steps += course.steps_of_update
+        position.ending = position.steps >= end
         logs = {
             **{name: total / done for name, total in totals.items()},
             "env_steps": agent.env_steps,
@@ -114,6 +123,7 @@ def _train_epoch(
             logs[name] = score
         for callback in listeners.callbacks:  # The list itself would take longer over the logs than a small update.
             callback.on_train_batch_end(done - 1, logs)
-        if agent.stop_training or taken >= steps:
+        if agent.stop_training or position.ending:
             break
-    return logs, taken
+    position.ending = True
+    return logs

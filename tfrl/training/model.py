@@ -47,5 +47,6 @@ class AgentModel(keras.Model):
         """Passes on the settings that acting depends on, whenever they may have changed."""
 
     def _draw_missing_seed(self) -> None:
+        self._seed_was_drawn = self.seed is None
         if self.seed is None:
             self._settings.update({"seed": secrets.randbits(31)})

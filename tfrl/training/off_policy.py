@@ -9,8 +9,8 @@ import numpy as np
 
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
-from tfrl.collection import Transitions, random_sampler
-from tfrl.envs.batch import EnvBatch
+from tfrl.collection import Transitions
+from tfrl.collection.source import Source
 from tfrl.errors import InputError, whole_number
 from tfrl.policies import Target
 from tfrl.replay import Replay
@@ -85,9 +85,9 @@ class OffPolicyAgent(Agent):
     def _default_num_envs(self) -> int:
         return 1 if self.update_every == _EPISODE else super()._default_num_envs()
 
-    def _learner(self, envs: EnvBatch, info_keys: Sequence[str]) -> Learner:
+    def _learner(self, source: Source, info_keys: Sequence[str]) -> Learner:
         self.replay._check_fits()
-        return _OffPolicyLearner(self, envs, info_keys)
+        return _OffPolicyLearner(self, source, info_keys)
 
     def _learn_from_caller(self, transitions: Transitions, steps: int) -> dict[str, float]:
         self.replay._add_from_caller(transitions)
@@ -190,16 +190,18 @@ class OffPolicyAgent(Agent):
 
 
 class _OffPolicyLearner(Learner):
-    def __init__(self, agent: OffPolicyAgent, envs: EnvBatch, info_keys: Sequence[str]) -> None:
+    def __init__(self, agent: OffPolicyAgent, source: Source, info_keys: Sequence[str]) -> None:
         self._by_episode = agent.update_every == _EPISODE
-        if self._by_episode and envs.size > 1:
+        if self._by_episode and (source.size > 1 or source.origin is None):
             raise InputError(
-                f'update_every="{_EPISODE}" is for one env, but there are {envs.size}. Give one, or a number of steps.'
+                f'update_every="{_EPISODE}" is for one env, but there are {source.size}. '
+                "Give one, without workers, or a number of steps."
             )
-        super().__init__(agent, envs, info_keys, 1 if self._by_episode else math.ceil(agent.update_every / envs.size))
+        super().__init__(
+            agent, source, info_keys, 1 if self._by_episode else math.ceil(agent.update_every / source.size)
+        )
         self._usual_steps = _USUAL_EPISODE if self._by_episode else self.steps_per_update
         agent._compile_ahead(self._usual_steps)
-        self._try_sampler()
 
     def expect(self, steps: int) -> None:
         if 0 < steps < (missing := self._agent._warmup_left):
@@ -218,12 +220,10 @@ class _OffPolicyLearner(Learner):
         agent = self._agent
         # An agent that has lived longer than that has been loaded, and refills the buffer with its own policy.
         is_new = agent.env_steps < agent.warmup_steps and agent._warmup_left
-        sample = random_sampler(agent.spaces, self._random) if is_new else self._sampler()
+        wanted = None if self._by_episode else max(1, self.steps_per_update - self._ahead)
+        transitions, sources = self._source.rows(wanted, at_random=bool(is_new))
         if self._by_episode:
-            transitions, sources = self._collector.episode(sample)
             self.steps_of_update = len(sources)
-        else:
-            transitions, sources = self._collector.at_least(sample, self.steps_per_update - self._ahead)
-            self._ahead += len(sources) - self.steps_per_update
+        self._ahead += len(sources) - self.steps_of_update
         agent.replay._add(transitions, sources)
         return agent._digest(transitions, len(sources), self._usual_steps, self._random)

@@ -10,7 +10,7 @@ from keras import ops
 
 from tfrl.backend import Logs, Tensor
 from tfrl.collection import Transitions
-from tfrl.envs.batch import EnvBatch
+from tfrl.collection.source import Source
 from tfrl.errors import InputError
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import Sequences
@@ -48,6 +48,8 @@ class OnPolicyAgent(StochasticAgent):
     entropy_weight = Setting(0.0, "The weight of the entropy bonus.", minimum=0, schedule=True)
     value_weight = Setting(0.5, "The weight of the critic's squared error.", minimum=0)
 
+    _learns_from_older_policies = False
+
     def build_networks(self) -> None:
         if self.share_network and self.value_network is not None:
             raise InputError("share_network=True leaves the critic no torso of its own. Leave out value_network.")
@@ -69,6 +71,7 @@ class OnPolicyAgent(StochasticAgent):
             rollout: `observations`, `actions`, `rewards`, `next_observations`, `terminations` and `truncations`, of
                 shape (steps, envs, ...). Rewards are scaled, and actions are samples of `policy.distribution`.
                 `state` and `next_state` belong to the two observations, and are None without memory.
+                `acted_log_probs` is None unless an older policy took the steps.
 
         Returns:
             A batch with one row for each step of each env, from which minibatches are drawn.
@@ -105,11 +108,19 @@ class OnPolicyAgent(StochasticAgent):
     def _values(self, observations: Nest, state: Tensor | None) -> Tensor:
         return self.critic(observations, state) * (1.0 if self.reward_scaler is None else self.reward_scaler.scale)
 
-    def _learner(self, envs: EnvBatch, info_keys: Sequence[str]) -> Learner:
-        return RolloutLearner(self, envs, info_keys)
+    def _learner(self, source: Source, info_keys: Sequence[str]) -> Learner:
+        return RolloutLearner(self, source, info_keys)
 
     def _learn_from_caller(self, transitions: Transitions, steps: int) -> dict[str, float]:
         return self._inference.get("caller", lambda: CallerRollouts(self)).learn(transitions, steps)
+
+    def _log_probs_under(
+        self, weights: list[Tensor], inputs: list[Tensor], samples: list[Tensor]
+    ) -> tuple[Logs, Tensor]:
+        with keras.StatelessScope(list(zip(self.policy.variables, weights, strict=True))):
+            return {}, self.policy.distribution(*self.policy.split(inputs)[:2]).log_prob(
+                self.spaces.action.unflatten(samples)
+            )
 
     def _learn(
         self,
@@ -127,6 +138,7 @@ class OnPolicyAgent(StochasticAgent):
             next_observations=observations(arrays["next_observations"]),
             state=next(iter(arrays["state"]), None),
             next_state=next(iter(arrays["next_state"]), None),
+            acted_log_probs=next(iter(arrays["acted_log_probs"]), None),
         )
         logs: Logs = {}
         for model in self.reward_models:

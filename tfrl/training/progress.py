@@ -26,18 +26,25 @@ class Progress(keras.callbacks.Callback):
         self._bar: tqdm | None = None
         self._validated = ""
 
-    def expect(self, steps: int, course: Any) -> None:
-        self._total, self._done, self._course = steps, 0, course
-        if self.verbose == 1 and steps:
+    def expect(self, done: int, total: int, course: Any) -> None:
+        self._total, self._done, self._course = total, done, course
+        self._untimed = 0
+        if self.verbose == 1 and total:
             columns, rows = shutil.get_terminal_size()  # tqdm draws nothing where a terminal reports a size of 0.
             self._bar = tqdm(
-                total=self._total, bar_format=_BAR, file=sys.stdout, postfix="starting", ncols=columns - 1, nrows=rows
+                total=total,
+                initial=done,
+                bar_format=_BAR,
+                file=sys.stdout,
+                postfix="starting",
+                ncols=columns - 1,
+                nrows=rows,
             )
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         steps = min(self._course.steps_of_update, self._total - self._done)
-        if not self._done:  # The first update holds the compilation, which says nothing of the time left.
-            self._started, self._untimed = time.perf_counter(), steps
+        if not self._untimed:  # The first update holds the compilation, which says nothing of the time left.
+            self._started, self._untimed = time.perf_counter(), self._done + steps
         self._done += steps
         if self._bar is not None:
             self._bar.set_postfix_str(self._status(logs), refresh=False)

@@ -9,7 +9,7 @@ from keras import ops
 
 from tfrl import backend
 from tfrl.collection import Transitions
-from tfrl.envs.batch import EnvBatch
+from tfrl.collection.source import Rollout, Source
 from tfrl.evaluation.replaying import replay
 from tfrl.training.learner import Learner
 from tfrl.training.minibatches import draw_minibatches
@@ -21,18 +21,32 @@ _UNCLIPPING_DRAWS = 16
 
 
 class RolloutLearner(Learner):
-    def __init__(self, agent: Any, envs: EnvBatch, info_keys: Sequence[str]) -> None:
-        super().__init__(agent, envs, info_keys, agent.rollout_steps or math.ceil(DEFAULT_ROLLOUT / envs.size))
+    def __init__(self, agent: Any, source: Source, info_keys: Sequence[str]) -> None:
+        super().__init__(agent, source, info_keys, agent.rollout_steps or math.ceil(DEFAULT_ROLLOUT / source.size))
 
     def restart(self) -> None:
         super().restart()
-        self._returns = np.zeros(self._envs.size, "float32")
+        self._returns = np.zeros(self._source.size, "float32")
 
     def update(self) -> dict[str, float]:
-        agent, rollout = self._agent, self._collector.rollout(self._sampler(), self._steps)
-        logs, self._returns = _learn(agent, rollout, self.steps_per_update, self._returns, self._random)
+        agent = self._agent
+        parts = self._source.rollouts(self._steps, may_lag=agent._learns_from_older_policies)
+        rollout = Transitions.joined([part.transitions for part in parts], axis=1)
+        envs = np.concatenate([np.arange(self._source.size)[part.envs] for part in parts])
+        acted = None if parts[0].weights is None else np.concatenate(list(map(self._acted_log_probs, parts)), axis=1)
+        logs, self._returns[envs] = _learn(
+            agent, rollout, self.steps_per_update, self._returns[envs], self._random, acted
+        )
         agent._set_env_steps(agent.env_steps + self.steps_per_update)
         return logs
+
+    def _acted_log_probs(self, part: Rollout) -> np.ndarray:
+        """Computed here, with the weights that acted: LiteRT has no ops for some densities."""
+        agent, steps = self._agent, part.transitions
+        rows = steps.map(lambda array: array.reshape(-1, *array.shape[2:]))
+        inputs = [*agent.spaces.observation.as_tensors(rows.observations), *rows.states]
+        _, (log_probs,) = agent._run_update(agent._log_probs_under, part.weights, inputs, rows.samples)
+        return log_probs.reshape(steps.rewards.shape)
 
 
 class CallerRollouts:
@@ -96,7 +110,12 @@ class CallerRollouts:
 
 
 def _learn(
-    agent: Any, rollout: Transitions, rows: int, carried_returns: np.ndarray, random: np.random.Generator
+    agent: Any,
+    rollout: Transitions,
+    rows: int,
+    carried_returns: np.ndarray,
+    random: np.random.Generator,
+    acted_log_probs: np.ndarray | None = None,
 ) -> tuple[dict[str, float], np.ndarray]:
     """Learns from the first `rows` steps of a rollout of shape (steps, envs, ...)."""
     space = agent.spaces.observation
@@ -110,6 +129,7 @@ def _learn(
         "truncations": rollout.truncations,
         "state": rollout.states,
         "next_state": rollout.next_states,
+        "acted_log_probs": [] if acted_log_probs is None else [acted_log_probs],
         **agent._more_fields(terminations, rows, random),
     }
     fresh = []

@@ -62,7 +62,7 @@ class SupervisedAgent(StochasticAgent):
         for name in unknown:
             advice = "Give it to the constructor." if name in self._settings.declared else suggest(name, ["epochs"])
             raise InputError(f"{type(self).__name__}.fit learns from episodes, and has no argument {name!r}. {advice}")
-        self._check_rate_schedule_applies(callbacks)
+        self._check_can_learn(callbacks)
         epochs, initial_epoch = whole_number("epochs", epochs), whole_number("initial_epoch", initial_epoch, minimum=0)
         data = Demonstrations(episodes, self.spaces)
         split = _training_steps(data.lengths, real_number("validation_split", validation_split, 1))
@@ -79,7 +79,7 @@ class SupervisedAgent(StochasticAgent):
 
     def update(self, episodes: EpisodeSource) -> dict[str, float]:
         """One epoch on these demonstrations. Returns the logs."""
-        self._check_rate_schedule_applies()
+        self._check_can_learn()
         course = _Lessons(self, Demonstrations(episodes, self.spaces), slice(None))
         course.restart()
         return {**course.update(), "env_steps": self.env_steps}

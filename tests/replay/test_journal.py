@@ -1,0 +1,29 @@
+import gymnasium as gym
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.probes import Catch
+from tfrl.collection import Collector, random_sampler
+from tfrl.envs.opening import open_envs
+from tfrl.replay import Replay
+from tfrl.replay.journal import Journal
+from tfrl.runtime.noise import NoiseShape
+
+
+@settings(max_examples=25)
+@given(st.integers(5, 60), st.lists(st.integers(0, 40), min_size=1, max_size=6))
+def test_a_restored_buffer_is_the_same_whenever_it_was_written(tmp_path_factory, capacity, gaps):
+    """0 stands for clearing it."""
+    folder, random = tmp_path_factory.mktemp("journal"), np.random.default_rng(0)
+    with open_envs(lambda: gym.wrappers.FrameStackObservation(Catch(), 4), num_envs=3) as envs:
+        collector, replay = Collector(envs, random, NoiseShape(1)), Replay(envs.spaces, capacity)
+        journal = Journal(folder, replay)
+        for steps in [*gaps, 1]:
+            replay._add(*collector.at_least(random_sampler(envs.spaces, random), steps)) if steps else replay.clear()
+            journal.extend()
+    Journal(folder, restored := Replay(envs.spaces, capacity)).restore(journal.entries)
+    found, wanted = restored.to_episodes()._fields(), replay.to_episodes()._fields()
+    np.testing.assert_equal(found, wanted)
+    for name, *_ in journal.entries:  # An empty screen, or a ball and a paddle.
+        assert len(np.load(folder / name)["observations_0_frames"]) <= 4 * 4 * 4

@@ -1,0 +1,142 @@
+"""Going on after a run was killed."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from tfrl.callbacks import backup_folder
+from tfrl.errors import real_number
+
+_SIGNALS = signal.SIGINT, signal.SIGTERM
+_REMEMBERED = "best", "wait", "best_epoch", "cooldown_counter"
+"""What callbacks that follow a figure keep, Keras's among them."""
+
+
+class Position:
+    """How far a call of `fit` has come.
+
+    Attributes:
+        epoch: The one in progress.
+        steps: How many are done.
+        ending: Whether the epoch's steps are done, but not yet its validation and its logs.
+    """
+
+    def __init__(self) -> None:
+        self.epoch = self.steps = 0
+        self.ending = self.stopped = False
+
+
+class Backup(keras.callbacks.Callback):
+    """Lets the same call of `fit`, run again after a kill, go on from the last backup to the same total of steps.
+
+    It saves after each epoch, and on Ctrl-C or SIGTERM before those take effect.
+
+    Args:
+        folder: Where the backup is kept.
+        every: Also saves within an epoch, once so many seconds have passed.
+        keep: Whether to keep the backup when `fit` has finished. The same call then trains no further.
+
+    Attributes:
+        resumed_at: The steps of this call that the backup held, or None if there was none.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], *, every: float = 600.0, keep: bool = False) -> None:
+        super().__init__()
+        self._path, self._every, self._keep = Path(folder).expanduser(), real_number("every", every), keep
+        self.resumed_at: int | None = None
+
+    @contextlib.contextmanager
+    def _guarding(self, agent: Any, others: Sequence[keras.callbacks.Callback], position: Position) -> Iterator[None]:
+        """`fit` runs its epochs within this, and calls this callback after all the others."""
+        self._others, self._position, self._signal = others, position, 0
+        self._logs: list[tuple[int, dict[str, float]]] = []
+        self._saved_at: float | None = None
+        with contextlib.closing(backup_folder.BackupFolder(self._path, agent)) as self._folder:
+            self._restored = self._folder.read()
+            with self._deferring_signals():
+                try:
+                    yield
+                finally:
+                    # A signal to the whole process group may have ended an env's process, and with it the update.
+                    if self._signal and not position.ending and self._saved_at is not None:
+                        self._save()
+        if not self._keep:
+            backup_folder.delete(self._path)
+
+    def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
+        loggers = [each for each in self._others if isinstance(each, keras.callbacks.CSVLogger)]
+        if (run := self._restored) is None:
+            self.resumed_at = None
+            self._earlier_bytes = [_size(each.filename) if each.append else 0 for each in loggers]
+            self._save()
+            return
+        vars(self._position).update(run["position"])
+        self.resumed_at, self._logs, self._earlier_bytes = self._position.steps, run["logs"], run["earlier_bytes"]
+        for logger, size in zip(loggers, self._earlier_bytes, strict=False):  # It may be a row ahead of the backup.
+            os.truncate(logger.filename, min(size, _size(logger.filename)))
+            logger.append_header = not _size(logger.filename)
+        for recorder in *loggers, self.model.history:
+            for epoch, figures in self._logs:
+                recorder.on_epoch_end(epoch, dict(figures))
+        for name, callback in self._named_others().items():
+            vars(callback).update(run["callbacks"].get(name, {}))
+        self._saved_at = time.monotonic()
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        if self._position.ending:
+            return
+        self._obey_signal()
+        if time.monotonic() - (self._saved_at or 0) >= self._every:
+            self._save()
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        self._logs.append((epoch, dict(logs)))
+        vars(self._position).update(epoch=epoch + 1, ending=False, stopped=self.model.stop_training)
+        self._obey_signal()
+        self._save()
+
+    def _save(self) -> None:
+        memories = {
+            name: {key: getattr(callback, key) for key in _REMEMBERED if hasattr(callback, key)}
+            for name, callback in self._named_others().items()
+        }
+        run = {"position": vars(self._position), "logs": self._logs, "earlier_bytes": self._earlier_bytes}
+        self._folder.write(run | {"callbacks": memories})
+        self._saved_at = time.monotonic()
+
+    def _named_others(self) -> dict[str, keras.callbacks.Callback]:
+        return {f"{index} {type(callback).__name__}": callback for index, callback in enumerate(self._others)}
+
+    def _obey_signal(self) -> None:
+        """Unwinds `fit`, so that envs and workers are closed."""
+        if self._signal:
+            raise KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(128 + self._signal)
+
+    @contextlib.contextmanager
+    def _deferring_signals(self) -> Iterator[None]:
+        def note(number: int, frame: Any) -> None:
+            impatient, self._signal = self._signal, number
+            if impatient:  # Within an update nothing is fit to save.
+                self._saved_at = None
+                self._obey_signal()
+
+        with contextlib.ExitStack() as stack:
+            for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+                stack.callback(signal.signal, number, signal.signal(number, note) or signal.SIG_DFL)
+            try:
+                yield
+            except Exception:
+                self._obey_signal()
+                raise
+            self._obey_signal()
+
+
+def _size(path: str) -> int:
+    return Path(path).stat().st_size if Path(path).exists() else 0

@@ -1,0 +1,145 @@
+"""The files of a backup. `backup.json` names the others and is replaced last, so the folder is always one whole."""
+
+import json
+import os
+import shutil
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from tfrl.errors import InputError, check_version
+from tfrl.files import staged
+from tfrl.replay import journal
+
+FORMAT_VERSION = 1
+MANIFEST, _LOCK, _WEIGHTS = "backup.json", "backup.lock", "agent-*.weights.h5"
+_UNSAVED = "learning_rate", "seed_generator_state"
+"""Variables that `load_weights` does not bring back."""
+
+
+class BackupFolder:
+    """Held by one run at a time, until `close`."""
+
+    def __init__(self, path: Path, agent: Any) -> None:
+        path.mkdir(parents=True, exist_ok=True)
+        self._path, self._agent = path, agent
+        self._lock = filelock.FileLock(path / _LOCK, timeout=0)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another run is using {path}. Wait for it, or give another folder.") from None
+        self._journal = journal.Journal(path, agent.replay) if hasattr(agent, "replay") else None
+        self._named: set[str] = set()
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def write(self, run: dict[str, Any]) -> None:
+        """Saves the agent, with `run` beside it."""
+        agent, weights = self._agent, _WEIGHTS.replace("*", uuid.uuid4().hex)
+        try:
+            agent.save_weights(self._path / weights)
+            if self._journal:
+                self._journal.extend()
+            manifest = {
+                "format_version": FORMAT_VERSION,
+                "identity": self._identity(),
+                "seed": agent.seed,
+                "weights": weights,
+                "replay": self._journal.entries if self._journal else [],
+                "variables": [variable.numpy().tolist() for variable in self._unsaved()],
+                "generator": agent._random.bit_generator.state,
+                "run": run,
+            }
+            with staged(self._path / MANIFEST) as draft:
+                draft.write_text(json.dumps(manifest, default=lambda value: np.asarray(value).tolist()), "utf-8")
+                for path in draft, *(self._path / name for name in _files_of(manifest) - self._named):
+                    _flush(path)
+            self._named = _files_of(manifest)
+            _flush(self._path)
+        except (OSError, RuntimeError) as error:  # HDF5 raises the second.
+            raise OSError(
+                f"The backup could not be written to {self._path}, and the one before it is intact: {error}"
+            ) from error
+        finally:
+            self._sweep()
+
+    def read(self) -> dict[str, Any] | None:
+        """Restores the agent and returns what was beside it, or None if there is no backup."""
+        agent, file = self._agent, self._path / MANIFEST
+        if not file.exists():
+            return None
+        try:
+            manifest = json.loads(file.read_text("utf-8"))
+            check_version(str(file), manifest["format_version"], FORMAT_VERSION)
+            self._check_same_run(manifest)
+            if self._journal:
+                self._journal.restore(manifest["replay"])
+            agent.load_weights(self._path / Path(manifest["weights"]).name)
+            for variable, value in zip(self._unsaved(), manifest["variables"], strict=True):
+                variable.assign(np.array(value, variable.dtype))
+            agent._settings.update({"seed": manifest["seed"]})
+            agent._random.bit_generator.state = manifest["generator"]
+            self._named = _files_of(manifest)
+            return manifest["run"]
+        except InputError:
+            raise
+        except (EOFError, FileNotFoundError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"The backup in {self._path} is damaged: {error!r}. Copy it again, or delete it to start afresh."
+            ) from error
+
+    def _identity(self) -> dict[str, str]:
+        agent = self._agent
+        settings = {name: repr(value) for name, value in agent._settings.given.items() if name != "seed"}
+        return {"algorithm": type(agent).__name__, "spaces": json.dumps(agent.spaces.to_json()), **settings}
+
+    def _check_same_run(self, manifest: dict[str, Any]) -> None:
+        ours, theirs = self._identity(), {**manifest["identity"], "seed": str(manifest["seed"])}
+        if not self._agent._seed_was_drawn:
+            ours["seed"] = str(self._agent.seed)
+        for name in (name for name in ours if ours[name] != theirs.get(name, ours[name])):
+            raise InputError(
+                f"{self._path} holds the backup of another run: its {name} is {theirs[name][:200]}, not "
+                f"{ours[name][:200]}. Give another folder, or delete that one."
+            )
+
+    def _unsaved(self) -> list[Any]:
+        return [variable for variable in self._agent._state() if variable.name in _UNSAVED]
+
+    def _sweep(self) -> None:
+        _delete_but(self._path, self._named)
+
+
+def delete(path: Path) -> None:
+    """Deletes a backup, and its folder unless that holds anything else."""
+    (path / MANIFEST).unlink(missing_ok=True)
+    _delete_but(path, set())
+    (path / _LOCK).unlink(missing_ok=True)
+    if not any(path.iterdir()):
+        path.rmdir()
+
+
+def _delete_but(folder: Path, kept: set[str]) -> None:
+    for path in [*folder.glob(_WEIGHTS), *folder.glob(journal.PATTERN)]:
+        if path.name not in kept and len(path.name.split(".")[0].partition("-")[2]) == len(uuid.uuid4().hex):
+            path.unlink()
+    for draft in folder.glob(".tfrl-*"):  # Left by a kill.
+        shutil.rmtree(draft)
+
+
+def _files_of(manifest: dict[str, Any]) -> set[str]:
+    return {manifest["weights"], *(entry[0] for entry in manifest["replay"])}
+
+
+def _flush(path: Path) -> None:
+    """So that the backup also outlasts a loss of power."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,78 @@
+"""The folder of a run of `tfrl train`: a new one, or that of the same command's unfinished run."""
+
+import argparse
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tfrl.errors import InputError
+from tfrl.files import staged
+
+AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE = "agent.keras", "policy.tflite", "saved_model", "history.csv", "curve.png"
+BACKUP, _COMMAND, _LOCK = "backup", "unfinished.json", ".lock"
+_MAY_CHANGE = {"run", "out", "steps", "epochs", "envs", "workers", "asynchronous"}
+"""The options that may differ when a run goes on."""
+
+
+@contextlib.contextmanager
+def claimed(options: argparse.Namespace) -> Iterator[Path]:
+    """Yields the folder, which stays marked as unfinished unless the block ends well."""
+    import filelock
+
+    command = _command(options)
+    stem = re.sub(r"[^\w.-]+", "-", f"{options.algorithm}-{options.env}")
+    numbered = (Path("runs", f"{stem}-{number}") for number in itertools.count(1))
+    unfinished = sorted(path.parent for path in Path("runs").glob(f"{stem}-*/{_COMMAND}"))
+    for folder in [options.out] if options.out else itertools.chain(filter(has_backup, unfinished), numbered):
+        if not (obstacle := _obstacle(folder, command)):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = filelock.FileLock(folder / _LOCK).acquire(timeout=0)
+                break
+            except filelock.Timeout:
+                obstacle = "is in use by a run that is still going. Wait for it, or give another --out."
+    else:
+        raise InputError(f"{folder} {obstacle}")
+    with lock:
+        with staged(folder / _COMMAND) as draft:
+            draft.write_text(json.dumps(command), "utf-8")
+        yield folder
+        (folder / _COMMAND).unlink()
+        (folder / _LOCK).unlink()
+
+
+def check_free(options: argparse.Namespace) -> None:
+    """Refuses a wrong `--out` at once."""
+    if obstacle := _obstacle(options.out, _command(options)):
+        raise InputError(f"{options.out} {obstacle}")
+
+
+def _command(options: argparse.Namespace) -> dict[str, Any]:
+    kept = {name: value for name, value in vars(options).items() if name not in _MAY_CHANGE}
+    return json.loads(json.dumps(kept, default=str))
+
+
+def _obstacle(folder: Path, command: dict[str, Any]) -> str | None:
+    if has_backup(folder) and (folder / _COMMAND).exists():
+        earlier = json.loads((folder / _COMMAND).read_text("utf-8"))
+        for name in (name for name, value in command.items() if earlier.get(name, value) != value):
+            return (
+                f"holds an unfinished run whose {name} was {earlier[name]!r}. "
+                "Run that command again to go on with it, give another --out, or delete the folder."
+            )
+        return None
+    return "already holds a run. Give another --out, or delete that folder." if _has_results(folder) else None
+
+
+def has_backup(folder: Path) -> bool:
+    return (folder / BACKUP / "backup.json").exists()
+
+
+def _has_results(folder: Path) -> bool:
+    """A run that failed before its first epoch leaves an empty history, which does not count."""
+    paths = [folder / name for name in (AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE)]
+    return any(path.exists() and path.stat().st_size for path in paths)

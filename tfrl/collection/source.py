@@ -1,0 +1,77 @@
+"""Where an agent's steps come from: envs in this process, or envs on workers."""
+
+import abc
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.collection.stepping import Collector, Sampler, random_sampler
+from tfrl.collection.transitions import Transitions
+from tfrl.envs.batch import EnvBatch, Episode
+from tfrl.runtime.noise import NoiseShape
+
+
+class Rollout(NamedTuple):
+    """Consecutive steps of some envs, in arrays of shape (steps, envs, ...)."""
+
+    transitions: Transitions
+    envs: slice
+    """Which of the source's envs they are."""
+    weights: list[np.ndarray] | None = None
+    """The values of the policy's variables that took the steps, if those may be older than the present ones."""
+
+
+class Source(abc.ABC):
+    """Steps envs with the policy as it is at each call.
+
+    Attributes:
+        size: The number of envs.
+        origin: The innermost env object, if that is in this process.
+    """
+
+    size: int
+    origin: object = None
+
+    @abc.abstractmethod
+    def restart(self, random: np.random.Generator) -> None:
+        """Abandons all episodes."""
+
+    @abc.abstractmethod
+    def rollouts(self, steps: int, *, may_lag: bool) -> list[Rollout]:
+        """Returns `size` columns of steps in all. If they may lag, a fast env may give several, and a slow one none."""
+
+    @abc.abstractmethod
+    def rows(self, count: int | None, *, at_random: bool) -> tuple[Transitions, list[int]]:
+        """Returns at least `count` steps, or for None one episode, and for each a number that its env has alone."""
+
+    @abc.abstractmethod
+    def pop_finished(self) -> list[Episode]:
+        """Returns the episodes that have ended since the last call."""
+
+    @abc.abstractmethod
+    def running(self) -> list[Episode]:
+        """Returns the episodes in progress."""
+
+
+class LocalSource(Source):
+    def __init__(self, envs: EnvBatch, sampler: Callable[[], Sampler], noise: NoiseShape, state_size: int) -> None:
+        self._envs, self._sampler, self._noise, self._state_size = envs, sampler, noise, state_size
+        self.size, self.origin = envs.size, envs.origin
+
+    def restart(self, random: np.random.Generator) -> None:
+        self._random = random
+        self._collector = Collector(self._envs, random, self._noise, self._state_size)
+
+    def rollouts(self, steps: int, *, may_lag: bool) -> list[Rollout]:
+        return [Rollout(self._collector.rollout(self._sampler(), steps), slice(self.size))]
+
+    def rows(self, count: int | None, *, at_random: bool) -> tuple[Transitions, list[int]]:
+        sample = random_sampler(self._envs.spaces, self._random) if at_random else self._sampler()
+        return self._collector.episode(sample) if count is None else self._collector.at_least(sample, count)
+
+    def pop_finished(self) -> list[Episode]:
+        return self._envs.pop_finished()
+
+    def running(self) -> list[Episode]:
+        return self._envs.running()

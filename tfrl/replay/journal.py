@@ -1,0 +1,45 @@
+"""A replay buffer on disk, as files that each hold some consecutive steps and are written only once."""
+
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.replay.buffer import Replay
+
+PATTERN = "replay-*.npz"
+_MOST_BYTES = 2**26
+"""Of one file's observations, before equal frames are shared."""
+
+
+class Journal:
+    """Follows one buffer.
+
+    Attributes:
+        entries: For each file, its name, the lifetime number of its first step, and that of the one after its last.
+    """
+
+    def __init__(self, folder: Path, replay: Replay) -> None:
+        self._folder, self._replay = folder, replay
+        self.entries: list[Any] = []
+        self._lifetime = replay._lifetime
+
+    def extend(self) -> None:
+        """Writes the steps that are new, and forgets the files whose steps have all been overwritten."""
+        replay = self._replay
+        oldest = replay._added - len(replay)
+        entries = [entry for entry in self.entries if entry[2] > oldest and self._lifetime is replay._lifetime]
+        size = max(1, _MOST_BYTES // replay._spaces.observation.nbytes)
+        for first in range(max([oldest, *(entry[2] for entry in entries)]), replay._added, size):
+            entries.append([PATTERN.replace("*", uuid.uuid4().hex), first, min(first + size, replay._added)])
+            arrays: dict[str, Any] = replay._dump(*entries[-1][1:])
+            np.savez(self._folder / entries[-1][0], **arrays)
+        self.entries, self._lifetime = entries, replay._lifetime
+
+    def restore(self, entries: list[Any]) -> None:
+        self._replay.clear()
+        for name, first, stop in entries:
+            with np.load(self._folder / Path(name).name, allow_pickle=False) as arrays:
+                self._replay._restore(first, stop, dict(arrays))
+        self.entries, self._lifetime = entries, self._replay._lifetime

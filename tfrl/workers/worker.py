@@ -1,0 +1,63 @@
+"""What runs in each Ray actor."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.collection.source import LocalSource
+from tfrl.envs.batch import Episode
+from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.runtime.noise import NoiseShape
+from tfrl.runtime.weighted import WeightedModel
+from tfrl.spaces import Spaces
+
+
+class Assignment(NamedTuple):
+    """All that a worker needs to start."""
+
+    env: EnvSource
+    spec: Any
+    """The id's entry in the learner's registry. A worker has not run the code that registered it."""
+    num_envs: int
+    max_episode_steps: int | None
+    spaces: Spaces
+    model: bytes
+    weight_count: int
+    noise: NoiseShape
+    state_size: int
+
+
+class Delivery(NamedTuple):
+    steps: Any
+    finished: list[Episode]
+    running: list[Episode]
+
+
+class Worker:
+    """Opens its envs at the first call, not in the constructor, so that an env's error reaches the caller as it is."""
+
+    def __init__(self, assignment: Assignment, random: np.random.Generator) -> None:
+        self._assignment, self._random = assignment, random
+        self._stack = contextlib.ExitStack()
+        self._model = WeightedModel(assignment.model, assignment.weight_count)
+        self._source: LocalSource | None = None
+
+    def collect(self, weights: list[np.ndarray], method: str, count: int, options: dict[str, bool]) -> Delivery:
+        """Calls one of the source's methods."""
+        source = self._source = self._source or self._open()
+        self._model.load(weights)
+        return Delivery(getattr(source, method)(count, **options), source.pop_finished(), source.running())
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _open(self) -> LocalSource:
+        job = self._assignment
+        if job.spec is not None:
+            gym.registry.setdefault(job.spec.id, job.spec)
+        opening = open_envs(job.env, spaces=job.spaces, num_envs=job.num_envs, max_episode_steps=job.max_episode_steps)
+        source = LocalSource(self._stack.enter_context(opening), lambda: self._model, job.noise, job.state_size)
+        source.restart(self._random)
+        return source

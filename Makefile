@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Python compiles the few modules that get imported, where pip would spend minutes on all of them.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint verify benchmark saved-models
 
@@ -28,7 +30,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 
 # Learning thresholds and full grids: all of them, or `make verify ONLY=pendulum`.
-verify: $(VENV)/.dev
+verify: $(VENV)/.torch
 	$(BIN)/pytest -v -s -m verify -k "$(ONLY)"
 
 benchmark: $(VENV)/.benchmark .venv-peers/.installed
@@ -46,7 +48,11 @@ EXTRAS_dev := [dev]
 EXTRAS_benchmark := [atari,jax,mujoco]
 $(VENV)/.base $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	@echo "Installing into $(VENV). The first time, this takes a few minutes."
-	$(BIN)/pip install -q -e ".$(EXTRAS_$*)"
+	$(BIN)/pip install -q --no-compile -e ".$(EXTRAS_$*)"
+	touch $@
+
+$(VENV)/.torch: $(VENV)/.dev
+	$(BIN)/pip install -q --no-compile torch==2.13.0
 	touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt

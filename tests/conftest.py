@@ -23,6 +23,7 @@ def short_training(monkeypatch, tmp_path):
 
     def shortened(self, env, steps=None, **options):
         options["validation_episodes"] = 1
+        self.jit_compile = False  # XLA would take longer over so few steps than it saves.
         if self.spaces.preprocessing:  # A game takes a second to load, and minutes to play out.
             options |= {"num_envs": 1, "max_episode_steps": 20}
         return fit(self, env, min(steps, 128 if self.spaces.preprocessing else 1024), **options)

@@ -107,7 +107,6 @@ def test_td3_explores_around_its_action_also_at_a_bound():
     assert (actions[:, 0].std(), (actions[:, 1] < 20).mean()) == pytest.approx((2, 0.5), rel=0.04)
 
 
-@pytest.mark.backends
 def test_each_part_has_its_optimizer_and_all_are_saved(tmp_path):
     agent = small("sac", Bowl, entropy_weight=None)
     agent.compile({"policy": keras.optimizers.SGD(0.0), "critic": keras.optimizers.RMSprop(1e-2)})
@@ -148,7 +147,6 @@ def test_sac_starts_from_a_squashed_clone():
     assert_same([small("sac", Aim(), policy=clone).predict(observations)], [clone.predict(observations)])
 
 
-@pytest.mark.backends
 def test_a_robot_is_never_kept_waiting_and_goes_on_the_next_day(tmp_path):
     seen = []
 
@@ -180,7 +178,6 @@ def test_a_robot_is_never_kept_waiting_and_goes_on_the_next_day(tmp_path):
     assert (len(agent.replay), agent.env_steps, int(agent.optimizer.iterations)) == (18, 18, 30)
 
 
-@pytest.mark.backends
 def test_mixed_bfloat16_learns_and_exports_what_acts(tmp_path):
     keras.config.set_dtype_policy("mixed_bfloat16")
     try:
@@ -191,6 +188,5 @@ def test_mixed_bfloat16_learns_and_exports_what_acts(tmp_path):
     assert {each.compute_dtype for each in agent.policy.torso.layers if each.weights} == {"bfloat16"}
     assert {weight.dtype for weight in agent.weights} == {"float32"}
     assert agent.evaluate(Aim, 50, seed=0)["episode_return"] > -0.05
-    if keras.backend.backend() == "tensorflow":
-        agent.export(tmp_path / "a.tflite", min_agreement=1)
-        assert agent.export_report.max_error < 1e-6
+    agent.export(tmp_path / "a.tflite", min_agreement=1)
+    assert agent.export_report.max_error < 1e-6

@@ -73,7 +73,7 @@ def test_c51_learns_the_distribution_of_a_reward():
 
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
-    [("dqn", {"dueling": True}), ("c51", {"v_min": -1, "v_max": 1})],
+    [("dqn", {"dueling": True}), pytest.param("c51", {"v_min": -1, "v_max": 1}, marks=pytest.mark.verify)],
 )
 def test_it_learns_from_stacked_pixels(algorithm, settings):
     def make():

@@ -154,3 +154,16 @@ def test_export_best_writes_a_version_for_each_improvement(agent, tmp_path):
         fit(agent, follow, validation_env=None)
     fit(agent, follow, epochs=3)
     assert (follow.paths, follow.best) == ([tmp_path / "1", tmp_path / "2"], 3)
+
+
+def test_backup_brings_back_what_was_learned_and_ends_at_the_same_total(agent, shared, tmp_path):
+    def crash(epoch, logs):
+        if epoch == 2:
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        fit(agent, tfrl.callbacks.Backup(tmp_path), keras.callbacks.LambdaCallback(on_epoch_begin=crash))
+    before = state_of(agent)
+    agent.load_weights(shared[1])
+    check = keras.callbacks.LambdaCallback(on_train_begin=lambda logs: assert_same(state_of(agent), before))
+    assert fit(agent, tfrl.callbacks.Backup(tmp_path), check)[0]["env_steps"] == [256, 512, 768, 1024, 1280]

@@ -7,7 +7,6 @@ import tfrl
 from tests.probes import Aim, Pick, observations_of
 from tests.roster import DISCRETE_ONLY, small
 
-pytestmark = pytest.mark.core
 OTHER_MODES = "float16", "dynamic", "full_int8"
 
 
@@ -23,6 +22,7 @@ def agent(algorithm, make):
     return agent
 
 
+@pytest.mark.core
 @pytest.mark.backends
 def test_the_agent_has_learned_despite_the_scales(agent, make):
     assert agent.evaluate(make, 50, seed=0)["episode_return"] > -0.05  # Ignoring the observation gets -0.25.
@@ -47,6 +47,7 @@ def test_normalisation_scaling_and_clipping_go_with_the_export(agent, make, name
     assert tfrl.verify(actor, tfrl.record(agent, make, 50, seed=0), min_agreement=1).passed
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("mode", ["int8", *(pytest.param(each, marks=pytest.mark.verify) for each in OTHER_MODES)])
 def test_a_quantised_export_keeps_the_return(agent, make, mode, tmp_path):
     episodes = tfrl.record(agent, make, 400, seed=100)

@@ -35,7 +35,6 @@ def fresh(algorithm, tmp_path_factory):
     return restore
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     ("ending", "length", "value"),
     [((False, True), 5, 10.0), ((True, False), 1, 1.0), ((True, True), 1, 1.0)],

@@ -9,7 +9,6 @@ from tests.probes import Aim, Constant, Pick
 from tests.roster import BOX_ONLY, DISCRETE_ONLY, assert_same, small, state_of
 
 
-@pytest.mark.core
 @pytest.mark.backends
 def test_it_learns_from_any_number_of_steps_without_compiling_again(algorithm):
     env = Pick() if algorithm in DISCRETE_ONLY else Aim(0, 1000)

@@ -135,7 +135,6 @@ def close_values():
     return agent
 
 
-@pytest.mark.backends
 def test_close_action_values_are_distilled(tmp_path):
     agent = close_values()
     episodes = tfrl.record(agent, Pick, 400, seed=0)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from keras import ops
 
-from tfrl.ops import approximate_kl, clip_by_global_norm, generalized_advantages, running_returns, standardize
+from tfrl.ops import approximate_kl, clip_by_global_norm, generalized_advantages, running_returns, standardize, v_trace
 
 pytestmark = pytest.mark.backends
 
@@ -68,3 +68,32 @@ def test_standardize():
 def test_clipping_only_shrinks(size, wanted):
     clipped = clip_by_global_norm(tensors(np.float32([3 * size]), np.float32([[4 * size]])), 1.0)
     assert [np.array(gradient).item() for gradient in clipped] == pytest.approx(wanted)
+
+
+def test_v_trace_is_the_n_step_return_without_lag_and_the_papers_sum_with_it():
+    random = np.random.default_rng(0)
+    rewards, values, finals = random.normal(size=(3, 7, 1)).astype("float32")
+    terminations, truncations = np.arange(7)[:, None] == 4, np.arange(7)[:, None] == 1
+    lasts = [1, 1, 4, 4, 4, 6, 6]
+    next_values = np.float32([finals[t] if last == t else values[t + 1] for t, last in enumerate(lasts)])
+    remaining = next_values * ~terminations
+
+    def run(weights, traces):
+        arrays = map(ops.convert_to_tensor, (rewards, values, next_values, terminations, truncations))
+        return map(np.array, v_trace(*arrays, weights=weights, traces=traces, gamma=0.9))
+
+    returns, advantages = run(*np.ones((2, 7, 1), "float32"))
+    n_step = [
+        sum(0.9 ** (k - t) * rewards[k] for k in range(t, last + 1)) + 0.9 ** (last + 1 - t) * remaining[last]
+        for t, last in enumerate(lasts)
+    ]
+    np.testing.assert_allclose([returns, advantages + values], [n_step] * 2, atol=1e-5)
+
+    weights, traces = random.random((2, 7, 1), "float32")
+    returns, advantages = run(weights, traces)
+    errors = weights * (rewards + 0.9 * remaining - values)
+    for t, last in enumerate(lasts):
+        total = sum(0.9 ** (k - t) * traces[t:k].prod() * errors[k] for k in range(t, last + 1))
+        following = remaining[t] if t == last else returns[t + 1]
+        assert returns[t] == pytest.approx(values[t] + total, abs=1e-5)
+        assert advantages[t] == pytest.approx(weights[t] * (rewards[t] + 0.9 * following - values[t]), abs=1e-5)

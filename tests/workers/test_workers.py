@@ -71,8 +71,12 @@ def test_the_replay_gets_whole_episodes_from_an_id_that_only_the_learner_knows(c
     assert sum(len(each) < 7 for each in episodes) <= 4
     with pytest.raises(tfrl.InputError, match="returned NaN"):
         agent.fit(lambda: Broken("reward", np.nan), 640, workers=2, num_envs=4, verbose=0)
+
+
+@pytest.mark.verify
+def test_a_worker_that_keeps_dying_ends_the_run(cluster):
     with pytest.warns(UserWarning, match="died"), pytest.raises(RuntimeError, match="died 4 times"):
-        agent.fit(lambda: os._exit(1), 640, workers=1, num_envs=2, verbose=0)
+        small("dqn", Counter).fit(lambda: os._exit(1), 640, workers=1, verbose=0)
 
 
 def test_memory_and_curiosity_have_no_lag_where_nothing_is_learned(cluster):

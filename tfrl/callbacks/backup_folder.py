@@ -1,5 +1,6 @@
 """The files of a backup. `backup.json` names the others and is replaced last, so the folder is always one whole."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -120,7 +121,7 @@ def delete(path: Path) -> None:
     (path / MANIFEST).unlink(missing_ok=True)
     _delete_but(path, set())
     (path / _LOCK).unlink(missing_ok=True)
-    if not any(path.iterdir()):
+    with contextlib.suppress(OSError):
         path.rmdir()
 
 

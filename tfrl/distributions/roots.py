@@ -73,7 +73,7 @@ class Rotated:
         return ops.expand_dims(self.rows, -1) * self.rotation * ops.expand_dims(self.columns, -2)
 
     def times(self, vectors: Tensor) -> Tensor:
-        return self.rows * _times(self.rotation, self.columns * vectors)
+        return _times(self.rotation, self.columns * vectors) * self.rows
 
     def scaled(self, factors: Tensor) -> Root:
         return Rotated(factors * self.rows, self.rotation, self.columns)

@@ -83,14 +83,16 @@ class ValueHead(CategoricalHead):
             return 0.0, ops.squeeze(outputs, -1)
         probs = ops.softmax(outputs)
         middle = ops.mean(ops.sum(probs * self.support, axis=-1), axis=-1, keepdims=True)
-        return middle, ops.sum(probs * ops.expand_dims(self.support - middle, 1), axis=-1)
+        return middle, ops.sum(probs * ops.expand_dims(ops.subtract(self.support, middle), 1), axis=-1)
 
     def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
         """Only the rounding of the values' terms counts: a policy can depend on far less than their range."""
         middle, scores = self._value_parts(features)
         terms = ops.abs(scores)
         if self.support is not None:
-            terms = ops.sum(ops.softmax(self.outputs(features)) * ops.abs(self.support - middle)[:, None], axis=-1)
+            terms = ops.sum(
+                ops.softmax(self.outputs(features)) * ops.abs(ops.subtract(self.support, middle))[:, None], axis=-1
+            )
         return self._near_best(scores, legal, _ROUNDING * terms[:, None])
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:

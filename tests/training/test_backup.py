@@ -83,6 +83,20 @@ def test_a_row_that_was_logged_after_the_last_backup_is_not_repeated(agents, tmp
     assert logged_steps(tmp_path) == [512, 1024, 1536, 2048]
 
 
+def test_another_runs_rows_and_a_later_calls_backup_are_left_alone(agents, tmp_path):
+    first, second = agents
+    first.fit(Counter, 256, verbose=0)
+    with pytest.raises(ZeroDivisionError):
+        fit(first, tmp_path, at_step(first, 1280, crash, "on_epoch_begin"), append=True)
+    log = tmp_path / "log.csv"
+    log.write_text(shared := log.read_text() + "0,1\n1,2\n")
+    with pytest.raises(tfrl.InputError, match="a later call of fit, which began at step 256"):
+        fit(second, tmp_path, append=True)
+    fit(first, tmp_path, append=True)
+    assert log.read_text().startswith(shared)
+    assert first.env_steps == 2304
+
+
 def test_a_crashing_env_leaves_the_last_backup_and_callbacks_remember_their_best(agents, tmp_path):
     class Fragile(Counter):
         def reward(self):
@@ -94,7 +108,11 @@ def test_a_crashing_env_leaves_the_last_backup_and_callbacks_remember_their_best
     first, second = agents
     with pytest.raises(ZeroDivisionError):
         fit(first, tmp_path, best(), env=Fragile, every=0)
-    assert fit(second, tmp_path, stop := best(), keep=True)["env_steps"] == [512, 1024, 1536]
+    assert fit(second, tmp_path, keras.callbacks.TerminateOnNaN(), stop := best(), keep=True)["env_steps"] == [
+        512,
+        1024,
+        1536,
+    ]
     assert stop.best == pytest.approx(45)
     assert fit(second, tmp_path, best())["env_steps"] == [512, 1024, 1536]  # It had stopped, and stays so.
 
@@ -111,7 +129,7 @@ def test_a_full_disk_leaves_the_last_backup(agents, tmp_path, monkeypatch):
         files.extend(sorted((tmp_path / "backup").iterdir()))
         monkeypatch.setattr(np, "savez", write_part)
 
-    with pytest.raises(OSError, match="the one before it is intact.*No space left"):  # noqa: RUF043
+    with pytest.raises(OSError, match=r"the one before it is intact.*No space left"):
         fit(first, tmp_path, at_step(first, 1536, fill_disk, "on_epoch_end"))
     monkeypatch.undo()
     assert {*(tmp_path / "backup").glob("*.[hnj]*")} == {path for path in files if path.suffix != ".lock"}
@@ -135,10 +153,11 @@ def test_what_is_refused(agents, tmp_path):
     first, second = agents
     fit(first, tmp_path, keep=True)
     for other, message in ({"gamma": 0.5}, "gamma is 0.99, not 0.5"), ({"seed": 4}, "seed is 3, not 4"):
+        agent = small("dqn", Counter(), **{"learning_rate": SCHEDULE, "replay_size": 700, "seed": 3} | other)
+        folder = backup_folder.BackupFolder(tmp_path / "backup", agent)
         with pytest.raises(tfrl.InputError, match=f"another run: its {message}"):
-            agent = small("dqn", Counter(), **{"learning_rate": SCHEDULE, "replay_size": 700, "seed": 3} | other)
-            backup_folder.BackupFolder(tmp_path / "backup", agent).read()
-        del agent
+            folder.read()
+        folder.close()
     assert logged_steps(tmp_path) == [512, 1024, 1536, 2048]
     next(tmp_path.glob("backup/*.npz")).write_bytes(b"PK")
     with pytest.raises(tfrl.InputError, match="is damaged"):

@@ -1,7 +1,10 @@
 """Going on after a run was killed."""
 
+import collections
 import contextlib
+import itertools
 import os
+import re
 import signal
 import threading
 import time
@@ -71,18 +74,17 @@ class Backup(keras.callbacks.Callback):
             backup_folder.delete(self._path)
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
-        loggers = [each for each in self._others if isinstance(each, keras.callbacks.CSVLogger)]
         if (run := self._restored) is None:
-            self.resumed_at = None
-            self._earlier_bytes = [_size(each.filename) if each.append else 0 for each in loggers]
+            self.resumed_at, self._began_at = None, self.model.env_steps
             self._save()
             return
         vars(self._position).update(run["position"])
-        self.resumed_at, self._logs, self._earlier_bytes = self._position.steps, run["logs"], run["earlier_bytes"]
-        for logger, size in zip(loggers, self._earlier_bytes, strict=False):  # It may be a row ahead of the backup.
-            os.truncate(logger.filename, min(size, _size(logger.filename)))
-            logger.append_header = not _size(logger.filename)
-        for recorder in *loggers, self.model.history:
+        self.resumed_at, self._logs, self._began_at = self._position.steps, run["logs"], run["began_at"]
+        for path, logger in self._loggers().items():
+            if logger.append and str(path) in run["log_sizes"]:
+                _drop_row_after(path, run["log_sizes"][str(path)], self._position.epoch)
+                logger.append_header = not path.stat().st_size
+        for recorder in *(logger for logger in self._loggers().values() if not logger.append), self.model.history:
             for epoch, figures in self._logs:
                 recorder.on_epoch_end(epoch, dict(figures))
         for name, callback in self._named_others().items():
@@ -107,12 +109,19 @@ class Backup(keras.callbacks.Callback):
             name: {key: getattr(callback, key) for key in _REMEMBERED if hasattr(callback, key)}
             for name, callback in self._named_others().items()
         }
-        run = {"position": vars(self._position), "logs": self._logs, "earlier_bytes": self._earlier_bytes}
-        self._folder.write(run | {"callbacks": memories})
+        sizes = {str(path): path.stat().st_size for path in self._loggers()}
+        run = {"position": vars(self._position), "began_at": self._began_at, "logs": self._logs}
+        self._folder.write(run | {"log_sizes": sizes, "callbacks": memories})
         self._saved_at = time.monotonic()
 
     def _named_others(self) -> dict[str, keras.callbacks.Callback]:
-        return {f"{index} {type(callback).__name__}": callback for index, callback in enumerate(self._others)}
+        """By class, and by place among those of their class."""
+        counts: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+        return {f"{type(each).__name__} {next(counts[type(each).__name__])}": each for each in self._others}
+
+    def _loggers(self) -> dict[Path, keras.callbacks.CSVLogger]:
+        loggers = (each for each in self._others if isinstance(each, keras.callbacks.CSVLogger))
+        return {Path(logger.filename).resolve(): logger for logger in loggers}
 
     def _obey_signal(self) -> None:
         """Unwinds `fit`, so that envs and workers are closed."""
@@ -138,5 +147,8 @@ class Backup(keras.callbacks.Callback):
             self._obey_signal()
 
 
-def _size(path: str) -> int:
-    return Path(path).stat().st_size if Path(path).exists() else 0
+def _drop_row_after(log: Path, size: int, epoch: int) -> None:
+    """A log may be one row ahead of the backup. Anything else that was added to it is another run's, and stays."""
+    added = log.read_bytes()[size:].splitlines()[not size :]  # Without any header.
+    if len(added) == 1 and re.match(rb"%d\D" % epoch, added[0]):
+        os.truncate(log, size)

@@ -34,7 +34,6 @@ class BackupFolder:
         except filelock.Timeout:
             raise InputError(f"Another run is using {path}. Wait for it, or give another folder.") from None
         self._journal = journal.Journal(path, agent.replay) if hasattr(agent, "replay") else None
-        self._named: set[str] = set()
 
     def close(self) -> None:
         self._lock.release()
@@ -58,16 +57,15 @@ class BackupFolder:
             }
             with staged(self._path / MANIFEST) as draft:
                 draft.write_text(json.dumps(manifest, default=lambda value: np.asarray(value).tolist()), "utf-8")
-                for path in draft, *(self._path / name for name in _files_of(manifest) - self._named):
+                for path in draft, *(self._path / name for name in _files_of(manifest) - self._named()):
                     _flush(path)
-            self._named = _files_of(manifest)
             _flush(self._path)
         except (OSError, RuntimeError) as error:  # HDF5 raises the second.
             raise OSError(
                 f"The backup could not be written to {self._path}, and the one before it is intact: {error}"
             ) from error
         finally:
-            self._sweep()
+            _delete_but(self._path, self._named())
 
     def read(self) -> dict[str, Any] | None:
         """Restores the agent and returns what was beside it, or None if there is no backup."""
@@ -85,7 +83,6 @@ class BackupFolder:
                 variable.assign(np.array(value, variable.dtype))
             agent._settings.update({"seed": manifest["seed"]})
             agent._random.bit_generator.state = manifest["generator"]
-            self._named = _files_of(manifest)
             return manifest["run"]
         except InputError:
             raise
@@ -103,6 +100,11 @@ class BackupFolder:
         ours, theirs = self._identity(), {**manifest["identity"], "seed": str(manifest["seed"])}
         if not self._agent._seed_was_drawn:
             ours["seed"] = str(self._agent.seed)
+        if self._agent.env_steps < (began_at := manifest["run"]["began_at"]):
+            raise InputError(
+                f"{self._path} holds the backup of a later call of fit, which began at step {began_at:,}. "
+                "Give each call its own folder, with keep=True so that finished ones are not repeated."
+            )
         for name in (name for name in ours if ours[name] != theirs.get(name, ours[name])):
             raise InputError(
                 f"{self._path} holds the backup of another run: its {name} is {theirs[name][:200]}, not "
@@ -112,8 +114,10 @@ class BackupFolder:
     def _unsaved(self) -> list[Any]:
         return [variable for variable in self._agent._state() if variable.name in _UNSAVED]
 
-    def _sweep(self) -> None:
-        _delete_but(self._path, self._named)
+    def _named(self) -> set[str]:
+        """The files of the backup that is on disk, wherever a write was cut short."""
+        file = self._path / MANIFEST
+        return _files_of(json.loads(file.read_text("utf-8"))) if file.exists() else set()
 
 
 def delete(path: Path) -> None:

@@ -30,7 +30,7 @@ class Journal:
         replay = self._replay
         oldest = replay._added - len(replay)
         entries = [entry for entry in self.entries if entry[2] > oldest and self._lifetime is replay._lifetime]
-        size = max(1, _MOST_BYTES // replay._spaces.observation.nbytes)
+        size = max(1, _MOST_BYTES // (2 * replay._spaces.observation.nbytes))
         for first in range(max([oldest, *(entry[2] for entry in entries)]), replay._added, size):
             entries.append([PATTERN.replace("*", uuid.uuid4().hex), first, min(first + size, replay._added)])
             arrays: dict[str, Any] = replay._dump(*entries[-1][1:])

@@ -71,7 +71,7 @@ def run_epochs(
         for backup in backups:
             stack.enter_context(backup._guarding(agent, others, position))
         ends = [count * course.steps_per_update for count in itertools.accumulate(updates, initial=0)]
-        position.epoch, position.steps = initial_epoch, ends[initial_epoch]
+        position.epoch, position.steps = initial_epoch, ends[min(initial_epoch, len(updates))]
         listeners.on_train_begin()
         if agent._initial_epoch:  # Keras's BackupAndRestore has just set it.
             position.epoch, position.steps = agent._initial_epoch, ends[min(agent._initial_epoch, len(updates))]

@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 
 from tfrl.backend import Tensor
+from tfrl.errors import InputError
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -16,7 +17,10 @@ class PartOptimizers(keras.optimizers.Optimizer):
     """
 
     def __init__(self, parts: Mapping[str, Any], members: Mapping[str, Sequence[keras.Variable]] | None = None) -> None:
-        super().__init__(learning_rate=0.0, name="parts")
+        factor, *others = {part.loss_scale_factor for part in parts.values()}
+        if others:
+            raise InputError("The parts' optimizers differ in loss_scale_factor. Give all the same one, or none.")
+        super().__init__(learning_rate=0.0, loss_scale_factor=factor, name="parts")
         owners = {id(variable): name for name, variables in (members or {}).items() for variable in variables}
         # Functions, which Keras does not look into: it would save each part's state twice.
         self._parts, self._owner = dict(parts).copy, lambda variable: owners.get(id(variable), "critic")

@@ -38,11 +38,13 @@ class Validation:
         self.envs = envs = stack.enter_context(opening)
         kept = agent.spaces.observation.flatten(agent._observations.get())
         agent.act_batch(agent.spaces.observation.unflatten(leaf[[0] * envs.size] for leaf in kept))  # Compiles it now.
-        # Far from the small seeds that people evaluate with, so choosing the best epoch does not flatter that score.
-        seed = int(np.random.default_rng(agent.seed).integers(2**20, 2**30))
-        self.scorers.append(
-            lambda: mean_scores(play(agent, envs, self._episodes, deterministic=True, seed=seed), info_keys)
-        )
+
+        def score() -> dict[str, float]:
+            # Far from the small seeds that people evaluate with, so choosing the best epoch does not flatter that.
+            seed = int(np.random.default_rng(agent.seed).integers(2**20, 2**30))
+            return mean_scores(play(agent, envs, self._episodes, deterministic=True, seed=seed), info_keys)
+
+        self.scorers.append(score)
 
     def is_due(self, epoch: int) -> bool:
         return bool(self.scorers) and (epoch + 1) % self._frequency == 0

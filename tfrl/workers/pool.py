@@ -1,6 +1,7 @@
 """The learner's side of the workers."""
 
 import math
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from tfrl.workers.worker import Assignment, Delivery, Worker
 
 _MOST_DEATHS = 3
 """Of one worker's replacements in a row, with nothing delivered."""
-_CLOSING_SECONDS = 5
+_CLOSING_SECONDS, _PATIENCE = 5, 120
 
 
 class _Order(NamedTuple):
@@ -33,6 +34,7 @@ class _Seat:
         self.envs = envs
         self.actor: Any = None
         self.lives = self.deaths = 0
+        self.hired_at = 0.0
         self.running: list[Episode] = []
 
 
@@ -47,8 +49,9 @@ class WorkerPool(Source):
             raise InputError(
                 f"The env function cannot be sent to a worker. Let it make all that it needs itself. Ray said: {error}"
             ) from error
-        # A whole CPU each where there are enough. Asking for more than there is would wait for ever.
-        share = math.floor(100 * min(1, ray.cluster_resources().get("CPU", 0) / count)) / 100
+        # A whole CPU each where there are enough, or else equal parts of one. Asking for more would wait for ever.
+        cpus = math.floor(ray.cluster_resources().get("CPU", 0))
+        share = math.floor(1000 / math.ceil(count / cpus)) / 1000 if cpus else 0
         self._class = ray.remote(num_cpus=share, scheduling_strategy="SPREAD")(Worker)
         self._seats = [_Seat(slice(start, start + each)) for start in range(0, self.size, each)]
         self._pending: dict[Any, tuple[_Seat, _Order]] = {}
@@ -108,7 +111,7 @@ class WorkerPool(Source):
             for seat in self._seats:
                 self._send(seat, order)
         while True:
-            (ready,), _ = self._ray.wait(list(self._pending))
+            ready = self._next_ready()
             seat, done = self._pending.pop(ready)
             try:
                 delivery: Delivery = self._ray.get(ready)
@@ -124,13 +127,22 @@ class WorkerPool(Source):
                 self._send(seat, order)
             return seat, done, delivery.steps
 
+    def _next_ready(self) -> Any:
+        while True:
+            ready, _ = self._ray.wait(list(self._pending), timeout=_PATIENCE)
+            if any(not seat.running and time.monotonic() - seat.hired_at >= _PATIENCE for seat in self._seats):
+                message = f"A worker has delivered nothing in its first {_PATIENCE} s."
+                warnings.warn(f"{message} If `ray status` shows no free CPU, lower workers.", stacklevel=1)
+            if ready:
+                return ready[0]
+
     def _send(self, seat: _Seat, order: _Order) -> None:
         task = seat.actor.collect.remote(order.stored_weights, order.method, order.amount, order.options)
         self._pending[task] = seat, order
 
     def _hire(self, seat: _Seat) -> None:
         seat.actor = self._class.remote(self._assignment, self._random.spawn(1)[0])
-        seat.lives += 1
+        seat.lives, seat.hired_at = seat.lives + 1, time.monotonic()
 
     def _replace(self, seat: _Seat, error: Exception) -> None:
         seat.deaths += 1

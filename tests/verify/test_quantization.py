@@ -23,11 +23,11 @@ def test_imitators_keep_their_return(algorithm, tmp_path):
     def make():
         return Aim(0, 1000)
 
-    agent, shown = small(algorithm, make), tfrl.record(Marksman(), make, 400, seed=0)
-    if algorithm == "bc":
-        agent.fit(shown, 30, verbose=0)
-    else:
-        agent.fit(make, 12_000, demonstrations=shown, verbose=0)
+    agent, shown = small("bc", make), tfrl.record(Marksman(), make, 400, seed=0)
+    agent.fit(shown, 30, verbose=0)
+    if algorithm == "gail":  # From scratch it needs far longer.
+        agent = small("gail", make, policy=agent)
+        agent.fit(make, 1024, demonstrations=shown, verbose=0)
     for mode, most in (None, 1e-4), ("float16", 1e-2), ("int8", 0.1):
         agent.export(tmp_path / "a.tflite", quantize=mode, calibration=shown, validation_env=make)
         report = agent.export_report

@@ -33,7 +33,7 @@ def test_clipping_and_lost_lives_are_for_learning_alone(tmp_path, capsys):
     assert history["reward"] == [pytest.approx(np.mean(games.rewards > 0), rel=0.15)]
     assert history["ended"][0] > 2 * games.terminations.mean()  # A game has three lives.
 
-    exported = agent.export(tmp_path / "policy.tflite")
+    exported = agent.export(tmp_path / "policy.tflite", verbose=False)
     assert main(["evaluate", str(exported), GAME, "--episodes", "1", "--json"]) == 0
     printed = capsys.readouterr()
     assert printed.err == ""

@@ -167,7 +167,9 @@ def test_weights_and_pixel_statistics_come_in_from_elsewhere():
 @BOTH
 @pytest.mark.parametrize("space", [Box(-1, 1, (2,)), MultiDiscrete([2, 2]), Dict(a=Discrete(2))], ids=str)
 def test_other_actions_than_discrete_are_refused(algorithm, space):
-    with pytest.raises(tfrl.InputError, match=f"action_space is .*, but {algorithm.upper()} needs Discrete. Use PPO"):
+    with pytest.raises(
+        tfrl.InputError, match=f"action_space is .*, but {algorithm.upper()} needs Discrete. Use SAC, TD3 or PPO"
+    ):
         small(algorithm, tfrl.Spaces(Discrete(2), space))
 
 

@@ -100,7 +100,11 @@ def test_a_gaussian_is_set_by_its_fields():
 
 
 def test_a_masked_policy_needs_mask_actions(tmp_path, capsys):
-    path = str(tfrl.PPO(tfrl.envs.with_action_mask(tfrl.envs.make("Taxi-v4")), seed=0).export(tmp_path / "a.tflite"))
+    path = str(
+        tfrl.PPO(tfrl.envs.with_action_mask(tfrl.envs.make("Taxi-v4")), seed=0).export(
+            tmp_path / "a.tflite", verbose=False
+        )
+    )
     assert main(["evaluate", path, "Taxi-v4", "--mask-actions", "--sample", "--json"]) == 0
     assert min(json.loads(capsys.readouterr().out)["episode_returns"]) >= -200  # An illegal pick-up costs 10.
     assert main(["evaluate", path, "Taxi-v4"]) == 2

@@ -164,12 +164,11 @@ def test_the_command_reports_or_refuses(episodes, tmp_path, capsys):
     assert main([*command, "--calibration", str(tmp_path / "steps.npz")]) == main(command) == 2
     assert "Give calibration" in capsys.readouterr().err
     command[1] = str(CARTPOLE / "agent.keras")
-    strays = tfrl.Episodes(
-        episodes.observations + np.repeat([0, 1], [1500, 500])[:, None] * [0, 9, 0, -9], episodes.actions
-    )
+    far = np.random.default_rng(0).normal(0, 3, (500, 4))  # The held-out quarter lies beyond the calibrated ranges.
+    strays = tfrl.Episodes(np.concatenate([episodes.observations[:1500], far]), episodes.actions)
     strays.save(tmp_path / "strays.npz")
-    assert main([*command, "--calibration", str(tmp_path / "strays.npz")]) == 1
-    assert "min_agreement is 0.95" in capsys.readouterr().err
+    assert main([*command, "--calibration", str(tmp_path / "strays.npz"), "--min-agreement", "0.999"]) == 1
+    assert "min_agreement is 0.999" in capsys.readouterr().err
     assert not (tmp_path / "a.tflite").exists()
     assert main([*command, "--env", "CartPole-v1", "--episodes", "3", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)

@@ -1,5 +1,6 @@
 import functools
 import json
+import types
 
 import numpy as np
 import pytest
@@ -53,7 +54,9 @@ def test_the_order_of_a_dict_matters():
 def test_tensor_names_are_safe_and_distinct():
     bit = spaces.Discrete(2)
     space = spaces.Dict([("Arm pos", bit), ("arm", spaces.Dict(pos=bit)), ("é", spaces.Tuple([bit]))])
-    description = Description.of(tfrl.Spaces(space, bit), 2, 0)
+    description = Description.of(
+        types.SimpleNamespace(spaces=tfrl.Spaces(space, bit), noise_size=2, noise_steps=1, state_size=0)
+    )
     assert description.observation_names == ["observation_arm_pos", "observation_arm_pos_2", "observation___0"]
     assert description.action_names == ["action"]
 

@@ -34,7 +34,7 @@ class Actor:
             noise = held.draw()
         actions, state = self._act(self._with_state(tensors, self._carried), noise)
         self.__dict__["_carried"] = state  # Past an agent's tracking of attributes, which is slow.
-        return self.spaces.action.rows(actions)[0]
+        return self.spaces.action.from_row(actions)
 
     def act_batch(
         self,
@@ -63,7 +63,7 @@ class Actor:
         elif not deterministic:
             noise = (self._random if seed is None else np.random.default_rng(seed)).random(shape, "float32")
         actions, next_state = self._act(inputs, noise)
-        return self.spaces.action.unflatten(actions), next_state
+        return self.spaces.action.unflatten(self.spaces.action.from_tensors(actions)), next_state
 
     def reset(self) -> None:
         """Marks the start of an episode for `act`, which forgets the last."""
@@ -78,7 +78,7 @@ class Actor:
             self.spaces.mask.check(inputs, "Row {} of the observations")
         outputs = self._run_policy(inputs if noise is None else [*inputs, noise], noise is not None)
         next_state = outputs.pop() if self.state_size else None
-        return self.spaces.action.from_tensors(outputs), next_state
+        return outputs, next_state
 
     def _inputs(self, observations: Nest, state: np.ndarray | None) -> list[np.ndarray]:
         """Checks what a caller gave, and returns the observations' leaves, then with memory the state."""

@@ -107,6 +107,14 @@ class Leaf:
             raise InputError(f"{name} is {array[row]} in row {row}, which is not in {self}.")
         return tensor
 
+    def to_row(self, value: Any, name: str) -> np.ndarray:
+        """`to_tensor` for one value. An array that is right already, as an env's is, takes a fraction of the time."""
+        if type(value) is np.ndarray and value.dtype == self._tensor_type and value.shape == self.shape:
+            row = np.ascontiguousarray(value[None])
+            if self.kind == "Box" and first_unusable_row(row) is None:
+                return row
+        return self.to_tensor([value], name)
+
     def first_stray_row(self, batch: np.ndarray) -> int | None:
         """Finds a choice that does not exist, which one-hot encoding would turn into zeros. A Box may be exceeded."""
         return None if self.kind == "Box" else _first_row((batch < self.low) | (batch > self.high))
@@ -118,6 +126,10 @@ class Leaf:
         if self.dtype.kind != "f" and tensor.dtype != self._tensor_type:  # Scaled from int8, or read from JSON.
             tensor = np.rint(tensor).clip(self.low, self.high)
         return np.minimum(np.maximum(tensor.astype(self.dtype), self.low), self.high)
+
+    def from_row(self, tensor: np.ndarray) -> Any:
+        """`from_tensor` for a batch of one. Returns the member itself."""
+        return self.dtype.type(tensor[0]) if self.kind == "Discrete" else self.from_tensor(tensor)[0, ...]
 
     def rows(self, batch: np.ndarray) -> list[Any]:
         """Returns the members in a batch. Only Discrete ones are scalars: those of a Box of shape () are arrays."""

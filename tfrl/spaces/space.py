@@ -57,8 +57,6 @@ class Space:
 
     def columns(self, values: Sequence[Nest]) -> list[Sequence[Any]]:
         """Returns, for each leaf, its part of every value."""
-        if isinstance(self.structure, Leaf):
-            return [values]
         columns: list[Sequence[Any]] = []
         for path in self.paths:
             column = values
@@ -90,7 +88,15 @@ class Space:
 
     def to_row(self, value: Nest) -> list[np.ndarray]:
         """`to_tensors` for one value, which becomes a batch of one."""
-        return list(map(Leaf.to_tensor, self.leaves, self.columns([value]), self.labels))
+        if isinstance(self.structure, Leaf):
+            return [self.structure.to_row(value, self.name)]
+        return list(map(Leaf.to_row, self.leaves, self.flatten(value), self.labels))
+
+    def from_row(self, tensors: Sequence[np.ndarray]) -> Nest:
+        """Returns the member of the space that a policy's batch of one stands for."""
+        if isinstance(self.structure, Leaf):
+            return self.structure.from_row(tensors[0])
+        return self.unflatten(map(Leaf.from_row, self.leaves, tensors))
 
     def as_tensors(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Returns leaves that have been checked already as a policy takes them."""

@@ -43,8 +43,7 @@ class Reach(gym.Env):
 
 @pytest.mark.parametrize(
     "setup",
-    [*(pytest.param(each, marks=pytest.mark.backends if each.contextual == "scalar" else ()) for each in QUICK)]
-    + [pytest.param(setup, marks=pytest.mark.verify) for setup in OTHERS],
+    [*QUICK, *(pytest.param(setup, marks=pytest.mark.verify) for setup in OTHERS)],
     ids=name_of,
 )
 def test_it_trains_saves_and_converts_with_its_covariance(setup, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from tfrl.agents import ALGORITHMS
+import tfrl
 
 STORED = Path(__file__).parents[1] / "saved_models"
 _VALUE = {
@@ -47,8 +47,8 @@ FIRST_OF_A_FAMILY = {"ppo", "dqn"}
 
 def small(algorithm, env, **settings):
     """Makes a small, seeded agent from an algorithm's name, or from a subclass of it."""
-    cls = ALGORITHMS.get(algorithm, algorithm)
-    name = next(name for base in cls.__mro__ for name, each in ALGORITHMS.items() if each is base)
+    cls = getattr(tfrl, algorithm.upper()) if isinstance(algorithm, str) else algorithm
+    name = next(base.__name__.lower() for base in cls.__mro__ if base.__module__.startswith("tfrl.agents"))
     return cls(env, **{"seed": 0, **SMALL[name], **settings})
 
 

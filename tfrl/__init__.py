@@ -7,6 +7,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
+from tfrl.logs import native_logs_hidden
+
 __version__ = "0.1.0"
 __all__ = [
     "A2C",
@@ -82,11 +84,11 @@ else:
     }
 
     def __getattr__(name):
-        if name in _HOMES:
-            return getattr(importlib.import_module(f"tfrl.{_HOMES[name]}"), name)
-        if name in __all__:
-            return importlib.import_module(f"tfrl.{name}")
-        raise AttributeError(f"module 'tfrl' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'tfrl' has no attribute {name!r}")
+        with native_logs_hidden():  # On some processors TensorFlow announces oneDNN, whatever its log level.
+            module = importlib.import_module(f"tfrl.{_HOMES.get(name, name)}")
+        return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
 
     def __dir__():
         return [*__all__, "__version__"]

@@ -9,7 +9,7 @@ import pytest
 import tfrl
 from tests.roster import STORED
 from tfrl.cli import main
-from tfrl.cli.settings import parse_settings
+from tfrl.cli.settings import from_assignments, values_of
 
 CARTPOLE = STORED / "cartpole"
 ENV_MODULE = """
@@ -18,6 +18,10 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 gym.register("Mine-v0", lambda bonus: gym.wrappers.TransformReward(CartPoleEnv(), lambda reward: reward * bonus))
 """
+
+
+def parse_settings(assignments):
+    return values_of(from_assignments(assignments))
 
 
 def test_train_export_and_evaluate_an_env_from_the_current_folder(tmp_path, monkeypatch, capsys):
@@ -30,7 +34,7 @@ def test_train_export_and_evaluate_an_env_from_the_current_folder(tmp_path, monk
     assert (result.returncode, result.stderr) == (0, "")
 
     (run,) = Path("runs").iterdir()
-    names = ["agent.keras", "curve.png", "history.csv", "policy.tflite", "saved_model"]
+    names = ["agent.keras", "curve.png", "history.csv", "policy.tflite", "saved_model", "settings.toml"]
     assert sorted(path.name for path in run.iterdir()) == names
     rows = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
     best = max(reversed(rows), key=lambda row: float(row["val_episode_return"]))
@@ -63,7 +67,7 @@ def test_train_export_and_evaluate_an_env_from_the_current_folder(tmp_path, monk
         ("train ppo CartPole-v1 --set gamma", "NAME=VALUE"),
         ("train ppo CartPole-v1 --set env=1", "no setting 'env'"),
         ("train ppo CartPole-v1 --set learning_rate=Linear(1)", "Linear(start, end, steps)"),
-        ("train ppo CartPole-v1 --steps -5", "--steps is -5"),
+        ("train ppo CartPole-v1 --steps -5", "steps is -5"),
         ('train ppo CartPole-v1 --env-kwargs {"mass":1}', "with the arguments {'mass': 1}"),
         ("train ppo tests.probes:Words-v0", "observation_space is Text"),
         ("train ppo tests.probes:Broken-v0", "Env 0 returned NaN"),

@@ -11,11 +11,11 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import tfrl
 from tests.probes import Broken, Constant, Counter, Untidy
 from tests.roster import SMALL, assert_same, forget_replay, small, state_of
-from tfrl.agents import ALGORITHMS
+from tfrl.cli.train import ALGORITHMS
 
 
 def test_every_algorithm_is_on_the_roster():
-    assert SMALL.keys() == ALGORITHMS.keys()
+    assert SMALL.keys() == set(ALGORITHMS)
 
 
 @pytest.fixture(scope="module")

@@ -11,17 +11,4 @@ from tfrl.agents.ppo import PPO
 from tfrl.agents.sac import SAC
 from tfrl.agents.td3 import TD3
 
-ALGORITHMS = {
-    "ppo": PPO,
-    "a2c": A2C,
-    "impala": IMPALA,
-    "dqn": DQN,
-    "c51": C51,
-    "sac": SAC,
-    "td3": TD3,
-    "gail": GAIL,
-    "bc": BC,
-}
-"""The agents by the names that the command line uses."""
-
-__all__ = ["A2C", "ALGORITHMS", "BC", "C51", "DQN", "GAIL", "IMPALA", "PPO", "SAC", "TD3", "load"]
+__all__ = ["A2C", "BC", "C51", "DQN", "GAIL", "IMPALA", "PPO", "SAC", "TD3", "load"]

@@ -45,15 +45,11 @@ class Backup(keras.callbacks.Callback):
         folder: Where the backup is kept.
         every: Also saves within an epoch, once so many seconds have passed.
         keep: Whether to keep the backup when `fit` has finished. The same call then trains no further.
-
-    Attributes:
-        resumed_at: The steps of this call that the backup held, or None if there was none.
     """
 
     def __init__(self, folder: str | os.PathLike[str], *, every: float = 600.0, keep: bool = False) -> None:
         super().__init__()
         self._path, self._every, self._keep = Path(folder).expanduser(), real_number("every", every), keep
-        self.resumed_at: int | None = None
 
     @contextlib.contextmanager
     def _guarding(self, agent: Any, others: Sequence[keras.callbacks.Callback], position: Position) -> Iterator[None]:
@@ -62,10 +58,14 @@ class Backup(keras.callbacks.Callback):
         self._logs: list[tuple[int, dict[str, float]]] = []
         self._saved_at: float | None = None
         with contextlib.closing(backup_folder.BackupFolder(self._path, agent)) as self._folder:
-            self._restored = self._folder.read()
+            self._restored, steps = self._folder.read(), agent.env_steps
             with self._deferring_signals():
                 try:
                     yield
+                except Exception:
+                    if self._restored is None and agent.env_steps == steps:
+                        backup_folder.delete(self._path)  # It holds nothing, and would bar corrected settings.
+                    raise
                 finally:
                     # A signal to the whole process group may have ended an env's process, and with it the update.
                     if self._signal and not position.ending and self._saved_at is not None:
@@ -75,11 +75,11 @@ class Backup(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
         if (run := self._restored) is None:
-            self.resumed_at, self._began_at = None, self.model.env_steps
+            self._began_at = self.model.env_steps
             self._save()
             return
         vars(self._position).update(run["position"])
-        self.resumed_at, self._logs, self._began_at = self._position.steps, run["logs"], run["began_at"]
+        self._logs, self._began_at = run["logs"], run["began_at"]
         for path, logger in self._loggers().items():
             if logger.append and str(path) in run["log_sizes"]:
                 _drop_row_after(path, run["log_sizes"][str(path)], self._position.epoch)

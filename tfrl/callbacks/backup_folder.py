@@ -15,6 +15,7 @@ import numpy as np
 from tfrl.errors import InputError, check_version
 from tfrl.files import staged
 from tfrl.replay import journal
+from tfrl.schedules import Schedule
 
 FORMAT_VERSION = 1
 MANIFEST, _LOCK, _WEIGHTS = "backup.json", "backup.lock", "agent-*.weights.h5"
@@ -93,7 +94,7 @@ class BackupFolder:
 
     def _identity(self) -> dict[str, str]:
         agent = self._agent
-        settings = {name: repr(value) for name, value in agent._settings.given.items() if name != "seed"}
+        settings = {name: _spelled(value) for name, value in agent._settings.given.items() if name != "seed"}
         return {"algorithm": type(agent).__name__, "spaces": json.dumps(agent.spaces.to_json()), **settings}
 
     def _check_same_run(self, manifest: dict[str, Any]) -> None:
@@ -118,6 +119,13 @@ class BackupFolder:
         """The files of the backup that is on disk, wherever a write was cut short."""
         file = self._path / MANIFEST
         return _files_of(json.loads(file.read_text("utf-8"))) if file.exists() else set()
+
+
+def _spelled(setting: Any) -> str:
+    """A schedule may stretch, since the steps of the run may change."""
+    return (
+        f"{type(setting).__name__}({setting.start}, {setting.end})" if isinstance(setting, Schedule) else repr(setting)
+    )
 
 
 def delete(path: Path) -> None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import tfrl
-from tfrl.cli import evaluate, export, inspect, record, train, verify
+from tfrl.cli import evaluate, export, inspect, plot, record, train, verify
 from tfrl.errors import ExportError, InputError
 
 _COMMANDS = {
@@ -15,6 +15,7 @@ _COMMANDS = {
     "record": record,
     "verify": verify,
     "inspect": inspect,
+    "plot": plot,
 }
 
 

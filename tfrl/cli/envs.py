@@ -14,10 +14,19 @@ from tfrl.envs.opening import spaces_of
 from tfrl.errors import whole_number
 
 SCORING_LIMIT = 5000
+_FAMILIES = {
+    "gymnasium.envs.classic_control": "classic",
+    "gymnasium.envs.box2d": "box2d",
+    "gymnasium.envs.mujoco": "mujoco",
+}
 
 
 class EnvMaker:
-    """Makes the env that the options name. An unknown id fails here, before TensorFlow has taken its time to load."""
+    """Makes the env that the options name. An unknown id fails here, before TensorFlow has taken its time to load.
+
+    Attributes:
+        family: The name of its tuned settings, or None.
+    """
 
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
@@ -26,7 +35,9 @@ class EnvMaker:
             self._kwargs["max_episode_steps"] = whole_number("--max-episode-steps", options.max_episode_steps)
         with self() as env:
             self.spaces = spaces_of(env)
-            self._ends = env.spec.max_episode_steps is not None or atari.is_game(options.env)  # ALE has its own limit.
+            package = type(env.unwrapped).__module__.rpartition(".")[0]
+            self.family = "atari" if atari.is_game(options.env) else _FAMILIES.get(package)
+            self._ends = env.spec.max_episode_steps is not None or self.family == "atari"  # ALE has its own limit.
 
     def __call__(self, **defaults: Any) -> Any:
         env = tfrl.envs.make(self._options.env, **defaults | self._kwargs)
@@ -34,7 +45,7 @@ class EnvMaker:
 
     def asynchronous(self, count: int) -> Callable[[], Any]:
         """Returns a function that makes a vector env. Its processes are spawned: a fork of TensorFlow may hang."""
-        makers = [self] * whole_number("--envs", count)
+        makers = [self] * count
         return functools.partial(gym.vector.AsyncVectorEnv, makers, context="spawn")
 
     def for_actor(self, actor: Any, *, whole_episodes: bool, **defaults: Any) -> Callable[[], Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tfrl
 from tfrl.cli import arguments
-from tfrl.export.modes import NAMES
+from tfrl.export.modes import NAMES, VALIDATION_EPISODES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--min-agreement", type=float, metavar="SHARE", help="exit with 1 if fewer of the steps agree")
     parser.add_argument("--env", metavar="ENV", help="check the return there, and record any missing calibration")
     arguments.add_env_options(parser)
-    parser.add_argument("--episodes", type=int, default=50, metavar="N", help="on ENV; default: %(default)s")
+    parser.add_argument(
+        "--episodes", type=int, default=VALIDATION_EPISODES, metavar="N", help="on ENV; default: %(default)s"
+    )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 

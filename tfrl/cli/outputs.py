@@ -1,26 +1,30 @@
-"""What `tfrl train` writes besides the exports."""
+"""The callbacks with which `tfrl train` fills its folder."""
 
 import math
 from pathlib import Path
+from typing import Any
 
 import keras
-from matplotlib.figure import Figure
 
 from tfrl.callbacks.best import KeepBest
-from tfrl.files import staged
+from tfrl.cli import config
+from tfrl.cli.run_folder import SETTINGS, has_backup
 
 
 class Announce(keras.callbacks.Callback):
-    """Names the run once any backup has been read, which may bring its seed."""
+    """Prints and saves the settings once any backup has been read, which may bring the seed."""
 
-    def __init__(self, env: str, folder: Path, *, is_new: bool) -> None:
+    def __init__(self, folder: Path, keys: dict[str, Any], run: dict[str, Any]) -> None:
         super().__init__()
-        self._env, self._folder, self._is_new = env, folder, is_new
+        self._folder, self._keys, self._run = folder, keys, run
+        self._is_new = not has_backup(folder)
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
-        self.title = f"{type(self.model).__name__} on {self._env}, seed {self.model.seed}"
-        start = "Training" if self._is_new else f"Going on from step {self.model.env_steps:,} with"
-        print(f"{start} {self.title}, into {self._folder}", flush=True)
+        agent = self.model
+        config.save(self._folder / SETTINGS, self._keys | {"seed": agent.seed}, self._run)
+        start = "Training" if self._is_new else f"Going on from step {agent.env_steps:,} with"
+        print(f"{start} {type(agent).__name__} on {self._run['env']}, seed {agent.seed}, into {self._folder}")
+        print(*(f"  {key} = {value}" for key, value in self._keys.items() if key != "seed"), sep="\n", flush=True)
 
 
 class SaveBest(KeepBest):
@@ -42,20 +46,3 @@ class SaveBest(KeepBest):
     def _keep(self) -> bool:
         self.model.save(self._path)
         return True
-
-
-def draw_curve(history: dict[str, list[float]], title: str, path: Path) -> None:
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    for key, label in {
-        "episode_return": "training (sampled actions)",
-        "val_episode_return": "validation (greedy)",
-    }.items():
-        if key in history:
-            axes.plot(history["env_steps"], history[key], ".-", label=label)
-    axes.set_title(title, parse_math=False)
-    axes.set(xlabel="env steps", ylabel="mean episode return")
-    axes.grid(alpha=0.3)
-    axes.legend()
-    with staged(path) as draft:
-        figure.savefig(draft, dpi=120)

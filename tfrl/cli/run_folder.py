@@ -12,7 +12,8 @@ from typing import Any
 from tfrl.errors import InputError
 from tfrl.files import staged
 
-AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE = "agent.keras", "policy.tflite", "saved_model", "history.csv", "curve.png"
+AGENT, TFLITE, SAVED_MODEL = "agent.keras", "policy.tflite", "saved_model"
+SETTINGS, HISTORY, CURVE = "settings.toml", "history.csv", "curve.png"
 BACKUP, _COMMAND, _LOCK = "backup", "unfinished.json", ".lock"
 _MAY_CHANGE = {"run", "out", "steps", "epochs", "envs", "workers", "asynchronous"}
 """The options that may differ when a run goes on."""

@@ -1,6 +1,7 @@
-"""Reading `--set`. Nothing in it is run as code: it can only name the classes that settings take."""
+"""Settings as people spell them, after `--set` or in a file. Nothing in them is run as code."""
 
 import ast
+import contextlib
 import inspect
 from typing import Any
 
@@ -10,12 +11,9 @@ from tfrl.errors import InputError, suggest
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def parse_settings(assignments: list[str]) -> dict[str, Any]:
-    """Reads `NAME=VALUE`, where a value is a literal, a word such as `true`, or a call such as `GRUCell(64)`.
-
-    `NAME.KEY=VALUE` sets one entry of a dict.
-    """
-    settings: dict[str, Any] = {}
+def from_assignments(assignments: list[str]) -> dict[str, Any]:
+    """Reads `NAME=VALUE`, and `NAME.KEY=VALUE` for one entry of a dict, into what a file would hold."""
+    spelled: dict[str, Any] = {}
     for assignment in assignments:
         name, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
@@ -23,26 +21,41 @@ def parse_settings(assignments: list[str]) -> dict[str, Any]:
         name, dot, key = name.partition(".")
         name = name.replace("-", "_")
         if not dot:
-            settings[name] = _value(text)
-        elif isinstance(settings.setdefault(name, {}), dict):
-            settings[name][key] = text if text == "none" else _value(text)  # A Gaussian has choices of that name.
+            spelled[name] = _number_or_text(text)
+        elif isinstance(spelled.setdefault(name, {}), dict):
+            spelled[name][key] = _number_or_text(text)
         else:
             raise InputError(f"--set gives {name} both whole and in parts. Keep one of them.")
-    return settings
+    return spelled
 
 
-def _value(text: str) -> Any:
-    try:
-        return _evaluate(ast.parse(text, mode="eval").body)
-    except InputError:
-        raise
-    except (SyntaxError, TypeError, ValueError):
-        return text  # The setting itself says what it takes.
+def values_of(spelled: dict[str, Any], *, steps: int | None = None) -> dict[str, Any]:
+    """Reads each text as a literal, a word such as `true`, or a call such as `Linear(1, 0, steps)` or `GRUCell(64)`."""
+    words = _WORDS | ({"steps": steps} if steps else {})
+
+    def read(value: Any) -> Any:
+        if isinstance(value, dict):  # A Gaussian has choices that are named "none".
+            return {key: entry if entry == "none" else read(entry) for key, entry in value.items()}
+        try:
+            return _evaluate(ast.parse(value.strip(), mode="eval").body, words) if isinstance(value, str) else value
+        except InputError:
+            raise
+        except (SyntaxError, TypeError, ValueError):
+            return value  # The setting itself says what it takes.
+
+    return {name: read(value) for name, value in spelled.items()}
 
 
-def _evaluate(node: ast.expr) -> Any:
+def _number_or_text(text: str) -> Any:
+    for kind in int, float:
+        with contextlib.suppress(ValueError):
+            return kind(text)
+    return text
+
+
+def _evaluate(node: ast.expr, words: dict[str, Any]) -> Any:
     if isinstance(node, ast.List | ast.Tuple):
-        return (list if isinstance(node, ast.List) else tuple)(map(_evaluate, node.elts))
+        return (list if isinstance(node, ast.List) else tuple)(_evaluate(each, words) for each in node.elts)
     if not isinstance(node, ast.Call | ast.Name | ast.Attribute):
         return ast.literal_eval(node)
     call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
@@ -50,11 +63,11 @@ def _evaluate(node: ast.expr) -> Any:
     found = {known.lower(): cls for known, cls in classes.items()}.get(name.lower())
     if found is None:
         if node is call:
-            raise InputError(f"--set cannot make a {name}. {suggest(name, classes)}")
-        return _WORDS.get(name.lower(), ast.unparse(node))
-    keywords = {str(keyword.arg): _evaluate(keyword.value) for keyword in call.keywords}
+            raise InputError(f"A setting cannot be a {name}. {suggest(name, classes)}")
+        return words.get(name.lower(), ast.unparse(node))
+    keywords = {str(keyword.arg): _evaluate(keyword.value, words) for keyword in call.keywords}
     try:
-        return found(*map(_evaluate, call.args), **keywords)
+        return found(*(_evaluate(each, words) for each in call.args), **keywords)
     except InputError:
         raise
     except (TypeError, ValueError) as error:

@@ -56,20 +56,24 @@ class Collector:
         if self._seed is not None:
             self._envs.start(self._seed)
             self._seed = None
-        rows: list[tuple[Any, ...]] = []
-        made = [0] * self._envs.size
-        while (steps := missing(made, bool(rows) and self._envs.has_ended)) > 0:
-            added = [self._step(sample) for _ in range(steps)]
-            made = list(map(sum, zip(made, *(row[-1] for row in added), strict=True)))
-            rows += added
-        *fields, real = zip(*rows, strict=True)
+        # One flat list a field. Lists kept for each step would set off full garbage collections, which with
+        # TensorFlow loaded take longer than a small env's whole rollout.
+        fields: list[list[Any]] = [[] for _ in Transitions._fields]
+        real: list[bool] = []
+        size, made, taken = self._envs.size, [0] * self._envs.size, 0
+        while (steps := missing(made, bool(taken) and self._envs.has_ended)) > 0:
+            for _ in range(steps):
+                for field, values in zip((*fields, real), self._step(sample), strict=True):
+                    field += values
+            made = [count + sum(real[taken * size + env :: size]) for env, count in enumerate(made)]
+            taken += steps
         stacked = (
-            _stacked(field) if name in _LEAVES else np.array(field)
+            _stacked(field, taken) if name in _LEAVES else np.array(field).reshape(taken, size)
             for name, field in zip(Transitions._fields, fields, strict=True)
         )
-        return Transitions(*stacked), np.array(real)  # type: ignore[arg-type]
+        return Transitions(*stacked), np.array(real).reshape(taken, size)  # type: ignore[arg-type]
 
-    def _step(self, sample: Sampler) -> tuple[Any, ...]:
+    def _step(self, sample: Sampler) -> tuple[Sequence[Any], ...]:
         """Returns the fields of `Transitions` for one step of every env, then which of them are real."""
         spaces, states = self._envs.spaces, self._states
         observations = self._envs.observe()
@@ -94,8 +98,10 @@ def _real_rows(transitions: Transitions, real: np.ndarray) -> tuple[Transitions,
     return transitions.map(lambda array: array[real]), real.nonzero()[1].tolist()
 
 
-def _stacked(steps: Sequence[Any]) -> list[np.ndarray]:
-    return list(map(np.array, zip(*steps, strict=True)))
+def _stacked(arrays: list[np.ndarray], steps: int) -> list[np.ndarray]:
+    """Returns one array a leaf, from the leaves of each step in turn."""
+    leaves = len(arrays) // steps
+    return [np.array(arrays[leaf::leaves]) for leaf in range(leaves)]
 
 
 def _check_not_diverged(samples: Sequence[np.ndarray]) -> None:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from tfrl.errors import InputError, suggest
 from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE
 
+VALIDATION_EPISODES = 50
+
 
 class Mode(NamedTuple):
     name: str | None

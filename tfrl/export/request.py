@@ -6,11 +6,10 @@ from pathlib import Path
 from tfrl.envs.opening import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.errors import InputError, real_number, whole_number
-from tfrl.export.modes import mode_named
+from tfrl.export.modes import VALIDATION_EPISODES, mode_named
 from tfrl.runtime.loading import is_saved_model, newest_version
 
 TFLITE, HEADER, SAVED_MODEL = ".tflite", ".h", ""
-VALIDATION_EPISODES = 50
 _MIN_AGREEMENT_WITH_RETURN = 0.8
 """A steep policy, as TD3 learns, moves its switching points in 8 bits at no cost."""
 # Keras's names for the formats.

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -27,8 +28,9 @@ def write(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: l
 
 def collecting_model(policy: Policy, batch_size: int) -> bytes:
     """Returns `policy.flat_samples` for `runtime.weighted`."""
+    specs: list[Any] = policy.input_specs(batch_size, noise=True)
     with tempfile.TemporaryDirectory() as folder:
-        write(policy, path := Path(folder, "model"), _COLLECTING, None, [np.zeros(batch_size)])
+        write(policy, path := Path(folder, "model"), _COLLECTING, None, [np.zeros(*spec) for spec in specs])
         return path.read_bytes()
 
 

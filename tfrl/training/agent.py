@@ -19,8 +19,9 @@ from tfrl.errors import InputError, whole_number
 from tfrl.evaluation.evaluating import evaluate
 from tfrl.evaluation.scores import as_keys
 from tfrl.export.exporting import export
+from tfrl.export.modes import VALIDATION_EPISODES
 from tfrl.export.report import ExportReport
-from tfrl.export.request import VALIDATION_EPISODES, Request
+from tfrl.export.request import Request
 from tfrl.networks.blueprint import Blueprint, seeded_initializers
 from tfrl.networks.torsos import as_activation
 from tfrl.policies import Policy

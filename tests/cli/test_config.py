@@ -1,0 +1,115 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import tfrl
+from tests.roster import STORED
+from tfrl.cli import config, main
+from tfrl.cli.settings import values_of
+from tfrl.cli.train import ALGORITHMS
+from tfrl.training.settings import Settings, declared_settings
+
+LAYERED = """
+gamma = 0.9
+passes = 1
+[PPO]
+passes = 2
+rollout-steps = 8
+gaussian.squash = true
+[ppo.mujoco]
+rollout_steps = 16
+gaussian.std_init = 0.5
+[ppo.Hopper-v5]
+rollout_steps = 32
+[dqn]
+n_step = 2
+"""
+
+
+@pytest.fixture
+def agents(monkeypatch, tmp_path):
+    """Stops `tfrl train` before it trains, and collects the agent and the arguments of `fit`."""
+    found = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tfrl.cli.train._train", lambda agent, task, *_: found.append((agent, task)))
+    return found
+
+
+@pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_the_narrower_section_wins(saved, tmp_path):
+    (path := tmp_path / "a.toml").write_bytes(saved(LAYERED))
+    file, both = config.Config(path), {"squash": True, "std_init": 0.5}
+    assert file.choose(ALGORITHMS, "a2c", "mujoco", "Hopper-v5") == {"gamma": 0.9, "passes": 1}
+    ppo = {"gamma": 0.9, "passes": 2, "rollout_steps": 8, "gaussian": {"squash": True}}
+    assert file.choose(ALGORITHMS, "ppo", None, "Mine-v0") == ppo
+    assert file.choose(ALGORITHMS, "ppo", "mujoco", "Ant-v5") == ppo | {"rollout_steps": 16, "gaussian": both}
+    assert file.choose(ALGORITHMS, "ppo", "mujoco", "a.b:Hopper-v5") == ppo | {"rollout_steps": 32, "gaussian": both}
+
+
+def test_every_tuned_setting_is_one_that_its_agent_takes():
+    file = config.Config(config.TUNED)
+    file.check_keys({name: declared_settings(getattr(tfrl, name.upper())) for name in ALGORITHMS}, "ppo", "")
+    sections = {place: keys for place, keys in file._sections(ALGORITHMS, "").items() if keys}
+    assert {place[-1] for place in sections} >= set(config.FAMILIES)
+    for place, keys in sections.items():
+        own = {key: value for key, value in keys.items() if key not in config.RUN_KEYS}
+        Settings(getattr(tfrl, place[0].upper()), values_of(own, steps=1000))
+
+
+def test_tuned_settings_follow_the_family_and_yield_to_the_command(agents, monkeypatch):
+    Path("tuned.toml").write_text(
+        '[ppo.classic]\nsteps = 5000\nnetwork = [4]\npasses = 3\nlearning_rate = "Linear(1e-3, 0, steps)"\n'
+        "[ppo.mujoco]\npasses = 7"
+    )
+    monkeypatch.setattr(config, "TUNED", Path("tuned.toml"))
+    Path("mine.toml").write_text("gamma = 0.5\nvalidation_episodes = 2")
+    for arguments in "CartPole-v1", "CartPole-v1 --steps 70 --set passes=4", "Reacher-v5", "Taxi-v4":
+        assert main(["train", "ppo", *arguments.split()]) == 0
+    assert [(agent.passes, task["steps"]) for agent, task in agents] == [
+        (3, 5000),
+        (4, 70),
+        (7, 100_000),
+        (10, 100_000),
+    ]
+    assert agents[1][0]._settings.given["learning_rate"] == tfrl.schedules.Linear(1e-3, 0, 70)
+
+    assert main(["train", "ppo", "CartPole-v1", "--config", "mine.toml"]) == 0
+    agent, task = agents.pop()
+    assert (agent.gamma, agent.passes, task["validation_episodes"]) == (0.5, 10, 2)
+    assert main(["train", "ppo", "CartPole-v1", "--policy", str(STORED / "cartpole" / "agent.keras")]) == 0
+    assert agents.pop()[0].policy.count_params() > 4000  # Its own network, not the tuned one.
+
+
+def test_a_runs_saved_settings_repeat_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tfrl.Agent, "export", lambda *_: None)
+    command = ["train", "a2c", "CartPole-v1", "--out"]
+    options = "--steps 320 --validation-episodes 1 --set network=4,4 --set learning_rate=Linear(1e-2,0,steps)"
+    assert main([*command, "first", *options.split()]) == 0
+    assert "  learning_rate = Linear(1e-2,0,steps)\n" in capsys.readouterr().out
+    assert main([*command, "second", "--config", "first/settings.toml"]) == 0
+    first, second = (tfrl.load(f"{name}/agent.keras") for name in ("first", "second"))
+    assert [each.tolist() for each in first.get_weights()] == [each.tolist() for each in second.get_weights()]
+    saved = tomllib.loads(Path("second/settings.toml").read_text())
+    assert (saved["seed"], saved["steps"], saved["run"]["format_version"]) == (first.seed, 320, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gama = 0.9", "the key gama, which ppo does not know. Did you mean 'gamma'?"),
+        ("[dqn.atari]\npasses = 2", "the key dqn.atari.passes, which dqn does not know"),
+        ("[ppo.mujocco]\npasses = 2", "Did you mean 'mujoco'?"),
+        ("[pppo]\npasses = 2", "Did you mean 'ppo'?"),
+        ("gamma: 0.9", "not TOML in UTF-8: Expected '=' after a key in a key/value pair (at line 1"),
+        ("steps = 0.5", "steps is 0.5"),
+        ("gamma = 'high'", "gamma is 'high'"),
+        ("memory = '__import__(1)'", "cannot be a __import__"),
+        ("[run]\nformat_version = 2", "Upgrade tfrl"),
+    ],
+)
+def test_a_bad_file_is_named(text, message, agents, capsys):
+    Path("mine.toml").write_text(text)
+    assert main(["train", "ppo", "CartPole-v1", "--config", "mine.toml"]) == 2
+    assert message in capsys.readouterr().err

@@ -1,0 +1,96 @@
+"""Files of settings for `tfrl train`: the tuned one, a user's, and the one that a run saves. All are the same TOML."""
+
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import tfrl
+from tfrl.errors import InputError, check_version, suggest, whole_number
+from tfrl.files import staged
+
+FORMAT_VERSION = 1
+TUNED = Path(__file__).with_name("tuned.toml")
+RUN_KEYS = "steps", "epochs", "envs", "validation_episodes"
+"""Options of the command that a file may give, besides the agent's settings."""
+FAMILIES = "classic", "box2d", "mujoco", "atari"
+_ENV_ID = re.compile(r".+-v\d+")
+
+
+class Config:
+    """Keys at the top hold for every run. `[ppo]`, then `[ppo.mujoco]`, then `[ppo.Hopper-v5]` go over them.
+
+    Attributes:
+        run: What the file says of the run that saved it, if one did.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._document = tomllib.loads(path.read_text("utf-8-sig"))
+        except (RecursionError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise InputError(
+                f'{path} is not TOML in UTF-8: {error}. Its lines look like gamma = 0.99 or memory = "GRUCell(64)".'
+            ) from error
+        self.run = self._document.pop("run") if isinstance(self._document.get("run"), dict) else {}
+        version = whole_number(f"format_version in {path}", self.run.get("format_version", FORMAT_VERSION))
+        check_version(str(path), version, FORMAT_VERSION)
+
+    def choose(self, algorithms: Collection[str], algorithm: str, family: str | None, env: str) -> dict[str, Any]:
+        """Returns the keys that hold for a run."""
+        sections = self._sections(algorithms, env)
+        places = (), (algorithm,), (algorithm, family), (algorithm, _bare(env))
+        return merged(*(sections.get(place, {}) for place in places))
+
+    def check_keys(self, settings: Mapping[str, Collection[str]], algorithm: str, env: str) -> None:
+        """Refuses a key that is unknown, in any section. `settings` has the names that each algorithm takes."""
+        for place, keys in self._sections(settings, env).items():
+            owner = place[0] if place else algorithm
+            known = {*RUN_KEYS, *settings[owner]}
+            for key in (key for key in keys if key not in known):
+                tables = (settings, FAMILIES, ())[len(place)] if isinstance(keys[key], dict) else ()
+                raise InputError(
+                    f"{self._path} has the key {'.'.join([*place, key])}, which {owner} does not know. "
+                    f"{suggest(key, known.union(tables))}"
+                )
+
+    def _sections(self, algorithms: Collection[str], env: str) -> dict[tuple[Any, ...], dict[str, Any]]:
+        sections: dict[tuple[Any, ...], dict[str, Any]] = {}
+
+        def add(place: tuple[str, ...], table: dict[str, Any]) -> None:
+            keys = sections.setdefault(place, {})
+            for key, value in table.items():
+                is_table, word = isinstance(value, dict), key.lower()
+                if is_table and len(place) < 2 and word in (FAMILIES if place else algorithms):
+                    add((*place, word), value)
+                elif is_table and len(place) == 1 and (_ENV_ID.fullmatch(key) or _bare(key) == _bare(env)):
+                    add((*place, _bare(key)), value)
+                else:
+                    keys[key.replace("-", "_")] = value
+
+        add((), self._document)
+        return sections
+
+
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later values win. Two dicts, such as fields of `gaussian`, are joined."""
+    result: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both = isinstance(value, dict) and isinstance(result.get(key), dict)
+            result[key] = result[key] | value if both else value
+    return result
+
+
+def save(path: Path, keys: Mapping[str, Any], run: Mapping[str, Any]) -> None:
+    import tomli_w
+
+    with staged(path) as draft:
+        about = {"format_version": FORMAT_VERSION, "tfrl": tfrl.__version__, **run}
+        draft.write_text(tomli_w.dumps({**keys, "run": about}), "utf-8")
+
+
+def _bare(env: str) -> str:
+    """The id without the module that registers it."""
+    return env.rpartition(":")[2]

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Python compiles the few modules that get imported, where pip would spend minutes on all of them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint verify benchmark saved-models
+.PHONY: demo test lint verify benchmark scores saved-models docs
 
 # Train on CartPole, export, and play the .tflite file.
 demo: $(VENV)/.base
@@ -36,6 +36,12 @@ verify: $(VENV)/.torch
 benchmark: $(VENV)/.benchmark .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python $(ARGS)
 
+scores: $(VENV)/.benchmark
+	$(BIN)/python -m benchmarks.scores $(ARGS)
+
+docs: $(VENV)/.dev
+	$(BIN)/python docs/reference.py
+
 saved-models: $(VENV)/.dev
 	$(BIN)/python -m saved_models.rebuild $(ARGS)
 
@@ -45,7 +51,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 EXTRAS_dev := [dev]
-EXTRAS_benchmark := [atari,jax,mujoco]
+EXTRAS_benchmark := [atari,box2d,jax,mujoco]
 $(VENV)/.base $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	@echo "Installing into $(VENV). The first time, this takes a few minutes."
 	$(BIN)/pip install -q --no-compile -e ".$(EXTRAS_$*)"

@@ -22,7 +22,7 @@ def short_training(monkeypatch, tmp_path):
     fit = tfrl.Agent.fit
 
     def shortened(self, env, steps=None, **options):
-        options["validation_episodes"] = 1
+        options |= {"validation_episodes": 1, "workers": min(options.get("workers", 0), 1)}
         self.jit_compile = False  # XLA would take longer over so few steps than it saves.
         if self.spaces.preprocessing:  # A game takes a second to load, and minutes to play out.
             options |= {"num_envs": 1, "max_episode_steps": 20}

@@ -56,7 +56,7 @@ def settings_table(*agents):
             default if len(users) == len(agents) else f"{', '.join(users)}: {default}"
             for default, users in defaults.items()
         )
-        rows.append(f"| `{name}`{' †' * setting.fixed} | {cell} | {setting.allowed} | {setting.doc} |")
+        rows.append(f"| `{name}`{' †' * setting.fixed} | {cell} | {setting._allowed} | {setting.doc} |")
     return "\n".join(rows)
 
 

@@ -22,19 +22,23 @@ __all__ = [
     "SAC",
     "TD3",
     "Agent",
+    "Batch",
     "Episodes",
     "ExportError",
     "Gaussian",
     "InputError",
+    "OnPolicyAgent",
     "RewardModel",
     "ServingError",
     "Setting",
     "Spaces",
+    "ValueAgent",
     "callbacks",
     "envs",
     "evaluate",
     "load",
     "networks",
+    "ops",
     "record",
     "runtime",
     "schedules",
@@ -45,7 +49,7 @@ __all__ = [
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 if TYPE_CHECKING:
-    from tfrl import callbacks, envs, networks, runtime, schedules
+    from tfrl import callbacks, envs, networks, ops, runtime, schedules
     from tfrl.agents import A2C, BC, C51, DQN, GAIL, IMPALA, PPO, SAC, TD3, load
     from tfrl.distributions import Gaussian
     from tfrl.episodes import Episodes
@@ -55,7 +59,7 @@ if TYPE_CHECKING:
     from tfrl.evaluation.verifying import verify
     from tfrl.rewards import ICM, RewardModel
     from tfrl.spaces import Spaces
-    from tfrl.training import Agent, Setting
+    from tfrl.training import Agent, Batch, OnPolicyAgent, Setting, ValueAgent
 else:
     _HOMES = {
         "A2C": "agents",
@@ -80,7 +84,10 @@ else:
         "RewardModel": "rewards",
         "Spaces": "spaces",
         "Agent": "training",
+        "Batch": "training",
+        "OnPolicyAgent": "training",
         "Setting": "training",
+        "ValueAgent": "training",
     }
 
     def __getattr__(name):

@@ -6,8 +6,7 @@ import keras
 from keras import ops
 
 from tfrl.errors import InputError
-from tfrl.ops import chosen, project_onto_support
-from tfrl.spaces import Nest
+from tfrl.ops import project_onto_support
 from tfrl.training import Batch, Logs, Setting, Tensor, ValueAgent
 
 MOST_CLIPPED = 0.3
@@ -32,29 +31,25 @@ class C51(ValueAgent):
 
     _warned = False
 
+    def build_networks(self) -> None:  # type: ignore[override]
+        if self.v_min >= self.v_max:
+            raise InputError(f"v_min is {self.v_min} and v_max is {self.v_max}, but v_min must be the lower.")
+        super().build_networks(outputs=self.atoms, support=(self.v_min, self.v_max))
+
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The paper's algorithm 1: the cross-entropy from the projected distribution of r + γ Z'(s', a')."""
         support = self.policy.support
-
-        def logits(observations: Nest) -> Tensor:
-            return self.policy.value_distribution(observations).logits_parameter()
-
-        def mean(logits: Tensor) -> Tensor:
-            return ops.sum(ops.softmax(logits) * support, axis=-1)
-
-        next_probs = ops.softmax(self._next(batch, logits, mean))
+        next_probs = ops.softmax(self.next_outputs(batch))
         returns = batch.rewards[:, None] + batch.discounts[:, None] * support
         targets = project_onto_support(returns, next_probs, support)
-        predicted = chosen(logits(batch.observations), batch.actions)
+        predicted = self.taken_outputs(batch)
         losses = -ops.sum(targets * ops.log_softmax(predicted), axis=-1)
         beyond = ops.abs(returns - ops.clip(returns, self.v_min, self.v_max)) > 1e-5 * (self.v_max - self.v_min)
         clipped = ops.sum(ops.where(beyond, next_probs, 0.0), axis=-1)
-        return ops.mean(losses), {"q_value": mean(predicted), "clipped_targets": clipped}
-
-    def _support(self) -> tuple[float, float, int]:
-        if self.v_min >= self.v_max:
-            raise InputError(f"v_min is {self.v_min} and v_max is {self.v_max}, but v_min must be the lower.")
-        return self.v_min, self.v_max, self.atoms
+        return ops.mean(losses), {
+            "q_value": ops.sum(ops.softmax(predicted) * support, axis=-1),
+            "clipped_targets": clipped,
+        }
 
     def _review(self, logs: dict[str, float]) -> dict[str, float]:
         if logs.get("clipped_targets", 0) > MOST_CLIPPED and not self._warned:

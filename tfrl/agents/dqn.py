@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from tfrl.ops import chosen, huber
+from tfrl.ops import huber
 from tfrl.training import Batch, Logs, Setting, Tensor, ValueAgent
 
 
@@ -26,9 +26,8 @@ class DQN(ValueAgent):
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The error of Q(s, a) against r + γ Q'(s', a'), where a' is the best legal action at s'."""
-        next_values = self._next(batch, self.policy.q_values, mean=lambda values: values)
-        targets = batch.rewards + batch.discounts * next_values
-        values = chosen(self.policy.q_values(batch.observations), batch.actions)
+        targets = batch.rewards + batch.discounts * ops.squeeze(self.next_outputs(batch), -1)
+        values = ops.squeeze(self.taken_outputs(batch), -1)
         errors = values - targets
         losses = ops.square(errors) / 2 if self.huber_delta is None else huber(errors, self.huber_delta)
         return ops.mean(losses), {"q_value": values, "td_error": ops.abs(errors)}

@@ -82,8 +82,8 @@ class ExportBest(KeepBest):
         self.paths: list[Path] = []
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
-        """Bad arguments fail now, not after the first epoch."""
         super().on_train_begin(logs)
+        # So that bad arguments fail now, not after the first epoch.
         if self._request.calibration is not None:
             as_episodes(self._request.calibration, self.model.spaces)
         if self._request.validation_env is not None:

@@ -62,7 +62,7 @@ def run(options: argparse.Namespace) -> None:
 
     file.check_keys({name: declared_settings(each) for name, each in classes.items()}, options.algorithm, options.env)
     algorithm, start = classes[options.algorithm], options.policy and tfrl.load(options.policy).policy
-    inherited = start.settings() if start and not options.config else {}
+    inherited = start._agent_settings() if start and not options.config else {}
     keys = config.merged({key: value for key, value in filed.items() if key not in inherited}, typed, lengths)
     values = settings.values_of({key: keys[key] for key in keys if key not in lengths}, steps=lengths.get("steps"))
     Settings(algorithm, values)  # Names such as `env` are the constructor's, but no settings.

@@ -12,7 +12,7 @@ from tfrl.distributions import noise as noises
 from tfrl.distributions.gaussian import Gaussian
 from tfrl.distributions.gaussian_layer import output_layer
 from tfrl.errors import InputError
-from tfrl.ops import one_hot
+from tfrl.ops.encoding import one_hot
 from tfrl.spaces import Leaf
 
 # The logit of an illegal choice. Minus infinity would make entropies and gradients NaN.

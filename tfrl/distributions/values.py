@@ -54,12 +54,12 @@ class ValueHead(CategoricalHead):
     Noise has one number that decides whether to explore, then a score for each choice.
 
     Attributes:
-        support: The returns that the outputs are the logits of, or None where the one output is the value itself.
+        support: The returns that an action's outputs are the logits of, or None where their mean is its value.
     """
 
-    def __init__(self, leaf: Leaf, *, dueling: bool, support: np.ndarray | None, epsilon: float) -> None:
+    def __init__(self, leaf: Leaf, *, outputs: int, support: np.ndarray | None, dueling: bool, epsilon: float) -> None:
         (actions,) = leaf.branches
-        super().__init__(leaf, ActionOutputs(actions, 1 if support is None else len(support), dueling))
+        super().__init__(leaf, ActionOutputs(actions, outputs, dueling))
         self.noise_size = 1 + actions
         self.support = support
         self.epsilon = Rate(epsilon)
@@ -68,31 +68,30 @@ class ValueHead(CategoricalHead):
     def variables(self) -> list[keras.Variable]:
         return [*super().variables, self.epsilon.variable]
 
-    def values(self, features: Tensor) -> Tensor:
-        shared, own = self._value_parts(features)
+    def values(self, outputs: Tensor) -> Tensor:
+        shared, own = self._value_parts(outputs)
         return shared + own
 
-    def _value_parts(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def _value_parts(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Returns a part that all of a row's actions share, and the rest, which is what decides.
 
         Expected returns near 100 often differ by less than float32 resolves there, and each runtime would round its
         own way. Measured from their middle, they do not.
         """
-        outputs = self.outputs(features)
         if self.support is None:
-            return 0.0, ops.squeeze(outputs, -1)
+            return 0.0, ops.squeeze(outputs, -1) if outputs.shape[-1] == 1 else ops.mean(outputs, axis=-1)
         probs = ops.softmax(outputs)
         middle = ops.mean(ops.sum(probs * self.support, axis=-1), axis=-1, keepdims=True)
         return middle, ops.sum(probs * ops.expand_dims(ops.subtract(self.support, middle), 1), axis=-1)
 
     def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
         """Only the rounding of the values' terms counts: a policy can depend on far less than their range."""
-        middle, scores = self._value_parts(features)
-        terms = ops.abs(scores)
-        if self.support is not None:
-            terms = ops.sum(
-                ops.softmax(self.outputs(features)) * ops.abs(ops.subtract(self.support, middle))[:, None], axis=-1
-            )
+        outputs = self.outputs(features)
+        middle, scores = self._value_parts(outputs)
+        if self.support is None:
+            terms = ops.mean(ops.abs(outputs), axis=-1)
+        else:
+            terms = ops.sum(ops.softmax(outputs) * ops.abs(ops.subtract(self.support, middle))[:, None], axis=-1)
         return self._near_best(scores, legal, _ROUNDING * terms[:, None])
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
@@ -103,5 +102,5 @@ class ValueHead(CategoricalHead):
         return tfd.Categorical(logits=ops.maximum(ops.log(probs), ILLEGAL))
 
     def _scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
-        scores = self._value_parts(features)[1]
+        scores = self._value_parts(self.outputs(features))[1]
         return scores if noise is None else ops.where(noise[:, :1] < self.epsilon.variable.value, noise[:, 1:], scores)

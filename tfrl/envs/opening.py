@@ -65,7 +65,7 @@ def open_envs(
             )
         batch = _as_batch(list(map(wrap, envs)) if wrap else envs, max_episode_steps)
         if spaces:
-            spaces.check_env(batch.spaces)
+            spaces._check_env(batch.spaces)
         if num_envs not in (None, batch.size):
             raise InputError(
                 f"num_envs is {num_envs}, but the env that was given runs {batch.size} and is never copied. "

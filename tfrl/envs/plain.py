@@ -18,7 +18,7 @@ class PlainEnvs(EnvBatch):
         spaces = Spaces(envs[0].observation_space, envs[0].action_space, preprocessing=preprocessing_of(envs[0]))
         super().__init__(spaces, len(envs), envs[0].unwrapped)
         for env in envs[1:]:
-            self.spaces.check_env(Spaces(env.observation_space, env.action_space))
+            self.spaces._check_env(Spaces(env.observation_space, env.action_space))
         self._envs = envs
 
     def _start(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:

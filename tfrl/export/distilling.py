@@ -23,7 +23,7 @@ _ROUNDS_A_CALL = 50
 def distil(teacher: ValuePolicy, observations: list[np.ndarray]) -> ValuePolicy:
     """Returns a policy whose "values" are the classifier's scores, so that it samples as the teacher does."""
     has_images = any(leaf.image_axes for leaf in teacher.spaces.observation.leaves)
-    options: dict[str, Any] = teacher._config() | {"support": None, "dueling": False}
+    options: dict[str, Any] = teacher._config() | {"outputs": 1, "support": None, "dueling": False}
     if not has_images:
         options["normalize_observations"] = True
     with seeded_initializers(0):
@@ -58,7 +58,7 @@ def _teach(
         batch = student.spaces.observation.unflatten(leaves)
         scores, legal = student.q_values(batch), student.legal(batch)
         scores = scores if legal is None else ops.where(legal, scores, ILLEGAL)
-        choices = ops.one_hot(teacher.flat_samples(*leaves)[-1], scores.shape[-1])
+        choices = ops.one_hot(teacher._flat_samples(*leaves)[-1], scores.shape[-1])
         mean = -ops.mean(ops.sum(choices * ops.log_softmax(scores), axis=-1))
         return mean, {"loss": mean}
 

@@ -44,7 +44,7 @@ class _Job:
         self._agent, self._request = agent, request
         self.calibration, self._steps = gather(agent, request)
         policy, margin = agent.policy, request.mode.tie_margin
-        ties = backend.eager(lambda *inputs: [policy.ties(*policy.split(inputs)[:2], margin)])
+        ties = backend.eager(lambda *inputs: [policy._ties(*policy._split(inputs)[:2], margin)])
         with backend.without_gradients():
             (self._ties,) = ties(*self._steps.observations, *self._steps.states(agent))
         env = request.validation_env

@@ -6,7 +6,7 @@ from pathlib import Path
 
 @dataclasses.dataclass(frozen=True)
 class ExportReport:
-    """It prints as a summary.
+    """What the check of an export measured. It prints as a summary.
 
     Attributes:
         size: The model's bytes.

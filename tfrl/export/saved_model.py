@@ -26,7 +26,7 @@ Act = Callable[..., list[Tensor]]
 
 def write_for_serving(policy: Policy, path: Path, inputs: list[np.ndarray]) -> None:
     description = Description.of(policy)
-    save(policy, path, signatures(policy.flat_actions, description))
+    save(policy, path, signatures(policy._flat_actions, description))
     _refuse_what_serving_cannot_run(path)
     if importlib.util.find_spec("tensorflow_serving"):
         _write_warmup(path, description, inputs)

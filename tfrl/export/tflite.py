@@ -30,7 +30,7 @@ def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndar
     if quantize in ("dynamic", "int8"):
         act = Equalized(policy, calibration).mixed
     else:
-        act = functools.partial(bounded_actions, policy) if quantize else policy.flat_actions
+        act = functools.partial(bounded_actions, policy) if quantize else policy._flat_actions
     model = _convert(policy, saved_model.signatures(act, description), dynamic=quantize == "dynamic")
     if quantize == "float16":
         flatbuffer.halve_weights(model)
@@ -42,7 +42,9 @@ def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndar
 
 def collecting_model(policy: Policy, batch_size: int) -> bytes:
     try:
-        return litert.weighted_model(policy.flat_samples, policy.variables, policy.input_specs(batch_size, noise=True))
+        return litert.weighted_model(
+            policy._flat_samples, policy.variables, policy._input_specs(batch_size, noise=True)
+        )
     except litert.NotConvertible as error:
         raise ExportError(f"The policy does not convert. {error} Change that part of the network.") from error
 

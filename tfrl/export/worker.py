@@ -27,8 +27,8 @@ def write(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: l
 
 
 def collecting_model(policy: Policy, batch_size: int) -> bytes:
-    """Returns `policy.flat_samples` for `runtime.weighted`."""
-    specs: list[Any] = policy.input_specs(batch_size, noise=True)
+    """Returns `policy._flat_samples` for `runtime.weighted`."""
+    specs: list[Any] = policy._input_specs(batch_size, noise=True)
     with tempfile.TemporaryDirectory() as folder:
         write(policy, path := Path(folder, "model"), _COLLECTING, None, [np.zeros(*spec) for spec in specs])
         return path.read_bytes()
@@ -47,7 +47,7 @@ def _write_here(policy: Policy, path: Path, kind: str, quantize: str | None, inp
 
 def _write_in_subprocess(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: list[np.ndarray]) -> None:
     """Hands over the policy alone, so that the agent's class may live anywhere."""
-    classes = [f"{cls.__module__}:{cls.__qualname__}" for cls in policy.layer_classes]
+    classes = [f"{cls.__module__}:{cls.__qualname__}" for cls in policy._layer_classes]
     for name in classes:
         if name.startswith("__main__:") or "<locals>" in name:
             raise ExportError(

@@ -57,7 +57,7 @@ class NatureCNN(_ConvNet):
         features: The width of its last layer.
     """
 
-    SMALLEST = 36
+    _SMALLEST = 36
     _CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
     _PADDING = "valid"
 
@@ -65,9 +65,9 @@ class NatureCNN(_ConvNet):
         super().__init__(features, **kwargs)
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
-        if len(input_shape) != 4 or min(input_shape[1:3]) < self.SMALLEST:
+        if len(input_shape) != 4 or min(input_shape[1:3]) < self._SMALLEST:
             raise InputError(
-                f"NatureCNN needs images of at least {self.SMALLEST}×{self.SMALLEST} with the channels last, but got "
+                f"NatureCNN needs images of at least {self._SMALLEST}×{self._SMALLEST} with the channels last, but got "
                 f"{tuple(input_shape[1:])}. Leave network out for a default that fits."
             )
         super().build(input_shape)

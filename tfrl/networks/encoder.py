@@ -10,7 +10,7 @@ from keras import ops
 from tfrl.backend import Tensor
 from tfrl.errors import InputError
 from tfrl.networks.normalizers import CLIP, Standardizer
-from tfrl.ops import one_hot
+from tfrl.ops.encoding import one_hot
 from tfrl.spaces import Leaf, Nest, Space, Spaces
 from tfrl.spaces.mask import KEY as MASK_KEY
 

@@ -118,7 +118,7 @@ def _gathered(leaves: Sequence[Leaf], inputs: Sequence[keras.KerasTensor]) -> ke
     def vector(leaf: Leaf, tensor: keras.KerasTensor) -> keras.KerasTensor:
         if not leaf.image_axes:
             return _flat(tensor)
-        return (NatureCNN if min(tensor.shape[1:3]) >= NatureCNN.SMALLEST else TinyCNN)()(tensor)
+        return (NatureCNN if min(tensor.shape[1:3]) >= NatureCNN._SMALLEST else TinyCNN)()(tensor)
 
     return _joined(list(map(vector, leaves, inputs)))
 

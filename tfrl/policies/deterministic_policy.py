@@ -23,7 +23,7 @@ class DeterministicPolicy(Policy):
         for head in self.head.parts:
             head.deviation.set(value)
 
-    def settings(self) -> dict[str, Any]:
+    def _agent_settings(self) -> dict[str, Any]:
         return self._options()
 
     def _config(self) -> dict[str, Any]:

@@ -79,7 +79,7 @@ class Policy(keras.Model):
         return self.encoder.normalizer
 
     @property
-    def layer_classes(self) -> set[type]:
+    def _layer_classes(self) -> set[type]:
         """The classes that loading this policy needs, the user's own among them."""
         return {type(layer) for layer in self._flatten_layers()}
 
@@ -110,32 +110,32 @@ class Policy(keras.Model):
         leaves, mask = self.spaces.observation.flatten(observations), self.spaces.mask
         return mask and ops.not_equal(ops.reshape(ops.cast(leaves[mask.index], "float32"), (-1, mask.size)), 0)
 
-    def ties(self, observations: Nest, state: Tensor | None, margin: float) -> Tensor:
+    def _ties(self, observations: Nest, state: Tensor | None, margin: float) -> Tensor:
         """Returns (rows, the action's elements): where the best two scores are within `margin` of all scores' range."""
         return self.head.ties(self.features(observations, state), self.legal(observations), margin)
 
-    def input_specs(self, batch_size: int | None = None, *, noise: bool) -> list[ArraySpec]:
-        """Describes what `flat_actions` and `flat_samples` take: the observation's leaves, any state, any noise."""
+    def _input_specs(self, batch_size: int | None = None, *, noise: bool) -> list[ArraySpec]:
+        """Describes what `_flat_actions` and `_flat_samples` take: the observation's leaves, any state, any noise."""
         specs = [ArraySpec((batch_size, *leaf.shape), leaf.tensor_dtype) for leaf in self.spaces.observation.leaves]
         widths = self.state_size, noise * self.noise_size
         return specs + [ArraySpec((batch_size, width), "float32") for width in widths if width]
 
-    def split(self, inputs: Sequence[Tensor]) -> tuple[Nest, Tensor | None, Tensor | None]:
-        """Returns the observations, the state and the noise in a list that follows `input_specs`."""
+    def _split(self, inputs: Sequence[Tensor]) -> tuple[Nest, Tensor | None, Tensor | None]:
+        """Returns the observations, the state and the noise in a list that follows `_input_specs`."""
         space = self.spaces.observation
         rest = iter(inputs[len(space.leaves) :])
         return space.unflatten(inputs), next(rest) if self.state_size else None, next(rest, None)
 
-    def flat_actions(self, *inputs: Tensor) -> list[Tensor]:
+    def _flat_actions(self, *inputs: Tensor) -> list[Tensor]:
         """`call` for compilers and converters, which take and give flat lists."""
-        actions, next_states, _ = self._decide(*self.split(inputs))
+        actions, next_states, _ = self._decide(*self._split(inputs))
         return [*actions, *next_states]
 
-    def flat_samples(self, *inputs: Tensor) -> list[Tensor]:
-        """Returns `flat_actions`, then the leaves of the samples of `distribution` that the actions came from."""
-        return [tensor for part in self._decide(*self.split(inputs)) for tensor in part]
+    def _flat_samples(self, *inputs: Tensor) -> list[Tensor]:
+        """Returns `_flat_actions`, then the leaves of the samples of `distribution` that the actions came from."""
+        return [tensor for part in self._decide(*self._split(inputs)) for tensor in part]
 
-    def sample_encoded(
+    def _sample_encoded(
         self, encoded: list[Tensor], legal: Tensor | None, state: Tensor | None, noise: Tensor | None
     ) -> tuple[list[Tensor], list[Tensor]]:
         """From the encoder's outputs to the leaves of a sample of `distribution`, and any next state."""
@@ -154,16 +154,16 @@ class Policy(keras.Model):
         return features, [next_state]
 
     def _decide(self, observations: Nest, state: Tensor | None, noise: Tensor | None) -> tuple[list[Tensor], ...]:
-        samples, next_states = self.sample_encoded(
+        samples, next_states = self._sample_encoded(
             self.encoder.encode(observations), self.legal(observations), state, noise
         )
         return self.head.to_actions(samples), next_states, samples
 
-    def settings(self) -> dict[str, Any]:
+    def _agent_settings(self) -> dict[str, Any]:
         """Returns the settings with which an agent makes a policy of this shape."""
         return self._config()
 
-    def start_from(self, other: "Policy") -> None:
+    def _start_from(self, other: "Policy") -> None:
         """Copies another policy's weights and statistics."""
         if other.spaces != self.spaces:
             raise InputError(f"policy was made for {other.spaces}, but the env has {self.spaces}. Use the same env.")

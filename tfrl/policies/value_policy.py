@@ -16,19 +16,23 @@ from tfrl.spaces import Nest, Spaces
 
 @keras.saving.register_keras_serializable("tfrl")
 class ValuePolicy(Policy):
-    """Takes the legal action of the highest value. Its samples are epsilon-greedy.
-
-    Args:
-        support: `(v_min, v_max, atoms)` to learn the distribution of returns, or None to learn their mean.
-    """
+    """Takes the legal action of the highest value. Its samples are epsilon-greedy."""
 
     def __init__(
-        self, spaces: Spaces, *, dueling: bool, support: tuple[float, float, int] | None, epsilon: float, **options: Any
+        self,
+        spaces: Spaces,
+        *,
+        outputs: int,
+        support: tuple[float, float] | None,
+        dueling: bool,
+        epsilon: float,
+        **options: Any,
     ) -> None:
-        atoms = None if support is None else np.linspace(*support, dtype="float32")
-        head = ValueHead(spaces.action.structure, dueling=dueling, support=atoms, epsilon=epsilon)
+        atoms = None if support is None else np.linspace(*support, outputs, dtype="float32")
+        head = ValueHead(spaces.action.structure, outputs=outputs, support=atoms, dueling=dueling, epsilon=epsilon)
         super().__init__(spaces, ActionHead(spaces.action, [head]), **options)
-        self._options = {"dueling": dueling, "support": support, **options}.copy  # A function is not tracked.
+        # A function is not tracked.
+        self._options = {"outputs": outputs, "support": support, "dueling": dueling, **options}.copy
 
     @property
     def epsilon(self) -> float:
@@ -43,28 +47,36 @@ class ValuePolicy(Policy):
         """The atoms of `value_distribution` as an array, or None."""
         return self.head.parts[0].support
 
+    def action_outputs(self, observations: Nest) -> Tensor:
+        """Returns (batch, actions, outputs): what the network gives for each action, such as C51's logits."""
+        return self.head.parts[0].outputs(self.features(observations))
+
     def q_values(self, observations: Nest) -> Tensor:
         """Returns (batch, actions), with the choices counted from 0. The values of illegal ones mean nothing."""
-        return self.head.parts[0].values(self.features(observations))
+        return self._values_of(self.action_outputs(observations))
+
+    def _values_of(self, action_outputs: Tensor) -> Tensor:
+        return self.head.parts[0].values(action_outputs)
 
     def value_distribution(self, observations: Nest) -> Any:
         """Returns the TFP distribution of the return over the atoms, with batch shape (batch, actions)."""
         if self.support is None:
-            raise InputError("This policy learns only the mean of the return: use q_values, or train tfrl.C51.")
-        return tfd.FiniteDiscrete(self.support, logits=self.head.parts[0].outputs(self.features(observations)))
+            raise InputError("This policy has no atoms: use q_values, or train tfrl.C51.")
+        return tfd.FiniteDiscrete(self.support, logits=self.action_outputs(observations))
 
-    def best_choices(self, observations: Nest, q_values: Tensor) -> Tensor:
+    def _best_choices(self, observations: Nest, q_values: Tensor) -> Tensor:
         """Returns the column of each row's highest value, among those that its observation allows."""
         return self.head.parts[0].best(q_values, self.legal(observations))
 
-    def state_values(self, observations: Nest) -> Tensor:
+    def _state_values(self, observations: Nest) -> Tensor:
         """Returns the value of the best legal action."""
         q_values = self.q_values(observations)
-        return chosen(q_values, self.best_choices(observations, q_values))
+        return chosen(q_values, self._best_choices(observations, q_values))
 
-    def settings(self) -> dict[str, Any]:
+    def _agent_settings(self) -> dict[str, Any]:
         options = self._options()
-        return dict(zip(("v_min", "v_max", "atoms"), options.pop("support") or (), strict=False)) | options
+        support, outputs = options.pop("support"), options.pop("outputs")
+        return options | ({"v_min": support[0], "v_max": support[1], "atoms": outputs} if support else {})
 
     def _config(self) -> dict[str, Any]:
         return {**self._options(), "epsilon": self.epsilon}

@@ -60,7 +60,7 @@ class RewardModel(keras.layers.Layer):
         return sum(sum(leaf.branches) or leaf.size for leaf in self.spaces.action.leaves)
 
     @property
-    def learns(self) -> bool:
+    def _learns(self) -> bool:
         return type(self).compute_loss is not RewardModel.compute_loss
 
     def _attach(self, policy: Policy) -> None:

@@ -29,14 +29,16 @@ class Spaces:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
+        """The inverse of `to_json`."""
         pair = (Space.from_json(name, data[name]) for name in ("observation", "action"))
         return cls(*pair, preprocessing=data["preprocessing"])
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the spaces as an export's description has them."""
         pair = {space.name: space.to_json() for space in (self.observation, self.action)}
         return {**pair, "preprocessing": self.preprocessing}
 
-    def check_env(self, env: "Spaces") -> None:
+    def _check_env(self, env: "Spaces") -> None:
         """Refuses an env with other spaces than these."""
         advice = "Use an env with the policy's spaces, wrappers included, or make a new agent for this one."
         if self.mask and not env.mask:

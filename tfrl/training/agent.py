@@ -79,14 +79,14 @@ class Agent(StoredModel, Actor):
         start = policy.policy if isinstance(policy, Agent) else policy
         if not isinstance(start, Policy | None):
             raise InputError(f"policy is {policy!r}, but must be another agent's `policy`. For a torso, use network=.")
-        inherited = start.settings().items() if start else ()
+        inherited = start._agent_settings().items() if start else ()
         declared = declared_settings(type(self))
         super().__init__(env, name=name, **{key: value for key, value in inherited if key in declared} | settings)
         backend.start()
         with seeded_initializers(self.seed):
             self.build_networks()
         if start:
-            self.policy.start_from(start)
+            self.policy._start_from(start)
         self.built = True
         self.noise_size, self.noise_steps = self.policy.noise_size, self.policy.noise_steps
         self.state_size = self.policy.state_size
@@ -245,17 +245,17 @@ class Agent(StoredModel, Actor):
         """Returns the discounted return that the agent expects after each observation, in the env's reward units."""
 
         def make() -> backend.HostFunction:
-            specs = self.policy.input_specs(noise=False)
+            specs = self.policy._input_specs(noise=False)
             return backend.live_function(
-                lambda *flat: [self._values(*self.policy.split(flat)[:2])], self.variables, specs
+                lambda *flat: [self._values(*self.policy._split(flat)[:2])], self.variables, specs
             )
 
         return self._inference.get("value", make)(*self._inputs(observations, state))[0]
 
     def _run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
         def make() -> backend.HostFunction:
-            specs = self.policy.input_specs(noise=sample)
-            return backend.live_function(self.policy.flat_actions, self.policy.variables, specs)
+            specs = self.policy._input_specs(noise=sample)
+            return backend.live_function(self.policy._flat_actions, self.policy.variables, specs)
 
         return self._inference.get(("act", sample), make)(*inputs)
 

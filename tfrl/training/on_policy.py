@@ -15,7 +15,7 @@ from tfrl.errors import InputError
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import Sequences
 from tfrl.networks.normalizers import RewardScaler
-from tfrl.ops import generalized_advantages, running_returns
+from tfrl.ops.returns import generalized_advantages, running_returns
 from tfrl.policies import Critic
 from tfrl.rewards import RewardModel
 from tfrl.rewards.model import as_reward_model
@@ -118,7 +118,7 @@ class OnPolicyAgent(StochasticAgent):
         self, weights: list[Tensor], inputs: list[Tensor], samples: list[Tensor]
     ) -> tuple[Logs, Tensor]:
         with keras.StatelessScope(list(zip(self.policy.variables, weights, strict=True))):
-            return {}, self.policy.distribution(*self.policy.split(inputs)[:2]).log_prob(
+            return {}, self.policy.distribution(*self.policy._split(inputs)[:2]).log_prob(
                 self.spaces.action.unflatten(samples)
             )
 
@@ -171,7 +171,7 @@ class OnPolicyAgent(StochasticAgent):
                 f"reward for each step: {tuple(batch.rewards.shape)}."
             )
         logs |= means(figures)
-        if model.learns and model.trainable_variables:
+        if model._learns and model.trainable_variables:
 
             def step(index: Tensor) -> Logs:
                 minibatch = batch.take(ops.reshape(drawn.at(index % (drawn.per_pass * self.passes)), (-1,)))

@@ -90,7 +90,7 @@ class CallerRollouts:
         inputs = [leaf[:, 0] for leaf in [*agent.spaces.observation.as_tensors(rollout.observations), *rollout.states]]
 
         def make() -> backend.HostFunction:
-            return backend.live_function(policy.flat_samples, policy.variables, policy.input_specs(noise=True))
+            return backend.live_function(policy._flat_samples, policy.variables, policy._input_specs(noise=True))
 
         for _ in range(_UNCLIPPING_DRAWS):
             if not any(map(np.any, clipped)):

@@ -78,14 +78,14 @@ class Setting:
         )
 
     @property
-    def allowed(self) -> str:
+    def _allowed(self) -> str:
         """The values that it takes, in words. Empty where a function decides."""
         noun = {bool: "True or False", int: "a whole number", float: "a number"}.get(self._kind, "")
         limits = " and ".join(f"{words} {limit}" for words, limit in self._limits.items() if limit is not None)
         others = ["a schedule"] * self._schedule + ["None"] * self._optional
         return noun and ", or ".join([f"{noun} {limits}".strip(), *others])
 
-    def check(self, value: Any) -> Any:
+    def _check(self, value: Any) -> Any:
         """Returns the value to keep, or refuses it."""
         if value is None and self._optional:
             return None
@@ -96,7 +96,7 @@ class Setting:
                 return value
         elif self._fits(value):
             return self._kind(value)
-        raise InputError(f"{self.name} is {value!r}, but must be {self.allowed}.")
+        raise InputError(f"{self.name} is {value!r}, but must be {self._allowed}.")
 
     def _fits(self, value: Any) -> bool:
         if self._kind is bool or isinstance(value, bool | np.bool_):
@@ -128,7 +128,7 @@ class Settings:
         for name, value in values.items():
             if name not in self.declared:
                 raise InputError(f"{self._agent_name} has no setting {name!r}. {suggest(name, self.declared)}")
-            self.given[name] = self.declared[name].check(value)
+            self.given[name] = self.declared[name]._check(value)
 
     def scheduled(self, env_steps: int) -> dict[str, np.ndarray]:
         """Returns the value of each schedule at this step."""

@@ -31,9 +31,9 @@ def local_source(
         render_mode="human" if render else None,
     )
     envs, policy = stack.enter_context(opening), agent.policy
-    specs = policy.input_specs(envs.size, noise=True)
+    specs = policy._input_specs(envs.size, noise=True)
     sampler = agent._inference.get(
-        ("collect", envs.size), lambda: backend.snapshot_function(policy.flat_samples, policy.variables, specs)
+        ("collect", envs.size), lambda: backend.snapshot_function(policy._flat_samples, policy.variables, specs)
     )
     sampler()(*(np.zeros(spec.shape, spec.dtype) for spec in specs))  # JAX compiles at the first call.
     return LocalSource(envs, sampler, NoiseShape.of(policy), policy.state_size)

@@ -12,7 +12,7 @@ from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.errors import InputError
 from tfrl.networks.variables import learnable_variables
-from tfrl.ops import clip_by_global_norm
+from tfrl.ops.losses import clip_by_global_norm
 from tfrl.rewards import RewardModel
 from tfrl.training.model import AgentModel
 from tfrl.training.settings import Setting

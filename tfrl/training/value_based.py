@@ -1,12 +1,11 @@
 """Off-policy agents that learn the value of each discrete action, and explore epsilon-greedily."""
 
-from collections.abc import Callable
 from typing import Any
 
 from keras import ops
 
 from tfrl.backend import Tensor
-from tfrl.errors import InputError
+from tfrl.errors import InputError, whole_number
 from tfrl.ops import chosen
 from tfrl.policies import Target, ValuePolicy
 from tfrl.schedules import Linear
@@ -17,7 +16,10 @@ from tfrl.training.settings import Setting
 
 
 class ValueAgent(OffPolicyAgent):
-    """What DQN and C51 share.
+    """The base of DQN and C51. An algorithm adds `compute_loss`, and may ask `build_networks` for more outputs.
+
+    A minibatch has `observations`, `actions` counted from 0, `next_observations` up to `n_step` steps later, the
+    discounted sum of the `rewards` between them, and the `discounts` of the value that remains.
 
     Attributes:
         target: The lagging weights. Within `with agent.target.applied():` the policy computes with them.
@@ -38,7 +40,13 @@ class ValueAgent(OffPolicyAgent):
     double_q = Setting(True, "The policy chooses the next action, and the target weights only value it.")
     dueling = Setting(False, "Splits the values into the state's and each action's advantage.", fixed=True)
 
-    def build_networks(self) -> None:
+    def build_networks(self, *, outputs: int = 1, support: tuple[float, float] | None = None) -> None:
+        """Makes `policy` and `target`.
+
+        Args:
+            outputs: How many numbers the network gives for each action. Their mean is its value.
+            support: Makes them the logits of evenly spaced returns instead, from the first of these to the second.
+        """
         space = self.spaces.action.structure
         if not isinstance(space, Leaf) or space.kind != "Discrete":
             raise InputError(
@@ -47,25 +55,27 @@ class ValueAgent(OffPolicyAgent):
             )
         self.policy = ValuePolicy(
             self.spaces,
+            outputs=whole_number("outputs", outputs),
+            support=support,
             dueling=self.dueling,
-            support=self._support(),
             epsilon=self.epsilon,
             **self._torso_settings(),
         )
         self.target = Target(self.policy)
 
-    def _support(self) -> tuple[float, float, int] | None:
-        return None
+    def taken_outputs(self, batch: Batch) -> Tensor:
+        """Returns (batch, outputs): the policy's, for the action that was taken."""
+        return chosen(self.policy.action_outputs(batch.observations), batch.actions)
 
-    def _next(self, batch: Batch, outputs: Callable[[Nest], Tensor], mean: Callable[[Tensor], Tensor]) -> Tensor:
-        """Returns the target weights' `outputs` for the best legal next action. `mean` makes values of outputs."""
+    def next_outputs(self, batch: Batch) -> Tensor:
+        """Returns (batch, outputs): the target weights', for the best legal next action. No gradient flows back."""
         with self.target.applied():
-            by_action = outputs(batch.next_observations)
-        values = self.policy.q_values(batch.next_observations) if self.double_q else mean(by_action)
-        return ops.stop_gradient(chosen(by_action, self.policy.best_choices(batch.next_observations, values)))
+            by_action = self.policy.action_outputs(batch.next_observations)
+        values = self.policy.q_values(batch.next_observations) if self.double_q else self.policy._values_of(by_action)
+        return ops.stop_gradient(chosen(by_action, self.policy._best_choices(batch.next_observations, values)))
 
     def _values(self, observations: Nest, state: None) -> Tensor:
-        return self.policy.state_values(observations)
+        return self.policy._state_values(observations)
 
     def _follow_schedules(self) -> None:
         self.policy._set_epsilon(self.epsilon)

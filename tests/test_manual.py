@@ -12,7 +12,7 @@ from tfrl.cli import main
 from tfrl.training.settings import declared_settings
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))
 ]
@@ -20,11 +20,18 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs(page, short_training):
-    """Python blocks share a namespace. Of shell blocks, the `tfrl` commands run, and `make` targets must exist."""
+    """Python blocks share a namespace. Of shell blocks, the `tfrl` commands run, and `make` targets must exist.
+
+    A TOML block is given to `tfrl train`.
+    """
     namespace = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
             exec(compile(code, str(page), "exec"), namespace)
+            continue
+        if language == "toml":
+            Path("page.toml").write_text(code)
+            assert main(["train", "ppo", "CartPole-v1", "--config", "page.toml"]) == 0
             continue
         for program, *arguments in filter(
             None, (shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines())

@@ -34,7 +34,7 @@ SMALL = {
     "dqn": _VALUE,
     "c51": {**_VALUE, "v_min": -20, "v_max": 20, "atoms": 21},
     "sac": {**_CONTINUOUS, "entropy_weight": 0.001},
-    "td3": {**_CONTINUOUS, "exploration_noise": 0.3, "learning_rate": 3e-3},
+    "td3": {**_CONTINUOUS, "exploration_noise": 0.3, "learning_rate": 1e-3},
 }
 SMALL |= {"impala": SMALL["a2c"], "gail": SMALL["ppo"], "bc": {"network": (16,), "learning_rate": 1e-2}}
 IMITATORS = {"gail", "bc"}

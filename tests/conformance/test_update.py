@@ -38,10 +38,8 @@ def test_an_episode_without_its_final_observation_is_not_taken_for_terminated(al
     agent = small(algorithm, Constant(), gamma=0.9, normalize_observations=False)
     steps, random = 253, np.random.default_rng(0)
     for _ in range(60):
-        truncations = np.arange(steps) % 5 == 4
-        agent.update(
-            tfrl.Episodes(np.ones((steps, 2)), random.integers(2, size=steps), np.ones(steps), None, truncations)
-        )
+        actions = random.random(steps) if algorithm in BOX_ONLY else random.integers(2, size=steps)
+        agent.update(tfrl.Episodes(np.ones((steps, 2)), actions, np.ones(steps), None, np.arange(steps) % 5 == 4))
     assert agent.value([[1, 1]])[0] == pytest.approx(10, rel=0.05)
 
 

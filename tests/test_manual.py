@@ -22,7 +22,7 @@ PAGES = [
 def test_a_pages_code_runs(page, short_training):
     """Python blocks share a namespace. Of shell blocks, the `tfrl` commands run, and `make` targets must exist.
 
-    A TOML block is given to `tfrl train`.
+    A TOML block is given to `tfrl train`. A block marked `py` needs a server, and runs in tests/serving.
     """
     namespace = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):

@@ -35,6 +35,15 @@ def test_a_served_policy_acts_like_its_file_in_batches_of_1_and_64(server, proto
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
+def test_the_manuals_clients(server, capsys):
+    code = (STORED.parent / "docs" / "serving.md").read_text("utf-8").split("```py\n")[1].split("```")[0]
+    for port, protocol in (8501, "http"), (8500, "grpc"):
+        code = code.replace(f"localhost:{port}", f"127.0.0.1:{server.ports[protocol]}")
+    assert "localhost" not in code
+    exec(code, namespace := {"tfrl": tfrl})
+    assert (capsys.readouterr().out, namespace["actions"].tolist()) == ("1\n", [1] * 100)
+
+
 def test_each_actor_keeps_its_own_memory_and_threads_may_share_one(server, protocol):
     url, rows = server.url(protocol, "recurrent"), np.random.default_rng(0).normal(0, 0.05, (20, 2))
     first, second, local = map(tfrl.runtime.load, [url, url, STORED / "recurrent"])

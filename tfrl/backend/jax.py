@@ -112,12 +112,12 @@ def compiled(function: Callable[..., list[Tensor]], state: Variables, *, jit: bo
 
 
 def live_function(function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]) -> HostFunction:
-    load_variables = snapshot_function(function, state, specs)
+    load_variables = snapshot_function(function, state, specs, jit=True)
     return lambda *arrays: load_variables()(*arrays)
 
 
 def snapshot_function(
-    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]
+    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
 ) -> Callable[[], HostFunction]:
     @jax.jit
     def pure(values: list[Tensor], *tensors: Tensor) -> list[Tensor]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import context, execute
 
 from tfrl.backend.common import ArraySpec, HostFunction, Tensor, Variables
 from tfrl.logs import native_logs_hidden
@@ -49,11 +50,12 @@ def snapshot_function(
     function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]
 ) -> Callable[[], HostFunction]:
     model = WeightedModel(weighted_model(function, state, specs), len(state))
-    variables = [variable.value for variable in state]
+    handles = [variable.value.handle for variable in state]
+    attributes = "N", len(state), "dtypes", [variable.value.dtype.as_datatype_enum for variable in state]
 
     def load_variables() -> HostFunction:
-        # In a quarter of the time of `variable.numpy()`.
-        model.load(tf.raw_ops.ReadVariableOp(resource=each.handle, dtype=each.dtype) for each in variables)
+        # One op for all. Each `variable.numpy()` takes longer than that.
+        model.load(execute.execute("_ReadVariablesOp", len(handles), handles, attributes, context.context()))
         return model
 
     return load_variables

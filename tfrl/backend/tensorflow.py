@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from tensorflow.python.eager import context
 
 from tfrl.backend import litert
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables, convolves
@@ -23,9 +24,9 @@ linalg = tf.linalg
 """The linear operators that TensorFlow Probability's distributions take."""
 TRACES_TO_TENSORFLOW = True
 
-# LiteRT packs weights that are inputs again at every call. Beyond this many, that outweighs a TensorFlow call.
-_MOST_LITERT_WEIGHTS = 500_000
-
+# With weights as inputs, LiteRT packs them again at every call, and convolves without its fast kernels. Beyond either
+# of these, that outweighs a call of TensorFlow.
+_MOST_LITERT_WEIGHTS, _MOST_LITERT_PIXELS = 500_000, 25_000
 
 without_gradients = contextlib.nullcontext
 """For a block in which tensors only meet NumPy's arrays. Some backends record gradients unasked, and refuse that."""
@@ -149,26 +150,30 @@ def live_function(function: Callable[..., list[Tensor]], state: Variables, specs
 
 
 def _graph(function: Callable[..., list[Tensor]], specs: Sequence[ArraySpec], *, jit: bool) -> HostFunction:
-    """Skips the matching of arguments to a signature, which takes longer than a small update does."""
+    """Skips the matching of arguments to a signature and the like, which take longer than a small update does."""
     signature = [tf.TensorSpec(*spec) for spec in specs]
     traced = tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*signature)
-    captured = traced.captured_inputs
+    captured, count = traced.captured_inputs, len(traced.outputs)
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
-        return list(map(np.array, traced.inference_fn.call_flat(*map(tf.constant, arrays), *captured)))
+        inputs = [*map(tf.constant, arrays), *captured]
+        return list(map(np.array, context.context().call_function(traced.inference_fn.name, inputs, count)))
 
     return call
 
 
 def snapshot_function(
-    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]
+    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
 ) -> Callable[[], HostFunction]:
     """Like `live_function` for fixed shapes, with far cheaper calls: call the result to load the variables' values."""
-    if sum(math.prod(variable.shape) for variable in state) <= _MOST_LITERT_WEIGHTS:
+    weights = sum(math.prod(variable.shape) for variable in state)
+    pixels = sum(math.prod(filter(None, spec.shape)) for spec in specs if spec.dtype == "uint8")
+    if weights <= _MOST_LITERT_WEIGHTS and pixels <= _MOST_LITERT_PIXELS:
         try:
             return litert.snapshot_function(function, state, specs)
         except litert.NotConvertible as error:
             message = "The policy does not convert to TFLite, so it acts more slowly and exports only as a SavedModel."
             warnings.warn(f"{message} {error}", stacklevel=1)
-    live = live_function(function, state, specs)
+            jit = False  # XLA is likely to lack the op too.
+    live = _graph(function, specs, jit=jit)
     return lambda: live

@@ -29,4 +29,4 @@ class WeightedModel:
         for slot, array in zip(self._inputs, arrays, strict=False):
             interpreter.set_tensor(slot, array)
         interpreter.invoke()
-        return [interpreter.get_tensor(slot) for slot in self._outputs]
+        return list(map(interpreter.get_tensor, self._outputs))

@@ -134,7 +134,7 @@ class Leaf:
     def rows(self, batch: np.ndarray) -> list[Any]:
         """Returns the members in a batch. Only Discrete ones are scalars: those of a Box of shape () are arrays."""
         if self.kind == "Discrete":
-            return [batch[row] for row in range(len(batch))]
+            return list(batch.flat)
         return [batch[row, ...] for row in range(len(batch))]
 
     def __eq__(self, other: object) -> bool:

@@ -31,9 +31,10 @@ def local_source(
         render_mode="human" if render else None,
     )
     envs, policy = stack.enter_context(opening), agent.policy
-    specs = policy._input_specs(envs.size, noise=True)
+    specs, jit = policy._input_specs(envs.size, noise=True), agent._may_use_xla
     sampler = agent._inference.get(
-        ("collect", envs.size), lambda: backend.snapshot_function(policy._flat_samples, policy.variables, specs)
+        ("collect", envs.size, jit),
+        lambda: backend.snapshot_function(policy._flat_samples, policy.variables, specs, jit=jit),
     )
     sampler()(*(np.zeros(spec.shape, spec.dtype) for spec in specs))  # JAX compiles at the first call.
     return LocalSource(envs, sampler, NoiseShape.of(policy), policy.state_size)

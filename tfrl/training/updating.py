@@ -57,7 +57,7 @@ class UpdatingModel(AgentModel):
             optimizer: A Keras optimizer, which keeps its own learning rate unless the agent's is a schedule, or the
                 name of one, which gets the agent's. SAC and TD3 also take a dict with one for each part.
             run_eagerly: Runs `prepare` and `train_step` as plain Python, for a debugger.
-            jit_compile: Whether TensorFlow uses XLA. By default it does, but not for convolutions on a CPU.
+            jit_compile: Whether TensorFlow uses XLA. By default it does, but not to learn convolutions on a CPU.
         """
         if unused:
             raise InputError(
@@ -66,10 +66,13 @@ class UpdatingModel(AgentModel):
             )
         self._jit_choice = jit_compile
         if jit_compile == "auto":
-            layers = self._flatten_layers()
-            jit_compile = not run_eagerly and backend.suits_loop(layers) and all(each.supports_jit for each in layers)
+            jit_compile = not run_eagerly and self._may_use_xla and backend.suits_loop(self._flatten_layers())
         super().compile(self._make_optimizer(optimizer), run_eagerly=run_eagerly, jit_compile=jit_compile)
         self._updates = Compiled()
+
+    @property
+    def _may_use_xla(self) -> bool:
+        return bool(self._jit_choice) and all(layer.supports_jit for layer in self._flatten_layers())
 
     def _make_optimizer(self, given: Any) -> Any:
         if given is None:

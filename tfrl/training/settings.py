@@ -11,8 +11,6 @@ import numpy as np
 from tfrl.errors import InputError, suggest
 from tfrl.schedules import Schedule
 
-_SAME: Any = object()
-
 
 class Setting:
     """Declares a hyperparameter in the body of an agent's class. It becomes a keyword and a read-only attribute.
@@ -28,7 +26,7 @@ class Setting:
         optional: Whether None is allowed. It always is when the default is None.
         schedule: Whether it also takes a `tfrl.schedules` object. The attribute then gives the current value.
         fixed: Whether it shapes the weights, so that `tfrl.load` cannot change it.
-        atari: Another default for Atari games.
+        atari: Another default for Atari games, if they need one.
     """
 
     def __init__(
@@ -43,10 +41,10 @@ class Setting:
         optional: bool = False,
         schedule: bool = False,
         fixed: bool = False,
-        atari: Any = _SAME,
+        atari: Any = ...,
     ) -> None:
         self.default = default
-        self.atari_default = default if atari is _SAME else atari
+        self.atari_default = default if atari is ... else atari
         self.doc = doc
         self.fixed = fixed
         self._kind: Any = kind or type(default)
@@ -56,10 +54,10 @@ class Setting:
         self._optional = optional or default is None
         self._schedule = schedule
 
-    def with_default(self, default: Any, *, atari: Any = _SAME) -> Self:
+    def with_default(self, default: Any, *, atari: Any = ...) -> Self:
         """Returns the same setting with other defaults, to declare in a subclass."""
         setting = copy.copy(self)
-        setting.default, setting.atari_default = default, default if atari is _SAME else atari
+        setting.default, setting.atari_default = default, default if atari is ... else atari
         return setting
 
     def __set_name__(self, owner: type, name: str) -> None:

@@ -7,7 +7,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-from tfrl.logs import native_logs_hidden
+from tfrl.logs import library_logs_hidden
 
 __version__ = "0.1.0"
 __all__ = [
@@ -93,8 +93,15 @@ else:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'tfrl' has no attribute {name!r}")
-        with native_logs_hidden():  # On some processors TensorFlow announces oneDNN, whatever its log level.
-            module = importlib.import_module(f"tfrl.{_HOMES.get(name, name)}")
+        try:
+            with library_logs_hidden():  # On some processors TensorFlow announces oneDNN, whatever its log level.
+                module = importlib.import_module(f"tfrl.{_HOMES.get(name, name)}")
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                f"tfrl.{name} needs {error.name}, which is not installed. Install it, or do this where tfrl has all "
+                "its dependencies. A .tflite file needs none of them: open it with tfrl.runtime.load.",
+                name=error.name,
+            ) from error
         return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
 
     def __dir__():

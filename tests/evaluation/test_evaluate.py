@@ -80,7 +80,7 @@ def test_render_draws_every_step(monkeypatch):
     [
         (("policy.tflite", Counter), {}, "tfrl.runtime.load"),
         ((Controller(), Counter, 0), {}, "episodes is 0"),
-        ((Controller(), Counter), {"info_keys": ["success"]}, r"has only \['is_success'\]"),
+        ((Controller(), Counter), {"info_keys": ["success"]}, r"keys are \['is_success'\]"),
         ((Controller(), SyncVectorEnv([Counter] * 2)), {}, "Give a single env"),
         ((Idle(Counter()), "CartPole-v1"), {}, "but the policy was made for"),
     ],

@@ -1,3 +1,5 @@
+import re
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -99,8 +101,18 @@ def test_progress(agent, capfd):
     assert capfd.readouterr() == ("", "")
     agent.fit(Counter, 512, validation_env=Counter, verbose=1)
     assert "| 512/512 steps, return 15.0, validation return 15.0, 00:00 left" in capfd.readouterr().out
-    agent.fit(Counter, 512)
-    assert capfd.readouterr().out.splitlines()[1].startswith("Epoch 2/2: 512/512 steps, return 15.0, ")
+    agent.fit(Counter, 768, validation_env=Counter, validation_episodes=1, validation_freq=2, info_keys=["is_success"])
+    _, second, third = capfd.readouterr().out.splitlines()
+    assert ", validation return 15.0, is_success 1.00, " in second
+    assert re.fullmatch(r"Epoch 3/3: 768/768 steps, return 15.0, is_success 0\.\d\d, 00:00 left", third)
+
+
+def test_tensorflow_logs_nothing(caplog, tmp_path):
+    caplog.set_level("INFO", "tensorflow")
+    agent = small("ppo", Counter())
+    agent.fit(Counter, 256, verbose=0)
+    agent.export(tmp_path / "served")
+    assert caplog.messages == []
 
 
 def test_a_diverged_policy_sends_no_action():

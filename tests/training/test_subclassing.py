@@ -51,6 +51,8 @@ def test_a_subclass_is_honoured_stays_fused_and_is_saved_whole(tmp_path):
     agent.save(tmp_path / "agent.keras")
     with pytest.raises(tfrl.InputError, match=r"needs Extended.*custom_objects"):
         tfrl.load(tmp_path / "agent.keras")
+    with pytest.raises(tfrl.InputError, match=r"saved settings do not suit PPO: .*no setting .*load_weights"):
+        tfrl.load(tmp_path / "agent.keras", {"Extended": tfrl.PPO})
     loaded = tfrl.load(tmp_path / "agent.keras", {"Extended": Extended})
     assert (loaded.pull, loaded.note) == (2, "mine")
     assert_same(state_of(loaded), state_of(agent))
@@ -106,4 +108,20 @@ def test_a_field_of_the_wrong_length_is_named():
             return super().prepare(rollout).replace(bonus=rollout.rewards)
 
     with pytest.raises(tfrl.InputError, match=r"bonus of shape \(32, 8\), but every field needs 256 rows"):
+        small(Careless, Counter()).fit(Counter, 256, verbose=0)
+
+
+@pytest.mark.parametrize(
+    ("term", "error", "message"),
+    [
+        ("returns", tfrl.InputError, r"loss has shape \(64,\), but must be one number"),
+        ("retruns", AttributeError, "Did you mean 'returns'"),
+    ],
+)
+def test_a_slip_in_a_loss_is_named(term, error, message):
+    class Careless(tfrl.PPO):
+        def compute_loss(self, batch):
+            return getattr(batch, term), {}
+
+    with pytest.raises(error, match=message):
         small(Careless, Counter()).fit(Counter, 256, verbose=0)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
 from tfrl.backend.common import ArraySpec, HostFunction, Tensor, Variables
-from tfrl.logs import native_logs_hidden
+from tfrl.logs import library_logs_hidden
 from tfrl.runtime.weighted import WeightedModel
 
 
@@ -19,7 +19,7 @@ class NotConvertible(Exception):
 def convert(make_converter: Callable[[], tf.lite.TFLiteConverter]) -> bytes:
     """Makes and runs a converter quietly, with builtin ops alone."""
     try:
-        with native_logs_hidden():
+        with library_logs_hidden():
             converter = make_converter()
             converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
             return converter.convert()

@@ -16,7 +16,7 @@ from tensorflow.python.eager import context
 from tfrl.backend import litert
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables, convolves
 from tfrl.backend.packing import Packing
-from tfrl.logs import native_logs_hidden
+from tfrl.logs import library_logs_hidden
 
 __all__ = ["tfp"]
 
@@ -39,7 +39,7 @@ def check_trains() -> None:
 @functools.cache
 def start() -> None:
     """Starts the devices and the compilers quietly. They announce themselves on first use, across the progress bar."""
-    with native_logs_hidden():
+    with library_logs_hidden():
         tf.function(tf.nn.relu, jit_compile=True, autograph=False)(tf.zeros(()))
 
 

@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.path.append("")  # So that `module:id` finds a module in the current folder, as `python -m tfrl` does.
     try:
         return options.run(options) or 0
-    except (InputError, OSError) as error:
+    except (InputError, ModuleNotFoundError, OSError) as error:
         return _fail(error, 2)
     except (ExportError, FloatingPointError) as error:
         return _fail(error, 1)

@@ -26,7 +26,7 @@ def mean_scores(episodes: Sequence[Episode], info_keys: Sequence[str]) -> dict[s
 def _info_value(episode: Episode, key: str) -> float:
     if key not in episode.info:
         raise InputError(
-            f"info_keys has {key!r}, but an episode ended with an info that has only {list(episode.info)}. "
+            f"info_keys has {key!r}, but an episode ended with an info whose keys are {list(episode.info)}. "
             "Have the env set it on every last step, or leave it out of info_keys."
         )
     try:

@@ -16,6 +16,7 @@ from tfrl.runtime import Actor
 from tfrl.spaces import Nest, Spaces
 
 SHOWN_DIFFERENCES = 10
+_ADVICE = "A quantised file needs a wider tolerance, 0.1 for 8 bits. A recording of sampled actions needs a reference."
 
 
 class Difference(NamedTuple):
@@ -34,6 +35,7 @@ class Report:
         passed: Whether `agreement` is at least `min_agreement`.
         agreement: The share of steps on which the whole action agrees.
         max_error: The largest error of any element, as a share of its range. Another choice counts as 1.
+        tolerance: The largest that agrees.
         steps: How many steps were compared.
         differing_steps: All the steps that do not agree.
         first_differences: The first ten of them, with both actions.
@@ -43,6 +45,7 @@ class Report:
     agreement: float
     min_agreement: float
     max_error: float
+    tolerance: float
     steps: int
     differing_steps: list[int] = dataclasses.field(repr=False)
     first_differences: list[Difference]
@@ -54,10 +57,10 @@ class Report:
         summary = (
             f"{'Passed' if self.passed else 'Failed'}: {self.steps - len(self.differing_steps):,} of {self.steps:,} "
             f"steps agree ({self.agreement:.2%}, and {self.min_agreement:.2%} must). "
-            f"The largest error is {self.max_error:.3g} of the action's range."
+            f"The largest error is {self.max_error:.3g} of the action's range, and {self.tolerance:g} agrees."
         )
         lines = (f"  step {step}: {found}, expected {expected}" for step, found, expected in self.first_differences)
-        return "\n".join([summary, *lines])
+        return "\n".join([summary, *lines, *[_ADVICE] * (not self.passed)])
 
 
 def verify(
@@ -95,7 +98,7 @@ def verify(
 
     first = [Difference(step, plain(found, step), plain(expected, step)) for step in differing[:SHOWN_DIFFERENCES]]
     passed = bool(agreement >= min_agreement)
-    return Report(passed, agreement, min_agreement, float(errors.max()), len(episodes), differing, first)
+    return Report(passed, agreement, min_agreement, float(errors.max()), tolerance, len(episodes), differing, first)
 
 
 def _shared_spaces(actor: Any, reference: Any, episodes: Episodes) -> Spaces:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from tfrl.logs import native_logs_hidden
+from tfrl.logs import library_logs_hidden
 from tfrl.runtime.description import GREEDY, Description, TensorSpec
 from tfrl.runtime.litert import greedy_slots
 
@@ -60,7 +60,7 @@ def header_text(stem: str, model: bytes, description: Description) -> str:
 
 
 def _places(model: bytes) -> dict[str, int]:
-    with native_logs_hidden():
+    with library_logs_hidden():
         interpreter = Interpreter(model_content=model)
     sides = interpreter.get_input_details(), interpreter.get_output_details()
     places = {detail["index"]: place for side in sides for place, detail in enumerate(side)}

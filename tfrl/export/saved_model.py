@@ -11,6 +11,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from tfrl.backend import Tensor
 from tfrl.errors import ExportError
+from tfrl.logs import library_logs_hidden
 from tfrl.policies import Policy
 from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, Description, TensorSpec
 
@@ -55,7 +56,8 @@ def trace(function: Act, inputs: Mapping[str, TensorSpec], outputs: list[str]) -
 def save(policy: Policy, path: Path, traced: Mapping[str, Any]) -> None:
     module = tf.Module()  # A bare one: TF Serving's loader and the converter both fail on a saved Keras model.
     module.weights = [variable.value for variable in policy.variables]
-    tf.saved_model.save(module, str(path), traced)
+    with library_logs_hidden():
+        tf.saved_model.save(module, str(path), traced)
 
 
 def _refuse_what_serving_cannot_run(path: Path) -> None:

@@ -16,7 +16,7 @@ from tfrl.errors import ExportError
 from tfrl.export import flatbuffer, saved_model
 from tfrl.export.calibrating import add_ranges
 from tfrl.export.graphs import Equalized, bounded_actions, chained
-from tfrl.logs import native_logs_hidden
+from tfrl.logs import library_logs_hidden
 from tfrl.policies import Policy
 from tfrl.runtime.description import GREEDY, SAMPLE, Description
 
@@ -94,5 +94,5 @@ def _by_signature(description: Description, calibration: list[np.ndarray]) -> di
 
 def _quantized(model: Any, **options: Any) -> Any:
     """The converter's last stage. It has no public way to quantise some ops alone."""
-    with native_logs_hidden():
+    with library_logs_hidden():
         return flatbuffer.unpacked(convert.mlir_quantize(flatbuffer.packed(model), **options))

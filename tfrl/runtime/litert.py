@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from tfrl.errors import InputError
-from tfrl.logs import native_logs_hidden
+from tfrl.logs import library_logs_hidden
 from tfrl.runtime import metadata
 from tfrl.runtime.description import GREEDY, SAMPLE, Description, foreign_model
 from tfrl.runtime.exported import ExportedActor
@@ -31,7 +31,7 @@ class TFLiteActor(ExportedActor):
             Interpreter, model_content=model, num_threads=num_threads, experimental_delegates=delegates
         )
         try:
-            with native_logs_hidden():
+            with library_logs_hidden():
                 self._greedy = self._interpret()
                 super().__init__(_description_in(model, source, self._greedy), seed)
                 self._greedy.allocate_tensors()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import InputError, real_number, whole_number
-from tfrl.logs import native_logs_hidden
+from tfrl.logs import library_logs_hidden
 from tfrl.runtime.actor import Actor
 from tfrl.runtime.litert import TFLiteActor
 from tfrl.runtime.serving.client import ServingActor
@@ -48,7 +48,7 @@ def load(
         return TFLiteActor(path.read_bytes(), str(path), seed=seed, num_threads=num_threads, delegates=delegates)
     folder = saved_model_in(path)
     try:
-        with native_logs_hidden():
+        with library_logs_hidden():
             from tfrl.runtime.saved_model import SavedModelActor
     except ModuleNotFoundError as error:
         raise InputError(

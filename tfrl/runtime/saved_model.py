@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import InputError
-from tfrl.logs import native_logs_hidden
+from tfrl.logs import library_logs_hidden
 from tfrl.runtime.exported import ExportedActor
 
 
 class SavedModelActor(ExportedActor):
     def __init__(self, path: Path, seed: int | None) -> None:
         try:
-            with native_logs_hidden():
+            with library_logs_hidden():
                 self._signatures = tf.saved_model.load(str(path)).signatures
         except Exception as error:  # Each of the folder's files fails with a class of its own.
             raise InputError(

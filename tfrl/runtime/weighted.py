@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from tfrl.logs import native_logs_hidden
+from tfrl.logs import library_logs_hidden
 
 
 class WeightedModel:
     """For one batch size. A call costs microseconds, where one of TensorFlow costs hundreds of them."""
 
     def __init__(self, model: bytes, weight_count: int) -> None:
-        with native_logs_hidden():
+        with library_logs_hidden():
             self._interpreter = Interpreter(model_content=model, num_threads=1)
             self._interpreter.allocate_tensors()
         details = self._interpreter.get_input_details()

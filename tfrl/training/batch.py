@@ -8,10 +8,14 @@ import keras
 
 from tfrl import backend
 from tfrl.backend import Tensor
+from tfrl.errors import suggest
 
 
 class Batch(types.SimpleNamespace):
     """Named tensors, or nests of them, that share their leading axes."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"The batch has no field {name!r}. {suggest(name, vars(self))}")
 
     def replace(self, **fields: Any) -> Self:
         """Returns a batch in which these fields are added or replaced."""

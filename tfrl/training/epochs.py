@@ -56,7 +56,7 @@ def run_epochs(
     given = keras.tree.flatten(callbacks or [])
     backups = [each for each in given if isinstance(each, Backup)]
     others, position = [each for each in given if each not in backups], Position()
-    with contextlib.closing(Progress(verbose)) as progress, contextlib.ExitStack() as stack:
+    with contextlib.closing(Progress(verbose, validation.info_keys)) as progress, contextlib.ExitStack() as stack:
         listeners = keras.callbacks.CallbackList(
             [*others, progress, keras.callbacks.History(), *backups],
             model=agent,

@@ -208,7 +208,7 @@ class _OffPolicyLearner(Learner):
             message = (
                 f"Nothing will be learned in these {steps:,} steps: the replay buffer needs {missing:,} more first."
             )
-            warnings.warn(f"{message} Train for longer, or lower warmup_steps.", stacklevel=1)
+            warnings.warn(f"{message} Train for longer, lower warmup_steps, or use replay.add.", stacklevel=1)
 
     def restart(self) -> None:
         super().restart()

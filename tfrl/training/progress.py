@@ -3,6 +3,7 @@
 import shutil
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -16,13 +17,13 @@ _BAR = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} steps{postfix}"
 class Progress(keras.callbacks.Callback):
     """A bar with steps, return and time left, or one line an epoch."""
 
-    def __init__(self, verbose: int | str) -> None:
+    def __init__(self, verbose: int | str, info_keys: Sequence[str]) -> None:
         super().__init__()
         if verbose == "auto":
             verbose = 1 if sys.stdout.isatty() or "ipykernel" in sys.modules else 2
         if verbose not in (0, 1, 2):
             raise InputError(f"verbose is {verbose!r}, but must be 0, 1, 2 or 'auto'.")
-        self.verbose = verbose
+        self.verbose, self._info_keys = verbose, info_keys
         self._bar: tqdm | None = None
         self._validated = ""
 
@@ -52,27 +53,28 @@ class Progress(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         if "val_episode_return" in logs or "val_loss" in logs:
-            self._validated = f", validation {_headline(logs, 'val_')}"
+            self._validated = f", validation {self._headline(logs, 'val_')}"
         if self._bar is not None:
             self._bar.set_postfix_str(self._status(logs))
         elif self.verbose:
             print(
                 f"Epoch {epoch + 1}/{self.params['epochs']}: {self._done:,}/{self._total:,} steps, {self._status(logs)}"
             )
+            self._validated = ""
 
     def _status(self, logs: dict[str, float]) -> str:
-        left = "?"
+        left = "?" if self._done < self._total else "00:00"
         if timed := self._done - self._untimed:
             left = tqdm.format_interval((time.perf_counter() - self._started) * (self._total - self._done) / timed)
-        return f"{_headline(logs, '')}{self._validated}, {left} left"
+        return f"{self._headline(logs, '')}{self._validated}, {left} left"
+
+    def _headline(self, logs: dict[str, float], prefix: str) -> str:
+        """Returns the return and the `info_keys`, or the loss where no env was played."""
+        if f"{prefix}episode_return" not in logs:
+            return f"loss {logs[f'{prefix}loss']:.3g}"
+        figures = {"return": logs[f"{prefix}episode_return"], **{key: logs[prefix + key] for key in self._info_keys}}
+        return ", ".join(f"{name} {value:.{1 if abs(value) >= 10 else 2}f}" for name, value in figures.items())
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
-
-
-def _headline(logs: dict[str, float], prefix: str) -> str:
-    """Returns the return, or the loss where no env was played."""
-    if f"{prefix}episode_return" in logs:
-        return f"return {logs[f'{prefix}episode_return']:.1f}"
-    return f"loss {logs[f'{prefix}loss']:.3g}"

@@ -57,7 +57,13 @@ class StoredModel(UpdatingModel):
         check_version("The saved agent", config["format_version"], FORMAT_VERSION)
         options = keras.saving.deserialize_keras_object(config)
         del options["format_version"]
-        return cls(Spaces.from_json(options.pop("spaces")), **options)
+        try:
+            return cls(Spaces.from_json(options.pop("spaces")), **options)
+        except InputError as error:
+            raise InputError(
+                f"The saved settings do not suit {cls.__name__}: {error} "
+                "If the class has changed since, make a new agent and give the file to its load_weights."
+            ) from error
 
     def get_compile_config(self) -> dict[str, Any]:
         return {

@@ -109,6 +109,10 @@ class UpdatingModel(AgentModel):
         def objective() -> tuple[Tensor, Logs]:
             result = loss_fn()
             loss, logs = result if isinstance(result, tuple) else (result, {})
+            if shape := tuple(ops.convert_to_tensor(loss).shape):
+                raise InputError(
+                    f"The loss has shape {shape}, but must be one number. Take ops.mean of each term."
+                )
             for variable in variables:
                 if variable.regularizer is not None:
                     loss = loss + variable.regularizer(variable.value)

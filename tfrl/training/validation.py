@@ -26,11 +26,13 @@ class Validation:
         self._episodes = whole_number("validation_episodes", episodes)
         self._frequency = whole_number("validation_freq", frequency)
         self.envs: EnvBatch | None = None
+        self.info_keys: Sequence[str] = ()
         self.scorers: list[Callable[[], dict[str, float]]] = []
 
     def open(
         self, agent: Any, stack: contextlib.ExitStack, info_keys: Sequence[str], max_episode_steps: int | None
     ) -> None:
+        self.info_keys = info_keys
         if self._env is None:
             return
         count = min(self._episodes, MOST_ENVS)

@@ -55,6 +55,10 @@ VARIANTS = {
     "a separator at the end of rows": lines(lambda row, line: line + "," * bool(row)),
     "other order": lines(lambda row, line: ",".join(reversed(line.split(",")))),
     "words": lines(lambda row, line: f"Run {line[:-1]}{[' no', 'TRUE'][int(line[-1])]}" if row else line),
+    "done": CLEAN.replace("terminated", "Done"),
+    "done, also where truncated": lines(
+        lambda row, line: f"{line[:-1]}{int(row > 1)},{int(row > 2)}" if row else f"{line[:-10]}done,truncated"
+    ),
     "whole floats": lines(lambda row, line: line + ".0" * bool(row)),
 }
 
@@ -86,7 +90,7 @@ def test_nested_spaces_take_a_mapping(load):
     )
     assert [(part.shape, part.dtype) for part in episodes.actions] == [((1,), "int64"), ((1, 1), "float32")]
     assert (episodes.returns.tolist(), episodes.truncations.tolist()) == ([7.5], [True])
-    with pytest.raises(tfrl.InputError, match=r"Give a mapping from each of its keys, \['grid', 'lamp'\]"):
+    with pytest.raises(tfrl.InputError, match=r"has the parts \['grid', 'lamp'\]. Give tfrl.Episodes.load a mapping"):
         load(text, spaces=both)
 
 

@@ -92,3 +92,10 @@ def test_a_wrong_part_of_an_observation_is_named(observation, message):
     space = spaces.Dict(cell=spaces.Discrete(4), image=spaces.Box(0, 255, (5, 5), "uint8"))
     with pytest.raises(tfrl.InputError, match=message):
         tfrl.Spaces(space, space).observation.to_tensors(observation)
+
+
+def test_a_nested_batch_may_be_a_list_of_whole_values():
+    space = spaces.Tuple([spaces.Discrete(4), spaces.Dict(place=spaces.Box(0, 9, (2,)))])
+    rows = [(3, {"place": [1, 2]}), (0, {"place": [5, 6]})]
+    tensors = tfrl.Spaces(space, space).observation.to_tensors(rows)
+    assert [tensor.tolist() for tensor in tensors] == [[3, 0], [[1, 2], [5, 6]]]

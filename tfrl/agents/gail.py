@@ -62,10 +62,14 @@ class GAIL(PPO):
 
     def discriminate(self, observations: Nest, actions: Nest) -> np.ndarray:
         """Returns the probability of "expert" for each row of observations and actions, in the env's units."""
-        tensors = self.spaces.action.to_tensors(actions)
-        if len(tensors[0]) != (rows := len(self.spaces.observation.to_tensors(observations)[0])):
-            raise InputError(f"There are {rows} observations and {len(tensors[0])} actions. Give one of each a row.")
-        logits = self.reward_models[0].logits(observations, self.spaces.action.unflatten(tensors))
+        seen, taken = self.spaces.observation.to_tensors(observations), self.spaces.action.to_tensors(actions)
+        if len(seen[0]) != len(taken[0]):
+            raise InputError(
+                f"There are {len(seen[0])} observations and {len(taken[0])} actions. Give as many of each."
+            )
+        logits = self.reward_models[0].logits(
+            self.spaces.observation.unflatten(seen), self.spaces.action.unflatten(taken)
+        )
         return ops.convert_to_numpy(ops.sigmoid(logits))
 
     @property

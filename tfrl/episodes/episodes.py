@@ -211,7 +211,9 @@ EpisodeSource: TypeAlias = Episodes | str | os.PathLike[str]
 
 def _check_spaces(spaces: object) -> None:
     if not isinstance(spaces, Spaces | None):
-        raise InputError(f"spaces is {spaces!r}, but must be a tfrl.Spaces, such as an actor's `spaces`.")
+        raise InputError(
+            f"spaces is {spaces!r}, but must be a tfrl.Spaces: an actor's `spaces`, or tfrl.Spaces of an env's two."
+        )
 
 
 def as_episodes(source: EpisodeSource, spaces: Spaces | None = None) -> Episodes:

@@ -48,6 +48,9 @@ def read(path: Path, spaces: Spaces | None, given: dict[str, Any], decimal: str 
         layout = find_layout(file, source, [(each.keyword, each.selector) for each in leaves_of(nests)])
         header = layout.header
         singles = {name: _single(header, name, selector, name in given) for name, selector in selectors.items()}
+        if only_done := singles["termination_column"] is None:
+            done = header.find("done") or header.find("dones")
+            singles["termination_column"] = next((each for each in done if each not in singles.values()), None)
         columns = [column for each in leaves_of(nests) for column in header.find(each.selector)]
         _check_distinct(header, [*columns, *(column for column in singles.values() if column is not None)])
         label = singles.pop("episode_column")
@@ -59,6 +62,8 @@ def read(path: Path, spaces: Spaces | None, given: dict[str, Any], decimal: str 
     terminations, truncations = (
         _flags(singles[f"{end}_column"], header, cells, source) for end in ("termination", "truncation")
     )
+    if only_done:
+        terminations &= ~truncations
     if cells.labels is not None:
         last, flagged = _label_ends(cells.labels, cells.rows, source), terminations | truncations
         if len(twice := np.flatnonzero(flagged[:-1] & flagged[1:] & ~last[:-1])):
@@ -83,8 +88,8 @@ def _wanted(keyword: str, selector: Any, structure: Nest | None) -> Nest:
         by_name = {str(key): part for key, part in parts.items()} if isinstance(parts, Mapping) else {}
         if keys and by_name.keys() != set(map(str, keys)):
             raise InputError(
-                f"{keyword} is {selector!r}, but the space is nested. Give a mapping from each of its keys, {keys}, "
-                "to the columns for that part."
+                f"{keyword} is {selector!r}, but the space has the parts {keys}. Give tfrl.Episodes.load a mapping "
+                "from each of those keys to its columns."
             )
         found = {key: _wanted(f"{keyword}[{key!r}]", by_name[str(key)], structure[key]) for key in keys}
         return found if isinstance(structure, dict) else tuple(found.values())

@@ -99,5 +99,5 @@ def _check(cells: Any, good: Any, source: str, header: Header, rule: str) -> Non
         found = "is empty" if pd.isna(cells[row]) else f"is {str(cells[row])!r}"
         raise InputError(
             f"In {source}, row {row}, column {header.names[cells.name]!r} {found}, but must {rule}. "
-            "Correct the cell, or delete the row."
+            "Correct the cell, or delete the row. A choice must be written as its number."
         )

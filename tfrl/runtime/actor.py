@@ -48,7 +48,8 @@ class Actor:
         """Returns `(actions, next_state)` for many episodes at once.
 
         Args:
-            observations: One observation in each row, as the env gives them.
+            observations: A list of the env's observations, or an array of them. For a Dict or Tuple it may have an
+                array for each part, which is how the actions come back.
             state: The `next_state` of the call before. None, or a row of zeros, starts an episode.
             deterministic: Whether to take the likeliest action or to sample one.
             seed: Where sampling draws its noise, in place of the actor's own generator.

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -77,8 +77,12 @@ class Space:
         return self.unflatten((None, *leaf.shape) for leaf in self.leaves)
 
     def to_tensors(self, values: Nest) -> list[np.ndarray]:
-        """Checks a batch of values from outside, and returns its leaves as a policy takes them."""
-        parts = zip(self.leaves, self.flatten(values), self.labels, strict=True)
+        """Checks a batch of values from outside, and returns its leaves as a policy takes them.
+
+        A nested batch has an array for each leaf, or is a list of whole values.
+        """
+        by_row = isinstance(values, list) and values and isinstance(values[0], Mapping | tuple)
+        parts = zip(self.leaves, (self.columns if by_row else self.flatten)(values), self.labels, strict=True)
         tensors = [leaf.to_tensor(part, label) for leaf, part, label in parts]
         if len(set(map(len, tensors))) > 1:
             raise InputError(

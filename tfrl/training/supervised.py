@@ -1,6 +1,7 @@
 """Agents that learn from demonstrations alone."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,7 +61,11 @@ class SupervisedAgent(StochasticAgent):
             validation_split: The share of the episodes, the last ones, that is held out for `val_loss`.
         """
         for name in unknown:
-            advice = "Give it to the constructor." if name in self._settings.declared else suggest(name, ["epochs"])
+            advice = suggest(name, inspect.signature(self.fit).parameters.keys() - {"unknown"})
+            if name in self._settings.declared:
+                advice = "Give it to the constructor."
+            elif "_column" in name:
+                advice = "Give it to tfrl.Episodes.load, and the result to fit."
             raise InputError(f"{type(self).__name__}.fit learns from episodes, and has no argument {name!r}. {advice}")
         self._check_can_learn(callbacks)
         epochs, initial_epoch = whole_number("epochs", epochs), whole_number("initial_epoch", initial_epoch, minimum=0)

@@ -110,9 +110,7 @@ class UpdatingModel(AgentModel):
             result = loss_fn()
             loss, logs = result if isinstance(result, tuple) else (result, {})
             if shape := tuple(ops.convert_to_tensor(loss).shape):
-                raise InputError(
-                    f"The loss has shape {shape}, but must be one number. Take ops.mean of each term."
-                )
+                raise InputError(f"The loss has shape {shape}, but must be one number. Take ops.mean of each term.")
             for variable in variables:
                 if variable.regularizer is not None:
                     loss = loss + variable.regularizer(variable.value)

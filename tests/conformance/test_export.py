@@ -18,7 +18,7 @@ def make(algorithm):
 @pytest.fixture(scope="module")
 def agent(algorithm, make):
     agent = small(algorithm, make)
-    agent.fit(make, 6000, verbose=0)
+    agent.fit(make, 12_000, verbose=0)
     return agent
 
 

@@ -42,6 +42,8 @@ def test_normalisation_scaling_and_clipping_go_with_the_export(agent, make, name
     if isinstance(agent, tfrl.SAC):  # Its squashed samples have narrowed to the two targets.
         assert (found.min(), found.max()) == pytest.approx((250, 750), abs=50)
     else:
+        tails = np.random.default_rng(0).integers(2, size=(500, actor.noise_size))
+        found = actor.act_batch(observations, noise=tails)[0]
         assert (found.min(), found.max()) == (leaf.low, leaf.high)  # Samples reach both ends, and go no further.
     assert space.contains(actor.act(observations[0]))
     assert tfrl.verify(actor, tfrl.record(agent, make, 50, seed=0), min_agreement=1).passed

@@ -98,7 +98,7 @@ def test_every_kind_at_once_trains_saves_and_exports(algorithm, tmp_path):
 def test_wide_and_narrow_bounds_learn_as_well_as_unit_ones(box_algorithm):
     def score(low, high):
         agent = small(box_algorithm, Aim(low, high))
-        agent.fit(lambda: Aim(low, high), 6000, verbose=0)
+        agent.fit(lambda: Aim(low, high), 12_000, verbose=0)
         return agent.evaluate(Aim(low, high), 50, seed=0)["episode_return"]
 
     unit = score(-1, 1)

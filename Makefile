@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Python compiles the few modules that get imported, where pip would spend minutes on all of them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint verify benchmark scores saved-models docs
+.PHONY: demo test lint verify verify-jax benchmark scores saved-models docs
 
 # Train on CartPole, export, and play the .tflite file.
 demo: $(VENV)/.base
@@ -14,14 +14,20 @@ demo: $(VENV)/.base
 	$(BIN)/tfrl evaluate build/demo/agent.keras CartPole-v1
 	$(BIN)/tfrl evaluate build/demo/policy.tflite CartPole-v1
 
-# Everything on TensorFlow, and beside it on JAX the tests marked `backends`. Their networks are tiny and compiling
-# takes most of the time, so XLA skips its last optimisations, which halves that.
+# Everything on TensorFlow, and a part on JAX. The networks are tiny and compiling takes most of the time, so XLA skips
+# its last optimisations, which halves that.
 QUICK := --xla_backend_optimization_level=0
+ON_TENSORFLOW := KERAS_BACKEND=tensorflow TF_NUM_INTRAOP_THREADS=1 \
+	XLA_FLAGS="$(QUICK) --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+ON_JAX := KERAS_BACKEND=jax XLA_FLAGS="$(QUICK) --xla_cpu_use_fusion_emitters=false"
 test: lint
-	KERAS_BACKEND=tensorflow XLA_FLAGS="$(QUICK) --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true" \
-		$(BIN)/pytest -q -n 2 --dist worksteal
-	KERAS_BACKEND=jax XLA_FLAGS="$(QUICK) --xla_cpu_use_fusion_emitters=false" \
-		$(BIN)/pytest -q -n 2 --dist worksteal -m "backends and not verify"
+	$(ON_TENSORFLOW) $(BIN)/pytest -q -n 2 --dist worksteal
+	$(ON_JAX) $(BIN)/pytest -q -n 2 --dist worksteal -m "backends and not verify" tests/conformance tests/ops
+
+# On JAX, the whole conformance suite but its two longest grids, and every test marked `backends`.
+verify-jax: $(VENV)/.dev
+	$(ON_JAX) $(BIN)/pytest -q -n 2 --dist worksteal -m "" -k "not 150 and not 100000" tests/conformance
+	$(ON_JAX) $(BIN)/pytest -q -n 2 --dist worksteal -m backends --ignore tests/conformance
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

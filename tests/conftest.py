@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -6,6 +8,7 @@ from tests.roster import STORED, small
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # Tracing makes objects by the million.
 
 
 @pytest.fixture(scope="session")
@@ -24,9 +27,14 @@ def short_training(monkeypatch, tmp_path):
     def shortened(self, env, steps=None, **options):
         options |= {"validation_episodes": 1, "workers": min(options.get("workers", 0), 1)}
         self.jit_compile = False  # XLA would take longer over so few steps than it saves.
+        most = 1024  # Just past the warm-up of a replay buffer.
+        if isinstance(self, tfrl.OnPolicyAgent):
+            self._settings.update({"passes": 1, "rollout_steps": min(self.rollout_steps or 32, 32)})
+            most = 256
         if self.spaces.preprocessing:  # A game takes a second to load, and minutes to play out.
             options |= {"num_envs": 1, "max_episode_steps": 20}
-        return fit(self, env, min(steps, 128 if self.spaces.preprocessing else 1024), **options)
+            most = 20
+        return fit(self, env, min(steps, most), **options)
 
     monkeypatch.setattr(tfrl.Agent, "fit", shortened)
     monkeypatch.chdir(tmp_path)

@@ -106,6 +106,7 @@ def test_act_batch_keeps_nothing_and_checks_the_state(remembering):
         remembering.act_batch(observations, state[:1])
 
 
+@pytest.mark.verify
 def test_masks_hybrid_actions_and_a_full_covariance_go_with_memory(tmp_path):
     class Order(Menu):
         action_space = spaces.Tuple([Menu.action_space, spaces.Box(-1, 1, (2,))])

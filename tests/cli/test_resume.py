@@ -65,6 +65,7 @@ def test_twenty_kills(algorithm, tmp_path, monkeypatch):
 def test_one_kill_with_envs_in_processes(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     command = ["train", "dqn", "CartPole-v1", "--steps", "2048", "--epochs", "8", "--envs", "2", "--async"]
+    command += ["--set", "update_every=64", "--validation-episodes", "1"]
     command += ["--set", "network=8", "--set", "warmup_steps=64", "--max-episode-steps", "20"]
     folder = Path("runs", "dqn-CartPole-v1-1")
     run_and_kill(command, folder, random.Random(0), during_backup=True)

@@ -9,14 +9,12 @@ from tests.distributions.test_gaussian import name_of
 from tests.roster import assert_same, small, state_of
 from tfrl import Gaussian
 
-QUICK = [
-    Gaussian("full", "diagonal", "cholesky"),
-    Gaussian("full", "full", "spherical", "softplus", squash=True),
-    Gaussian("full", "scalar", "givens", "none"),
-]
+QUICK = [Gaussian("full", "diagonal", "cholesky")]
 OTHERS = [
     setup
     for setup in [
+        Gaussian("full", "full", "spherical", "softplus", squash=True),
+        Gaussian("full", "scalar", "givens", "none"),
         *Gaussian.legal_setups(positivity=[None, "log"], squash=False),
         *Gaussian.legal_setups(covariance="diagonal", contextual="diagonal", squash=True),
     ]

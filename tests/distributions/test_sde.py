@@ -52,7 +52,9 @@ class Still(Constant):
     [
         ("ppo", {"rollout_steps": 14}),
         pytest.param("a2c", {"rollout_steps": 14}, marks=pytest.mark.verify),
-        ("sac", {"update_every": 14, "warmup_steps": 0, "normalize_observations": False}),
+        pytest.param(
+            "sac", {"update_every": 14, "warmup_steps": 0, "normalize_observations": False}, marks=pytest.mark.verify
+        ),
     ],
 )
 def test_noise_is_held_in_training_and_in_the_runtime(algorithm, settings, tmp_path):

@@ -95,6 +95,7 @@ def test_icm_learns_true_transitions_and_is_saved_but_not_exported(tmp_path):
     assert agent.policy.count_params() == small("ppo", Flip()).policy.count_params()
 
 
+@pytest.mark.verify
 def test_icm_takes_images_and_nested_spaces_beside_memory():
     observation = spaces.Dict(camera=spaces.Box(0, 255, (2, 9, 9), "uint8"), joints=spaces.Box(-1, 1, (3,)))
     action = spaces.Dict(arm=spaces.Box(-2, 2, (2,)), gears=spaces.MultiDiscrete([2, 3]), lamp=spaces.MultiBinary(2))

@@ -1,5 +1,6 @@
 """Collecting on a real Ray cluster of two nodes on this machine."""
 
+import contextlib
 import ipaddress
 import os
 import sys
@@ -86,9 +87,13 @@ def test_memory_and_curiosity_have_no_lag_where_nothing_is_learned(cluster):
 
 
 def test_nothing_listens_or_talks_beyond_loopback(cluster):
-    processes = [each for each in psutil.Process().children(recursive=True) if each.status() != psutil.STATUS_ZOMBIE]
-    assert not any("dashboard.py" in " ".join(each.cmdline()) for each in processes)
-    ends = [end for each in processes for link in each.net_connections() for end in (link.laddr, link.raddr) if end]
+    commands, ends = [], []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):  # The last test's workers may be ending.
+            commands.append(" ".join(process.cmdline()))
+            ends += [end for link in process.net_connections() for end in (link.laddr, link.raddr) if end]
+    assert any("raylet" in command for command in commands)
+    assert not any("dashboard.py" in command for command in commands)
     assert {ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback for end in ends} == {True}
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 
 from tfrl.collection.source import LocalSource
 from tfrl.envs.batch import Episode
@@ -56,6 +57,8 @@ class Worker:
     def _open(self) -> LocalSource:
         job = self._assignment
         if job.spec is not None:
+            if isinstance(job.spec.entry_point, str):  # Its package may register the id, and warn if that is taken.
+                load_env_creator(job.spec.entry_point)
             gym.registry.setdefault(job.spec.id, job.spec)
         opening = open_envs(job.env, spaces=job.spaces, num_envs=job.num_envs, max_episode_steps=job.max_episode_steps)
         source = LocalSource(self._stack.enter_context(opening), lambda: self._model, job.noise, job.state_size)

@@ -4,9 +4,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-_STEPS_A_DRAW = 32
-"""A draw costs about as much for one step as for these."""
-
 
 class NoiseShape(NamedTuple):
     size: int
@@ -24,14 +21,11 @@ class Noise:
         self._random, self._shape, self._steps = random, (rows, shape.size), shape.steps
         self._held = np.empty(self._shape, "float32")
         self._left = np.zeros(rows, int)
-        self._ahead: list[np.ndarray] = []
 
     def draw(self) -> np.ndarray:
         """Returns the rows for the next step."""
         if self._steps == 1:
-            if not self._ahead:
-                self._ahead = list(self._random.random((_STEPS_A_DRAW, *self._shape), "float32"))[::-1]
-            return self._ahead.pop()
+            return self._random.random(self._shape, "float32")
         if len(due := np.flatnonzero(self._left == 0)):
             self._held[due] = self._random.random((len(due), self._shape[1]), "float32")
             self._left[due] = self._steps

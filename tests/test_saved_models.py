@@ -1,4 +1,4 @@
-"""The stored policies open and play, which also guards the file formats."""
+"""The stored policies open and play."""
 
 import re
 
@@ -16,6 +16,7 @@ FILES = "agent.keras", "1", "policy.tflite", "policy_int8.tflite"
 
 
 @pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.verify
 def test_every_file_acts_alike_and_the_table_is_true(name):
     env, folder = RECIPES[name].env, STORED / name
     agent, saved_model, *files = tfrl.load(folder / FILES[0]), *(tfrl.runtime.load(folder / each) for each in FILES[1:])

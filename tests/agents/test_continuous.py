@@ -27,6 +27,7 @@ class Bowl(gym.Env):
 
 
 @pytest.mark.backends
+@pytest.mark.verify
 def test_sacs_entropy_settles_at_its_target_and_its_critics_learn_the_reward():
     gaussian = tfrl.Gaussian("full", "diagonal")
     options = {"network": (32, 32), "entropy_weight": None, "target_entropy": -1, "updates_per_step": 1}
@@ -178,6 +179,7 @@ def test_a_robot_is_never_kept_waiting_and_goes_on_the_next_day(tmp_path):
     assert (len(agent.replay), agent.env_steps, int(agent.optimizer.iterations)) == (18, 18, 30)
 
 
+@pytest.mark.verify
 def test_mixed_bfloat16_learns_and_exports_what_acts(tmp_path):
     keras.config.set_dtype_policy("mixed_bfloat16")
     try:

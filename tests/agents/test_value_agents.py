@@ -71,10 +71,8 @@ def test_c51_learns_the_distribution_of_a_reward():
     assert agent.act([1, 1]) == 0
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "settings"),
-    [("dqn", {"dueling": True}), pytest.param("c51", {"v_min": -1, "v_max": 1}, marks=pytest.mark.verify)],
-)
+@pytest.mark.verify
+@pytest.mark.parametrize(("algorithm", "settings"), [("dqn", {"dueling": True}), ("c51", {"v_min": -1, "v_max": 1})])
 def test_it_learns_from_stacked_pixels(algorithm, settings):
     def make():
         return gym.wrappers.FrameStackObservation(Catch(), 2)

@@ -80,6 +80,7 @@ def test_a_worker_that_keeps_dying_ends_the_run(cluster):
         small("dqn", Counter).fit(lambda: os._exit(1), 640, workers=1, verbose=0)
 
 
+@pytest.mark.verify
 def test_memory_and_curiosity_have_no_lag_where_nothing_is_learned(cluster):
     options = {"memory": keras.layers.GRUCell(4), "curiosity": tfrl.ICM(), "normalize_observations": False}
     history = small("impala", Cue, learning_rate=0, **options).fit(Cue, 256, workers=2, verbose=0).history

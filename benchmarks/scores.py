@@ -40,8 +40,8 @@ TABLE = [
     Row("ppo", "Pendulum-v1", 100_000, -172, ZOO),
     Row("ppo", "Acrobot-v1", 1_000_000, -73.5, ZOO),
     Row("ppo", "LunarLander-v3", 1_000_000, 242, ZOO),
-    Row("ppo", "HalfCheetah-v5", 1_000_000, 5819, ZOO),
-    Row("ppo", "Hopper-v5", 1_000_000, 2410, ZOO),
+    Row("ppo", "HalfCheetah-v5", 1_000_000, 1443, CLEANRL),
+    Row("ppo", "Hopper-v5", 1_000_000, 2383, CLEANRL),
     Row("ppo", "Walker2d-v5", 1_000_000, 2288, CLEANRL),
     Row(
         "ppo",

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Python compiles the few modules that get imported, where pip would spend minutes on all of them.
+# uv installs much faster than pip, and leaves it to Python to compile the few modules that get imported.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint verify verify-jax benchmark scores saved-models docs
@@ -51,16 +51,17 @@ docs: $(VENV)/.dev
 saved-models: $(VENV)/.dev
 	$(BIN)/python -m saved_models.rebuild $(ARGS)
 
-$(BIN)/pip:
+$(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \
 		{ echo "tfrl needs Python 3.11 to 3.13. Name one: make $(MAKECMDGOALS) PYTHON=python3.13"; exit 1; }
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q uv
 
 EXTRAS_dev := [dev]
 EXTRAS_benchmark := [atari,box2d,jax,mujoco]
-$(VENV)/.base $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/pip
-	@echo "Installing into $(VENV). The first time, this takes a few minutes."
-	$(BIN)/pip install -q --no-compile -e ".$(EXTRAS_$*)"
+$(VENV)/.base $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/uv
+	@echo "Installing into $(VENV). The first time, this takes a minute or so."
+	$(BIN)/uv pip install -q --python $(BIN)/python -e ".$(EXTRAS_$*)"
 	touch $@
 
 $(VENV)/.torch: $(VENV)/.dev

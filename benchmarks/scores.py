@@ -6,6 +6,8 @@ Run again after a kill, it skips the finished runs and goes on with the one that
 import argparse
 import csv
 import json
+import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -16,7 +18,7 @@ import tfrl
 
 SEEDS = 101, 102, 103
 """The settings were tuned on seeds below 10."""
-EPISODES, FIRST_EPISODE = 100, 1_000_000
+FIRST_EPISODE = 1_000_000
 ENOUGH = 0.9
 """Of the way from random play to the published score."""
 
@@ -27,14 +29,28 @@ class Row(NamedTuple):
     steps: int
     published: float
     source: str
-    options: tuple[str, ...] = ()
+    options: str = ""
+    is_a_start: bool = False
+    """A long game's first steps, on one seed and all cores. It is not held to the published score."""
 
     @property
     def name(self):
         return f"{self.algorithm}-{self.env.rpartition(':')[2]}"
 
+    @property
+    def seeds(self):
+        return SEEDS[:1] if self.is_a_start else SEEDS
+
+    @property
+    def episodes(self):
+        return 10 if self.is_a_start else 100
+
 
 ZOO, CLEANRL = "Zoo", "CleanRL"
+WITH_LSTM = "--set memory=LSTMCell(64) --set batch_size=256"
+SMALL_WITH_GRU = """--env-kwargs '{"screen_size": 42}' --set network=SmallCNN --set memory=GRUCell(256)
+    --set share_network=true --epochs 12 --validation-episodes 2"""
+SOON_GREEDY = "--set epsilon=Linear(1,0.01,50_000) --set target_update_every=2000 --validation-episodes 3"
 TABLE = [
     Row("ppo", "CartPole-v1", 100_000, 500, ZOO),
     Row("ppo", "Pendulum-v1", 100_000, -172, ZOO),
@@ -43,14 +59,7 @@ TABLE = [
     Row("ppo", "HalfCheetah-v5", 1_000_000, 1443, CLEANRL),
     Row("ppo", "Hopper-v5", 1_000_000, 2383, CLEANRL),
     Row("ppo", "Walker2d-v5", 1_000_000, 2288, CLEANRL),
-    Row(
-        "ppo",
-        "saved_models.tasks:BlindCartPole-v0",
-        100_000,
-        500,
-        ZOO,
-        ("--set", "memory=LSTMCell(64)", "--set", "batch_size=256"),
-    ),
+    Row("ppo", "saved_models.tasks:BlindCartPole-v0", 100_000, 500, ZOO, WITH_LSTM),
     Row("a2c", "CartPole-v1", 500_000, 500, ZOO),
     Row("a2c", "Acrobot-v1", 500_000, -83, ZOO),
     Row("dqn", "CartPole-v1", 50_000, 500, ZOO),
@@ -61,13 +70,15 @@ TABLE = [
     Row("c51", "MountainCar-v0", 500_000, -166, CLEANRL),
     Row("sac", "Pendulum-v1", 20_000, -157, ZOO),
     Row("td3", "Pendulum-v1", 20_000, -152, ZOO),
+    Row("c51", "BreakoutNoFrameskip-v4", 150_000, 462, CLEANRL, SOON_GREEDY, is_a_start=True),
+    Row("a2c", "PongNoFrameskip-v4", 600_000, 17.3, ZOO, SMALL_WITH_GRU, is_a_start=True),
 ]
 
 
-def command(*arguments):
+def command(*arguments, **variables):
     """Runs `tfrl`, and returns what it printed."""
     arguments = [sys.executable, "-m", "tfrl", *map(str, arguments)]
-    return subprocess.run(arguments, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return subprocess.run(arguments, env=os.environ | variables, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 def scores(row, seed, folder):
@@ -76,10 +87,9 @@ def scores(row, seed, folder):
     if not saved.exists():
         print(f"{row.name}, seed {seed}", file=sys.stderr)
         if (folder / "unfinished.json").exists() or not (folder / "policy.tflite").exists():
-            command(
-                "train", row.algorithm, row.env, "--steps", row.steps, "--seed", seed, "--out", folder, *row.options
-            )
-        playing = "--episodes", EPISODES, "--seed", FIRST_EPISODE, "--json"
+            options = "--steps", row.steps, "--seed", seed, "--out", folder, *shlex.split(row.options)
+            command("train", row.algorithm, row.env, *options, TF_NUM_INTRAOP_THREADS="0" if row.is_a_start else "1")
+        playing = "--episodes", row.episodes, "--seed", FIRST_EPISODE, "--json"
         (draft := saved.with_suffix(".draft")).write_text(
             command("evaluate", folder / "policy.tflite", row.env, *playing)
         )
@@ -110,14 +120,14 @@ def main():
     print("| --- " * 9 + "|")
     short = []
     for row in (row for row in TABLE if any(part in row.name for part in options.only or [""])):
-        best, last = zip(*(scores(row, seed, options.out / f"{row.name}-{seed}") for seed in SEEDS), strict=True)
-        random = tfrl.evaluate(RandomPlay(row.env), row.env, EPISODES, seed=FIRST_EPISODE)["episode_return"]
+        best, last = zip(*(scores(row, seed, options.out / f"{row.name}-{seed}") for seed in row.seeds), strict=True)
+        random = tfrl.evaluate(RandomPlay(row.env), row.env, row.episodes, seed=FIRST_EPISODE)["episode_return"]
         share = (statistics.mean(best) - random) / (row.published - random)
-        short += [row.name] * (share < ENOUGH)
+        short += [row.name] * (share < ENOUGH and not row.is_a_start)
         cells = [
             *(row.algorithm.upper(), row.env.rpartition(":")[2], f"{row.steps:,}", f"{random:,.0f}"),
             f"{row.published:,g} ({row.source})",
-            f"{statistics.mean(best):,.1f} ± {statistics.stdev(best):,.1f}",
+            f"{statistics.mean(best):,.1f}" + (f" ± {statistics.stdev(best):,.1f}" if best[1:] else ""),
             *(f"{min(best):,.0f}, {max(best):,.0f}", f"{share:.0%}", f"{statistics.mean(last):,.0f}"),
         ]
         print(f"| {' | '.join(cells)} |".replace(" -", " −"), flush=True)

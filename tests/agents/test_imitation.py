@@ -184,10 +184,25 @@ def test_demonstrations_are_checked_before_any_step(algorithm, observations, act
     assert agent.env_steps == 0
 
 
+@pytest.mark.parametrize(
+    ("ends", "agent_terminates", "warns"),
+    [
+        ({"truncations": [1, 0, 1, 0, 0, 1]}, True, True),
+        ({}, True, True),
+        ({}, False, False),
+        ({"truncations": [0, 0, 1, 0, 0, 1]}, True, False),
+        ({"terminations": [0, 0, 0, 0, 0, 1]}, True, False),
+    ],
+)
+def test_gail_warns_where_the_demonstrations_seem_to_lack_their_terminations(ends, agent_terminates, warns, recwarn):
+    agent = small("gail", Counter())
+    agent._take(tfrl.Episodes(np.ones((6, 2)), [0] * 6, **ends))
+    agent._more_fields(np.array([[False], [agent_terminates]]), 2, np.random.default_rng(0))
+    assert any("no demonstration is marked as terminated" in str(each.message) for each in recwarn) == warns
+
+
 def test_doubtful_uses_are_named():
     unmarked = tfrl.Episodes(np.ones((6, 2)), [0] * 6, truncations=[1, 0, 1, 0, 0, 1])
-    with pytest.warns(UserWarning, match="none is marked as terminated"):
-        small("gail", Counter())._take(unmarked)
     agent = small("bc", Counter())
     with pytest.raises(tfrl.InputError, match="leaves none of these 3 to learn from"):
         agent.fit(unmarked, validation_split=0.9)

@@ -94,7 +94,7 @@ def test_an_env_without_a_time_limit_cannot_hang_the_scoring(tmp_path, monkeypat
     tfrl.PPO("CliffWalking-v1", seed=0, **parse_settings(["network=8"])).save(tmp_path / "agent.keras")
     assert main(["evaluate", str(tmp_path / "agent.keras"), "CliffWalking-v1", "--json"]) == 0
     out, err = capsys.readouterr()
-    assert (json.loads(out)["episode_length"], "has no time limit" in err) == (50, True)
+    assert (json.loads(out)["episode_length"], "registers no time limit" in err) == (50, True)
 
 
 def test_a_gaussian_is_set_by_its_fields():

@@ -31,6 +31,11 @@ def test_a_state_is_refused_without_memory():
         tfrl.runtime.load(TFLITE).act_batch(np.zeros((1, 4)), False)
 
 
+def test_an_empty_list_of_observations_is_refused():
+    with pytest.raises(tfrl.InputError, match="list of observations is empty"):
+        tfrl.runtime.load(TFLITE).act_batch([])
+
+
 def test_a_seed_repeats_the_samples():
     observations = np.random.default_rng(0).normal(0, 0.1, (500, 4))
 

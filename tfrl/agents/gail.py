@@ -79,6 +79,12 @@ class GAIL(PPO):
     def _more_fields(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
         """Puts a random step of the expert's beside each of the agent's."""
         expert: Any = self._demonstrations
+        if terminations.any() and expert.may_lack_terminations:
+            warnings.warn(
+                "The agent's episodes terminate, but no demonstration is marked as terminated. If they end at a goal "
+                "or a failure, mark that (for a table, with termination_column), or the agent will learn to avoid it.",
+                stacklevel=1,
+            )
         shape = terminations.shape
         drawn = random.integers(len(expert), size=shape)
         return {
@@ -91,13 +97,7 @@ class GAIL(PPO):
 
     def _take(self, source: EpisodeSource | None) -> None:
         if source is not None:
-            self._demonstrations = expert = Demonstrations(source, self.spaces)
-            if not expert.terminations.any() and len(set(expert.lengths[:-1])) > 1:
-                warnings.warn(
-                    "The demonstrations differ in length, but none is marked as terminated. If they end at a goal or a "
-                    "failure, mark that, or the agent will learn to keep its episodes going.",
-                    stacklevel=3,
-                )
+            self._demonstrations = Demonstrations(source, self.spaces)
         elif self._demonstrations is None:
             raise InputError(
                 "GAIL needs demonstrations=, a tfrl.Episodes or the path of one. They are not saved with the agent."

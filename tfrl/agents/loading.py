@@ -37,7 +37,7 @@ def load(path: str | os.PathLike[str], custom_objects: dict[str, Any] | None = N
         if missing := re.search(r"Could not locate \w+ '([^']+)'", str(error)):
             raise InputError(
                 f"{file} needs {missing[1]}, which is not part of tfrl. "
-                f"Open it in Python with tfrl.load(path, custom_objects={{{missing[1]!r}: ...}})."
+                f"In Python, define or import it, then use tfrl.load(path, custom_objects={{{missing[1]!r}: ...}})."
             ) from error
         raise InputError(
             f"{file} cannot be opened. If it is damaged, copy or save it again. Keras said: {error}"

@@ -55,7 +55,7 @@ class EnvMaker:
         """
         defaults |= atari.remembered_options(self._options.env, actor.spaces.preprocessing)
         if whole_episodes and not self._ends:
-            note = f"{self._options.env} has no time limit, so scoring cuts episodes at {SCORING_LIMIT:,} steps."
+            note = f"{self._options.env} registers no time limit, so scoring cuts episodes at {SCORING_LIMIT:,} steps."
             print(f"tfrl: {note} --max-episode-steps sets another.", file=sys.stderr)
             defaults["max_episode_steps"] = SCORING_LIMIT
         return functools.partial(self, **defaults)

@@ -41,7 +41,7 @@ def load(
             f"{path} does not exist. Give a .tflite file, a SavedModel folder, or a URL with http:// or grpc://."
         )
     if path.suffix == ".keras":
-        raise InputError(f"{path} is a saved agent, not an export. Open it with tfrl.load.")
+        raise InputError(f"{path} is a saved agent. Open it with tfrl.load, or for a device export it to .tflite.")
     if path.suffix == ".h":
         raise InputError(f"{path} is C source, for a compiler. For Python, export a .tflite file.")
     if path.is_file():

@@ -81,7 +81,9 @@ class Space:
 
         A nested batch has an array for each leaf, or is a list of whole values.
         """
-        by_row = isinstance(values, list) and values and isinstance(values[0], Mapping | tuple)
+        if isinstance(values, list) and not values:
+            raise InputError(f"The list of {self.name}s is empty. Give at least one.")
+        by_row = isinstance(values, list) and isinstance(values[0], Mapping | tuple)
         parts = zip(self.leaves, (self.columns if by_row else self.flatten)(values), self.labels, strict=True)
         tensors = [leaf.to_tensor(part, label) for leaf, part, label in parts]
         if len(set(map(len, tensors))) > 1:

@@ -24,6 +24,8 @@ class Demonstrations:
         self.observations = spaces.observation.as_tensors(observations)
         self.actions = spaces.action.as_tensors(spaces.action.from_tensors(actions))
         self.ends, self.terminations, self.lengths = episodes.ends, episodes.terminations, episodes.lengths
+        self.may_lack_terminations = not self.terminations.any() and len(set(self.lengths[:-1])) != 1
+        """None is marked, and no common length shows that a time limit ended the episodes."""
 
     def __len__(self) -> int:
         return len(self.ends)

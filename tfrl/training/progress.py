@@ -12,6 +12,7 @@ from tqdm import tqdm
 from tfrl.errors import InputError
 
 _BAR = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} steps{postfix}"
+_NOTEBOOK_COLUMNS = 130
 
 
 class Progress(keras.callbacks.Callback):
@@ -38,7 +39,7 @@ class Progress(keras.callbacks.Callback):
                 bar_format=_BAR,
                 file=sys.stdout,
                 postfix="starting",
-                ncols=columns - 1,
+                ncols=columns - 1 if sys.stdout.isatty() else _NOTEBOOK_COLUMNS,
                 nrows=rows,
             )
 

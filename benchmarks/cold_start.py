@@ -51,6 +51,10 @@ def seconds(name, library, seed):
 
 if len(sys.argv) > 2:
     train(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+# Not timed: a virtualenv's first run also compiles the modules that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+for library in LIBRARIES:
+    seconds("ppo-cartpole-8", library, 0)
 print(f"| workload | {' | '.join(LIBRARIES.values())} |\n| --- | --- | --- | --- |")
 for name, (*_, seeds) in TASKS.items():
     times = zip(*([seconds(name, library, seed) for library in LIBRARIES] for seed in seeds), strict=True)

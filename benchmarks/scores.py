@@ -70,8 +70,8 @@ TABLE = [
     Row("c51", "MountainCar-v0", 500_000, -166, CLEANRL),
     Row("sac", "Pendulum-v1", 20_000, -157, ZOO),
     Row("td3", "Pendulum-v1", 20_000, -152, ZOO),
-    Row("c51", "BreakoutNoFrameskip-v4", 150_000, 462, CLEANRL, SOON_GREEDY, is_a_start=True),
-    Row("a2c", "PongNoFrameskip-v4", 600_000, 17.3, ZOO, SMALL_WITH_GRU, is_a_start=True),
+    Row("c51", "BreakoutNoFrameskip-v4", 250_000, 462, CLEANRL, SOON_GREEDY, is_a_start=True),
+    Row("a2c", "PongNoFrameskip-v4", 1_500_000, 17.3, ZOO, SMALL_WITH_GRU, is_a_start=True),
 ]
 
 

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 import tfrl
 from tests.roster import STORED
+from tests.runtime.batches import assert_no_actions
 from tfrl.export import flatbuffer
 
 CARTPOLE = STORED / "cartpole"
@@ -36,6 +37,12 @@ def test_an_empty_list_of_observations_is_refused():
         tfrl.runtime.load(TFLITE).act_batch([])
 
 
+@pytest.mark.parametrize("kind", ["policy.tflite", "policy_int8.tflite", "1"])
+@pytest.mark.parametrize("name", ["recurrent", "duel"])
+def test_an_empty_batch_gives_an_empty_result(name, kind):
+    assert_no_actions(tfrl.runtime.load(STORED / name / kind))
+
+
 def test_a_seed_repeats_the_samples():
     observations = np.random.default_rng(0).normal(0, 0.1, (500, 4))
 
@@ -59,6 +66,15 @@ def test_a_truncated_saved_model(name, tmp_path):
     file.write_bytes(file.read_bytes()[:1000])
     with pytest.raises(tfrl.InputError, match="is not a whole SavedModel"):
         tfrl.runtime.load(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["net=[64,64]", "a*", "a?b", "back\\slash", "\udce4"])
+def test_a_saved_model_under_a_path_that_looks_like_a_pattern(name, tmp_path, monkeypatch):
+    shutil.copytree(CARTPOLE / "1", tmp_path / name / "1")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / name))
+    actor = tfrl.runtime.load(tmp_path / name)
+    assert actor.act_batch([[0, 0, 0.1, 1], [0, 0, -0.1, -1]])[0].tolist() == [1, 0]
+    assert [path.name for path in (tmp_path / name).iterdir()] == ["1"]
 
 
 def test_paths_that_hold_no_export(tmp_path):

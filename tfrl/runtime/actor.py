@@ -63,7 +63,7 @@ class Actor:
                 raise InputError(f"noise has shape {noise.shape}, but must be {shape}, and uniform in [0, 1].")
         elif not deterministic:
             noise = (self._random if seed is None else np.random.default_rng(seed)).random(shape, "float32")
-        actions, next_state = self._act(inputs, noise)
+        actions, next_state = self._act(inputs, noise) if len(inputs[0]) else self._no_actions()
         return self.spaces.action.unflatten(self.spaces.action.from_tensors(actions)), next_state
 
     def reset(self) -> None:
@@ -80,6 +80,11 @@ class Actor:
         outputs = self._run_policy(inputs if noise is None else [*inputs, noise], noise is not None)
         next_state = outputs.pop() if self.state_size else None
         return outputs, next_state
+
+    def _no_actions(self) -> tuple[list[np.ndarray], np.ndarray | None]:
+        """Answers an empty batch without the policy, since JSON cannot give the shape of an array with no rows."""
+        actions = [np.empty((0, *leaf.shape), leaf.tensor_dtype) for leaf in self.spaces.action.leaves]
+        return actions, np.empty((0, self.state_size), "float32") if self.state_size else None
 
     def _inputs(self, observations: Nest, state: np.ndarray | None) -> list[np.ndarray]:
         """Checks what a caller gave, and returns the observations' leaves, then with memory the state."""

@@ -1,6 +1,7 @@
 """Acting from a TFLite model."""
 
 import functools
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,12 @@ from tfrl.runtime.exported import ExportedActor
 
 
 class TFLiteActor(ExportedActor):
-    """Takes the model as bytes, not as a mapped file: the actor must outlive a newer export to the same path."""
+    """Takes the model as bytes, not as a mapped file: the actor must outlive a newer export to the same path.
+
+    An interpreter holds the tensors of one call, so threads take turns.
+    """
+
+    _HANDLES = "_lock", "_greedy", "_rows", "_sampler"
 
     def __init__(
         self,
@@ -26,15 +32,9 @@ class TFLiteActor(ExportedActor):
         num_threads: int | None = None,
         delegates: Sequence[Any] | None = None,
     ) -> None:
-        self._source = source
-        self._interpret = functools.partial(
-            Interpreter, model_content=model, num_threads=num_threads, experimental_delegates=delegates
-        )
+        self._model, self._source, self._num_threads, self._delegates = model, source, num_threads, delegates
         try:
-            with library_logs_hidden():
-                self._greedy = self._interpret()
-                super().__init__(_description_in(model, source, self._greedy), seed)
-                self._greedy.allocate_tensors()
+            self._open()
         except InputError:
             raise
         except (ValueError, RuntimeError) as error:
@@ -42,10 +42,30 @@ class TFLiteActor(ExportedActor):
                 f"{source} is not a whole TFLite model that LiteRT can run. Copy or export it again. "
                 f"LiteRT said: {error}"
             ) from error
+        super().__init__(self._description, seed)
         slots = greedy_slots(self._greedy)
         self._input_slots = [slots[name] for name in self._input_names[GREEDY]]
         self._output_slots = [slots[name] for name in self._output_names]
-        self._rows = 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._delegates:
+            raise TypeError(
+                f"The actor for {self._source} has LiteRT delegates, which cannot be copied or pickled. "
+                "Call load_delegate and tfrl.runtime.load again where the other actor is needed."
+            )
+        return super().__getstate__()
+
+    def _open(self) -> None:
+        with library_logs_hidden(main_thread_only=True):
+            self._greedy = self._interpreter()
+            self._description = _description_in(self._model, self._source, self._greedy)
+            self._greedy.allocate_tensors()
+        self._lock, self._rows = threading.Lock(), 1
+
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(
+            model_content=self._model, num_threads=self._num_threads, experimental_delegates=self._delegates
+        )
 
     def _run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
         if sample:
@@ -60,19 +80,21 @@ class TFLiteActor(ExportedActor):
     def _invoke(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         """The greedy signature. A signature runner would resize at every call, for longer than a small policy takes."""
         interpreter = self._greedy
-        if len(inputs[0]) != self._rows:
-            self._rows = 0
-            for slot, array in zip(self._input_slots, inputs, strict=True):
-                interpreter.resize_tensor_input(slot, array.shape)
-            interpreter.allocate_tensors()
-            self._rows = len(inputs[0])
-        for slot, array in zip(self._input_slots, inputs, strict=False):
-            interpreter.set_tensor(slot, array)
-        interpreter.invoke()
-        return list(map(interpreter.get_tensor, self._output_slots))
+        with self._lock:
+            if len(inputs[0]) != self._rows:
+                self._rows = 0
+                for slot, array in zip(self._input_slots, inputs, strict=True):
+                    interpreter.resize_tensor_input(slot, array.shape)
+                interpreter.allocate_tensors()
+                self._rows = len(inputs[0])
+            for slot, array in zip(self._input_slots, inputs, strict=False):
+                interpreter.set_tensor(slot, array)
+            interpreter.invoke()
+            return list(map(interpreter.get_tensor, self._output_slots))
 
     def _call(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
-        return self._sampler(**inputs)
+        with self._lock:
+            return self._sampler(**inputs)
 
     @functools.cached_property
     def _sampler(self) -> Any:
@@ -82,7 +104,7 @@ class TFLiteActor(ExportedActor):
                 f"{self._source} has only the greedy signature, so it cannot sample. "
                 "Leave deterministic at True, or export with quantize='int8'."
             )
-        return self._interpret().get_signature_runner(SAMPLE)
+        return self._interpreter().get_signature_runner(SAMPLE)
 
 
 def greedy_slots(interpreter: Interpreter) -> dict[str, int]:

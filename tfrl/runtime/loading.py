@@ -48,7 +48,7 @@ def load(
         return TFLiteActor(path.read_bytes(), str(path), seed=seed, num_threads=num_threads, delegates=delegates)
     folder = saved_model_in(path)
     try:
-        with library_logs_hidden():
+        with library_logs_hidden(main_thread_only=True):
             from tfrl.runtime.saved_model import SavedModelActor
     except ModuleNotFoundError as error:
         raise InputError(

@@ -1,5 +1,7 @@
 """Acting from a SavedModel, which needs TensorFlow."""
 
+import re
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,17 +13,45 @@ from tfrl.errors import InputError
 from tfrl.logs import library_logs_hidden
 from tfrl.runtime.exported import ExportedActor
 
+_MODEL_FILES = "saved_model.pb", "variables/*", "assets/*"
+
 
 class SavedModelActor(ExportedActor):
+    """Keeps the model's files in memory, so that a copy of the actor has the same policy wherever it is made."""
+
+    _HANDLES = ("_signatures",)
+
     def __init__(self, path: Path, seed: int | None) -> None:
+        self._source = str(path)
+        files = [file for pattern in _MODEL_FILES for file in path.glob(pattern) if file.is_file()]
+        self._files = {file.relative_to(path).as_posix(): file.read_bytes() for file in files}
+        if _is_taken_literally(path):
+            self._load(path)
+        else:
+            self._open()
+        super().__init__(self._ask_description(self._signatures, self._source), seed)
+
+    def _open(self) -> None:
+        parent = None if _is_taken_literally(Path(tempfile.gettempdir())) else "/tmp"
+        with tempfile.TemporaryDirectory(prefix="tfrl-", dir=parent) as folder:
+            for name, content in self._files.items():
+                Path(folder, name).parent.mkdir(exist_ok=True)
+                Path(folder, name).write_bytes(content)
+            self._load(Path(folder))
+
+    def _load(self, folder: Path) -> None:
         try:
-            with library_logs_hidden():
-                self._signatures = tf.saved_model.load(str(path)).signatures
+            with library_logs_hidden(main_thread_only=True):
+                self._signatures = tf.saved_model.load(str(folder)).signatures
         except Exception as error:  # Each of the folder's files fails with a class of its own.
             raise InputError(
-                f"{path} is not a whole SavedModel. Copy or export it again. TensorFlow said: {error}"
+                f"{self._source} is not a whole SavedModel. Copy or export it again. TensorFlow said: {error}"
             ) from error
-        super().__init__(self._ask_description(self._signatures, str(path)), seed)
 
     def _call(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
         return self._signatures[signature](**inputs)
+
+
+def _is_taken_literally(path: Path) -> bool:
+    """TensorFlow reads the path of a model's variables as a glob pattern, and refuses one that is not UTF-8."""
+    return not re.search(r"[*?\[\\\ud800-\udfff]", path.as_posix())

@@ -1,5 +1,6 @@
 """An actor whose policy runs on a server. Its memory and its noise stay here."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ import numpy as np
 from tfrl.errors import InputError, ServingError, missing_extra
 from tfrl.runtime.description import DESCRIBE
 from tfrl.runtime.exported import ExportedActor
-from tfrl.runtime.serving.endpoint import Endpoint, NotFound, Refused, Transport, Unavailable
+from tfrl.runtime.serving.endpoint import Endpoint, Expired, NotFound, Refused, Transport, Unavailable
 
 _PAUSES = 0.02, 0.1, 0.5
 """Seconds before each further attempt."""
@@ -23,12 +24,24 @@ class ServingActor(ExportedActor):
         version: That version.
     """
 
+    _HANDLES = ("_transports",)
+
     def __init__(self, url: str, seed: int | None, timeout: float) -> None:
         self._endpoint = Endpoint.parse(url)
         self._timeout = timeout
-        self._transport = _connect(self._endpoint)
-        self.version, self._signatures = self._send(self._transport.resolve, self._endpoint)
-        super().__init__(self._ask_description(self._signatures, url), seed)
+        self._open()
+        self.version, signatures = self._send(self._transport.resolve, self._endpoint)
+        super().__init__(self._ask_description(signatures, url), seed)
+
+    def _open(self) -> None:
+        self._transports: dict[int, Transport] = {}
+
+    @property
+    def _transport(self) -> Transport:
+        """One for each process. A forked child that kept its parent's connection would read the other's answers."""
+        if (process := os.getpid()) not in self._transports:
+            self._transports[process] = _connect(self._endpoint)
+        return self._transports[process]
 
     def _begin_episodes(self) -> None:
         before = self.version
@@ -73,8 +86,16 @@ class ServingActor(ExportedActor):
                 raise ServingError(
                     f"{model.url} did not answer within {self._timeout:g} s. If it is only slow, raise timeout."
                 ) from None
+            except Expired as error:
+                raise ServingError(
+                    f"{model.url} took longer than the server allows, which by default is 30 s whatever timeout is "
+                    "here. Send smaller batches, or start the server with a higher --rest_api_timeout_in_ms. A proxy "
+                    f"before it has a limit of its own. The server said: {error}"
+                ) from None
             except NotFound as error:
                 advice = "Check the model's name, and that the server has loaded it."
+                if model.label is not None:
+                    advice += " A label does not keep its version loaded: model_version_policy must include it."
                 if model != self._endpoint:
                     advice = (
                         "That version was unloaded while this actor was on it. reset() moves to the newest. To let "

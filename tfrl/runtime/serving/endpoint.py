@@ -70,12 +70,16 @@ class NotFound(Exception):
     """The server has no such model or version."""
 
 
+class Expired(Exception):
+    """The server, or a proxy before it, gave the request up at a time limit of its own."""
+
+
 class Refused(Exception):
     """Any other failure. Sending the request again would not help."""
 
 
 class Transport(Protocol):
-    """Makes one attempt. It raises one of the three errors here, with the server's own text, or `TimeoutError`."""
+    """Makes one attempt. It raises one of the errors here, with the server's own text, or `TimeoutError`."""
 
     def resolve(self, model: Endpoint, timeout: float) -> tuple[int, Collection[str]]:
         """Returns the version that the server would use now, and its signatures."""

@@ -8,12 +8,13 @@ import numpy as np
 import urllib3
 
 from tfrl.errors import ServingError
-from tfrl.runtime.serving.endpoint import Endpoint, NotFound, Refused, Unavailable, predict_body
+from tfrl.runtime.serving.endpoint import Endpoint, Expired, NotFound, Refused, Unavailable, predict_body
 
 _FAILURES: dict[int, type[Exception]] = {
     HTTPStatus.NOT_FOUND: NotFound,
     HTTPStatus.BAD_GATEWAY: Unavailable,
     HTTPStatus.SERVICE_UNAVAILABLE: Unavailable,
+    HTTPStatus.GATEWAY_TIMEOUT: Expired,
 }
 _KEPT_CONNECTIONS = 64
 _LONGEST_QUOTE, _LONGEST_CAUSE = 500, 80

@@ -1,5 +1,9 @@
-"""One server for these tests: the real `tensorflow_model_server` if it is on the PATH, and otherwise the double."""
+"""One server for these tests: the real `tensorflow_model_server` if it is on the PATH, and otherwise the double.
 
+It starts with the flags of the shipped `compose.yaml`.
+"""
+
+import re
 import shutil
 import socket
 import subprocess
@@ -14,6 +18,8 @@ from tests.roster import STORED
 
 CHANGING = "http", "grpc", "followed"
 """Models to which tests add versions. The server keeps two."""
+COMPOSE = (STORED / "compose.yaml").read_text()
+COMPOSE_FLAGS = re.findall(r"^ +- (--\S+)$", COMPOSE, re.MULTILINE)
 
 
 def free_port():
@@ -68,9 +74,7 @@ def server(tmp_path_factory):
         *([real] if real else [sys.executable, "-m", "tests.serving.double"]),
         f"--port={server.ports['grpc']}",
         f"--rest_api_port={server.ports['http']}",
-        f"--model_config_file={folder / 'models.config'}",
-        "--file_system_poll_wait_seconds=1",
-        "--allow_version_labels_for_unavailable_models",
+        *(flag.replace("=/models/", f"={folder}/") for flag in COMPOSE_FLAGS),
     ]
     with subprocess.Popen(command, cwd=STORED.parent) as process:
         try:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,23 +13,11 @@ from pathlib import Path
 import grpc
 import numpy as np
 import tensorflow as tf
-from google.protobuf import json_format, text_format
+from google.protobuf import json_format
 from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2, prediction_log_pb2, prediction_service_pb2_grpc
-from tensorflow_serving.config import model_server_config_pb2
 
+from tests.serving.catalog import Catalog
 from tests.serving.session import Session, disable_xla
-
-LOADED = {}
-"""Each model's sessions by version."""
-LABELS = {}
-
-
-def poll(config):
-    for model in config.model_config_list.config:
-        versions = sorted(int(path.name) for path in Path(model.base_path).glob("*") if path.name.isdecimal())
-        wanted, loaded = versions[-(model.model_version_policy.latest.num_versions or 1) :], LOADED.get(model.name, {})
-        LABELS[model.name] = model.version_labels
-        LOADED[model.name] = {each: loaded.get(each) or load(Path(model.base_path, str(each))) for each in wanted}
 
 
 def load(folder):
@@ -37,19 +26,6 @@ def load(folder):
         for record in tf.compat.v1.io.tf_record_iterator(str(warmup)):
             run_request(session, prediction_log_pb2.PredictionLog.FromString(record).predict_log.request)
     return session
-
-
-def find(name, version, label):
-    if label:
-        if label not in LABELS.get(name, {}):
-            raise ValueError(f"Unrecognized servable version label: {label}")
-        version = LABELS[name][label]
-    sessions = LOADED.get(name, {})
-    found = max(sessions, default=None) if version is None else version
-    if found not in sessions:
-        request = f"Latest({name})" if version is None else f"Specific({name}, {version})"
-        raise LookupError(f"Servable not found for request: {request}")
-    return found, sessions[found]
 
 
 def inputs_of(session, signature):
@@ -70,6 +46,9 @@ def run_request(session, request):
 
 
 class Grpc(prediction_service_pb2_grpc.PredictionServiceServicer):
+    def __init__(self, catalog):
+        self.catalog = catalog
+
     def Predict(self, request, context):
         def answer(spec, session):
             outputs = {name: tf.make_tensor_proto(array) for name, array in run_request(session, request).items()}
@@ -91,7 +70,7 @@ class Grpc(prediction_service_pb2_grpc.PredictionServiceServicer):
 
     def answer(self, spec, context, answer):
         try:
-            version, session = find(
+            version, session = self.catalog.find(
                 spec.name, spec.version.value if spec.HasField("version") else None, spec.version_label
             )
             return answer({"name": spec.name, "version": {"value": version}}, session)
@@ -112,7 +91,8 @@ class Rest(BaseHTTPRequestHandler):
                 match := re.fullmatch(rf"/v1/models/([^/:]+)(?:/versions/(\d+)|/labels/(\w+))?{ending}", self.path)
             ):
                 raise ValueError(f"Malformed request: {self.command} {self.path}")
-            status, answer = 200, respond(match[1], *find(match[1], match[2] and int(match[2]), match[3]), body)
+            found = self.server.catalog.find(match[1], match[2] and int(match[2]), match[3])
+            status, answer = 200, respond(match[1], *found, body)
         except (LookupError, ValueError) as error:
             status, answer = 404 if isinstance(error, LookupError) else 400, {"error": str(error)}
         text = json.dumps(answer, default=bytes.decode).encode()
@@ -159,23 +139,48 @@ def as_tensor(values, spec):
     return np.array(values, dtype)
 
 
-def main():
-    parser = argparse.ArgumentParser()
-    for flag in "port", "rest_api_port", "model_config_file", "file_system_poll_wait_seconds":
+def parse_flags(flags):
+    """An unknown flag is an error, as it is for the server."""
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    for flag in "port", "rest_api_port", "model_config_file":
         parser.add_argument(f"--{flag}", required=True)
-    options, _ = parser.parse_known_args()
+    parser.add_argument("--file_system_poll_wait_seconds", type=int, default=1)
+    parser.add_argument("--model_config_file_poll_wait_seconds", type=int, default=0)
+    parser.add_argument("--allow_version_labels_for_unavailable_models", type=json.loads, nargs="?", const=True)
+    return parser.parse_args(flags)
+
+
+def repeat(step, seconds):
+    """Takes a step in the background, ten times as often as asked so that tests wait less. Failures are logged."""
+
+    def loop():
+        while seconds:
+            time.sleep(seconds / 10)
+            try:
+                step()
+            except Exception as error:
+                print(error, file=sys.stderr)
+
+    threading.Thread(target=loop, daemon=True).start()
+
+
+def main():
+    options = parse_flags(sys.argv[1:])
     disable_xla()
-    config = text_format.Parse(Path(options.model_config_file).read_text(), model_server_config_pb2.ModelServerConfig())
-    poll(config)
+    catalog = Catalog(load, options.allow_version_labels_for_unavailable_models)
+    config = Path(options.model_config_file)
+    catalog.configure(config.read_text())
+    repeat(catalog.poll, options.file_system_poll_wait_seconds)
+    while not catalog.ready:
+        time.sleep(0.05)
+    repeat(lambda: catalog.configure(config.read_text()), options.model_config_file_poll_wait_seconds)
     server = grpc.server(ThreadPoolExecutor())
-    prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(Grpc(), server)
+    prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(Grpc(catalog), server)
     server.add_insecure_port(f"127.0.0.1:{options.port}")
     server.start()
     rest = ThreadingHTTPServer(("127.0.0.1", int(options.rest_api_port)), Rest)
-    threading.Thread(target=rest.serve_forever, daemon=True).start()
-    while True:
-        time.sleep(int(options.file_system_poll_wait_seconds) / 10)  # Sooner than asked, so that tests wait less.
-        poll(config)
+    rest.catalog = catalog
+    rest.serve_forever()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
 import contextlib
+import copy
+import json
+import os
+import pickle
 import socket
 import socketserver
 import subprocess
@@ -14,6 +18,7 @@ import tfrl
 from saved_models.recipes import RECIPES
 from tests.probes import Sampled, stacked
 from tests.roster import STORED, small
+from tests.runtime.batches import assert_no_actions, random_rows
 from tests.serving.conftest import free_port
 from tfrl.cli import main
 from tfrl.runtime.serving.endpoint import Endpoint
@@ -33,6 +38,34 @@ def test_a_served_policy_acts_like_its_file_in_batches_of_1_and_64(server, proto
     for ours, theirs in zip(found, wanted, strict=True):
         assert ours.dtype == theirs.dtype
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["cartpole", "recurrent", "duel"])
+def test_an_empty_batch_gives_an_empty_result(server, protocol, name):
+    assert_no_actions(tfrl.runtime.load(server.url(protocol, name)))
+
+
+def test_the_state_is_float32(server, protocol):
+    assert tfrl.runtime.load(server.url(protocol, "recurrent")).act_batch([[0, 0]])[1].dtype == "float32"
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda actor: pickle.loads(pickle.dumps(actor))])
+def test_a_copy_goes_on_with_the_episode(server, protocol, duplicate):
+    actor = tfrl.runtime.load(server.url(protocol, "recurrent"), seed=0)
+    first, *rest = random_rows(actor, 10)
+    actor.act(first, deterministic=False)
+    twin = duplicate(actor)
+    assert [twin.act(row, deterministic=False) for row in rest] == [actor.act(row, deterministic=False) for row in rest]
+    np.testing.assert_array_equal(twin._carried, actor._carried)
+    assert twin.version == 1
+
+
+def test_a_forked_child_has_a_connection_of_its_own(server, protocol, monkeypatch):
+    actor = tfrl.runtime.load(server.url(protocol, "cartpole"))
+    parents = actor._transport
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    assert actor.act(LEANING) == 1
+    assert actor._transport is not parents
 
 
 def test_the_manuals_clients(server, capsys):
@@ -172,6 +205,22 @@ def test_only_an_unavailable_server_is_asked_again(status, attempts):
     with serving(HTTPServer(("127.0.0.1", 0), Proxy)) as port, pytest.raises(tfrl.ServingError, match="Try later"):
         tfrl.runtime.load(f"http://127.0.0.1:{port}/team/v1/models/a/labels/stable")
     assert requests == ["/team/v1/models/a/labels/stable/metadata"] * attempts
+
+
+def test_the_servers_time_limit_is_named_with_its_flag():
+    requests = []
+
+    class OutOfTime(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            self.send_response(504)
+            self.end_headers()
+            self.wfile.write(json.dumps({"error": "Timed out"}).encode())
+
+    message = "longer than the server allows.*30 s.*--rest_api_timeout_in_ms.*Timed out"
+    with serving(HTTPServer(("127.0.0.1", 0), OutOfTime)) as port, pytest.raises(tfrl.ServingError, match=message):
+        tfrl.runtime.load(f"http://127.0.0.1:{port}/v1/models/a", timeout=60)
+    assert len(requests) == 1
 
 
 @pytest.mark.parametrize(

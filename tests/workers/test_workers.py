@@ -1,9 +1,13 @@
 """Collecting on a real Ray cluster of two nodes on this machine."""
 
 import contextlib
+import ctypes
+import importlib
 import ipaddress
+import multiprocessing
 import os
 import sys
+import threading
 
 import gymnasium as gym
 import keras
@@ -72,6 +76,43 @@ def test_the_replay_gets_whole_episodes_from_an_id_that_only_the_learner_knows(c
     assert sum(len(each) < 7 for each in episodes) <= 4
     with pytest.raises(tfrl.InputError, match="returned NaN"):
         agent.fit(lambda: Broken("reward", np.nan), 640, workers=2, num_envs=4, verbose=0)
+
+
+@pytest.fixture(scope="module")
+def agent():
+    return small("dqn", Counter)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (threading.Lock, "cannot pickle '_thread.lock'"),
+        (multiprocessing.Lock, "through inheritance"),
+        (lambda: ctypes.pointer(ctypes.c_int()), "containing pointers"),
+    ],
+)
+def test_an_env_function_that_cannot_be_pickled(cluster, agent, make, cause):
+    held = make()
+    with pytest.raises(tfrl.InputError, match=f"env function cannot be sent.*{cause}"):
+        agent.fit(lambda: held and Counter(), 64, workers=1, verbose=0)
+
+
+def test_an_env_function_from_a_module_that_the_workers_lack(cluster, agent, tmp_path, monkeypatch):
+    (tmp_path / "only_on_the_learner.py").write_text("def make(): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(tfrl.InputError, match=r"could not unpickle.*No module named 'only_on_the_learner'"):
+        agent.fit(importlib.import_module("only_on_the_learner").make, 64, workers=1, verbose=0)
+
+
+@pytest.mark.verify
+def test_the_cpus_asked_of_a_growing_cluster_are_given_back(cluster, agent, monkeypatch):
+    monkeypatch.setattr("tfrl.workers.capacity._may_grow", lambda ray: True)
+    monkeypatch.setattr("tfrl.workers.capacity._GROWING_SECONDS", 0.1)
+    before = agent.env_steps
+    with pytest.warns(UserWarning, match="Waiting up to|stayed at 2 CPUs"):
+        agent.fit(Counter, 48, workers=3, num_envs=3, verbose=0)
+    assert agent.env_steps >= before + 48
+    assert [group["state"] for group in cluster.util.placement_group_table().values()] == ["REMOVED"] * 3
 
 
 @pytest.mark.verify

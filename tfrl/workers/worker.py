@@ -10,6 +10,7 @@ from gymnasium.envs.registration import load_env_creator
 from tfrl.collection.source import LocalSource
 from tfrl.envs.batch import Episode
 from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.errors import InputError
 from tfrl.runtime.noise import NoiseShape
 from tfrl.runtime.weighted import WeightedModel
 from tfrl.spaces import Spaces
@@ -39,10 +40,12 @@ class Delivery(NamedTuple):
 class Worker:
     """Opens its envs at the first call, not in the constructor, so that an env's error reaches the caller as it is."""
 
-    def __init__(self, assignment: Assignment, random: np.random.Generator) -> None:
-        self._assignment, self._random = assignment, random
+    _model: WeightedModel
+
+    def __init__(self, references: list[Any], random: np.random.Generator) -> None:
+        """The assignment's reference comes in a list. Ray would unpickle a bare one itself, and die if it cannot."""
+        (self._reference,), self._random = references, random
         self._stack = contextlib.ExitStack()
-        self._model = WeightedModel(assignment.model, assignment.weight_count)
         self._source: LocalSource | None = None
 
     def collect(self, weights: list[np.ndarray], method: str, count: int, options: dict[str, bool]) -> Delivery:
@@ -55,7 +58,8 @@ class Worker:
         self._stack.close()
 
     def _open(self) -> LocalSource:
-        job = self._assignment
+        job = _fetched(self._reference)
+        self._model = WeightedModel(job.model, job.weight_count)
         if job.spec is not None:
             if isinstance(job.spec.entry_point, str):  # Its package may register the id, and warn if that is taken.
                 load_env_creator(job.spec.entry_point)
@@ -64,3 +68,15 @@ class Worker:
         source = LocalSource(self._stack.enter_context(opening), lambda: self._model, job.noise, job.state_size)
         source.restart(self._random)
         return source
+
+
+def _fetched(reference: Any) -> Assignment:
+    import ray
+
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RaySystemError as error:
+        raise InputError(
+            "A worker could not unpickle the env function. Install the modules that it uses on each machine, and let "
+            f"it make all that it needs itself. The cause: {error.client_exc!r}"
+        ) from None

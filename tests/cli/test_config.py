@@ -92,7 +92,37 @@ def test_a_runs_saved_settings_repeat_it(tmp_path, monkeypatch, capsys):
     first, second = (tfrl.load(f"{name}/agent.keras") for name in ("first", "second"))
     assert [each.tolist() for each in first.get_weights()] == [each.tolist() for each in second.get_weights()]
     saved = tomllib.loads(Path("second/settings.toml").read_text())
-    assert (saved["seed"], saved["steps"], saved["run"]["format_version"]) == (first.seed, 320, 1)
+    assert (saved["seed"], saved["steps"], saved["run"]["format_version"]) == (first.seed, 320, 2)
+
+
+@pytest.mark.parametrize("steps", ["20000", " 2e4", "20_000", "20,000", "20 000", "20'000"])
+def test_numbers_may_be_text(steps, agents):
+    others = (
+        'epochs = "2"\nenvs = "3"\nvalidation_episodes = "4"\ngamma = "0,9"\nnetwork = ["4"]\nrollout_steps = "1,024"'
+    )
+    Path("mine.toml").write_text(f'steps = "{steps}"\n{others}\n[run]\nformat_version = "1"')
+    assert main(["train", "ppo", "CartPole-v1", "--config", "mine.toml"]) == 0
+    agent, task = agents.pop()
+    assert [task[key] for key in ("steps", "epochs", "num_envs", "validation_episodes")] == [20_000, 2, 3, 4]
+    assert (agent.gamma, agent.rollout_steps) == (0.9, 1024)
+    assert values_of({"network": ["4", 8]}) == {"network": [4, 8]}
+
+
+@pytest.mark.parametrize("saved", ["# Größe\ngamma = 0.9".encode("cp1252"), "gamma\u00a0= 0.9".encode()])
+def test_a_comment_in_another_encoding_or_a_pasted_space_does_no_harm(saved, tmp_path):
+    (path := tmp_path / "a.toml").write_bytes(saved)
+    assert config.Config(path).choose(ALGORITHMS, "ppo", None, "Mine-v0") == {"gamma": 0.9}
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "c51", "sac", "td3"])
+def test_a_run_of_format_version_1_did_not_normalise(algorithm, tmp_path):
+    def chosen(keys="", version=1, saved_by=algorithm, used_by=algorithm, **options):
+        (path := tmp_path / "a.toml").write_text(f'{keys}\n[run]\nformat_version = {version}\nalgorithm = "{saved_by}"')
+        return config.Config(path).choose(ALGORITHMS, used_by, None, "Mine-v0", **options).get("normalize_observations")
+
+    assert chosen() is False
+    assert chosen("normalize-observations = true") is True
+    assert [chosen(version=2), chosen(saved_by="ppo"), chosen(used_by="ppo"), chosen(has_policy=True)] == [None] * 4
 
 
 @pytest.mark.parametrize(
@@ -103,10 +133,11 @@ def test_a_runs_saved_settings_repeat_it(tmp_path, monkeypatch, capsys):
         ("[ppo.mujocco]\npasses = 2", "Did you mean 'mujoco'?"),
         ("[pppo]\npasses = 2", "Did you mean 'ppo'?"),
         ("gamma: 0.9", "not TOML in UTF-8: Expected '=' after a key in a key/value pair (at line 1"),
+        ("steps = '20.000'", "may be a decimal mark or separate thousands. Write 20 or 20000"),
         ("steps = 0.5", "steps is 0.5"),
         ("gamma = 'high'", "gamma is 'high'"),
         ("memory = '__import__(1)'", "cannot be a __import__"),
-        ("[run]\nformat_version = 2", "Upgrade tfrl"),
+        ("[run]\nformat_version = 3", "Upgrade tfrl"),
     ],
 )
 def test_a_bad_file_is_named(text, message, agents, capsys):

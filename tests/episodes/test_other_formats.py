@@ -43,6 +43,22 @@ def test_t_or_t_plus_one_observations_load_and_nothing_else(dones, tmp_path):
             saved(tmp_path, obs=np.arange(count), acts=ACTIONS, dones=dones)
 
 
+def test_trajectories_as_the_imitation_library_saves_them(tmp_path):
+    arrays = {"acts": ACTIONS, "rews": range(1, 6), "infos": np.array([{}] * 5)}
+    observations = np.array([0.0, 1, 10, 2, 20, 3, 4, 30])[:, None]
+    episodes = saved(tmp_path, obs=observations, **arrays, indices=[2, 3], terminal=[True, False, False])
+    assert_equal(episodes, three_episodes(truncations=[0, 0, 1, 0, 1]))
+    one = saved(tmp_path, obs=observations[:6], **arrays, indices=[], terminal=[True])
+    assert (one.terminations.tolist(), one.final_observations.tolist()) == ([0, 0, 0, 0, 1], [[3]])
+    with pytest.raises(tfrl.InputError, match="they must rise"):
+        saved(tmp_path, obs=observations, **arrays, indices=[3, 2], terminal=[True] * 3)
+
+
+def test_an_array_that_only_has_the_name_of_an_end_is_left_out(tmp_path):
+    with pytest.warns(UserWarning, match="is not read as the ends of episodes"):
+        assert saved(tmp_path, obs=OBSERVATIONS, acts=ACTIONS, timeout=30, episode=4).lengths.tolist() == [5]
+
+
 def test_spaces_shape_and_type_what_is_read(tmp_path):
     saved(tmp_path, obs=np.arange(5), acts=np.float32(ACTIONS)[:, None])
     episodes = tfrl.Episodes.load(

@@ -17,15 +17,6 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 SPACES = tfrl.Spaces(Box(-9, 9, (2,)), Discrete(2))
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(text, encoding="utf-8", **options):
-        (tmp_path / "log.CSV").write_bytes(text.encode(encoding))
-        return tfrl.Episodes.load(tmp_path / "log.CSV", **options)
-
-    return load
-
-
 def lines(change):
     return "".join(f"{change(number, line)}\n" for number, line in enumerate(CLEAN.splitlines()))
 

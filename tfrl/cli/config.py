@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
+from tfrl.cli.settings import with_numbers
 from tfrl.errors import InputError, check_version, suggest, whole_number
 from tfrl.files import staged
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TUNED = Path(__file__).with_name("tuned.toml")
 RUN_KEYS = "steps", "epochs", "envs", "validation_episodes"
 """Options of the command that a file may give, besides the agent's settings."""
 FAMILIES = "classic", "box2d", "mujoco", "atari"
+_UNNORMALIZED = "dqn", "c51", "sac", "td3"
+"""A run of these that wrote format version 1 did not normalise its observations, unless its file says so."""
 _ENV_ID = re.compile(r".+-v\d+")
 
 
@@ -28,20 +31,28 @@ class Config:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            self._document = tomllib.loads(path.read_text("utf-8-sig"))
-        except (RecursionError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            self._document = tomllib.loads(path.read_text("utf-8-sig", errors="replace").replace("\u00a0", " "))
+        except (RecursionError, tomllib.TOMLDecodeError) as error:
             raise InputError(
-                f'{path} is not TOML in UTF-8: {error}. Its lines look like gamma = 0.99 or memory = "GRUCell(64)".'
+                f"{path} is not TOML in UTF-8: {error}. Its lines look like gamma = 0.99, normalize_rewards = true "
+                'or memory = "GRUCell(64)", with decimal points and straight quotes.'
             ) from error
         self.run = self._document.pop("run") if isinstance(self._document.get("run"), dict) else {}
-        version = whole_number(f"format_version in {path}", self.run.get("format_version", FORMAT_VERSION))
-        check_version(str(path), version, FORMAT_VERSION)
+        version = with_numbers(self.run, {"format_version": int}).get("format_version", FORMAT_VERSION)
+        self._version = whole_number(f"format_version in {path}", version)
+        check_version(str(path), self._version, FORMAT_VERSION)
 
-    def choose(self, algorithms: Collection[str], algorithm: str, family: str | None, env: str) -> dict[str, Any]:
-        """Returns the keys that hold for a run."""
+    def choose(
+        self, algorithms: Collection[str], algorithm: str, family: str | None, env: str, *, has_policy: bool = False
+    ) -> dict[str, Any]:
+        """Returns the keys that hold for a run. One that starts from a policy normalises as that policy does."""
         sections = self._sections(algorithms, env)
         places = (), (algorithm,), (algorithm, family), (algorithm, _bare(env))
-        return merged(*(sections.get(place, {}) for place in places))
+        keys = merged(*(sections.get(place, {}) for place in places))
+        both = algorithm in _UNNORMALIZED and self.run.get("algorithm") in _UNNORMALIZED
+        if self._version == 1 and both and not has_policy:
+            keys.setdefault("normalize_observations", False)
+        return keys
 
     def check_keys(self, settings: Mapping[str, Collection[str]], algorithm: str, env: str) -> None:
         """Refuses a key that is unknown, in any section. `settings` has the names that each algorithm takes."""

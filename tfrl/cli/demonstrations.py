@@ -1,4 +1,4 @@
-"""The options of `tfrl train` that say what to imitate."""
+"""The options that say what to imitate, and how any command reads a table of episodes."""
 
 import argparse
 import json
@@ -11,9 +11,11 @@ IMITATORS = "gail", "bc"
 _HELP = {
     "observation_columns": "names or patterns, with commas between, or for a nested space a JSON object; default: obs*",
     "action_columns": "likewise; default: action*",
-    "episode_column": "default: episode",
-    "termination_column": "default: terminated",
-    "truncation_column": "default: truncated",
+    "episode_column": "default: episode, episode_id or the like",
+    "termination_column": "default: terminated, terminal or the like",
+    "truncation_column": "default: truncated, timeouts or the like",
+    "reward_column": "default: reward, rewards or rews",
+    "action_words": "an action's words in the order of its choices, with commas between, or a JSON object",
     "decimal": ". or , where the numbers leave it in doubt",
 }
 
@@ -21,14 +23,24 @@ _HELP = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("for gail and bc")
     group.add_argument("--demonstrations", metavar="FILE", help="an .npz, .csv or .tsv file, or a Minari dataset")
+    add_table_options(parser)
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("for episodes in a .csv or .tsv file")
     for name, text in _HELP.items():
-        kind = _columns if name.endswith("columns") else str
+        kind = _names if name.endswith("s") else str
         group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="TEXT", help=text)
+
+
+def table_options(options: argparse.Namespace) -> dict[str, Any]:
+    """Returns those that were given, as keywords of `Episodes.load`."""
+    return {name: getattr(options, name) for name in _HELP if getattr(options, name) is not None}
 
 
 def read(options: argparse.Namespace, spaces: Any) -> Any:
     """Returns the episodes, or None for an algorithm that takes none."""
-    given = {name: getattr(options, name) for name in _HELP if getattr(options, name) is not None}
+    given = table_options(options)
     if options.algorithm in IMITATORS:
         if options.demonstrations is None:
             raise InputError(f"{options.algorithm} learns from demonstrations. Give --demonstrations FILE.")
@@ -38,5 +50,5 @@ def read(options: argparse.Namespace, spaces: Any) -> Any:
     return None
 
 
-def _columns(text: str) -> Any:
+def _names(text: str) -> Any:
     return json.loads(text) if text.lstrip().startswith(("{", "[")) else text.split(",")

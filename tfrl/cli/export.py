@@ -6,7 +6,8 @@ import json
 from pathlib import Path
 
 import tfrl
-from tfrl.cli import arguments
+from tfrl.cli import arguments, demonstrations
+from tfrl.errors import InputError
 from tfrl.export.modes import NAMES, VALIDATION_EPISODES
 
 
@@ -14,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a .keras file")
     parser.add_argument("out", metavar="OUT", help="a .tflite file, a .h file, or a folder for the next SavedModel")
     parser.add_argument("--quantize", choices=NAMES, metavar="MODE", help=", ".join(NAMES))
-    parser.add_argument("--calibration", metavar="EPISODES", help="steps to calibrate and check on, from `tfrl record`")
+    parser.add_argument(
+        "--calibration", metavar="EPISODES", help="steps to calibrate and check on, recorded or a table"
+    )
     parser.add_argument("--min-agreement", type=float, metavar="SHARE", help="exit with 1 if fewer of the steps agree")
     parser.add_argument("--env", metavar="ENV", help="check the return there, and record any missing calibration")
     arguments.add_env_options(parser)
@@ -22,17 +25,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--episodes", type=int, default=VALIDATION_EPISODES, metavar="N", help="on ENV; default: %(default)s"
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    demonstrations.add_table_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     from tfrl.cli.envs import EnvMaker
 
+    calibration, given = options.calibration, demonstrations.table_options(options)
+    if given and calibration is None:
+        raise InputError(f"--{next(iter(given)).replace('_', '-')} says how to read --calibration. Give that too.")
     make = options.env and EnvMaker(options)
     agent = tfrl.load(options.model)
+    if calibration is not None:
+        given.setdefault("action_words", getattr(agent, "action_words", None))
+        calibration = tfrl.Episodes.load(calibration, spaces=agent.spaces, **given)
     agent.export(
         options.out,
         quantize=options.quantize,
-        calibration=options.calibration,
+        calibration=calibration,
         min_agreement=options.min_agreement,
         validation_env=make and make.for_actor(agent, whole_episodes=True),
         validation_episodes=options.episodes,

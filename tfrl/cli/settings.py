@@ -3,9 +3,11 @@
 import ast
 import contextlib
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import tfrl
+from tfrl.episodes.numerals import EITHER_WAY, marks_of, to_number
 from tfrl.errors import InputError, suggest
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -29,6 +31,26 @@ def from_assignments(assignments: list[str]) -> dict[str, Any]:
     return spelled
 
 
+def with_numbers(spelled: Mapping[str, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
+    """Reads text such as "20000", "20,000" or "0,99" under the names whose kind is int or float."""
+
+    def read(name: str, value: Any) -> Any:
+        if not isinstance(value, str) or (kind := kinds.get(name)) not in (int, float):
+            return value
+        text = value.strip()
+        if EITHER_WAY.fullmatch(text) and text[-4] != ("," if kind is int else "."):
+            raise InputError(
+                f"{name} is {value!r}, whose {text[-4]!r} may be a decimal mark or separate thousands. "
+                f"Write {to_number(text, text[-4]):g} or {text.replace(text[-4], '')}."
+            )
+        if (number := _number_or_text(text)) is not text or not (marks := marks_of(text)):
+            return number
+        number = to_number(text, marks[0])
+        return int(number) if kind is int and number % 1 == 0 else number
+
+    return {name: read(name, value) for name, value in spelled.items()}
+
+
 def values_of(spelled: dict[str, Any], *, steps: int | None = None) -> dict[str, Any]:
     """Reads each text as a literal, a word such as `true`, or a call such as `Linear(1, 0, steps)` or `GRUCell(64)`."""
     words = _WORDS | ({"steps": steps} if steps else {})
@@ -36,6 +58,8 @@ def values_of(spelled: dict[str, Any], *, steps: int | None = None) -> dict[str,
     def read(value: Any) -> Any:
         if isinstance(value, dict):  # A Gaussian has choices that are named "none".
             return {key: entry if entry == "none" else read(entry) for key, entry in value.items()}
+        if isinstance(value, list):
+            return list(map(read, value))
         try:
             return _evaluate(ast.parse(value.strip(), mode="eval").body, words) if isinstance(value, str) else value
         except InputError:

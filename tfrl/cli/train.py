@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
     if options.algorithm not in ALGORITHMS:
         raise InputError(f"There is no algorithm {options.algorithm!r}. {suggest(options.algorithm, ALGORITHMS)}")
     env, file = EnvMaker(options), config.Config(options.config or config.TUNED)
-    filed = file.choose(ALGORITHMS, options.algorithm, env.family, options.env)
+    filed = file.choose(ALGORITHMS, options.algorithm, env.family, options.env, has_policy=bool(options.policy))
     flags = {key: getattr(options, key) for key in (*config.RUN_KEYS, "seed") if getattr(options, key) is not None}
     typed = settings.from_assignments(options.set) | flags
     lengths = _lengths(options, filed | typed)
@@ -64,6 +64,7 @@ def run(options: argparse.Namespace) -> None:
     algorithm, start = classes[options.algorithm], options.policy and tfrl.load(options.policy).policy
     inherited = start._agent_settings() if start and not options.config else {}
     keys = config.merged({key: value for key, value in filed.items() if key not in inherited}, typed, lengths)
+    keys = settings.with_numbers(keys, {name: each._kind for name, each in declared_settings(algorithm).items()})
     values = settings.values_of({key: keys[key] for key in keys if key not in lengths}, steps=lengths.get("steps"))
     Settings(algorithm, values)  # Names such as `env` are the constructor's, but no settings.
     agent = algorithm(env.spaces, policy=start, **values)
@@ -87,6 +88,7 @@ def _lengths(options: argparse.Namespace, keys: dict[str, Any]) -> dict[str, int
         raise InputError(
             "bc learns without stepping an env. Give --epochs in place of --steps, and no options for envs."
         )
+    keys = settings.with_numbers(keys, dict.fromkeys(config.RUN_KEYS, int))
     keys = ({"epochs": BC_EPOCHS} if is_bc else {"steps": DEFAULT_STEPS}) | keys
     return {key: whole_number(key, keys[key]) for key in config.RUN_KEYS if key in keys}
 

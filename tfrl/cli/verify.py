@@ -5,13 +5,16 @@ import json
 from pathlib import Path
 
 import tfrl
-from tfrl.cli import arguments
-from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE
+from tfrl.cli import arguments, demonstrations
+from tfrl.episodes.loading import is_table
+from tfrl.evaluation.agreement import MIN_AGREEMENT
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
-    parser.add_argument("episodes", type=Path, metavar="EPISODES", help="an .npz file, as `tfrl record` writes")
+    parser.add_argument(
+        "episodes", type=Path, metavar="EPISODES", help="an .npz file, as `tfrl record` writes, or a table"
+    )
     parser.add_argument("--reference", metavar="MODEL", help="expect this model's greedy actions instead")
     parser.add_argument(
         "--min-agreement",
@@ -23,19 +26,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance",
         type=float,
-        default=TOLERANCE,
         metavar="SHARE",
-        help="of a continuous action's range; default: %(default)s",
+        help="of a continuous action's range; default: 0.0001, for float16 0.01, and for 8 bits 0.1",
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    demonstrations.add_table_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    episodes = tfrl.Episodes.load(options.episodes)
-    report = tfrl.verify(
+    from tfrl.evaluation.verifying import episodes_for
+
+    given = demonstrations.table_options(options)
+    # Only a table needs the model's spaces. Any other file is read first, since a model is slow to load.
+    episodes = options.episodes if is_table(options.episodes) else tfrl.Episodes.load(options.episodes, **given)
+    actor, reference = (
         arguments.load_actor(options.model),
-        episodes,
-        reference=options.reference and arguments.load_actor(options.reference),
+        options.reference and arguments.load_actor(options.reference),
+    )
+    report = tfrl.verify(
+        actor,
+        episodes_for(actor, reference, episodes, given) if is_table(episodes) else episodes,
+        reference=reference,
         tolerance=options.tolerance,
         min_agreement=options.min_agreement,
     )

@@ -1,5 +1,6 @@
 """The one type for recorded steps."""
 
+import copy
 import operator
 import os
 from collections.abc import Iterable
@@ -8,13 +9,14 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from tfrl.episodes import loading, npz, raw
-from tfrl.episodes.checking import checked_leaves
+from tfrl.episodes import bounds, loading, npz, raw, words
+from tfrl.episodes.checking import checked_leaves, shaped_leaves
 from tfrl.episodes.columns import as_columns, as_flags, as_scalars, count_rows
 from tfrl.episodes.limits import MAX_BYTES
 from tfrl.episodes.nests import map_nest
+from tfrl.episodes.notes import Notes
 from tfrl.errors import InputError, whole_number
-from tfrl.spaces import Nest, Spaces
+from tfrl.spaces import Nest, Space, Spaces
 
 
 class Episodes:
@@ -31,7 +33,12 @@ class Episodes:
         truncations: By default all False.
         final_observations: What each episode's last action led to, one row an episode.
         spaces: The spaces that the steps are from, which `tfrl.record` fills in.
+        action_words: A word for each choice of the action, in their order. For a nested action, a mapping from the
+            names of its tensors to such lists. The attribute is always such a dict, or None.
     """
+
+    action_words: words.Words | None = None
+    _notes = Notes()
 
     def __init__(
         self,
@@ -43,6 +50,7 @@ class Episodes:
         final_observations: Any = None,
         *,
         spaces: Spaces | None = None,
+        action_words: Any = None,
     ) -> None:
         self.actions: Nest = as_columns("actions", actions)
         if not (steps := count_rows("actions", self.actions)):
@@ -52,6 +60,8 @@ class Episodes:
         self.truncations = as_flags("truncations", truncations, steps)
         _check_spaces(spaces)
         self.spaces = spaces
+        self.action_words = words.checked(action_words, self.actions, spaces) or None
+        words.check_choices(self.actions, self._numbering)
         self.observations: Nest = as_columns("observations", observations)
         self.final_observations: Nest = None
         seen, count = count_rows("observations", self.observations), len(self.lengths)
@@ -109,7 +119,10 @@ class Episodes:
         def episode(index: int, steps: slice) -> Any:
             rows = dict.fromkeys(fields, steps) | {"final_observations": slice(index, index + 1)}
             parts = {name: map_nest(operator.itemgetter(rows[name]), field) for name, field in fields.items()}
-            return type(self)(**parts, spaces=self.spaces)
+            part = type(self)(**parts, spaces=self.spaces, action_words=self.action_words)
+            origin = self._notes.origin
+            part._notes = self._notes._replace(origin=origin and origin._replace(rows=origin.rows[steps]))
+            return part
 
         return [
             episode(index, slice(*span)) for index, span in enumerate(zip(stops - self.lengths, stops, strict=True))
@@ -117,21 +130,42 @@ class Episodes:
 
     @classmethod
     def concatenate(cls, parts: Iterable["EpisodeSource"]) -> Self:
-        """Joins episodes, or the files that hold them, end to end. An unfinished one becomes a truncated one."""
+        """Joins episodes, or the files that hold them, end to end. An unfinished one becomes a truncated one.
+
+        Actions with words keep their words, and are numbered anew where those differ between the parts.
+        """
         given = list(map(as_episodes, parts))
         fields = [
             part._fields() | {"truncations": part.truncations | (part.ends & ~part.terminations)} for part in given
         ]
+        if any(part.rewards is None for part in given):
+            for part, each in zip(given, fields, strict=True):
+                if part._notes.unasked_rewards:
+                    each.pop("rewards", None)
         layouts = [map_nest(lambda leaf: [*leaf.shape[1:]], each) for each in fields]
         if not given or any(layout != layouts[0] for layout in layouts):
             raise InputError(
                 f"concatenate needs some Episodes, with the same fields and shapes, but got {layouts[:3]}."
             )
-        return cls(**map_nest(lambda *leaves: np.concatenate(leaves), *fields), spaces=given[0].spaces)
+        numbering = words.joined([part._numbering for part in given])
+        for part, each in zip(given, fields, strict=True):
+            each["actions"] = words.renumbered(part.actions, part._numbering, numbering)
+        joined = map_nest(lambda *leaves: np.concatenate(leaves), *fields)
+        whole, notes = (
+            cls(**joined, spaces=numbering.spaces, action_words=numbering.words),
+            [part._notes for part in given],
+        )
+        checked = notes[0].checked_against
+        whole._notes = Notes(
+            guessed_words=numbering.guessed,
+            unasked_rewards=all(each.unasked_rewards for each in notes),
+            checked_against=checked if all(each.checked_against == checked for each in notes) else None,
+        )
+        return whole
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a compressed `.npz` file. A failure leaves an older file as it was."""
-        npz.write(Path(path).expanduser(), self._fields(), self.spaces)
+        npz.write(Path(path).expanduser(), self._fields(), self._numbering)
 
     @classmethod
     def load(
@@ -147,6 +181,7 @@ class Episodes:
         reward_column: str | None = None,
         decimal: str | None = None,
         max_bytes: int = MAX_BYTES,
+        action_words: Any = None,
     ) -> Self:
         """Reads an `.npz` file, a CSV or TSV log with one row a step, or a Minari dataset.
 
@@ -154,36 +189,56 @@ class Episodes:
 
         Args:
             path: The file. For Minari, a dataset's folder, its id, or the dataset itself.
-            spaces: A `tfrl.Spaces` or an env, which checks, shapes and types the result.
+            spaces: A `tfrl.Spaces`, an env, its id or a function that makes it. They check, shape and type the result.
             observation_columns: By default "obs*". A list gives an order, and a mapping each part of a nested space.
             action_columns: Likewise. By default "action*".
-            episode_column: Where its text changes, an episode ends. By default "episode", if there is one.
-            termination_column: By default "terminated", if there is one.
-            truncation_column: By default "truncated", if there is one.
-            reward_column: By default no rewards are read.
+            episode_column: Where its text changes, an episode ends. By default "episode", "episode_id" or the like.
+            termination_column: By default "terminated", "terminal" or the like, if there is one.
+            truncation_column: By default "truncated", "timeouts" or the like, if there is one.
+            reward_column: By default "reward", "rewards" or "rews", if there is one and it holds numbers.
             decimal: "." or ",", for a table whose numbers leave that in doubt.
             max_bytes: A source that is larger when unpacked is refused before it is read.
+            action_words: The words of an action column, in the order of the choices. By default alphabetical.
+                For a nested action, a mapping from the names of its tensors to such lists.
         """
-        if hasattr(spaces, "single_observation_space"):
-            spaces = Spaces(spaces.single_observation_space, spaces.single_action_space)
-        elif hasattr(spaces, "observation_space"):
-            spaces = Spaces(spaces.observation_space, spaces.action_space)
-        _check_spaces(spaces)
-        columns = {
+        options = {
             "observation_columns": observation_columns,
             "action_columns": action_columns,
             "episode_column": episode_column,
             "termination_column": termination_column,
             "truncation_column": truncation_column,
             "reward_column": reward_column,
+            "decimal": decimal,
+            "action_words": action_words,
         }
-        given = {name: selector for name, selector in columns.items() if selector is not None}
-        fields, stated = loading.read(path, spaces, whole_number("max_bytes", max_bytes), given, decimal)
+        return cls._load(path, loading.spaces_of(spaces), options, whole_number("max_bytes", max_bytes))
+
+    @classmethod
+    def _load(
+        cls, path: Any, spaces: Any, options: dict[str, Any], max_bytes: int = MAX_BYTES, *, check_actions: bool = True
+    ) -> Self:
+        _check_spaces(spaces)
+        options = {name: value for name, value in options.items() if value is not None}
+        fields, notes = loading.read(path, spaces, max_bytes, options, check_actions=check_actions)
+        stated = fields.pop("spaces", None)
+        old = words.Numbering(fields.pop("action_words", None) or {}, stated, notes.guessed_words)
         if spaces is not None:
-            for name in fields.keys() & {"observations", "actions", "final_observations"}:
+            fields["actions"] = spaces.action.unflatten(
+                shaped_leaves(spaces.action, as_columns("actions", fields["actions"]))
+            )
+        new = words.settled(
+            old, spaces, words.checked(options.get("action_words"), fields["actions"], spaces or stated)
+        )
+        fields["actions"] = words.renumbered(fields["actions"], old, new)
+        if spaces is not None:
+            for name in fields.keys() & {"observations", "final_observations", *["actions"] * check_actions}:
                 space = spaces.action if name == "actions" else spaces.observation
                 fields[name] = space.unflatten(checked_leaves(space, as_columns(name, fields[name])))
-        return cls(**fields, spaces=spaces or stated)
+        episodes = cls(**fields, spaces=new.spaces, action_words=new.words if check_actions or old.words else None)
+        episodes._notes = notes._replace(guessed_words=new.guessed)
+        if spaces is not None and notes.origin:
+            episodes._warn_outside(spaces.observation)
+        return episodes
 
     def save_raw(self, folder: str | os.PathLike[str], *, spaces: Spaces | None = None) -> None:
         """Writes a new folder with one headerless file for each step and tensor, as an exported policy has them.
@@ -201,6 +256,27 @@ class Episodes:
             for space, field in ((spaces.observation, self.observations), (spaces.action, self.actions))
         )
         raw.write(Path(folder).expanduser(), inputs, outputs)
+
+    @property
+    def _numbering(self) -> words.Numbering:
+        return words.Numbering(self.action_words or {}, self.spaces, self._notes.guessed_words)
+
+    def _numbered_for(self, spaces: Spaces, action_words: words.Words | None = None) -> Self:
+        """Returns these episodes with their words numbered as the choices of these spaces."""
+        if not self.action_words:
+            return self
+        result, new = copy.copy(self), words.settled(self._numbering, spaces, action_words or {})
+        actions = spaces.action.unflatten(shaped_leaves(spaces.action, self.actions))
+        result.actions = words.renumbered(actions, self._numbering, new)
+        result.spaces, result.action_words = spaces, new.words
+        result._notes = self._notes._replace(guessed_words=False)
+        return result
+
+    def _warn_outside(self, space: Space) -> None:
+        """Warns of observations outside their Box, unless that has been done."""
+        if self._notes.checked_against != space:
+            bounds.warn_outside(space, shaped_leaves(space, self.observations), self._notes.origin)
+            self._notes = self._notes._replace(checked_against=space)
 
     def _fields(self) -> dict[str, Nest]:
         return {name: field for name in npz.FIELDS if (field := getattr(self, name)) is not None}
@@ -225,4 +301,4 @@ def as_episodes(source: EpisodeSource, spaces: Spaces | None = None) -> Episodes
             f"episodes is a {type(source).__name__}, but must be a tfrl.Episodes or the path of one. "
             "Make one with tfrl.Episodes(observations, actions, ...), or join some with tfrl.Episodes.concatenate."
         )
-    return source
+    return source._numbered_for(spaces) if spaces else source

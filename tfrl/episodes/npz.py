@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.episodes import spellings
+from tfrl.episodes import npz_foreign
 from tfrl.episodes.limits import check_size, pickle_error
 from tfrl.episodes.nests import map_nest, paths_of
+from tfrl.episodes.notes import Notes
+from tfrl.episodes.words import Numbering
 from tfrl.errors import InputError, check_version
 from tfrl.files import staged
 from tfrl.spaces import Nest, Spaces
@@ -21,7 +23,7 @@ FORMAT_VERSION = 1
 FIELDS = "observations", "actions", "rewards", "terminations", "truncations", "final_observations"
 
 
-def write(path: Path, fields: dict[str, Nest], spaces: Spaces | None) -> None:
+def write(path: Path, fields: dict[str, Nest], numbering: Numbering) -> None:
     check_path(path)
     keys = {name: paths_of(field, name) for name, field in fields.items()}
     arrays: dict[str, Any] = {}
@@ -33,7 +35,8 @@ def write(path: Path, fields: dict[str, Nest], spaces: Spaces | None) -> None:
         return key
 
     layout = {name: _to_json(map_nest(keep, keys[name], field)) for name, field in fields.items()}
-    description = json.dumps({"layout": layout, "spaces": spaces and spaces.to_json()})
+    words = {"action_words": numbering.words, "guessed_words": numbering.guessed} if numbering.words else {}
+    description = json.dumps({"layout": layout, "spaces": numbering.spaces and numbering.spaces.to_json(), **words})
     with staged(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, **arrays, format_version=FORMAT_VERSION, description=description)
 
@@ -43,18 +46,24 @@ def check_path(path: Path) -> None:
         raise InputError(f"Cannot save episodes as {path}. Give the name of a file that ends in .npz.")
 
 
-def read(path: Path, max_bytes: int) -> tuple[dict[str, Nest], Spaces | None]:
+def read(path: Path, max_bytes: int) -> tuple[dict[str, Any], Notes]:
+    """Returns the arguments of `Episodes`."""
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is truncated, or is not an .npz file. Copy or save it again.")
     try:
         with np.load(path, allow_pickle=False) as file:
             check_size(str(path), sum(entry.file_size for entry in file.zip.infolist()), max_bytes)
             if "format_version" not in file:
-                return spellings.read(file, str(path)), None
+                return npz_foreign.read(file, str(path)), Notes()
             check_version(str(path), int(file["format_version"]), FORMAT_VERSION)
             description = json.loads(str(file["description"]))
             keys = {name: _from_json(description["layout"][name]) for name in FIELDS if name in description["layout"]}
-            return map_nest(file.__getitem__, keys), description["spaces"] and Spaces.from_json(description["spaces"])
+            spaces = description["spaces"] and Spaces.from_json(description["spaces"])
+            fields = map_nest(file.__getitem__, keys) | {
+                "spaces": spaces,
+                "action_words": description.get("action_words"),
+            }
+            return fields, Notes(guessed_words=description.get("guessed_words", False))
     except InputError:
         raise
     except (EOFError, LookupError, MemoryError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:

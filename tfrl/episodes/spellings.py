@@ -1,67 +1,43 @@
-"""An `.npz` file that tfrl did not write, which has only its arrays' names to go by."""
+"""The names that other programs give to the fields of episodes, as the arrays of an `.npz` file or as columns."""
 
-from collections.abc import Mapping
-from typing import Any
+import warnings
+from collections.abc import Sequence
 
 import numpy as np
-
-from tfrl.episodes.columns import as_flags, count_rows
-from tfrl.episodes.nests import map_nest
-from tfrl.errors import InputError
-from tfrl.spaces import Nest
 
 SPELLINGS = {
     "observations": ("observations", "observation", "obs", "states"),
     "actions": ("actions", "action", "acts"),
     "rewards": ("rewards", "reward", "rews"),
-    "terminations": ("terminations", "terminated", "terminals"),
-    "truncations": ("truncations", "truncated", "timeouts"),
+    "terminations": ("terminated", "terminations", "terminals", "terminal", "termination"),
+    "truncations": ("truncated", "truncations", "timeouts", "timeout", "truncation"),
     "final_observations": ("final_observations",),
     "next_observations": ("next_observations", "next_obs", "next_states"),
-    "dones": ("dones", "done"),
-    "episode_starts": ("episode_starts",),
+    "dones": ("done", "dones"),
+    "episode_starts": ("episode_starts", "episode_start"),
+    "episodes": ("episode", "episode_id", "episode_ids", "episode_index"),
 }
+FLAGS = "terminations", "truncations", "dones", "episode_starts"
 
 
-def read(file: Mapping[str, Any], source: str) -> dict[str, Nest]:
-    """Returns the fields of `Episodes`. Arrays of other names are left unread."""
-    names, fields = list(file), {}
-    for field, spellings in SPELLINGS.items():
-        found = [head for head in _heads(names, "") if head.lower() in spellings]
-        if len(found) > 1:
-            raise InputError(f"{source} has both {' and '.join(found)}, so its {field} are in doubt. Keep one of them.")
-        if found:
-            fields[field] = map_nest(file.__getitem__, _nested(names, found[0]))
-    if not {"observations", "actions"} <= fields.keys():
-        wanted = (f"{field} ({', '.join(SPELLINGS[field][1:])})" for field in ("observations", "actions"))
-        raise InputError(f"{source} has the arrays {names[:30]}, but episodes need {' and '.join(wanted)}.")
+def named(field: str, names: Sequence[str]) -> list[int]:
+    """Returns the places of a field's spellings among the names, the usual spelling first."""
+    plain = [_letters(name) for name in names]
+    return [place for each in SPELLINGS[field] for place, name in enumerate(plain) if name == _letters(each)]
 
-    steps = count_rows("actions", map_nest(np.atleast_1d, fields["actions"]))
-    said_which = "terminations" in fields
-    terminations, truncations, dones, starts = (
-        as_flags(name, fields.pop(name, None), steps)
-        for name in ("terminations", "truncations", "dones", "episode_starts")
-    )
-    if not said_which:
+
+def warn_of_several(source: str, names: Sequence[str]) -> None:
+    if len(names) > 1:
+        warnings.warn(f"{source} has {' and '.join(names)}, of which only {names[0]} is read.", stacklevel=1)
+
+
+def ends(flags: dict[str, np.ndarray], steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the terminations and the truncations, from those of `FLAGS` that a source has."""
+    terminations, truncations, dones, starts = (flags.get(field, np.zeros(steps, bool)) for field in FLAGS)
+    if "terminations" not in flags:
         terminations = dones & ~truncations
-    truncations |= (dones | np.append(starts[1:], False)) & ~terminations
-    following = fields.pop("next_observations", None)
-    if (
-        following is not None
-        and "final_observations" not in fields
-        and count_rows("next_observations", following) == steps
-    ):
-        ends = np.append((terminations | truncations)[:-1], True)
-        fields["final_observations"] = map_nest(lambda leaf: leaf[ends], following)
-    return {**fields, "terminations": terminations, "truncations": truncations}
+    return terminations, truncations | ((dones | np.append(starts[1:], False)) & ~terminations)
 
 
-def _heads(keys: list[str], prefix: str) -> list[str]:
-    return [*{key.removeprefix(prefix).partition("/")[0]: None for key in keys if key.startswith(prefix)}]
-
-
-def _nested(keys: list[str], root: str) -> Nest:
-    """`root/<key>` makes a dict, or a tuple if the keys are 0, 1 and so on."""
-    parts = {head: _nested(keys, f"{root}/{head}") for head in _heads(keys, f"{root}/")}
-    indices = [str(index) for index in range(len(parts))]
-    return (tuple(map(parts.get, indices)) if parts.keys() == set(indices) else parts) or root
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name)).casefold()

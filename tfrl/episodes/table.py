@@ -8,20 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.episodes import words
+from tfrl.episodes.bounds import Origin
 from tfrl.episodes.nests import leaves_of, map_nest
+from tfrl.episodes.notes import Notes
 from tfrl.episodes.table_cells import Cells, read_cells
-from tfrl.episodes.table_layout import Header, Selector, find_decimal, find_layout
+from tfrl.episodes.table_layout import Header, Selector, find_decimal, find_layout, without_units
+from tfrl.episodes.table_marks import find_marks, read_marks
+from tfrl.episodes.table_words import holds_words, read_words
 from tfrl.errors import InputError
 from tfrl.spaces import Leaf, Nest, Spaces
-
-DEFAULTS = {
-    "observation_columns": "obs*",
-    "action_columns": "action*",
-    "episode_column": "episode",
-    "termination_column": "terminated",
-    "truncation_column": "truncated",
-    "reward_column": None,
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,47 +29,64 @@ class _Wanted:
     leaf: Leaf | None
 
 
-def read(path: Path, spaces: Spaces | None, given: dict[str, Any], decimal: str | None) -> dict[str, Nest]:
-    """`given` has the keywords of `DEFAULTS` that the caller set. A single column that was not named may be absent."""
-    if decimal not in (None, ".", ","):
+def read(
+    path: Path, spaces: Spaces | None, given: dict[str, Any], *, check_actions: bool
+) -> tuple[dict[str, Any], Notes]:
+    """Returns the arguments of `Episodes`. `given` has those keywords of its `load` that the caller set."""
+    if (decimal := given.get("decimal")) not in (None, ".", ","):
         raise InputError(f"decimal is {decimal!r}, but must be '.' or ','.")
-    selectors, source = DEFAULTS | given, str(path)
-    nests = {
-        f"{name}s": _wanted(
-            f"{name}_columns", selectors.pop(f"{name}_columns"), spaces and getattr(spaces, name).structure
-        )
-        for name in ("observation", "action")
-    }
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        layout = find_layout(file, source, [(each.keyword, each.selector) for each in leaves_of(nests)])
-        header = layout.header
-        singles = {name: _single(header, name, selector, name in given) for name, selector in selectors.items()}
-        if only_done := singles["termination_column"] is None:
-            done = header.find("done") or header.find("dones")
-            singles["termination_column"] = next((each for each in done if each not in singles.values()), None)
-        columns = [column for each in leaves_of(nests) for column in header.find(each.selector)]
-        _check_distinct(header, [*columns, *(column for column in singles.values() if column is not None)])
-        label = singles.pop("episode_column")
-        columns += [column for column in singles.values() if column is not None]
-        file.seek(0)
-        cells = read_cells(file, source, header, columns, label, decimal or find_decimal(layout, columns, source))
-
-    fields = map_nest(lambda each: _leaf(each, header, cells, source), nests)
-    terminations, truncations = (
-        _flags(singles[f"{end}_column"], header, cells, source) for end in ("termination", "truncation")
+    observations, actions = (
+        _wanted(f"{name}_columns", given.get(f"{name}_columns", default), spaces and getattr(spaces, name).structure)
+        for name, default in (("observation", "obs*"), ("action", "action*"))
     )
-    if only_done:
-        terminations &= ~truncations
-    if cells.labels is not None:
-        last, flagged = _label_ends(cells.labels, cells.rows, source), terminations | truncations
-        if len(twice := np.flatnonzero(flagged[:-1] & flagged[1:] & ~last[:-1])):
-            raise InputError(
-                f"In {source}, row {cells.rows[twice[0]]} and the next both end the same episode. "
-                "Mark only an episode's last row as terminated or truncated."
-            )
-        truncations |= last & ~terminations
-    rewards = None if singles["reward_column"] is None else cells.numbers[singles["reward_column"]]
-    return {**fields, "rewards": rewards, "terminations": terminations, "truncations": truncations}
+    source, wanted = str(path), leaves_of((observations, actions))
+    names, order = words.names_of(actions, spaces), words.checked(given.get("action_words"), actions, spaces)
+    # Escaped bytes keep texts apart that differ only in a character of another encoding.
+    with path.open(encoding="utf-8-sig", errors="backslashreplace") as file:
+        layout = find_layout(file, source, [(each.keyword, each.selector) for each in wanted])
+        header = layout.header
+        columns = [column for each in wanted for column in header.find(each.selector)]
+        marks = find_marks(header, given, columns, source)
+        columns += marks.columns.values()
+        _check_distinct(header, columns)
+        layout = without_units(layout, columns)
+        texts = [marks.columns["episodes"]] if "episodes" in marks.columns else []
+        for each, name in zip(leaves_of(actions), leaves_of(names), strict=True):
+            found = header.find(each.selector)
+            if not (each.leaf and each.leaf.kind == "Box") and holds_words(layout, found, order.get(name)):
+                texts += found
+        numbers = [column for column in columns if column not in texts]
+        doubts = {}
+        try:
+            decimal = decimal or find_decimal(layout, file, numbers, source)
+        except InputError as error:  # A doubt about an optional column costs only that column.
+            decimal = find_decimal(layout, file, [each for each in numbers if each not in marks.optional], source)
+            doubts = {column: error for field, column in marks.columns.items() if field == "rewards"}
+        file.seek(0)
+        cells = read_cells(file, source, layout, decimal, numbers=numbers, texts=texts, optional=marks.optional)
+    cells.faults.update(doubts)
+
+    found_words: words.Words = {}
+
+    def action(each: _Wanted, name: str) -> np.ndarray:
+        if (columns := header.find(each.selector))[0] not in texts:
+            return _leaf(each, cells, check=check_actions)
+        values, its_words = read_words(cells, columns, order.get(name))
+        if its_words:
+            found_words[name] = its_words
+        cells.numbers.update(zip(columns, values.T, strict=True))
+        result = _leaf(each, cells, check=check_actions and not its_words)
+        return result.astype("int64") if its_words else result
+
+    fields = read_marks(marks, cells) | {
+        "observations": map_nest(lambda each: _leaf(each, cells, check=True, may_exceed=True), observations),
+        "actions": map_nest(action, actions, names),
+    }
+    places = map_nest(lambda each: [header.names[column] for column in header.find(each.selector)], observations)
+    notes = Notes(
+        not found_words.keys() <= order.keys(), "reward_column" not in given, Origin(source, cells.rows, places)
+    )
+    return fields | {"action_words": found_words}, notes
 
 
 def _wanted(keyword: str, selector: Any, structure: Nest | None) -> Nest:
@@ -106,13 +119,6 @@ def _wanted(keyword: str, selector: Any, structure: Nest | None) -> Nest:
     return _Wanted(keyword, selector, structure)
 
 
-def _single(header: Header, keyword: str, selector: Any, named: bool) -> int | None:
-    columns = header.find(selector) if isinstance(selector, str) else []
-    if len(columns) > 1 or (named and not columns):
-        raise InputError(f"{keyword} is {selector!r}, but must match exactly one of the columns {header.names[:30]}.")
-    return next(iter(columns), None)
-
-
 def _check_distinct(header: Header, columns: list[int]) -> None:
     name, count = collections.Counter(header.names[column].casefold() for column in columns).most_common(1)[0]
     if count > 1:
@@ -121,45 +127,24 @@ def _check_distinct(header: Header, columns: list[int]) -> None:
         )
 
 
-def _leaf(wanted: _Wanted, header: Header, cells: Cells, source: str) -> np.ndarray:
-    columns, leaf = header.find(wanted.selector), wanted.leaf
+def _leaf(wanted: _Wanted, cells: Cells, *, check: bool, may_exceed: bool = False) -> np.ndarray:
+    """`check` refuses what a space of integers lacks. With `may_exceed`, a Box takes all that its dtype can hold."""
+    columns, leaf = cells.header.find(wanted.selector), wanted.leaf
     values = np.stack([cells.numbers.pop(column) for column in columns], axis=1)
     if leaf is None:
         is_choice = len(columns) == 1 and (values % 1 == 0).all() and (abs(values) < 2**31).all()
         return values[:, 0].astype("int64") if is_choice else values
-    names = [header.names[column] for column in columns]
     if len(columns) != leaf.size:
+        names = [cells.header.names[column] for column in columns]
         raise InputError(
-            f"{wanted.keyword}={wanted.selector!r} matches {len(columns)} columns of {source}, {names[:30]}, but "
-            f"{leaf} takes {leaf.size}. Name the right ones."
+            f"{wanted.keyword}={wanted.selector!r} matches {len(columns)} columns of {cells.source}, {names[:30]}, "
+            f"but {leaf} takes {leaf.size}. Name the right ones."
         )
-    if leaf.dtype.kind != "f":
-        bad = (values % 1 != 0) | (values < leaf.low.ravel()) | (values > leaf.high.ravel())
-        _refuse(bad, values, names, cells.rows, source, f"be in {leaf}")
+    if check and leaf.dtype.kind != "f":
+        low, high = leaf.low.ravel(), leaf.high.ravel()
+        if may_exceed and leaf.kind == "Box" and leaf.dtype.kind != "b":
+            low, high = np.array(np.iinfo(leaf.dtype).min), np.array(np.iinfo(leaf.dtype).max)
+        if len(bad := np.argwhere((values % 1 != 0) | (values < low) | (values > high))):
+            step, place = bad[0]
+            raise cells.error(step, columns[place], f"{values[step, place]:g}", f"be in {leaf}")
     return values.reshape(-1, *leaf.shape)
-
-
-def _flags(column: int | None, header: Header, cells: Cells, source: str) -> np.ndarray:
-    if column is None:
-        return np.zeros(len(cells.rows), bool)
-    values = cells.numbers[column][:, None]
-    _refuse((values != 0) & (values != 1), values, [header.names[column]], cells.rows, source, "be true or false")
-    return values[:, 0] == 1
-
-
-def _refuse(bad: np.ndarray, values: np.ndarray, names: list[str], rows: np.ndarray, source: str, rule: str) -> None:
-    if bad.any():
-        step, place = np.argwhere(bad)[0]
-        raise InputError(
-            f"In {source}, row {rows[step]}, column {names[place]!r} is {values[step, place]:g}, but must {rule}."
-        )
-
-
-def _label_ends(labels: np.ndarray, rows: np.ndarray, source: str) -> np.ndarray:
-    """Labels are numbered as they first appear, so a lower one has been seen before."""
-    if len(back := np.flatnonzero(np.diff(labels) < 0)):
-        raise InputError(
-            f"In {source}, row {rows[back[0] + 1]} returns to an episode that had ended. Sort the rows by episode and "
-            "step, and give each episode a name of its own."
-        )
-    return np.append(np.diff(labels) > 0, True)

@@ -1,49 +1,102 @@
 """Reading the cells below a table's header."""
 
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
 
-from tfrl.episodes.table_layout import Header
+from tfrl.episodes.numerals import TRUTHS, to_number
+from tfrl.episodes.table_layout import Header, Layout
 from tfrl.errors import InputError
 
 _CHUNK_ROWS = 50_000
-_WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_FOOTER = re.compile(r"((grand )?totals?|sum|average|mean):?|```", re.IGNORECASE)
+
+
+class Texts(NamedTuple):
+    distinct: list[str]
+    """In the order in which they first appear."""
+    places: np.ndarray
+    """For each row, where in `distinct` its text is."""
 
 
 class Cells(NamedTuple):
+    source: str
+    header: Header
     rows: np.ndarray
     """The number in the file of each row that is not blank."""
     numbers: dict[int, np.ndarray]
-    labels: np.ndarray | None
-    """A number for each distinct text in the label column."""
+    texts: dict[int, Texts]
+    faults: dict[int, InputError]
+    """For each optional column that does not hold numbers, why not."""
+
+    def error(self, step: Any, column: int, found: str, rule: str) -> InputError:
+        name = self.header.names[column]
+        return InputError(f"In {self.source}, row {self.rows[step]}, column {name!r} is {found}, but must {rule}.")
 
 
 def read_cells(
-    file: TextIO, source: str, header: Header, columns: Sequence[int], label: int | None, decimal: str
+    file: TextIO,
+    source: str,
+    layout: Layout,
+    decimal: str,
+    *,
+    numbers: Collection[int],
+    texts: Collection[int],
+    optional: Collection[int],
 ) -> Cells:
-    """Reads in chunks, so that only the wanted numbers of a large file are held."""
-    parts: list[list[np.ndarray]] = []
-    codes: dict[str, int] = {}
-    for chunk in _chunks(file, source, header, label, decimal):
-        part = [chunk.index.to_numpy(), *(_numbers(chunk[column], source, header, decimal) for column in columns)]
-        if label is not None:
-            _check(chunk[label], chunk[label].notna(), source, header, "name an episode")
-            places, texts = pd.factorize(chunk[label].str.casefold())
-            part.append(np.array([codes.setdefault(text, len(codes)) for text in texts], int)[places])
-        parts.append(part)
-    if not sum(len(part[0]) for part in parts):
+    """Reads in chunks, so that only the wanted cells of a large file are held. `optional` are some of `numbers`."""
+    header, rows, faults = layout.header, [], dict[int, InputError]()
+    parts: dict[int, list[np.ndarray]] = {column: [] for column in (*numbers, *texts)}
+    codes: dict[int, dict[str, int]] = {column: {} for column in texts}
+    # Where commas are both separators and decimal marks, pandas would take 1.250 for a fraction.
+    as_text = parts if decimal == header.separator else texts
+    for chunk in _without_footer(_chunks(file, source, layout, as_text, decimal)):
+        rows.append(chunk.index.to_numpy())
+        for column in numbers:
+            try:
+                parts[column].append(_numbers(chunk[column], source, header, decimal))
+            except InputError as error:
+                if column not in optional:
+                    raise
+                faults.setdefault(column, error)
+        for column, known in codes.items():
+            _check(chunk[column], chunk[column].notna(), source, header, "be filled in")
+            places, distinct = pd.factorize(chunk[column].str.normalize("NFC").str.replace("\u00a0", " "))
+            parts[column].append(np.array([known.setdefault(text, len(known)) for text in distinct], int)[places])
+    if not sum(map(len, rows)):
         raise InputError(f"{source} has no rows below its header. Give one row for each step.")
-    rows, *rest = map(np.concatenate, zip(*parts, strict=True))
-    return Cells(rows, dict(zip(columns, rest, strict=False)), None if label is None else rest[-1])
+    return Cells(
+        source,
+        header,
+        np.concatenate(rows),
+        {column: np.concatenate(parts.pop(column)) for column in numbers if column not in faults},
+        {column: Texts(list(known), np.concatenate(parts.pop(column))) for column, known in codes.items()},
+        faults,
+    )
 
 
-def _chunks(file: TextIO, source: str, header: Header, label: int | None, decimal: str) -> Iterator[Any]:
+def _without_footer(chunks: Iterator[Any]) -> Iterator[Any]:
+    """Drops a last row that starts with a word such as "Total", unless other rows have that word there too."""
+    last = None
+    for chunk in (chunk for chunk in chunks if len(chunk)):
+        if last is not None:
+            yield last
+        before, last = last, chunk
+    if last is not None:
+        column = last.iloc[-1].first_valid_index()
+        word = last[column].iloc[-1]
+        count = sum((each[column] == word).sum() for each in (before, last) if each is not None)
+        yield last.iloc[:-1] if count == 1 and _FOOTER.fullmatch(str(word)) else last
+
+
+def _chunks(file: TextIO, source: str, layout: Layout, as_text: Collection[int], decimal: str) -> Iterator[Any]:
     """Yields frames without blank rows, whose index is the row's number in the file."""
-    for _ in range(header.row):
+    header, above = layout.header, layout.header.row + layout.units
+    for _ in range(above):
         file.readline()
     spare = len(header.names)  # A column for a separator at the end of a line.
     try:
@@ -54,7 +107,7 @@ def _chunks(file: TextIO, source: str, header: Header, label: int | None, decima
                 decimal="." if decimal == header.separator else decimal,
                 names=range(spare + 1),
                 index_col=False,
-                dtype=None if label is None else {label: str},
+                dtype=dict.fromkeys(as_text, str),
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 keep_default_na=False,
@@ -62,7 +115,7 @@ def _chunks(file: TextIO, source: str, header: Header, label: int | None, decima
                 chunksize=_CHUNK_ROWS,
                 low_memory=False,
             ):
-                chunk.index += header.row + 1
+                chunk.index += above + 1
                 for column in chunk.select_dtypes("str"):
                     chunk[column] = chunk[column].str.strip().replace("", None)
                     # A note may have line breaks, but not whole rows.
@@ -75,20 +128,23 @@ def _chunks(file: TextIO, source: str, header: Header, label: int | None, decima
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         raise InputError(
             f"{source} does not have the header's {spare} cells in every row. Close any open quote, and if commas "
-            f"separate cells, use decimal points. Below row {header.row}, the reader found: {str(error).strip()}"
+            f"separate cells, use decimal points. Below row {above}, the reader found: {str(error).strip()}"
         ) from None
 
 
 def _numbers(cells: Any, source: str, header: Header, decimal: str) -> np.ndarray:
-    values = cells
-    if not pd.api.types.is_numeric_dtype(cells):
-        text = cells.astype(str).str.casefold().str.replace("−", "-")
-        if text.dropna().isin([*_WORDS, *_WORDS.values()]).all():  # Only in a column of flags.
-            text = text.replace(_WORDS)
-        if decimal == ",":  # A point is then no part of a number.
-            text = text.str.replace(".", "?").str.replace(",", ".")
-        values = pd.to_numeric(text, errors="coerce")
-    numbers = values.to_numpy("float64", na_value=np.nan)
+    if pd.api.types.is_numeric_dtype(cells):
+        numbers = cells.to_numpy("float64", na_value=np.nan)
+    else:
+        places, distinct = pd.factorize(cells.astype(str).str.casefold())
+        texts = distinct.tolist()
+        truths = TRUTHS if {*texts} <= {*TRUTHS, "0", "1"} else {}  # Only in a column of flags.
+        values = np.array([truths[text] if text in truths else to_number(text, decimal) for text in texts], "float64")
+        if decimal == header.separator:  # There a quoted decimal comma may stand beside a bare decimal point.
+            values = np.where(
+                np.isnan(values), [to_number(text, ".") if "," not in text else np.nan for text in texts], values
+            )
+        numbers = np.append(values, np.nan)[places]  # The place of an empty cell is -1.
     _check(cells, np.isfinite(numbers), source, header, f"be a finite number, with {decimal!r} as its decimal mark")
     return numbers
 
@@ -99,5 +155,5 @@ def _check(cells: Any, good: Any, source: str, header: Header, rule: str) -> Non
         found = "is empty" if pd.isna(cells[row]) else f"is {str(cells[row])!r}"
         raise InputError(
             f"In {source}, row {row}, column {header.names[cells.name]!r} {found}, but must {rule}. "
-            "Correct the cell, or delete the row. A choice must be written as its number."
+            "Correct the cell, or delete the row. Only an action may be words, which action_words can list."
         )

@@ -9,6 +9,8 @@ from tfrl.spaces import Leaf, Space
 
 TOLERANCE = 1e-4
 """How far a continuous action may move, as a share of its range, or of its size where it has no bounds."""
+TOLERANCES = {None: TOLERANCE, "float16": 1e-2, "dynamic": 0.1, "int8": 0.1, "full_int8": 0.1}
+"""The same for each kind of quantisation."""
 MIN_AGREEMENT = 0.99
 """The share of observations on which actions must agree. Rounding decides near-ties, so not all."""
 

@@ -8,15 +8,17 @@ import numpy as np
 from tfrl.episodes import Episodes
 from tfrl.episodes.checking import checked_leaves, shaped_leaves
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
+from tfrl.episodes.loading import is_table
 from tfrl.errors import InputError, real_number
-from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE, compare
+from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE, TOLERANCES, compare
 from tfrl.evaluation.controllers import Controller, as_batch, spaces_of_actor
 from tfrl.evaluation.replaying import replay
 from tfrl.runtime import Actor
+from tfrl.runtime.exported import ExportedActor
 from tfrl.spaces import Nest, Spaces
 
 SHOWN_DIFFERENCES = 10
-_ADVICE = "A quantised file needs a wider tolerance, 0.1 for 8 bits. A recording of sampled actions needs a reference."
+_ADVICE = "Actions that a quantised file took need a wider tolerance, 0.1 for 8 bits. Sampled actions need a reference."
 
 
 class Difference(NamedTuple):
@@ -68,21 +70,25 @@ def verify(
     episodes: EpisodeSource,
     *,
     reference: Actor | Controller | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     min_agreement: float = MIN_AGREEMENT,
 ) -> Report:
     """Gives an actor the recorded observations in order, and compares its greedy actions with the recorded ones.
 
     Args:
         actor: An agent, an actor from `tfrl.runtime.load`, or any object with `act(observation)` and `reset()`.
-        episodes: A `tfrl.Episodes`, or the path of one.
+        episodes: A `tfrl.Episodes`, or the path of one. A table is read with the actor's spaces.
         reference: An actor whose greedy actions to expect instead. A recording of sampled actions needs one.
         tolerance: How far an element of a Box may be off, as a share of its range, or of its size without bounds.
+            By default it follows the file's quantisation: 1e-4 without any, 0.01 for float16, and 0.1 for 8 bits.
         min_agreement: The share of steps that must agree for the report to have `passed`.
     """
+    if tolerance is None:
+        tolerance = max(_tolerance_of(actor), _tolerance_of(reference))
     tolerance, min_agreement = real_number("tolerance", tolerance, 1), real_number("min_agreement", min_agreement, 1)
-    episodes = as_episodes(episodes)
-    spaces = _shared_spaces(actor, reference, episodes)
+    episodes = episodes_for(actor, reference, episodes, {})
+    if (spaces := _shared_spaces(actor, reference) or episodes.spaces) is None:
+        raise InputError("Neither a controller nor these episodes know their spaces. Make the Episodes with spaces=.")
     space, observations = spaces.action, checked_leaves(spaces.observation, episodes.observations)
     if reference is None:
         expected = shaped_leaves(space, episodes.actions)  # A device's nonsense is a difference, not bad input.
@@ -101,14 +107,25 @@ def verify(
     return Report(passed, agreement, min_agreement, float(errors.max()), tolerance, len(episodes), differing, first)
 
 
-def _shared_spaces(actor: Any, reference: Any, episodes: Episodes) -> Spaces:
+def episodes_for(actor: Any, reference: Any, source: EpisodeSource, options: dict[str, Any]) -> Episodes:
+    """Reads a table with the actors' spaces and words. `options` are a table's keywords of `Episodes.load`."""
+    spaces, words = _shared_spaces(actor, reference), getattr(actor, "action_words", None)
+    if is_table(source):  # A device's nonsense is a difference, not bad input.
+        return Episodes._load(source, spaces, {"action_words": words} | options, check_actions=False)
+    episodes = as_episodes(source)
+    return episodes._numbered_for(spaces, words) if spaces else episodes
+
+
+def _tolerance_of(actor: Any) -> float:
+    return TOLERANCES.get(actor._description.quantization if isinstance(actor, ExportedActor) else None, TOLERANCE)
+
+
+def _shared_spaces(actor: Any, reference: Any) -> Spaces | None:
     own = spaces_of_actor(actor)
     other = None if reference is None else spaces_of_actor(reference, "reference")
     if own and other and own != other:
         raise InputError(f"The actor has {own}, but the reference has {other}. Compare policies for the same env.")
-    if (spaces := own or other or episodes.spaces) is None:
-        raise InputError("Neither a controller nor these episodes know their spaces. Make the Episodes with spaces=.")
-    return spaces
+    return own or other
 
 
 def _replayed(

@@ -3,15 +3,13 @@
 from typing import NamedTuple
 
 from tfrl.errors import InputError, suggest
-from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE
+from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCES
 
 VALIDATION_EPISODES = 50
 
 
 class Mode(NamedTuple):
     name: str | None
-    tolerance: float
-    """How far a continuous action may move, as a share of its range."""
     tie_margin: float
     """Two scores that are within this share of all scores' range are a tie, and either choice agrees."""
     min_agreement: float
@@ -20,15 +18,20 @@ class Mode(NamedTuple):
     eight_bits: bool = False
     needs_episodes: bool = False
 
+    @property
+    def tolerance(self) -> float:
+        """How far a continuous action may move, as a share of its range."""
+        return TOLERANCES[self.name]
+
 
 MODES = {
     mode.name: mode
     for mode in (
-        Mode(None, TOLERANCE, 0.0, MIN_AGREEMENT),
-        Mode("float16", 1e-2, 2e-3, MIN_AGREEMENT, "no quantize"),
-        Mode("dynamic", 0.1, 2e-2, 0.95, "quantize='float16'", eight_bits=True),
-        Mode("int8", 0.1, 2e-2, 0.95, "quantize='float16'", eight_bits=True, needs_episodes=True),
-        Mode("full_int8", 0.1, 2e-2, 0.95, "quantize='int8'", eight_bits=True, needs_episodes=True),
+        Mode(None, 0.0, MIN_AGREEMENT),
+        Mode("float16", 2e-3, MIN_AGREEMENT, "no quantize"),
+        Mode("dynamic", 2e-2, 0.95, "quantize='float16'", eight_bits=True),
+        Mode("int8", 2e-2, 0.95, "quantize='float16'", eight_bits=True, needs_episodes=True),
+        Mode("full_int8", 2e-2, 0.95, "quantize='int8'", eight_bits=True, needs_episodes=True),
     )
 }
 NAMES = [name for name in MODES if name]

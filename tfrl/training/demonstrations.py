@@ -2,15 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
+from tfrl.episodes.bounds import outside
 from tfrl.episodes.checking import checked_steps
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.errors import InputError
 from tfrl.spaces import Leaf, Spaces
-
-_OVERSHOOT = 0.01
-"""How far a demonstrated action may pass a bound, as a share of its range. A log rounds its numbers."""
 
 
 class Demonstrations:
@@ -21,6 +17,9 @@ class Demonstrations:
         observations, actions = checked_steps(spaces, episodes.observations, episodes.actions)
         for leaf, label, part in zip(spaces.action.leaves, spaces.action.labels, actions, strict=True):
             _check_within_bounds(leaf, label, part)
+        episodes._warn_outside(spaces.observation)
+        self.action_words = episodes.action_words
+        """For each action tensor whose choices have words, those in order. None if no action has any."""
         self.observations = spaces.observation.as_tensors(observations)
         self.actions = spaces.action.as_tensors(spaces.action.from_tensors(actions))
         self.ends, self.terminations, self.lengths = episodes.ends, episodes.terminations, episodes.lengths
@@ -32,9 +31,7 @@ class Demonstrations:
 
 
 def _check_within_bounds(leaf: Leaf, label: str, actions: Any) -> None:
-    low, high = leaf.low.astype("float64"), leaf.high.astype("float64")
-    slack = _OVERSHOOT * (np.where(leaf.bounded, high, 1) - np.where(leaf.bounded, low, 0))
-    if len(steps := ((actions < low - slack) | (actions > high + slack)).nonzero()[0]):
+    if len(steps := outside(leaf, actions).nonzero()[0]):
         raise InputError(
             f"The demonstrations' {label} is {actions[steps[0]]} at step {steps[0]}, which is outside {leaf}. "
             "Convert the actions to the env's units, or clip them as the env does."

@@ -1,0 +1,105 @@
+"""Actions that a table gives as words."""
+
+import itertools
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+
+import tfrl
+
+pytestmark = pytest.mark.filterwarnings("error")
+ORDER = ["heat", "off", "cool"]
+
+
+def log(*actions):
+    return "obs,action\n" + "".join(f"0.5,{action}\n" for action in actions)
+
+
+def spaces(action):
+    return tfrl.Spaces(Box(0, 1, (1,)), action)
+
+
+def said(episodes, start=0):
+    return [episodes.action_words["action"][number - start] for number in episodes.actions]
+
+
+def test_the_numbers_do_not_depend_on_the_order_of_rows(load, monkeypatch):
+    monkeypatch.setattr("tfrl.episodes.table_cells._CHUNK_ROWS", 2)
+    for rows in itertools.permutations([*ORDER, " HEAT"]):
+        episodes = load(log(*rows))
+        assert episodes.action_words == {"action": ["cool", "heat", "off"]}
+        assert said(episodes) == [word.strip().lower() for word in rows]
+    flags = load(log("yes", "no"))
+    assert (flags.actions.tolist(), flags.action_words) == ([1, 0], None)
+
+
+def test_the_order_can_be_given(load):
+    episodes = load(log("cool", "Heat"), action_words=ORDER, spaces=spaces(Discrete(3, start=-1)))
+    assert (episodes.actions.tolist(), episodes.action_words) == ([1, -1], {"action": ORDER})
+    assert load(log("R", 1, 2, "N"), action_words=["R", "N", "1", "2"]).actions.tolist() == [0, 2, 3, 1]
+    assert said(load(log(2, 0), action_words=ORDER)) == ["cool", "heat"]
+
+
+def test_a_guessed_order_is_said_once_there_are_spaces(load, tmp_path):
+    three, message = spaces(Discrete(3, start=1)), "alphabetical order: cool = 1, heat = 2, off = 3"
+    with pytest.warns(UserWarning, match=message):
+        assert load(log(*ORDER), spaces=three).actions.tolist() == [2, 3, 1]
+    load(log(*ORDER)).save(path := tmp_path / "log.npz")
+    with pytest.warns(UserWarning, match=message):
+        assert tfrl.Episodes.load(path, spaces=three).actions.tolist() == [2, 3, 1]
+    assert tfrl.Episodes.load(path, spaces=three, action_words=ORDER).actions.tolist() == [1, 2, 3]
+
+
+def test_words_survive_saving_splitting_and_joining(load, tmp_path):
+    first, second = load(log("heat", "off")), load(log("Off", "cool"))
+    joined = tfrl.Episodes.concatenate([first, second])
+    assert (said(joined), joined.actions.tolist()) == (["heat", "off", "off", "cool"], [1, 2, 2, 0])
+    joined.save(tmp_path / "log.npz")
+    assert list(map(said, tfrl.Episodes.load(tmp_path / "log.npz").split())) == [["heat", "off"], ["off", "cool"]]
+    ordered = load(log("cool"), action_words=ORDER, spaces=spaces(Discrete(3, start=5)))
+    second = load(log("Off", "cool"), action_words=["cool", "off", "heat"], spaces=spaces(Discrete(3)))
+    assert tfrl.Episodes.concatenate([ordered, second]).actions.tolist() == [7, 6, 7]
+    with pytest.raises(tfrl.InputError, match="others have numbers"):
+        tfrl.Episodes.concatenate([first, load(log(0, 1))])
+
+
+def test_each_part_of_a_nested_action_has_its_own_words(load):
+    action = Dict({"Mode": Discrete(2), "power": Box(0, 9, (1,)), "fans": MultiDiscrete([2, 2])})
+    words = {"action_mode": ["heat", "cool"], "action_fans": ["low", "high"]}
+    columns = {"Mode": "mode", "power": "power", "fans": "fan*"}
+    text = "obs,mode,power,fan1,fan2\n0,cool,2.5,high,low\n"
+    episodes = load(text, spaces=spaces(action), action_columns=columns, action_words=words)
+    assert {key: part.tolist() for key, part in episodes.actions.items()} == {
+        "Mode": [1],
+        "power": [[2.5]],
+        "fans": [[1, 0]],
+    }
+    assert episodes.action_words == words
+    assert load(text, action_columns=columns).action_words == {"action_mode": ["cool"], "action_fans": ["high", "low"]}
+
+
+def test_a_word_in_another_encoding_stays_distinct(load):
+    with pytest.warns(UserWarning, match="Save it as CSV UTF-8"):
+        assert np.unique(load(log("zä", "zö"), "cp1252").actions).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("actions", "options", "message"),
+    [
+        (ORDER[:2], {"spaces": spaces(Discrete(3))}, r"2 words for action, \['heat', 'off'\].* has 3 choices"),
+        ([*ORDER, "haet"], {"spaces": spaces(Discrete(3))}, "4 words .* Correct any misspelt word"),
+        (ORDER, {"action_words": ORDER[:2]}, "row 4, column 'action' is 'cool', but must be one of"),
+        ([*ORDER, "#N/A"], {}, "row 5, column 'action' is '#N/A', but must be one of"),
+        ([*ORDER, 1], {}, "row 5, column 'action' is '1', but must be one of"),
+        ([*ORDER, ""], {}, "row 5, column 'action' is empty, but must be filled in"),
+        (["[0.1 0.2]", "[0.3 0.4]"], {}, "row 2, column 'action' .* action_words"),
+        (ORDER, {"spaces": spaces(Box(0, 1, (1,)))}, "row 2, column 'action' is 'heat'.* action_words"),
+        (ORDER, {"action_words": ["on", "ON"]}, "needs a list of different words"),
+        (ORDER, {"action_words": {"mode": ORDER}}, r"must map some of the action's parts, \['action'\]"),
+        ([0, 3], {"action_words": ORDER}, "holds 3"),
+    ],
+)
+def test_what_leaves_the_numbers_in_doubt_is_refused(load, actions, options, message):
+    with pytest.raises(tfrl.InputError, match=message):
+        load(log(*actions), **options)

@@ -1,0 +1,16 @@
+"""What a reader knows of its episodes, besides their fields."""
+
+from typing import NamedTuple
+
+from tfrl.episodes.bounds import Origin
+from tfrl.spaces import Space
+
+
+class Notes(NamedTuple):
+    guessed_words: bool = False
+    """The order of the action words is merely alphabetical."""
+    unasked_rewards: bool = False
+    """The rewards are from a column that the caller did not name."""
+    origin: Origin | None = None
+    checked_against: Space | None = None
+    """The observation space about whose bounds any warning has been given."""

@@ -1,0 +1,141 @@
+"""Actions whose choices have names, such as heat, off and cool."""
+
+import itertools
+import unicodedata
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tfrl.episodes.nests import leaves_of, map_nest
+from tfrl.errors import InputError
+from tfrl.spaces import Leaf, Nest, Space, Spaces
+
+Words: TypeAlias = dict[str, list[str]]
+"""For the tensor name of each action that has words, those in the order of its choices."""
+_ANY_LEAF = Leaf("Box", np.zeros(()), np.zeros(()))
+
+
+class Numbering(NamedTuple):
+    """How words became numbers: from a space's first choice, or without spaces from 0."""
+
+    words: Words
+    spaces: Spaces | None
+    guessed: bool = False
+    """Whether the order is merely alphabetical, and nobody has been told."""
+
+
+def folded(word: str) -> str:
+    """Returns what two spellings of one word have in common."""
+    return " ".join(unicodedata.normalize("NFKC", word).casefold().split()).removesuffix(".")
+
+
+def alphabetical(spellings: Iterable[str]) -> list[str]:
+    """Keeps one spelling of each word, the lower-case one if there is one."""
+    chosen = {folded(word): word for word in sorted(spellings, key=lambda word: (word == folded(word), word))}
+    return [chosen[key] for key in sorted(chosen)]
+
+
+def names_of(actions: Nest, spaces: Spaces | None) -> Nest:
+    """Returns the tensor name in the place of each leaf."""
+    space = spaces.action if spaces else Space("action", map_nest(lambda _: _ANY_LEAF, actions))
+    return space.unflatten(space.tensor_names)
+
+
+def checked(given: Any, actions: Nest, spaces: Spaces | None) -> Words:
+    """Takes `action_words` from a caller: a mapping, or a list if the action has one part."""
+    if given is None:
+        return {}
+    names = leaves_of(names_of(actions, spaces))
+    if not (given.keys() <= set(names) if isinstance(given, Mapping) else len(names) == 1):
+        raise InputError(f"action_words is {given!r}, but must map some of the action's parts, {names}, to words.")
+    words = dict(given) if isinstance(given, Mapping) else {names[0]: given}
+    for each in words.values():
+        is_text = isinstance(each, list | tuple) and all(isinstance(word, str) and word.strip() for word in each)
+        if not is_text or not each or len(set(map(folded, each))) < len(each):
+            raise InputError(f"action_words has {each!r}, but needs a list of different words, one for each choice.")
+    return {name: [word.strip() for word in each] for name, each in words.items()}
+
+
+def check_choices(actions: Nest, numbering: Numbering) -> None:
+    """Refuses words that are not one for each choice."""
+
+    def check(name: str, values: np.ndarray) -> None:
+        if (words := numbering.words.get(name)) is not None:
+            places = values - _first_choice(name, numbering)
+            if len(stray := np.flatnonzero(~np.isin(places, range(len(words))))):
+                raise InputError(f"{name} holds {values.flat[stray[0]]}, which action_words, {words}, has no word for.")
+
+    if numbering.words:
+        map_nest(check, names_of(actions, numbering.spaces), actions)
+
+
+def renumbered(actions: Nest, old: Numbering, new: Numbering) -> Nest:
+    """Returns the same choices by their new numbers."""
+
+    def convert(values: np.ndarray, name: str) -> np.ndarray:
+        if name not in old.words:
+            return values
+        known = list(map(folded, new.words[name]))
+        places = (values - _first_choice(name, old)).astype("int64")
+        for word in (old.words[name][place] for place in np.unique(places)):
+            if folded(word) not in known:
+                raise InputError(f"The episodes' {name} has the word {word!r}, but {new.words[name]} lacks it.")
+        numbers = np.array([known.index(key) if key in known else 0 for key in map(folded, old.words[name])])
+        return (numbers[places] + _first_choice(name, new)).astype(values.dtype)
+
+    return map_nest(convert, actions, names_of(actions, old.spaces)) if old.words else actions
+
+
+def settled(old: Numbering, spaces: Spaces | None, given: Words) -> Numbering:
+    """Returns the numbering for these spaces and this order, and warns if it had to be guessed."""
+    new = Numbering(old.words | given, spaces or old.spaces)
+    guessed = {name: words for name, words in old.words.items() if old.guessed and name not in given}
+    if new.spaces is None:
+        return new._replace(guessed=bool(guessed))
+    for name, words in guessed.items():
+        first = int(_first_choice(name, new).min())
+        warnings.warn(
+            f"The words of {name} were numbered in alphabetical order: "
+            f"{', '.join(f'{word} = {number}' for number, word in enumerate(words, first))}. If the env numbers them "
+            "otherwise, give their order to tfrl.Episodes.load as action_words, or with --action-words.",
+            stacklevel=1,
+        )
+    return new
+
+
+def joined(parts: Sequence[Numbering]) -> Numbering:
+    """Returns one numbering for all parts. An order that was given goes before one that was guessed."""
+    words, guessed = {}, False
+    for name in dict.fromkeys(name for part in parts for name in part.words):
+        lists = [part.words[name] for part in parts if name in part.words]
+        ordered = next((part.words[name] for part in parts if name in part.words and not part.guessed), [])
+        known = set(map(folded, ordered))
+        words[name] = [*ordered, *(word for word in alphabetical(itertools.chain(*lists)) if folded(word) not in known)]
+        guessed |= len(words[name]) > len(ordered)
+        if len(lists) < len(parts) and words[name] != ordered:
+            raise InputError(
+                f"Some episodes have the words {words[name]} for {name}, and others have numbers. "
+                "Load them with action_words, which says what number each word has."
+            )
+    return Numbering(words, parts[0].spaces, guessed)
+
+
+def _first_choice(name: str, numbering: Numbering) -> np.ndarray:
+    if numbering.spaces is None:
+        return np.zeros((), "int64")
+    space, words = numbering.spaces.action, numbering.words[name]
+    leaf = dict(zip(space.tensor_names, space.leaves, strict=True)).get(name)
+    if leaf is None or leaf.kind == "Box":
+        raise InputError(f"The episodes' {name} has the words {words[:30]}, but {space} has no such choices.")
+    if (counts := set(leaf.branches or [2])) != {len(words)}:
+        advice = "Correct any misspelt word, and list a word for every choice in action_words (--action-words)."
+        if len(counts) > 1 or (leaf.size > 1 and len(words) > max(counts)):
+            advice = "The columns of one part share their words. For others, make the space a Tuple or Dict."
+        raise InputError(
+            f"There are {len(words)} words for {name}, {words[:30]}, but {leaf} has "
+            f"{' or '.join(map(str, sorted(counts)))} choices, so their numbers are in doubt. {advice}"
+        )
+    first = leaf.low.astype("int64")
+    return first.reshape(()) if first.size == 1 else first

@@ -57,3 +57,6 @@ def test_words_are_numbered_for_the_agents_spaces(tmp_path):
     with pytest.raises(tfrl.InputError, match=r"2 words for action.* has 3 choices"):
         Demonstrations(tfrl.Episodes.load(path), spaces)
     assert Demonstrations(tfrl.Episodes([[1, 1]], [0]), spaces).action_words is None
+    spaces.action_words = {"action": ["heat", "cool", "off"]}
+    for source in path, tfrl.Episodes.load(path), tfrl.Episodes.load(path, action_words=order):
+        assert Demonstrations(source, spaces).actions[0].tolist() == [1, -1]

@@ -37,7 +37,6 @@ def run(options: argparse.Namespace) -> None:
     make = options.env and EnvMaker(options)
     agent = tfrl.load(options.model)
     if calibration is not None:
-        given.setdefault("action_words", getattr(agent, "action_words", None))
         calibration = tfrl.Episodes.load(calibration, spaces=agent.spaces, **given)
     agent.export(
         options.out,

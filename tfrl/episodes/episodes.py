@@ -198,8 +198,8 @@ class Episodes:
             reward_column: By default "reward", "rewards" or "rews", if there is one and it holds numbers.
             decimal: "." or ",", for a table whose numbers leave that in doubt.
             max_bytes: A source that is larger when unpacked is refused before it is read.
-            action_words: The words of an action column, in the order of the choices. By default alphabetical.
-                For a nested action, a mapping from the names of its tensors to such lists.
+            action_words: The words of an action column, in the order of the choices. For a nested action, a mapping
+                from the names of its tensors to such lists. By default those that `spaces` has, or else alphabetical.
         """
         options = {
             "observation_columns": observation_columns,
@@ -219,6 +219,8 @@ class Episodes:
     ) -> Self:
         _check_spaces(spaces)
         options = {name: value for name, value in options.items() if value is not None}
+        if spaces and spaces.action_words:
+            options.setdefault("action_words", spaces.action_words)
         fields, notes = loading.read(path, spaces, max_bytes, options, check_actions=check_actions)
         stated = fields.pop("spaces", None)
         old = words.Numbering(fields.pop("action_words", None) or {}, stated, notes.guessed_words)
@@ -261,11 +263,11 @@ class Episodes:
     def _numbering(self) -> words.Numbering:
         return words.Numbering(self.action_words or {}, self.spaces, self._notes.guessed_words)
 
-    def _numbered_for(self, spaces: Spaces, action_words: words.Words | None = None) -> Self:
+    def _numbered_for(self, spaces: Spaces) -> Self:
         """Returns these episodes with their words numbered as the choices of these spaces."""
         if not self.action_words:
             return self
-        result, new = copy.copy(self), words.settled(self._numbering, spaces, action_words or {})
+        result, new = copy.copy(self), words.settled(self._numbering, spaces, spaces.action_words or {})
         actions = spaces.action.unflatten(shaped_leaves(spaces.action, self.actions))
         result.actions = words.renumbered(actions, self._numbering, new)
         result.spaces, result.action_words = spaces, new.words

@@ -109,11 +109,10 @@ def verify(
 
 def episodes_for(actor: Any, reference: Any, source: EpisodeSource, options: dict[str, Any]) -> Episodes:
     """Reads a table with the actors' spaces and words. `options` are a table's keywords of `Episodes.load`."""
-    spaces, words = _shared_spaces(actor, reference), getattr(actor, "action_words", None)
+    spaces = _shared_spaces(actor, reference)
     if is_table(source):  # A device's nonsense is a difference, not bad input.
-        return Episodes._load(source, spaces, {"action_words": words} | options, check_actions=False)
-    episodes = as_episodes(source)
-    return episodes._numbered_for(spaces, words) if spaces else episodes
+        return Episodes._load(source, spaces, options, check_actions=False)
+    return as_episodes(as_episodes(source), spaces)  # Other files are read as they are, and only their words numbered.
 
 
 def _tolerance_of(actor: Any) -> float:

@@ -35,9 +35,18 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Learning thresholds and full grids: all of them, or `make verify ONLY=pendulum`.
+# Full grids, then learning thresholds: all of them, or `make verify ONLY=pendulum`. After an interruption or a failure,
+# the whole run skips what has passed, unless the code has changed since.
+PASSED = build/verify-$(firstword $(shell git ls-files -z '*.py' '*.toml' | xargs -0 cat | cksum)).txt
+VERIFY = $(BIN)/python -m pytest -m verify -p tests.resuming
 verify: $(VENV)/.torch
-	$(BIN)/pytest -v -s -m verify -k "$(ONLY)"
+ifdef ONLY
+	$(VERIFY) -v -s -k "$(ONLY)"
+else
+	$(ON_TENSORFLOW) $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED) --ignore tests/verify
+	TF_NUM_INTRAOP_THREADS=1 $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED) -rfEP tests/verify
+	rm $(PASSED)
+endif
 
 benchmark: $(VENV)/.benchmark .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python $(ARGS)

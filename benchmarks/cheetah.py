@@ -1,7 +1,7 @@
 """SAC on HalfCheetah-v5 for 100,000 steps: `python benchmarks/cheetah.py diagonal|full|sbx`.
 
-All three have one env, 128×128 networks, batches of 256, a rate of 3e-4 and 1,000 warm-up steps. `sbx` runs in the
-peers' virtualenv.
+All three have one env, 128×128 networks, batches of 256, a rate of 3e-4, 1,000 warm-up steps and no normalisation.
+`sbx` runs in the peers' virtualenv.
 """
 
 import statistics
@@ -23,7 +23,8 @@ if kind == "sbx":
 else:
     import tfrl
 
-    agent = tfrl.SAC(ENV, seed=SEED, network=WIDTHS, learning_rate=3e-4, gaussian=tfrl.Gaussian(kind, kind))
+    options = {"network": WIDTHS, "learning_rate": 3e-4, "normalize_observations": False}
+    agent = tfrl.SAC(ENV, seed=SEED, gaussian=tfrl.Gaussian(kind, kind), **options)
     agent.fit(ENV, STEPS, num_envs=1, verbose=0)
     act = agent.act
 seconds, env, returns = time.perf_counter() - started, gym.make(ENV), []

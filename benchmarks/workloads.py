@@ -60,6 +60,7 @@ def dqn(env, widths, update_every, train_freq, *timing):
     ours = {
         **both,
         "network": widths,
+        "normalize_observations": False,
         "replay_size": 20_000,
         "warmup_steps": 128,
         "update_every": update_every,
@@ -88,6 +89,7 @@ def sac(env):
     """Two critics, a learned temperature, and one gradient step after each env step."""
     both = {"batch_size": 256, "learning_rate": 3e-4, "tau": 0.005}
     ours = {**both, "network": (256, 256), "warmup_steps": 100, "update_every": 1, "updates_per_step": 1}
+    ours["normalize_observations"] = False
     theirs = {**both, "policy_kwargs": {"net_arch": [256, 256]}, "learning_starts": 100}
     return Workload("SAC", env, 1, ours, theirs, 150, 600)
 

@@ -14,6 +14,7 @@ class Recipe(NamedTuple):
     settings: dict[str, Any]
 
 
+_RAW = {"normalize_observations": False}
 RECIPES = {
     "cartpole": Recipe(tfrl.PPO, "CartPole-v1", 100_000, {}),
     "reacher": Recipe(tfrl.PPO, "Reacher-v5", 300_000, {"gaussian": tfrl.Gaussian("full")}),
@@ -21,7 +22,7 @@ RECIPES = {
         tfrl.PPO, "saved_models.tasks:BlindCartPole-v0", 60_000, {"memory": keras.layers.GRUCell(64), "batch_size": 256}
     ),
     "duel": Recipe(tfrl.PPO, "saved_models.tasks:Duel-v0", 100_000, {}),
-    "acrobot": Recipe(tfrl.C51, "Acrobot-v1", 200_000, {}),
-    "pendulum_sac": Recipe(tfrl.SAC, "Pendulum-v1", 20_000, {"network": (128, 128)}),
-    "pendulum_td3": Recipe(tfrl.TD3, "Pendulum-v1", 20_000, {"network": (128, 128)}),
+    "acrobot": Recipe(tfrl.C51, "Acrobot-v1", 200_000, _RAW),
+    "pendulum_sac": Recipe(tfrl.SAC, "Pendulum-v1", 20_000, {"network": (128, 128), **_RAW}),
+    "pendulum_td3": Recipe(tfrl.TD3, "Pendulum-v1", 20_000, {"network": (128, 128), **_RAW}),
 }

@@ -1,9 +1,12 @@
 """A program that was written against a release keeps working, so `public.txt` may gain lines but never lose one."""
 
 import argparse
+import ast
 import inspect
 import runpy
 from pathlib import Path
+
+import pytest
 
 import tfrl
 from tfrl import cli
@@ -33,10 +36,51 @@ def command_lines():
         yield from (f"tfrl {name} {flag}" for action in parser._actions for flag in action.option_strings)
 
 
+def parameters(line):
+    """Returns a pinned signature's name, and each of its parameters with its place, or None for a keyword."""
+    name, _, rest = line.partition("(")
+    signature = ast.parse(f"def f({rest}: pass").body[0].args
+    defaults = [None] * (len(signature.args) - len(signature.defaults)) + signature.defaults
+    places = [*range(len(signature.args)), *[None] * len(signature.kwonlyargs)]
+    found = zip(signature.args + signature.kwonlyargs, places, defaults + signature.kw_defaults, strict=True)
+    stars = {each.arg: (None, "*") for each in (signature.vararg, signature.kwarg) if each}
+    return name, {each.arg: (place, default and ast.unparse(default)) for each, place, default in found} | stars
+
+
+def takes_the_calls_of(new, old):
+    """A signature may gain keywords with defaults, and a default may become None, which leaves the value to tfrl."""
+    if "(" not in old or "(" not in new:
+        return False
+    (new_name, offered), (old_name, released) = parameters(new), parameters(old)
+    kept = all(
+        offered.get(name) in [(place, default), (place, default and "None")]
+        for name, (place, default) in released.items()
+    )
+    added = [offered[name] for name in offered.keys() - released.keys()]
+    return new_name == old_name and kept and all(place is None and default for place, default in added)
+
+
+@pytest.mark.parametrize(
+    ("new", "fits"),
+    [
+        ("f(a, b=1, *, c=2, d=3)", True),
+        ("f(a, b=1, *, c=None)", True),
+        ("f(a, b=1, *, c=3)", False),
+        ("f(a, b=1, *, c=2, d)", False),
+        ("f(a, d=0, b=1, *, c=2)", False),
+        ("f(a, b=1)", False),
+        ("g(a, b=1, *, c=2)", False),
+    ],
+)
+def test_which_signatures_take_the_calls_of_a_released_one(new, fits):
+    assert takes_the_calls_of(new, "f(a, b=1, *, c=2)") == fits
+
+
 def test_names_signatures_and_flags_are_those_that_are_pinned():
     pinned = set(Path(__file__).with_name("public.txt").read_text("utf-8").splitlines())
     offered = {*python_lines(), *command_lines()}
-    assert not pinned - offered, "These were released. Only a new keyword with a default may change such a line."
+    lost = {old for old in pinned - offered if not any(takes_the_calls_of(new, old) for new in offered)}
+    assert not lost, "These were released, and must keep working."
     assert not offered - pinned, "Make these private, or add them to public.txt."
 
 

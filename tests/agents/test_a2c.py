@@ -1,8 +1,12 @@
+import warnings
+
+import gymnasium as gym
 import numpy as np
 import pytest
 from keras import ops
 
-from tests.probes import Counter
+import tfrl
+from tests.probes import Aim, Counter
 from tests.roster import small
 from tfrl.training import Batch
 
@@ -23,3 +27,42 @@ def test_the_loss_matches_a_hand_calculation():
     entropy = -(0.2 * np.log(0.2) + 0.8 * np.log(0.8))
     loss, _ = agent.compute_loss(batch.map(ops.convert_to_tensor))
     assert float(loss) == pytest.approx(-(np.log(0.2) - 3 * np.log(0.8)) / 2 + 0.25 * 5 - 0.1 * entropy)
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "impala"])
+def test_update_warns_of_actions_that_are_not_the_agents_own_samples(algorithm):
+    env = Aim()
+    agent = small(algorithm, env, gaussian=tfrl.Gaussian(std_init=0.2), learning_rate=0)
+    own = tfrl.record(agent, env, 200, deterministic=False, seed=0)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        agent.update(own)
+    for actions, word in (np.full((200, 1), 0.5), "unlikely"), (agent.predict(own.observations), "regular"):
+        with pytest.warns(UserWarning, match=f"too {word} to be the agent's own samples"):
+            agent.update(tfrl.Episodes(own.observations, actions, own.rewards, own.terminations))
+
+
+class Copy(gym.Env):
+    """Pays 1 for an action that equals the observation, for 100 steps."""
+
+    observation_space = action_space = gym.spaces.MultiBinary(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.draw(), {}
+
+    def step(self, action):
+        reward, self.t = float(np.array_equal(action, self.flags)), self.t + 1
+        return self.draw(), reward, False, self.t == 100, {}
+
+    def draw(self):
+        self.flags = self.np_random.integers(2, size=4, dtype="int8")
+        return self.flags
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.verify) for seed in range(1, 5))])
+def test_with_its_defaults_it_learns_to_copy_four_flags(seed):
+    agent = tfrl.A2C(Copy, seed=seed, gamma=0.4)
+    agent.fit(Copy, 20_000, verbose=0)
+    assert agent.evaluate(Copy, seed=0)["episode_return"] >= 90
+    assert agent.evaluate(Copy, seed=0, deterministic=False)["episode_return"] >= 70

@@ -230,3 +230,21 @@ def test_the_command_line_reads_a_log(tmp_path, monkeypatch, capsys):
     for arguments, message in (["gail"], "Give --demonstrations"), (["ppo", *options], "are for gail and bc"):
         assert main(["train", arguments[0], "CartPole-v1", *arguments[1:]]) == 2
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("algorithm", ["bc", "gail"])
+def test_the_words_of_a_log_reach_the_saved_agent_and_its_export_and_number_later_logs(algorithm, tmp_path):
+    def env():
+        return Sampled(gym.spaces.Box(0, 40, (1,)), gym.spaces.Discrete(3))
+
+    log, words = tmp_path / "heating.csv", {"action": ["heat", "off", "cool"]}
+    log.write_text("obs,action\n18.5,heat\n21.0,off\n26.5,cool\n")
+    agent, episodes = small(algorithm, env), tfrl.Episodes.load(log, action_words=words["action"])
+    if algorithm == "bc":
+        agent.fit(episodes, 1, verbose=0)
+    else:
+        agent.fit(env, 1, demonstrations=episodes, verbose=0)
+    agent.save(tmp_path / "agent.keras")
+    loaded = tfrl.load(tmp_path / "agent.keras")
+    assert tfrl.runtime.load(loaded.export(tmp_path / "policy.tflite", verbose=False)).action_words == words
+    assert tfrl.Episodes.load(log, spaces=loaded.spaces).actions.tolist() == [0, 1, 2]

@@ -68,7 +68,8 @@ def test_lost_lives_are_marked_but_scores_are_of_whole_games(kind):
         random = np.random.default_rng(0)
         rollout = Collector(envs, random, NoiseShape(1)).rollout(random_sampler(envs.spaces, random), 400)
         game = envs.pop_finished()[0]
-    assert envs.spaces.preprocessing == {"atari": STANDARD | {"full_action_space": False}}
+    ales = {"padding_type": "zero", "use_fire_reset": True} if kind == "native" else {}
+    assert envs.spaces.preprocessing == {"atari": STANDARD | {"full_action_space": False} | ales}
     assert rollout.lives_lost[: game.length].sum() == 5
     assert rollout.terminations[: game.length].sum() == 1
     assert rollout.rewards[: game.length].sum() == game.total_reward
@@ -77,6 +78,40 @@ def test_lost_lives_are_marked_but_scores_are_of_whole_games(kind):
 def test_ales_own_clipping_of_scores_gets_a_warning():
     with pytest.warns(UserWarning, match="reward_clipping=False"):
         spaces_of(lambda: gym.make_vec("ale_py:ALE/Breakout-v5"))
+
+
+def test_ales_vector_env_is_described_as_it_was_made_and_made_again_so():
+    options = {"noop_max": 0, "maxpool": False, "use_fire_reset": False, "repeat_action_probability": 0.0}
+    native = gym.make_vec("ale_py:ALE/Breakout-v5", reward_clipping=False, **options)
+    remembered = spaces_of(native).preprocessing["atari"]
+    assert remembered == STANDARD | {
+        "full_action_space": False,
+        "noop_max": 0,
+        "maxpool": False,
+        "padding_type": "zero",
+    }
+    again = tfrl.envs.make("ALE/Breakout-v5", repeat_action_probability=0.0, **remembered)
+    assert spaces_of(again).preprocessing["atari"] == remembered
+    theirs, ours = (tfrl.record(Script([FIRE] + [2] * 9), env, steps=10, seed=0) for env in (native, again))
+    np.testing.assert_allclose(ours.observations.astype(int), theirs.observations.astype(int), atol=1)
+
+
+def test_two_of_ales_vector_envs_keep_their_own_autoreset_modes():
+    def make(mode):
+        options = {"reward_clipping": False, "max_num_frames_per_episode": 20, "noop_max": 0, "use_fire_reset": False}
+        return gym.make_vec("ale_py:ALE/Breakout-v5", autoreset_mode=mode, **options)
+
+    for env in make("NextStep"), make("SameStep"), make("NextStep"):
+        assert tfrl.record(Script([NOOP] * 99), env, 3, seed=0).lengths.tolist() == [5] * 3
+
+
+def test_ales_vector_env_without_a_spec_is_taken_to_clip_and_one_that_steps_in_parts_is_refused():
+    from ale_py.vector_env import AtariVectorEnv
+
+    with pytest.warns(UserWarning, match="reward_clipping=False"), pytest.warns(UserWarning, match="make_vec"):
+        spaces_of(AtariVectorEnv("breakout", 1))
+    with pytest.raises(tfrl.InputError, match="has a batch_size"):
+        spaces_of(gym.make_vec("ale_py:ALE/Breakout-v5", 2, batch_size=1, reward_clipping=False))
 
 
 def test_without_ale_the_extra_is_named(monkeypatch):

@@ -72,3 +72,16 @@ def test_it_compiles_and_its_constants_run_the_model(headers, compiler, source, 
     model = flatbuffer.unpacked(result.stderr)
     start = np.frombuffer(result.stderr, "uint8").ctypes.data
     assert {(buffer.data.ctypes.data - start) % 16 for buffer in model.buffers if buffer.data is not None} == {0}
+
+
+def test_headers_get_distinct_names_or_do_not_compile_together(tmp_path):
+    for seed, stem in enumerate(["左", "右", "a-b", "a_b"]):
+        small("ppo", "Pendulum-v1", seed=seed).export(tmp_path / f"{stem}.h")
+
+    def compile_with(*stems, uses):
+        includes = "".join(f'#include "{stem}.h"\n' for stem in stems)
+        (tmp_path / "main.c").write_text(f"{includes}int main(void) {{ return {uses}; }}\n", "utf-8")
+        return subprocess.run(["cc", "-c", "main.c"], cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    assert compile_with("左", "右", uses="u5de6_model[0] - u53f3_model[0]").returncode == 0
+    assert "redefinition" in compile_with("a-b", "a_b", uses="a_b_model[0]").stderr

@@ -6,18 +6,9 @@ import numpy as np
 import pytest
 
 import tfrl
+from tests.networks.zoo import Gate
 from tests.probes import Aim, Counter, observations_of
 from tests.roster import assert_same, differ, small, state_of
-
-
-class Gate(keras.layers.Layer):
-    """A custom layer that is not registered with Keras."""
-
-    def build(self, input_shape):
-        self.gate = self.add_weight(shape=input_shape[-1:], initializer="random_normal")
-
-    def call(self, inputs):
-        return inputs * keras.ops.sigmoid(self.gate)
 
 
 def torso():

@@ -35,7 +35,8 @@ NATURE = [(3, 3, 64, 64), (4, 4, 32, 64), (8, 8, 3, 32), (64, 512)]
         (spaces.Tuple([spaces.Discrete(32), spaces.MultiDiscrete([11, 2])]), None, [(45, 64), (64, 64)]),
         (spaces.Box(0, 255, (128,), "uint8"), (), []),
         (ROBOT["camera"], None, NATURE),
-        (spaces.Box(0, 255, (7, 7, 3), "uint8"), None, [(3, 3, 3, 16), (3, 3, 16, 32), (128, 128)]),
+        (spaces.Box(0, 255, (8, 8, 3), "uint8"), None, [(3, 3, 3, 16), (3, 3, 16, 32), (128, 128)]),
+        (spaces.Box(0, 255, (7, 7, 3), "uint8"), None, [(147, 64), (64, 64)]),
         (ROBOT, None, [*NATURE, (5, 64), (576, 64)]),
         (ROBOT, (8, 9, 10), [*NATURE, (5, 8), (520, 9), (9, 10)]),
         (ROBOT, {"camera": keras.layers.Conv2D(2, 36), "joints": (7,)}, [(36, 36, 3, 2), (5, 7), (9, 64)]),
@@ -133,3 +134,14 @@ def test_the_default_torso_learns_from_pixels_and_another_key_together():
         each.fit(Signal, 4096, verbose=0)
     assert_same(state_of(agent), state_of(twin))  # Convolutions run outside XLA, and repeat there too.
     assert agent.evaluate(Signal, 40, seed=0)["episode_return"] == 1
+
+
+def test_none_is_a_keys_default_torso_and_false_leaves_it_out(tmp_path):
+    space = spaces.Dict(a=spaces.Box(-1, 1, (2,)), b=spaces.Box(-1, 1, (3,)), c=spaces.Discrete(2))
+    both = tfrl.Spaces(space, spaces.Box(-1, 1, (1,)))
+    tfrl.PPO(both, seed=0, network={"a": None, "b": False, "c": False}).save(tmp_path / "agent.keras")
+    agent = tfrl.load(tmp_path / "agent.keras")
+    rows = {"a": [[0, 0], [0, 0], [1, 0]], "b": [[0, 0, 0], [1, 1, 1], [0, 0, 0]], "c": [0, 1, 0]}
+    for actor in agent, tfrl.runtime.load(agent.export(tmp_path / "policy.tflite")):
+        first, other_b_and_c, other_a = actor.act_batch(rows)[0]
+        assert first == other_b_and_c != other_a

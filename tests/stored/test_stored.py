@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import tfrl
+from tests.stored import cases
+from tests.stored.pin import computed, outputs, pin_of
 from tests.stored.write import NESTED, backed_up, figures
 from tfrl.cli.config import Config
 
@@ -29,10 +31,69 @@ def test_the_first_releases_files_are_there():
     assert len(list(FOLDERS[0].glob("*.keras"))) == 9
 
 
+def differences(found, path, *stages):
+    """Returns the names of the pinned arrays of these stages that `found` lacks, or has with other values."""
+    with np.load(pin_of(path)) as pinned:
+        return [
+            name
+            for name, array in pinned.items()
+            if name.startswith(stages)
+            and not (name in found and np.allclose(found[name], array, rtol=1e-3, atol=1e-4 * abs(array).max()))
+        ]
+
+
+@pytest.mark.filterwarnings("ignore:These actions are too regular")
 @pytest.mark.parametrize("path", AGENTS, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_an_agent_has_its_state_and_acts_as_recorded(path):
+def test_an_agent_has_its_state_acts_as_recorded_and_computes_and_learns_as_pinned(path):
     agent = tfrl.load(path)
     assert_whole(agent, path.parent, path.stem)
+    assert tfrl.verify(agent, path.with_suffix(".npz"), min_agreement=1).passed
+    assert differences(computed(agent, path), path, "loaded", "updated") == []
+
+
+def test_the_pins_notice_two_critics_or_two_slots_that_have_swapped_places():
+    path = FOLDERS[0] / "td3.keras"
+    agent = tfrl.load(path)
+    slots = agent.optimizer.parts["policy"].variables
+    for first, second in (slots[2], slots[3]), *zip(*(head.weights for head in agent.critic.heads), strict=True):
+        values = first.numpy().copy(), second.numpy().copy()
+        first.assign(values[1])
+        second.assign(values[0])
+    found = differences(computed(agent, path), path, "loaded", "updated")
+    assert {"loaded critics 0", "loaded policy_optimizer 2", "updated policy 3"} <= set(found)
+
+
+@pytest.mark.filterwarnings("ignore:These actions are too regular")
+@pytest.mark.parametrize("name", ["functional", "grid", "raw_dqn"])
+def test_an_agent_that_is_built_differently_today_goes_on_as_pinned(name):
+    path = cases.FOLDER / f"{name}.keras"
+    assert differences(computed(tfrl.load(path), path), path, "loaded", "updated") == []
+
+
+def test_an_agent_from_when_variances_had_an_epsilon_acts_as_it_did_also_when_saved_again(tmp_path):
+    path = cases.FOLDER / "faint.keras"
+    tfrl.load(path).save(tmp_path / "again.keras")
+    found = outputs(tfrl.load(tmp_path / "again.keras"), tfrl.Episodes.load(path.with_suffix(".npz")))
+    with np.load(pin_of(path)) as pinned:
+        for name, array in found.items():
+            np.testing.assert_allclose(array, pinned[f"loaded {name} 0"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["raw_dqn", "raw_sac"])
+def test_weights_from_before_the_default_normaliser_go_into_an_agent_made_by_the_same_call(name):
+    (env, make), path = cases.CASES[name], cases.FOLDER / f"{name}.keras"
+    agent = make(env)
+    agent.load_weights(path.with_suffix(".weights.h5"))
+    computations = [f"{stage} {each}" for stage in ("loaded", "updated") for each in ("value", "mode", "sampled")]
+    assert differences(computed(agent, path), path, *computations) == []
+
+
+def test_weights_for_a_grid_that_was_taken_for_an_image_name_the_setting_that_takes_them():
+    path, options = cases.FOLDER / "grid.keras", cases.QUICK | {"share_network": True}
+    with pytest.raises(tfrl.InputError, match="another setting of images"):
+        tfrl.A2C(cases.grid, **options).load_weights(path)
+    agent = tfrl.A2C(cases.grid, images=True, **options)
+    agent.load_weights(path)
     assert tfrl.verify(agent, path.with_suffix(".npz"), min_agreement=1).passed
 
 
@@ -72,3 +133,18 @@ def test_a_runs_settings_are_read(folder):
         "gamma": 0.9,
         "network": [4],
     }
+
+
+def test_a_run_from_before_a_default_changed_goes_on_with_the_earlier_one(tmp_path):
+    def run(steps, **settings):
+        agent, backup = tfrl.A2C("CartPole-v1", seed=0, network=4, **settings), tmp_path / "backup"
+        agent.fit("CartPole-v1", steps, epochs=1, callbacks=[tfrl.callbacks.Backup(backup, keep=True)], verbose=0)
+        return agent
+
+    run(160, learning_rate=5e-4)
+    agent = run(320)
+    assert (agent.env_steps, agent.learning_rate, float(agent.optimizer.learning_rate)) == pytest.approx(
+        (320, 5e-4, 5e-4)
+    )
+    (path := tmp_path / "settings.toml").write_text('[run]\nformat_version = 1\nalgorithm = "a2c"\n')
+    assert Config(path).choose(["a2c"], "a2c", None, "CartPole-v1") == {"learning_rate": 5e-4}

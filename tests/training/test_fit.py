@@ -1,6 +1,10 @@
+import csv
+import gc
 import re
+import weakref
 
 import gymnasium as gym
+import keras
 import numpy as np
 import pytest
 
@@ -126,3 +130,35 @@ def test_summary(agent):
     lines = []
     agent.summary(print_fn=lambda text, **_: lines.append(text))
     assert f"Trainable params: {2 * 48 + 34 + 17}" in "\n".join(lines)
+
+
+class Informative(Counter):
+    def step(self, action):
+        return *super().step(action)[:4], {"=1+1": 1, "epoch": 7, "episode_return": 0, "episodes": 0}
+
+
+@pytest.mark.parametrize("key", ["episode_return", "episode_length", "val_episode_return"])
+def test_an_info_never_takes_the_place_of_a_score(key):
+    agent = small("ppo", Counter())
+    with pytest.raises(tfrl.InputError, match=f"info_keys has '{key}'"):
+        agent.evaluate(Informative, info_keys=[key])
+    with pytest.raises(tfrl.InputError, match=f"info_keys has '{key}'"):
+        agent.fit(Informative, 256, info_keys=[key])
+
+
+def test_an_infos_name_is_neither_a_formula_nor_a_second_column_in_a_csv_file(tmp_path):
+    for _ in range(2):  # The second time, the backup writes the rows.
+        callbacks = [keras.callbacks.CSVLogger(tmp_path / "log.csv"), tfrl.callbacks.Backup(tmp_path / "b", keep=True)]
+        agent = small("ppo", Counter())
+        history = agent.fit(Informative, 256, info_keys=["=1+1", "epoch"], callbacks=callbacks, verbose=0).history
+        (row,) = csv.DictReader((tmp_path / "log.csv").read_text().splitlines())
+        assert (row["epoch"], row["info_epoch"], row["'=1+1"], history["=1+1"]) == ("0", "7.0", "1.0", [1])
+
+
+def test_an_agent_that_is_dropped_is_freed():
+    agent = small("ppo", "CartPole-v1")
+    agent.fit("CartPole-v1", 1, verbose=0)
+    reference = weakref.ref(agent)
+    del agent
+    gc.collect()
+    assert reference() is None

@@ -21,6 +21,7 @@ class IMPALA(A2C):
     ```
     """
 
+    learning_rate = A2C.learning_rate.with_default(5e-4)
     gae_lambda = A2C.gae_lambda.with_default(1.0)
     max_ratio = Setting(1.0, "Clips the importance ratio of each step's own error: V-trace's rho.", above=0)
     max_trace_ratio = Setting(1.0, "Clips the ratios that pass later errors back: V-trace's c.", above=0)

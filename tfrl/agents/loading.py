@@ -33,7 +33,7 @@ def load(path: str | os.PathLike[str], custom_objects: dict[str, Any] | None = N
         agent = keras.saving.load_model(file, custom_objects)
     except InputError:
         raise
-    except (KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile) as error:
+    except Exception as error:  # HDF5 and zipfile report damage with errors of many classes.
         if missing := re.search(r"Could not locate \w+ '([^']+)'", str(error)):
             raise InputError(
                 f"{file} needs {missing[1]}, which is not part of tfrl. "

@@ -15,6 +15,7 @@ from typing import Any
 import keras
 
 from tfrl.callbacks import backup_folder
+from tfrl.callbacks.columns import report_epoch
 from tfrl.errors import real_number
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
@@ -86,7 +87,7 @@ class Backup(keras.callbacks.Callback):
                 logger.append_header = not path.stat().st_size
         for recorder in *(logger for logger in self._loggers().values() if not logger.append), self.model.history:
             for epoch, figures in self._logs:
-                recorder.on_epoch_end(epoch, dict(figures))
+                report_epoch(recorder, epoch, dict(figures))
         for name, callback in self._named_others().items():
             vars(callback).update(run["callbacks"].get(name, {}))
         self._saved_at = time.monotonic()

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import uuid
 import zipfile
 from pathlib import Path
@@ -12,8 +11,9 @@ from typing import Any
 import filelock
 import numpy as np
 
+from tfrl.changed_defaults import VERSION_1_DEFAULTS
 from tfrl.errors import InputError, check_version
-from tfrl.files import staged
+from tfrl.files import clear_stale_drafts, staged
 from tfrl.replay import journal
 from tfrl.schedules import Schedule
 
@@ -61,7 +61,7 @@ class BackupFolder:
                 for path in draft, *(self._path / name for name in _files_of(manifest) - self._named()):
                     _flush(path)
             _flush(self._path)
-        except (OSError, RuntimeError) as error:  # HDF5 raises the second.
+        except OSError as error:
             raise OSError(
                 f"The backup could not be written to {self._path}, and the one before it is intact: {error}"
             ) from error
@@ -82,7 +82,10 @@ class BackupFolder:
             agent.load_weights(self._path / Path(manifest["weights"]).name)
             for variable, value in zip(self._unsaved(), manifest["variables"], strict=True):
                 variable.assign(np.array(value, variable.dtype))
-            agent._settings.update({"seed": manifest["seed"]})
+            earlier = self._earlier_defaults(manifest).items()
+            # The weights file has already turned off a normaliser that they were learned without.
+            movable = {name: value for name, value in earlier if not agent._settings.declared[name].fixed}
+            agent._settings.update({"seed": manifest["seed"], **movable})
             agent._random.bit_generator.state = manifest["generator"]
             return manifest["run"]
         except InputError:
@@ -99,6 +102,8 @@ class BackupFolder:
 
     def _check_same_run(self, manifest: dict[str, Any]) -> None:
         ours, theirs = self._identity(), {**manifest["identity"], "seed": str(manifest["seed"])}
+        for name in self._earlier_defaults(manifest):
+            del ours[name]
         if not self._agent._seed_was_drawn:
             ours["seed"] = str(self._agent.seed)
         if self._agent.env_steps < (began_at := manifest["run"]["began_at"]):
@@ -111,6 +116,17 @@ class BackupFolder:
                 f"{self._path} holds the backup of another run: its {name} is {theirs[name][:200]}, not "
                 f"{ours[name][:200]}. Give another folder, or delete that one."
             )
+
+    def _earlier_defaults(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        """Returns the settings in which the agent has today's default, and the backup the one from before."""
+        settings, saved = self._agent._settings, manifest["identity"]
+        families = [VERSION_1_DEFAULTS.get(cls.__name__.lower(), {}) for cls in type(self._agent).__mro__]
+        earlier = {name: value for each in families for name, value in each.items()}
+        return {
+            name: value
+            for name, value in earlier.items()
+            if name not in settings.chosen and saved.get(name) == _spelled(value)
+        }
 
     def _unsaved(self) -> list[Any]:
         return [variable for variable in self._agent._state() if variable.name in _UNSAVED]
@@ -141,8 +157,7 @@ def _delete_but(folder: Path, kept: set[str]) -> None:
     for path in [*folder.glob(_WEIGHTS), *folder.glob(journal.PATTERN)]:
         if path.name not in kept and len(path.name.split(".")[0].partition("-")[2]) == len(uuid.uuid4().hex):
             path.unlink()
-    for draft in folder.glob(".tfrl-*"):  # Left by a kill.
-        shutil.rmtree(draft)
+    clear_stale_drafts(folder)
 
 
 def _files_of(manifest: dict[str, Any]) -> set[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
+from tfrl.changed_defaults import VERSION_1_DEFAULTS
 from tfrl.cli.settings import with_numbers
 from tfrl.errors import InputError, check_version, suggest, whole_number
 from tfrl.files import staged
@@ -16,8 +17,6 @@ TUNED = Path(__file__).with_name("tuned.toml")
 RUN_KEYS = "steps", "epochs", "envs", "validation_episodes"
 """Options of the command that a file may give, besides the agent's settings."""
 FAMILIES = "classic", "box2d", "mujoco", "atari"
-_UNNORMALIZED = "dqn", "c51", "sac", "td3"
-"""A run of these that wrote format version 1 did not normalise its observations, unless its file says so."""
 _ENV_ID = re.compile(r".+-v\d+")
 
 
@@ -49,10 +48,12 @@ class Config:
         sections = self._sections(algorithms, env)
         places = (), (algorithm,), (algorithm, family), (algorithm, _bare(env))
         keys = merged(*(sections.get(place, {}) for place in places))
-        both = algorithm in _UNNORMALIZED and self.run.get("algorithm") in _UNNORMALIZED
-        if self._version == 1 and both and not has_policy:
-            keys.setdefault("normalize_observations", False)
-        return keys
+        earlier = VERSION_1_DEFAULTS.get(algorithm, {})
+        if self._version > 1 or earlier != VERSION_1_DEFAULTS.get(str(self.run.get("algorithm"))):
+            return keys
+        return {
+            key: value for key, value in earlier.items() if not has_policy or key != "normalize_observations"
+        } | keys
 
     def check_keys(self, settings: Mapping[str, Collection[str]], algorithm: str, env: str) -> None:
         """Refuses a key that is unknown, in any section. `settings` has the names that each algorithm takes."""

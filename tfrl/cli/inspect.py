@@ -30,6 +30,7 @@ def run(options: argparse.Namespace) -> None:
     facts = _origin(options.model, actor, description) | {
         "observation": description.spaces.observation,
         "action": description.spaces.action,
+        "action words": description.spaces.action_words,
         "preprocessing": description.spaces.preprocessing,
     }
     for name in description.signatures:

@@ -1,6 +1,7 @@
 """Atari games: Gymnasium's preprocessing, and telling which of it an env has."""
 
 import importlib
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any, SupportsFloat
@@ -23,6 +24,8 @@ STANDARD = {
     "scale_obs": False,
 }
 """The keywords of Gymnasium's two wrappers, with the values of Mnih et al. 2015."""
+_USUAL = {"padding_type": "reset", "maxpool": True, "use_fire_reset": False, "continuous": False}
+"""Further keywords, which are remembered only where they have other values."""
 _ALL_ACTIONS = 18
 SERVE_AFTER = 30
 STALL_FRAMES = 18_000
@@ -58,34 +61,40 @@ def make_game(id: str, **kwargs: Any) -> gym.Env:
     if "frameskip" in kwargs:  # ALE's own spelling.
         kwargs["frame_skip"] = kwargs.pop("frameskip")
     options = {name: kwargs.pop(name, default) for name, default in STANDARD.items()}
+    padding, maxpool, fires = (kwargs.pop(name, _USUAL[name]) for name in ("padding_type", "maxpool", "use_fire_reset"))
     stack_size = options.pop("stack_size")
     options["frame_skip"] = whole_number("frame_skip", options["frame_skip"])
     if isinstance(options["screen_size"], list):
         options["screen_size"] = tuple(options["screen_size"])
     limit = kwargs.pop("max_episode_steps", None)
     kwargs["obs_type"] = "grayscale" if options["grayscale_obs"] else "rgb"
-    game = gym.make(id, frameskip=1, **kwargs)
-    env: gym.Env = _Unstick(AtariPreprocessing(game, **options))
+    skipped_by_game = 1 if maxpool else options["frame_skip"]  # The wrapper pools the frames that it skips.
+    options["frame_skip"] //= skipped_by_game
+    env: gym.Env = AtariPreprocessing(gym.make(id, frameskip=skipped_by_game, **kwargs), **options)
+    env = _Unstick(env, options["frame_skip"] * skipped_by_game, fires_at_reset=fires)
     if stack_size is not None:
-        env = FrameStackObservation(env, whole_number("stack_size", stack_size))
+        env = FrameStackObservation(env, whole_number("stack_size", stack_size), padding_type=padding)
     return TimeLimit(env, limit) if limit else env
 
 
 class _Unstick(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Presses FIRE for a policy that has not done so early in a life, and truncates a game in which nothing happens."""
 
-    def __init__(self, env: Any) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self)
+    def __init__(self, env: Any, frames_a_step: int, *, fires_at_reset: bool) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, frames_a_step=frames_a_step, fires_at_reset=fires_at_reset)
         super().__init__(env)
         self._meanings = env.unwrapped.get_action_meanings()
         self._can_serve = "FIRE" in self._meanings and isinstance(env.action_space, gym.spaces.Discrete)
-        self._patience = STALL_FRAMES // env.frame_skip
+        self.use_fire_reset = fires_at_reset
+        self._patience = STALL_FRAMES // frames_a_step
         self._lives = self._idle = 0
         self._must_serve = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._begin_life(info["lives"])
+        if self.use_fire_reset and self._can_serve:
+            observation, *_, info = self.step(self._meanings.index("FIRE"))
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -123,7 +132,9 @@ def preprocessing_of(env: Any) -> Preprocessing:
             "itself, for learning alone.",
             stacklevel=1,
         )
-    return {"atari": STANDARD | found | {"full_action_space": bool(getattr(actions, "n", 0) == _ALL_ACTIONS)}}
+    found["continuous"] = isinstance(actions, gym.spaces.Box)
+    unusual = {name: value for name, value in found.items() if name not in _USUAL or value != _USUAL[name]}
+    return {"atari": STANDARD | unusual | {"full_action_space": bool(getattr(actions, "n", 0) == _ALL_ACTIONS)}}
 
 
 def _of_wrappers(call: Callable[[str, str], Any]) -> dict[str, Any] | None:
@@ -132,9 +143,13 @@ def _of_wrappers(call: Callable[[str, str], Any]) -> dict[str, Any] | None:
 
     if not call("has_wrapper_attr", "ale") or read("screen_size") is None:
         return None
+    skipped_by_game = int(np.mean(read("_frameskip")))
     return {name: read(name) for name in STANDARD} | {
         "screen_size": list(read("screen_size")),
-        "frame_skip": read("frame_skip") * int(np.mean(read("_frameskip"))),  # The game itself may skip, too.
+        "frame_skip": read("frame_skip") * skipped_by_game,
+        "maxpool": skipped_by_game == 1,
+        "padding_type": "zero" if read("padding_type") == "zero" else "reset",
+        "use_fire_reset": bool(read("use_fire_reset")),
         "alters_scores": read("terminal_on_life_loss"),
     }
 
@@ -142,12 +157,20 @@ def _of_wrappers(call: Callable[[str, str], Any]) -> dict[str, Any] | None:
 def _of_native(env: Any) -> dict[str, Any] | None:
     if not type(env).__module__.startswith("ale_py"):
         return None
-    given = env.spec.kwargs if env.spec else {"reward_clipping": False}  # Without a spec, there is no telling.
+    if env.spec is None:
+        warnings.warn(
+            "This ALE vector env does not say how it was made, so its exports describe ALE's default preprocessing. "
+            "Make it with gymnasium.make_vec, which keeps the options.",
+            stacklevel=1,
+        )
+    defaults = {name: each.default for name, each in inspect.signature(type(env)).parameters.items()}
+    given = defaults | (env.spec.kwargs if env.spec else {})
     stack_size, height, width = env.single_observation_space.shape[:3]
-    return {
-        "frame_skip": given.get("frameskip", 4),
+    return {name: given[name] for name in ("noop_max", "maxpool", "use_fire_reset")} | {
+        "frame_skip": given["frameskip"],
         "screen_size": [width, height],
         "stack_size": stack_size,
         "grayscale_obs": env.grayscale,
-        "alters_scores": given.get("reward_clipping", True) or given.get("episodic_life"),
+        "padding_type": "zero",
+        "alters_scores": given["reward_clipping"] or given["episodic_life"],
     }

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.envs import wrappers
 from tfrl.errors import InputError
 from tfrl.spaces import Spaces
 from tfrl.spaces.leaf import LARGEST_VALUE, cast_exactly, first_unusable_row, with_shape
@@ -47,20 +48,33 @@ class EnvBatch(abc.ABC):
     An env whose episode has ended is not reset before `observe`, so a robot rests while nobody needs it.
     """
 
-    def __init__(self, spaces: Spaces, size: int, origin: object) -> None:
+    def __init__(self, spaces: Spaces, size: int, first: Any) -> None:
+        """`first` is the first of the envs, or the vector env that holds them."""
         self.spaces = spaces
         self.size = size
-        self.origin = origin
+        self._env_actions = spaces.action
+        self.normalizes_observations = wrappers.normalizes_observations(first)
+        self._normalizes_rewards = wrappers.normalizes_rewards(first)
+        self.origin: object = first.unwrapped
         """The innermost env object, which tells whether two batches drive the same env."""
         self._steps = 0
         self._all_real = [True] * size
         self._no_losses = [False] * size
+
+    def adapt_to(self, spaces: Spaces) -> None:
+        """Takes and gives leaves as a policy with these spaces does. They must equal the env's, or are refused."""
+        spaces._check_env(self.spaces)
+        pairs = (self.spaces.observation, spaces.observation), (self.spaces.action, spaces.action)
+        if any(own.to_json() != other.to_json() for own, other in pairs):
+            self.spaces = self.spaces._laid_out_like(spaces)
 
     def start(self, seed: int | None, *, seed_every_episode: bool = False) -> None:
         """Abandons all episodes and starts new ones, env `i` from `seed + i`.
 
         With `seed_every_episode`, its later episodes start from `seed + i + size`, and so on, where the env allows it.
         """
+        if self._normalizes_rewards:
+            wrappers.warn_of_reward_statistics()
         self._returns = [0.0] * self.size
         self._lengths = [0] * self.size
         self._lives = [0] * self.size
@@ -80,7 +94,10 @@ class EnvBatch(abc.ABC):
     def step(self, actions: Sequence[np.ndarray]) -> Step:
         """Takes one action in each env, given as leaves."""
         self._steps += 1
-        step = self._step([leaf.copy() for leaf in actions])  # An env may change its action in place.
+        if self.spaces.action is self._env_actions:
+            step = self._step([leaf.copy() for leaf in actions])  # An env may change its action in place.
+        else:
+            step = self._step(self.spaces.action.converted(actions, self._env_actions))
         self._observations = self._checked(step.next_observations)
         if self.spaces.preprocessing:
             step = step._replace(lives_lost=self._count_lives())
@@ -112,6 +129,9 @@ class EnvBatch(abc.ABC):
         """Returns the episodes in progress, as far as they have come."""
         return [self._episode(env, {}) for env in range(self.size)]
 
+    def release(self) -> None:  # noqa: B027
+        """Leaves the envs fit for whoever uses them next."""
+
     @abc.abstractmethod
     def _start(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
         """Resets every env and returns the leaves of the observations."""
@@ -122,7 +142,7 @@ class EnvBatch(abc.ABC):
 
     @abc.abstractmethod
     def _step(self, actions: Sequence[np.ndarray]) -> Step:
-        """Steps every env. The result shares no memory with them."""
+        """Steps every env, with leaves of the env's own action space. The result shares no memory with them."""
 
     @abc.abstractmethod
     def _info(self, env: int) -> dict[str, Any]:
@@ -152,6 +172,22 @@ class EnvBatch(abc.ABC):
             f"Env {env} returned NaN, infinity or a number beyond 1e18 in its {field} at step {self._steps}: "
             f"{value}. Fix the env, or wrap it to replace such values."
         )
+
+    def _malformed(self, env: int, field: str, value: object, wanted: str) -> InputError:
+        return InputError(
+            f"Env {env} returned {str(value)[:80]} as its {field} at step {self._steps}, but that must be {wanted}. "
+            "Fix the env, or wrap it."
+        )
+
+    def _scalars(self, field: str, values: Sequence[Any], kind: type) -> list[Any]:
+        """Converts one value of each env to `float` or `bool`. Some envs give arrays of one element."""
+        scalars = []
+        for env, value in enumerate(values):
+            try:
+                scalars.append(kind(value.item() if isinstance(value, np.ndarray) else value))
+            except (TypeError, ValueError):
+                raise self._malformed(env, field, value, "one number" if kind is float else "True or False") from None
+        return scalars
 
     def _stack(self, observations: Sequence[Any]) -> list[np.ndarray]:
         """Copies observations, one from each of some envs, into the leaves of a batch."""

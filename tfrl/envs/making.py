@@ -17,7 +17,7 @@ def make(id: str, **kwargs: Any) -> gym.Env:
     Args:
         id: A Gymnasium id, or `module:id` to import the module that registers it first.
         **kwargs: Passed to `gymnasium.make`. Atari also takes `frame_skip`, `screen_size`, `stack_size`, `noop_max`,
-            `grayscale_obs`, `grayscale_newaxis` and `scale_obs`.
+            `grayscale_obs`, `grayscale_newaxis`, `scale_obs`, `padding_type`, `maxpool` and `use_fire_reset`.
     """
     if id.count(":") > 1 or id.startswith((":", ".")):
         raise InputError(f"Cannot make the env {id!r}. Write an id such as CartPole-v1, or module:id.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import gymnasium as gym
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tfrl.envs.atari import remembered_options
 from tfrl.envs.batch import EnvBatch
@@ -16,6 +16,7 @@ from tfrl.errors import InputError, whole_number
 from tfrl.spaces import Spaces
 
 EnvSource: TypeAlias = str | gym.Env | VectorEnv | Callable[[], gym.Env | VectorEnv]
+_SAME_ENV = "The env function returned the same env twice. Make a new one each time, or give the env."
 
 
 def spaces_of(source: EnvSource | Spaces) -> Spaces:
@@ -65,7 +66,7 @@ def open_envs(
             )
         batch = _as_batch(list(map(wrap, envs)) if wrap else envs, max_episode_steps)
         if spaces:
-            spaces._check_env(batch.spaces)
+            batch.adapt_to(spaces)
         if num_envs not in (None, batch.size):
             raise InputError(
                 f"num_envs is {num_envs}, but the env that was given runs {batch.size} and is never copied. "
@@ -73,6 +74,7 @@ def open_envs(
             )
         try:
             yield batch
+            batch.release()
         except gym.error.DependencyNotInstalled as error:  # Envs import pygame when they first draw.
             raise missing_dependency(error) from error
 
@@ -93,9 +95,9 @@ def _gather(
             raise InputError(
                 f"env is {env!r}, but must be a Gymnasium id, Env or VectorEnv, or a function that returns an env."
             )
-        if envs and env.unwrapped is envs[0].unwrapped:
+        if any(env.unwrapped is earlier.unwrapped for earlier in envs):
             stack.pop_all()
-            raise InputError("The env function returned the same env twice. Make a new one each time, or give the env.")
+            raise InputError(_SAME_ENV)
         stack.callback(env.close)
         if isinstance(env, VectorEnv):
             return [env]
@@ -108,4 +110,7 @@ def _as_batch(envs: list[Any], limit: int | None) -> EnvBatch:
         return PlainEnvs([gym.wrappers.TimeLimit(env, limit) if limit else env for env in envs])
     if limit:
         raise InputError("max_episode_steps cannot be put on a vector env. Give it to gymnasium.make_vec instead.")
+    inner = envs[0].unwrapped
+    if isinstance(inner, SyncVectorEnv) and len({id(env.unwrapped) for env in inner.envs}) < inner.num_envs:
+        raise InputError(_SAME_ENV)
     return VectorEnvs(envs[0])

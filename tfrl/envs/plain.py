@@ -16,7 +16,7 @@ from tfrl.spaces import Spaces
 class PlainEnvs(EnvBatch):
     def __init__(self, envs: Sequence[gym.Env]) -> None:
         spaces = Spaces(envs[0].observation_space, envs[0].action_space, preprocessing=preprocessing_of(envs[0]))
-        super().__init__(spaces, len(envs), envs[0].unwrapped)
+        super().__init__(spaces, len(envs), envs[0])
         for env in envs[1:]:
             self.spaces._check_env(Spaces(env.observation_space, env.action_space))
         self._envs = envs
@@ -34,20 +34,26 @@ class PlainEnvs(EnvBatch):
         return with_rows(observations, ended, self._reset(ended))
 
     def _reset(self, indices: Sequence[int]) -> list[np.ndarray]:
-        return self._stack([self._envs[i].reset(seed=next(self._seeds[i], None))[0] for i in indices])
+        results = [self._envs[env].reset(seed=next(self._seeds[env], None)) for env in indices]
+        for env, result in zip(indices, results, strict=True):
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise self._malformed(env, "result of reset", result, "an observation and an info")
+        return self._stack([observation for observation, _ in results])
 
     def _step(self, actions: Sequence[np.ndarray]) -> Step:
-        results = [env.step(action) for env, action in zip(self._envs, self.spaces.action.rows(actions), strict=True)]
+        results = [env.step(action) for env, action in zip(self._envs, self._env_actions.rows(actions), strict=True)]
         if len(results[0]) != 5:
             raise InputError(
                 f"The env's step returned {len(results[0])} values, but Gymnasium's returns five: observation, reward, "
                 "terminated, truncated and info. Split the old `done` into the two flags."
             )
         observations, rewards, terminations, truncations, self._infos = zip(*results, strict=True)
-        # Some envs give a reward as an array of one element.
-        numbers = [float(reward.item() if isinstance(reward, np.ndarray) else reward) for reward in rewards]
-        flags = list(map(bool, terminations)), list(map(bool, truncations))
-        return Step(self._stack(observations), numbers, *flags, self._no_losses, self._all_real)
+        numbers = self._scalars("reward", rewards, float)
+        flags = self._scalars("terminated", terminations, bool), self._scalars("truncated", truncations, bool)
+        return Step(self._stack(observations), numbers, flags[0], flags[1], self._no_losses, self._all_real)
 
     def _info(self, env: int) -> dict[str, Any]:
-        return dict(self._infos[env])
+        try:
+            return dict(self._infos[env])
+        except (TypeError, ValueError):
+            raise self._malformed(env, "info", self._infos[env], "a dict, which may be empty") from None

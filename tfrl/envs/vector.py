@@ -1,6 +1,6 @@
 """A Gymnasium vector env, in any autoreset mode, as a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,20 +8,34 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from tfrl.envs.atari import preprocessing_of
 from tfrl.envs.batch import EnvBatch, Step, with_rows
+from tfrl.errors import InputError
 from tfrl.spaces import Nest, Spaces
 
 
 class VectorEnvs(EnvBatch):
     def __init__(self, env: VectorEnv) -> None:
         spaces = Spaces(env.single_observation_space, env.single_action_space, preprocessing=preprocessing_of(env))
-        super().__init__(spaces, env.num_envs, env.unwrapped)
-        self._env = env
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        super().__init__(spaces, env.num_envs, env)
+        self._env, inner = env, env.unwrapped
+        if getattr(inner, "batch_size", self.size) != self.size and type(inner).__module__.startswith("ale_py"):
+            raise InputError("ALE's vector env has a batch_size, so it steps only some of its envs. Leave that out.")
+        self._mode = _autoreset_mode(env)
+        # Such a worker resets its env at the step after an episode's end, even if it has been reset in between.
+        self._insists = (
+            isinstance(inner, AsyncVectorEnv) and not inner.shared_memory and self._mode is AutoresetMode.NEXT_STEP
+        )
+        self._due: list[int] = []
+        """The envs that would spend their next step on a reset."""
         if self._mode is AutoresetMode.NEXT_STEP and type(env) in (SyncVectorEnv, AsyncVectorEnv):
             # These two reset chosen envs on request, which saves the idle step. Wrappers and native envs may not.
             self._mode = AutoresetMode.DISABLED
 
+    def release(self) -> None:
+        if self._insists:
+            self._let_workers_reset()
+
     def _start(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
+        self.release()
         self._real = self._all_real
         return self._leaves(self._env.reset(seed=seed)[0])
 
@@ -33,29 +47,52 @@ class VectorEnvs(EnvBatch):
             # These envs ignore their next action. It is chosen for an earlier observation, which allows some.
             self._real = (~mask).tolist()
             return with_rows(observations, ended, [array[ended] for array in self._acted_on])
+        if self._insists:
+            return with_rows(observations, ended, self._stack(self._let_workers_reset()))
         fresh = self._leaves(self._env.reset(options={"reset_mask": mask})[0])
         return with_rows(observations, ended, [array[ended] for array in fresh])
+
+    def _let_workers_reset(self) -> list[Nest]:
+        """Gives the workers that are due their idle step, and no other worker any. Returns their observations."""
+        inner: Any = self._env.unwrapped
+        due, self._due = self._due, []
+        for env in due:
+            inner.parent_pipes[env].send(("step", None))
+        answers = {env: inner.parent_pipes[env].recv() for env in due}
+        inner._raise_if_errors([env not in answers or answers[env][1] for env in range(self.size)])
+        return [result[0] for result, _ in answers.values()]
 
     def _step(self, actions: Sequence[np.ndarray]) -> Step:
         self._acted_on = self._observations
         observations, rewards, terminations, truncations, self._infos = self._env.step(
-            self.spaces.action.unflatten(actions)
+            self._env_actions.unflatten(actions)
         )
         real, self._real = self._real, self._all_real
         terminations, truncations = (np.asarray(flag, bool).reshape(-1) for flag in (terminations, truncations))
+        if self._insists:
+            self._due = np.flatnonzero(terminations | truncations).tolist()
         leaves = self._leaves(observations)
         if self._mode is AutoresetMode.SAME_STEP and (ended := np.flatnonzero(terminations | truncations).tolist()):
             self._after_reset = leaves
             leaves = with_rows(leaves, ended, self._stack([_info_of(self._infos, env)["final_obs"] for env in ended]))
-        numbers = np.asarray(rewards, float).ravel().tolist()
+        numbers = self._scalars("reward", list(np.atleast_1d(rewards)), float)
         return Step(leaves, numbers, terminations.tolist(), truncations.tolist(), self._no_losses, real)
 
     def _info(self, env: int) -> dict[str, Any]:
+        if not isinstance(self._infos, Mapping | list):
+            raise self._malformed(env, "info", self._infos, "a dict, which may be empty")
         info = _info_of(self._infos, env)
         return info.get("final_info", info)
 
     def _leaves(self, observations: Nest) -> list[np.ndarray]:
         return self._copy(self.spaces.observation.flatten(observations), self.size)
+
+
+def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    """ALE's envs all write their mode into one dict, the metadata of their base class. Each also has its own."""
+    stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    is_shared = env.metadata is VectorEnv.metadata
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated) if is_shared else stated)
 
 
 def _info_of(infos: Any, env: int) -> dict[str, Any]:

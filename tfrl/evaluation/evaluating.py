@@ -49,7 +49,7 @@ def evaluate(
         `episode_return`, `episode_return_std`, `episode_length`, the list `episode_returns`, and each of `info_keys`.
     """
     spaces = spaces_of_actor(actor)
-    episodes = whole_number("episodes", episodes)
+    episodes, info_keys = whole_number("episodes", episodes), as_keys(info_keys)
     if render and video is not None:
         raise InputError("An env draws either on the screen or into a video. Leave out render or video.")
     mode = "human" if render else None if video is None else "rgb_array"
@@ -67,7 +67,7 @@ def evaluate(
         played = play(actor, envs, episodes, deterministic=deterministic, seed=seed)
     returns = [episode.total_reward for episode in played]
     spread = {"episode_return_std": statistics.pstdev(returns), "episode_returns": returns}
-    return {**mean_scores(played, as_keys(info_keys)), **spread}
+    return {**mean_scores(played, info_keys), **spread}
 
 
 def play(

@@ -8,10 +8,16 @@ import numpy as np
 from tfrl.envs.batch import Episode
 from tfrl.errors import InputError
 
+_OWN_NAMES = "episode_return", "episode_length", "episode_return_std", "episode_returns"
 
-def as_keys(info_keys: str | Sequence[str]) -> tuple[str, ...]:
-    """A lone key counts as one, not as its letters."""
-    return (info_keys,) if isinstance(info_keys, str) else tuple(info_keys)
+
+def as_keys(info_keys: str | Sequence[str], *taken: str) -> tuple[str, ...]:
+    """A lone key counts as one, not as its letters. None may have the name of a score, or one that is `taken`."""
+    keys = (info_keys,) if isinstance(info_keys, str) else tuple(info_keys)
+    for key in keys:
+        if str(key).removeprefix("val_") in (*_OWN_NAMES, *taken):
+            raise InputError(f"info_keys has {key!r}, which tfrl reports itself. Rename it in the env's info.")
+    return keys
 
 
 def mean_scores(episodes: Sequence[Episode], info_keys: Sequence[str]) -> dict[str, float]:

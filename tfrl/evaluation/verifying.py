@@ -132,10 +132,12 @@ def _replayed(
 ) -> list[np.ndarray]:
     """Returns the leaves of the greedy action at every step."""
     if isinstance(actor, Actor):
-        return replay(actor, observations, ends).actions
-    actions = []
+        own = actor.spaces  # Equal to `spaces`, but the keys may be in another order.
+        actions = replay(actor, spaces.observation.converted(observations, own.observation), ends).actions
+        return own.action.converted(actions, spaces.action)
+    rows = []
     for step, observation in enumerate(spaces.observation.rows([leaf.copy() for leaf in observations])):
         if not step or ends[step - 1]:
             actor.reset()
-        actions.append(as_batch(spaces.action, actor.act(observation)))
-    return list(map(np.concatenate, zip(*actions, strict=True)))
+        rows.append(as_batch(spaces.action, actor.act(observation)))
+    return list(map(np.concatenate, zip(*rows, strict=True)))

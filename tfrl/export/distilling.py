@@ -12,7 +12,7 @@ from keras import ops
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.distributions.heads import ILLEGAL
-from tfrl.networks.blueprint import seeded_initializers
+from tfrl.networks.seeding import seeded_initializers
 from tfrl.policies import ValuePolicy
 
 _JITTER = 0.2
@@ -22,7 +22,7 @@ _ROUNDS_A_CALL = 50
 
 def distil(teacher: ValuePolicy, observations: list[np.ndarray]) -> ValuePolicy:
     """Returns a policy whose "values" are the classifier's scores, so that it samples as the teacher does."""
-    has_images = any(leaf.image_axes for leaf in teacher.spaces.observation.leaves)
+    has_images = any(leaf.image_axes for leaf in teacher.encoder.seen.leaves)
     options: dict[str, Any] = teacher._config() | {"outputs": 1, "support": None, "dueling": False}
     if not has_images:
         options["normalize_observations"] = True

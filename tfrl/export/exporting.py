@@ -1,6 +1,7 @@
 """Writing an export, and letting it appear only after it has passed the check."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from tfrl.export.header import header_text
 from tfrl.export.report import ExportReport
 from tfrl.export.request import HEADER, SAVED_MODEL, Request
 from tfrl.export.steps import gather
-from tfrl.files import size_of, staged
+from tfrl.files import drafting, size_of
 from tfrl.policies import Policy, ValuePolicy
 from tfrl.runtime.description import DESCRIBE, GREEDY
 from tfrl.runtime.litert import TFLiteActor
@@ -53,7 +54,7 @@ class _Job:
     def attempt(self, policy: Policy, min_agreement: float) -> ExportReport:
         """Writes a policy that stands for the agent's."""
         request, target = self._request, self._request.target()
-        with staged(target) as draft:
+        with drafting(target) as draft:
             worker.write(policy, draft, request.kind, request.mode.name, self.calibration)
             exported = _open(draft, request.kind)
             agreement, max_error = self._agreement(exported, min_agreement)
@@ -70,7 +71,7 @@ class _Job:
             )
             if request.kind == HEADER:
                 draft.write_text(header_text(target.stem, draft.read_bytes(), exported._description), "ascii")
-        return report
+            return dataclasses.replace(report, path=request.publish(draft))
 
     def _agreement(self, exported: Any, min_agreement: float) -> check.Agreement:
         request, found = self._request, {}

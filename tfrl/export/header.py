@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import zlib
 from collections.abc import Iterable
 
 import numpy as np
@@ -19,7 +20,8 @@ _PREAMBLE = """\
  *     real = int8 * scale + offset        int8 = clamp(round((real - offset) / scale), -128, 127)
  * Clamp a continuous action to low and high. Each episode starts from a state of real zeros.
  */
-#ifndef {NAME}_H_
+#ifndef {GUARD}
+#define {GUARD}
 #define {NAME}_H_
 
 #include <stdint.h>
@@ -37,8 +39,11 @@ FORMAT_VERSION = 1
 
 def header_text(stem: str, model: bytes, description: Description) -> str:
     """Every name starts with the file's, so that one program can hold several policies."""
-    name = re.sub(r"^(?![a-z])", "policy_", re.sub(r"[^a-z0-9]+", "_", stem.lower())).rstrip("_")
-    parts = [_PREAMBLE.format(NAME=name.upper(), version=FORMAT_VERSION, size=len(model))]
+    spelled = re.sub(r"[^\0-\x7f]", lambda match: f"u{ord(match[0]):04x}", stem)
+    name = re.sub(r"^(?![a-z])", "policy_", re.sub(r"[^a-z0-9]+", "_", spelled.lower())).rstrip("_")
+    # The guard is the model's own, so that two policies of one name do not compile, where one would hide the other.
+    guard = f"{name.upper()}_{zlib.crc32(model):08X}_H_"
+    parts = [_PREAMBLE.format(NAME=name.upper(), GUARD=guard, version=FORMAT_VERSION, size=len(model))]
     places = _places(model)
     leaves = dict(zip(description.action_names, description.spaces.action.leaves, strict=True))
     for tensor, spec in (description.inputs(GREEDY) | description.outputs(GREEDY)).items():

@@ -1,6 +1,8 @@
 """What a caller asked `export` for, checked before any work starts."""
 
+import errno
 import os
+import warnings
 from pathlib import Path
 
 from tfrl.envs.opening import EnvSource
@@ -69,6 +71,15 @@ class Request:
     def target(self) -> Path:
         return self._path / str(newest_version(self._path) + 1) if self.kind == SAVED_MODEL else self._path
 
+    def publish(self, draft: Path) -> Path:
+        """Moves a draft into place. If another process has just taken the next version, it gets the one after."""
+        while True:
+            try:
+                return draft.replace(self.target())
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+
 
 def _kind(path: Path, format: str | None) -> str:
     suffix = path.suffix.lower()
@@ -84,4 +95,10 @@ def _kind(path: Path, format: str | None) -> str:
         raise InputError(f"Cannot export to {path}. Give a .tflite file, a .h file, or a folder for a SavedModel.")
     elif is_saved_model(path):
         raise InputError(f"{path} is itself a SavedModel. Give the folder that holds the numbered versions.")
+    elif suffix[1:2].isalpha() and format is None and not path.exists():
+        warnings.warn(
+            f"{suffix} is no format of tfrl's, so {path} becomes a folder of SavedModels. The formats are a .tflite "
+            "file, a .h file for C, and a folder.",
+            stacklevel=1,
+        )
     return kind

@@ -1,7 +1,11 @@
 """Writing a SavedModel. Needs Keras on TensorFlow."""
 
+import contextlib
 import importlib.util
-from collections.abc import Callable, Mapping
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +15,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from tfrl.backend import Tensor
 from tfrl.errors import ExportError
+from tfrl.files import NO_ROOM
 from tfrl.logs import library_logs_hidden
 from tfrl.policies import Policy
 from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, Description, TensorSpec
@@ -27,10 +32,14 @@ Act = Callable[..., list[Tensor]]
 
 def write_for_serving(policy: Policy, path: Path, inputs: list[np.ndarray]) -> None:
     description = Description.of(policy)
-    save(policy, path, signatures(policy._flat_actions, description))
-    _refuse_what_serving_cannot_run(path)
-    if importlib.util.find_spec("tensorflow_serving"):
-        _write_warmup(path, description, inputs)
+    with saved(policy, signatures(policy._flat_actions, description)) as folder:
+        _refuse_what_serving_cannot_run(folder)
+        if importlib.util.find_spec("tensorflow_serving"):
+            with _os_errors():
+                _write_warmup(folder, description, inputs)
+        for file in (each for each in folder.rglob("*") if each.is_file()):
+            (copy := path / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
 
 
 def signatures(act: Act, description: Description) -> dict[str, Any]:
@@ -53,11 +62,26 @@ def trace(function: Act, inputs: Mapping[str, TensorSpec], outputs: list[str]) -
     return tf.function(named, autograph=False).get_concrete_function(*specs)
 
 
-def save(policy: Policy, path: Path, traced: Mapping[str, Any]) -> None:
+@contextlib.contextmanager
+def saved(policy: Policy, traced: Mapping[str, Any]) -> Iterator[Path]:
+    """Yields a SavedModel in a temporary folder. TensorFlow would take some of a user's paths for patterns."""
     module = tf.Module()  # A bare one: TF Serving's loader and the converter both fail on a saved Keras model.
     module.weights = [variable.value for variable in policy.variables]
-    with library_logs_hidden():
-        tf.saved_model.save(module, str(path), traced)
+    with tempfile.TemporaryDirectory() as folder:
+        with library_logs_hidden(), _os_errors():
+            tf.saved_model.save(module, folder, traced)
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def _os_errors() -> Iterator[None]:
+    """TensorFlow reports a full disk with errors of its own, which hold only the system's text."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        for code in (code for code in NO_ROOM if os.strerror(code) in error.message):
+            raise OSError(code, os.strerror(code)) from error
+        raise
 
 
 def _refuse_what_serving_cannot_run(path: Path) -> None:

@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -70,12 +68,11 @@ def _full_int8(policy: Policy, description: Description, calibration: list[np.nd
 
 def _convert(policy: Policy, signatures: Mapping[str, Any], *, dynamic: bool = False) -> Any:
     def make_converter() -> tf.lite.TFLiteConverter:
-        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
         converter.optimizations = [tf.lite.Optimize.DEFAULT] if dynamic else []
         return converter
 
-    with tempfile.TemporaryDirectory() as folder:
-        saved_model.save(policy, Path(folder), {flatbuffer.alias(name): each for name, each in signatures.items()})
+    with saved_model.saved(policy, {flatbuffer.alias(name): each for name, each in signatures.items()}) as folder:
         try:
             return flatbuffer.unpacked(litert.convert(make_converter))
         except litert.NotConvertible as error:

@@ -1,5 +1,6 @@
 """Writing an export where Keras runs on TensorFlow: in this process, or in one that is started for it."""
 
+import json
 import os
 import pkgutil
 import subprocess
@@ -14,11 +15,15 @@ import numpy as np
 from tfrl import backend
 from tfrl.errors import ExportError
 from tfrl.export.request import HEADER, SAVED_MODEL
+from tfrl.files import NO_ROOM
+from tfrl.networks.custom_objects import custom_objects_of
 from tfrl.policies import Policy
 
 _PROGRAM = "import sys; from tfrl.export import worker; worker.main(*sys.argv[1:])"
 _COLLECTING = "collecting"
-_POLICY, _INPUTS, _FAILURE = "policy.keras", "inputs.npz", "failure"
+_POLICY, _INPUTS = "policy.keras", "inputs.npz"
+_REFUSED, _NO_ROOM = 3, 4
+"""Exit statuses of the second process, whose last line then has the cause in JSON."""
 
 
 def write(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: list[np.ndarray]) -> None:
@@ -47,12 +52,12 @@ def _write_here(policy: Policy, path: Path, kind: str, quantize: str | None, inp
 
 def _write_in_subprocess(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: list[np.ndarray]) -> None:
     """Hands over the policy alone, so that the agent's class may live anywhere."""
-    classes = [f"{cls.__module__}:{cls.__qualname__}" for cls in policy._layer_classes]
+    classes = [f"{each.__module__}:{each.__qualname__}" for each in custom_objects_of(policy).values()]
     for name in classes:
         if name.startswith("__main__:") or "<locals>" in name:
             raise ExportError(
                 f"Exporting from this backend loads the policy in a second process, which cannot import {name}. "
-                "Move that layer to the top level of a module, or save the agent and export it on TensorFlow."
+                "Move it to the top level of a module, or save the agent and export it on TensorFlow."
             )
     environment = {**os.environ, "KERAS_BACKEND": "tensorflow", "PYTHONPATH": os.pathsep.join(sys.path)}
     environment.pop("XLA_FLAGS", None)  # They are for JAX's XLA. TensorFlow's aborts on one that it does not know.
@@ -61,8 +66,9 @@ def _write_in_subprocess(policy: Policy, path: Path, kind: str, quantize: str | 
         np.savez(Path(folder, _INPUTS), *inputs)
         command = [sys.executable, "-c", _PROGRAM, folder, str(path), kind, quantize or "", *classes]
         result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-        if (failure := Path(folder, _FAILURE)).exists():
-            raise ExportError(failure.read_text(encoding="utf-8"))
+    if result.returncode in (_REFUSED, _NO_ROOM):
+        cause = json.loads(result.stdout.splitlines()[-1])
+        raise ExportError(cause) if result.returncode == _REFUSED else OSError(cause, os.strerror(cause))
     if result.returncode:
         raise ExportError(f"The TensorFlow process that writes the export failed:\n{result.stderr[-2000:]}")
 
@@ -74,4 +80,10 @@ def main(folder: str, path: str, kind: str, quantize: str, *classes: str) -> Non
     try:
         _write_here(policy, Path(path), kind, quantize or None, list(np.load(Path(folder, _INPUTS)).values()))
     except ExportError as error:
-        Path(folder, _FAILURE).write_text(str(error), encoding="utf-8")
+        print(json.dumps(str(error)))
+        sys.exit(_REFUSED)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        print(error.errno)
+        sys.exit(_NO_ROOM)

@@ -1,14 +1,14 @@
 """A torso or another layer as the user described it, from which each role builds a copy of its own."""
 
-import contextlib
 import copy
-import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Self
 
 import keras
 
 from tfrl.errors import InputError, whole_number
+from tfrl.networks.configs import config_of, uncompiled, unsavable
+from tfrl.networks.custom_objects import custom_objects_of
 from tfrl.spaces import Nest
 
 
@@ -17,20 +17,28 @@ class Blueprint:
     """Widths, a blueprint for each of some keys, or a Keras layer's config.
 
     It holds no layer, so Keras does not count one among an agent's weights.
+
+    Attributes:
+        parts: For a dict, each key's blueprint, or False where that key is left out.
+        takes_nest: Whether the layer is a functional model whose inputs are nested like the observation.
     """
 
     def __init__(self, network: Any, name: str = "network") -> None:
         self.name = name
         self.widths: tuple[int, ...] | None = None
-        self.parts: dict[Any, Blueprint] | None = None
+        self.parts: dict[Any, Blueprint | Literal[False]] | None = None
         self._config: Any = None
         if isinstance(network, keras.Layer):
-            self._config = keras.saving.serialize_keras_object(network)
+            self._config = config_of(network, name)
             self._weights = network.get_weights()
-            self._classes = {type(layer) for layer in network._flatten_layers()}
-            self.takes_nest = isinstance(network, keras.Model) and len(getattr(network, "inputs", None) or ()) > 1
+            self.custom_objects = custom_objects_of(network)
+            self.takes_nest = _takes_nest(network)
         elif isinstance(network, Mapping):
-            self.parts = {key: self.of(part, f"{name}[{key!r}]") for key, part in network.items() if part is not None}
+            self.parts = {
+                key: part is not False and self.of(part, f"{name}[{key!r}]")
+                for key, part in network.items()
+                if part is not None
+            }
         elif isinstance(network, Sequence | int) and not isinstance(network, str):
             widths = [network] if isinstance(network, int) else network
             self.widths = tuple(whole_number(f"A width in {name}", width) for width in widths)
@@ -46,14 +54,19 @@ class Blueprint:
         blueprint.name = name
         return blueprint
 
+    @property
+    def has_layer(self) -> bool:
+        """Whether any of it is a Keras layer, as opposed to widths."""
+        return bool(self._config) or any(part and part.has_layer for part in (self.parts or {}).values())
+
     def apply_layer(self, inputs: Nest) -> keras.KerasTensor:
         """Calls a new copy of the layer on symbolic inputs."""
         outputs = []
 
         def build(layer: keras.Layer) -> None:
-            outputs.append(layer(inputs))
-            if not isinstance(outputs[0], keras.KerasTensor):
-                raise TypeError(f"it returned a {type(outputs[0]).__name__}")
+            outputs.extend(keras.tree.flatten(layer(inputs)))
+            if len(outputs) != 1:
+                raise TypeError(f"it returned {len(outputs)} tensors")
 
         shapes = keras.tree.map_structure(lambda tensor: tensor.shape[1:], inputs)
         self.make(build, f"must map a batch of observations of shape {shapes} to one tensor of features")
@@ -78,15 +91,10 @@ class Blueprint:
 
     def _copy(self) -> keras.Layer:
         """Initialisers draw their seeds when they are made, so even an unbuilt layer is made again."""
-        classes = {keras.saving.get_registered_name(cls): cls for cls in self._classes}
         try:
-            return keras.saving.deserialize_keras_object(copy.deepcopy(self._config), classes)
+            return keras.saving.deserialize_keras_object(copy.deepcopy(self._config), self.custom_objects)
         except (TypeError, ValueError) as error:
-            raise InputError(
-                f"{self.name} cannot be made again from its config, so it could not be saved either. Give custom "
-                "layers a get_config, and in place of a lambda use a function that is decorated with "
-                f"keras.saving.register_keras_serializable. Keras said: {str(error)[-300:]}"
-            ) from error
+            raise unsavable(self.name, error) from error
 
     def get_config(self) -> dict[str, Any]:
         if self.parts is not None:  # As pairs, since JSON would make strings of integer keys.
@@ -95,22 +103,16 @@ class Blueprint:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        found = keras.saving.deserialize_keras_object(config)
+        found = keras.saving.deserialize_keras_object(copy.deepcopy(config))  # Keras empties a functional model's.
         blueprint = cls(dict(found["parts"]) if "parts" in found else found["network"])
         if blueprint._config:  # Keras builds layers only after loading, so a new config would lack their shapes.
-            blueprint._config = config["network"]
+            blueprint._config = uncompiled(config["network"])
         return blueprint
 
     def __repr__(self) -> str:
         return self._config["class_name"] if self._config else repr(self.parts or self.widths)
 
 
-@contextlib.contextmanager
-def seeded_initializers(seed: int) -> Iterator[None]:
-    """Seeds the layers made in the block. Keras draws from Python's generator, which is put back afterwards."""
-    before = random.getstate()
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(before)
+def _takes_nest(layer: keras.Layer) -> bool:
+    inputs = getattr(layer, "inputs", None) if isinstance(layer, keras.Model) else None
+    return len(inputs or ()) > 1 or (isinstance(layer, keras.Function) and isinstance(layer.input, dict))

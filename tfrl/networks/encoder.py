@@ -9,12 +9,14 @@ from keras import ops
 
 from tfrl.backend import Tensor
 from tfrl.errors import InputError
-from tfrl.networks.normalizers import CLIP, Standardizer
+from tfrl.networks.normalizers import Standardizer
 from tfrl.ops.encoding import one_hot
 from tfrl.spaces import Leaf, Nest, Space, Spaces
 from tfrl.spaces.mask import KEY as MASK_KEY
 
 _BRIGHTEST = 255
+_LARGEST_GRID = 7
+"""Gridworlds describe each cell of a view with three codes, in a Box that looks like a tiny colour image."""
 
 
 class Encoder(keras.layers.Layer):
@@ -22,23 +24,25 @@ class Encoder(keras.layers.Layer):
 
     Args:
         normalize: True normalises every Box, images too, None all but images, and False none.
+        images: Whether Boxes that look like images are taken for such. None takes all but small grids of codes.
 
     Attributes:
-        seen: The observation space without the action mask, unless that is all there is.
+        seen: The observation space without the action mask, unless that is all there is. What looks like an image,
+            but is not taken for one, is a Box of floats there.
         normalizer: The statistics of the normalised Boxes, flat and end to end.
     """
 
-    def __init__(self, spaces: Spaces, *, normalize: bool | None) -> None:
+    def __init__(self, spaces: Spaces, *, normalize: bool | None, images: bool | None = None) -> None:
         super().__init__(name="encoder", dtype="float32", autocast=False)
         self.space = self.seen = spaces.observation
         if spaces.mask and len(self.space.leaves) > 1:
             self.seen = Space(self.space.name, {k: part for k, part in self.space.structure.items() if k != MASK_KEY})
+        self.seen = Space(self.seen.name, self.seen.unflatten(_as_seen(leaf, images) for leaf in self.seen.leaves))
         self._normalize = normalize
         self.normalizer = None
         if chosen := [leaf for leaf in self.seen.leaves if self._normalizes(leaf)]:
-            self.normalizer = Standardizer(
-                chosen[0].shape if len(chosen) == 1 else (sum(leaf.size for leaf in chosen),)
-            )
+            shape = chosen[0].shape if len(chosen) == 1 else (sum(leaf.size for leaf in chosen),)
+            self.normalizer = Standardizer(shape, optional=normalize is None)
         self.build([(None, *leaf.shape) for leaf in self.seen.leaves])
 
     def build(self, input_shape: Nest) -> None:
@@ -68,10 +72,9 @@ class Encoder(keras.layers.Layer):
         maps, start = [], 0
         for leaf in self.seen.leaves:
             if self.normalizer is not None and self._normalizes(leaf):
-                scale, offset = (
-                    each[start : start + leaf.size].reshape(leaf.shape) for each in self.normalizer.affine_map()
-                )
-                maps.append((scale, offset, CLIP))
+                *flat, limit = self.normalizer.affine_map()
+                scale, offset = (each[start : start + leaf.size].reshape(leaf.shape) for each in flat)
+                maps.append((scale, offset, limit))
                 start += leaf.size
             else:
                 maps.append((np.array(1 / _BRIGHTEST if leaf.image_axes else 1.0), np.zeros(()), math.inf))
@@ -82,7 +85,8 @@ class Encoder(keras.layers.Layer):
         if self.normalizer is None:
             return []
         chosen = self._chosen(self.seen.flatten(self.space.unflatten(observations)))
-        rows = np.hstack([part.reshape(-1, leaf.size) for leaf, part in chosen], dtype="float64")
+        # Rounded as the policy gets them, so that a constant has a variance of exactly 0.
+        rows = np.hstack([part.reshape(-1, leaf.size) for leaf, part in chosen], dtype="float32").astype("float64")
         return [np.array(moment, "float32") for moment in (len(rows), rows.mean(axis=0), rows.var(axis=0))]
 
     def update(self, moments: list[Tensor]) -> None:
@@ -109,6 +113,14 @@ def arranged(leaf: Leaf, part: Tensor) -> Tensor:
     shape = _encoded_shape(leaf)
     part = ops.cast(part, "float32")
     return part if tuple(part.shape[1:]) == shape else ops.reshape(part, (-1, *shape))
+
+
+def _as_seen(leaf: Leaf, images: bool | None) -> Leaf:
+    if images is None:
+        images = leaf.shape not in [(side, side, 3) for side in range(_LARGEST_GRID + 1)]
+    if images or not leaf.image_axes:
+        return leaf
+    return Leaf(leaf.kind, leaf.low.astype("float32"), leaf.high.astype("float32"))
 
 
 def _as_tensor(leaf: Leaf, label: str, part: Any) -> Tensor:

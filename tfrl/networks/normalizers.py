@@ -9,10 +9,14 @@ from keras import ops
 
 from tfrl.backend import Tensor
 from tfrl.errors import InputError
+from tfrl.spaces.leaf import LARGEST_VALUE
 
 CLIP = 10.0
 """How many deviations a normalised observation may lie from the mean."""
-_EPSILON = 1e-8
+_OFF = -1.0
+"""The count of a standardizer that passes its inputs on as they are."""
+_VERSION_1_EPSILON = 1e-8
+"""What was added to each variance before it was used, in files of version 1."""
 
 
 class Moments(keras.layers.Layer):
@@ -26,8 +30,9 @@ class Moments(keras.layers.Layer):
 
     def update(self, count: Tensor, mean: Tensor, variance: Tensor) -> None:
         """Pools the moments of some more rows with those so far (Chan et al. 1979)."""
+        count = ops.where(self.count.value == _OFF, 0.0, count)
+        share = ops.where(self.count.value == 0, 1.0, count / (self.count + count))
         self.count.assign_add(count)
-        share = count / self.count.value
         shift = mean - self.mean
         self.variance.assign((1 - share) * (self.variance + share * ops.square(shift)) + share * variance)
         self.mean.assign_add(share * shift)
@@ -35,13 +40,30 @@ class Moments(keras.layers.Layer):
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return input_shape
 
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        store["epsilon"] = np.float32(0)
+
+    def load_own_variables(self, store: Any) -> None:
+        """A file's epsilon goes into the variance, so that the policy acts as it did when it was saved."""
+        keys = set(store.keys())
+        super().load_own_variables({key: store[key] for key in keys - {"epsilon"}})
+        self.variance.assign_add(np.array(store["epsilon"] if "epsilon" in keys else _VERSION_1_EPSILON, "float32"))
+
 
 class Standardizer(Moments):
-    """Brings each feature to a mean of 0 and a deviation of 1. The features are flat, but come from `shape`."""
+    """Brings each feature to a mean of 0 and a deviation of 1. The features are flat, but come from `shape`.
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    No epsilon is added to the variance, since any would be large in some units. A feature that has never varied is
+    only shifted.
+
+    Args:
+        optional: Whether it takes weights that were learned without it. It then passes observations on unchanged.
+    """
+
+    def __init__(self, shape: tuple[int, ...], *, optional: bool = False) -> None:
         super().__init__((math.prod(shape),), "normalizer")
-        self._shape = shape
+        self._shape, self._optional = shape, optional
         self.build((None, *self.mean.shape))
 
     def set(self, mean: Any, variance: Any, *, count: float = 1e6) -> None:
@@ -71,13 +93,32 @@ class Standardizer(Moments):
             raise InputError(f"{name} holds NaN or infinity. Give finite numbers.")
         return array.ravel()
 
-    def affine_map(self) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the scale and the offset that `call` applies before it clips."""
-        scale = 1 / np.sqrt(self.variance.numpy().astype("float64") + _EPSILON)
-        return scale, -self.mean.numpy() * scale
+    def completed(self, variables: list[keras.Variable], weights: list[np.ndarray]) -> list[np.ndarray]:
+        """Returns weights for a model's variables. If they lack only this layer's, it gets those that turn it off."""
+        if not self._optional or len(weights) != len(variables) - len(self.weights):
+            return weights
+        own, given = dict(zip(map(id, self.weights), self._off_weights(), strict=True)), iter(weights)
+        return [own[id(variable)] if id(variable) in own else next(given) for variable in variables]
+
+    def load_own_variables(self, store: Any) -> None:
+        if self._optional and not len(store.keys()):
+            self.set_weights(self._off_weights())
+        else:
+            super().load_own_variables(store)
+
+    def _off_weights(self) -> list[np.ndarray]:
+        return [np.zeros(self.mean.shape, "float32"), np.ones(self.mean.shape, "float32"), np.array(_OFF, "float32")]
+
+    def affine_map(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """Returns the scale and the offset that `call` applies, and the limit at which it then clips."""
+        variance = self.variance.numpy().astype("float64")
+        scale = 1 / np.sqrt(np.where(variance > 0, variance, 1))
+        return scale, -self.mean.numpy() * scale, math.inf if self.count.numpy() == _OFF else CLIP
 
     def call(self, values: Tensor) -> Tensor:
-        return ops.clip((values - self.mean) * ops.rsqrt(self.variance + _EPSILON), -CLIP, CLIP)
+        limit = ops.where(self.count.value == _OFF, LARGEST_VALUE, CLIP)
+        standardized = (values - self.mean) * ops.rsqrt(_positive(self.variance.value))
+        return ops.maximum(ops.minimum(standardized, limit), -limit)
 
 
 class RewardScaler(Moments):
@@ -96,7 +137,12 @@ class RewardScaler(Moments):
 
     @property
     def scale(self) -> Tensor:
-        return ops.sqrt(self.variance + ops.square(self.mean) + _EPSILON)
+        return ops.sqrt(_positive(self.variance + ops.square(self.mean)))
 
     def call(self, rewards: Tensor) -> Tensor:
         return rewards / self.scale
+
+
+def _positive(squares: Tensor) -> Tensor:
+    """Zeros become ones, which leave what they divide as it is."""
+    return ops.where(squares > 0, squares, 1.0)

@@ -35,6 +35,13 @@ class _Part(NamedTuple):
         return features
 
 
+class _Without(keras.layers.Layer):
+    """Returns its first input. A functional model must be connected to the others too."""
+
+    def call(self, inputs: list[Any]) -> Any:
+        return inputs[0]
+
+
 def as_activation(value: Any, name: str) -> str:
     if value not in _ACTIVATIONS:
         raise InputError(f"{name} is {value!r}. {suggest(str(value), _ACTIVATIONS)} For others, give a Keras network.")
@@ -71,7 +78,19 @@ def _whole(encoder: Encoder, activation: str) -> tuple[list[keras.KerasTensor], 
 
 
 def _model(inputs: list[keras.KerasTensor], features: keras.KerasTensor, name: str | None) -> keras.Model:
-    return keras.Model(inputs, keras.layers.Activation("linear", dtype="float32")(features), name=name)
+    return functional_model(inputs, keras.layers.Activation("linear", dtype="float32")(features), name)
+
+
+def functional_model(inputs: Nest, outputs: keras.KerasTensor, name: str | None = None) -> keras.Model:
+    """Renames layers whose names clash. A copy keeps the original's name, which another process may have given out."""
+    names: dict[str, Any] = {}
+    pending = [outputs]
+    while pending:
+        operation, node, _ = pending.pop()._keras_history
+        while names.setdefault(operation.name, operation) is not operation:
+            operation.name += "_"
+        pending += operation._inbound_nodes[node].input_tensors
+    return keras.Model(inputs, outputs, name=name)
 
 
 def _torso(whole: _Part, network: Blueprint | None) -> keras.KerasTensor:
@@ -88,7 +107,12 @@ def _torso(whole: _Part, network: Blueprint | None) -> keras.KerasTensor:
 def _features(part: _Part, network: Blueprint | None, default_widths: Sequence[int]) -> keras.KerasTensor:
     if network is not None and network.parts is not None:
         children = _children_named_by(part, network)
-        return _joined([_features(child, network.parts.get(key), default_widths) for key, child in children.items()])
+        kept = {key: blueprint for key in children if (blueprint := network.parts.get(key)) is not False}
+        if not kept:
+            raise InputError(f"{network.name} leaves out every key. Keep at least one.")
+        features = _joined([_features(children[key], blueprint, default_widths) for key, blueprint in kept.items()])
+        unused = keras.tree.flatten([child.inputs for key, child in children.items() if key not in kept])
+        return _Without()([features, *unused]) if unused else features
     space = Space("observation", part.space)
     leaves, inputs = space.leaves, space.flatten(part.inputs)
     if network is None:
@@ -96,9 +120,9 @@ def _features(part: _Part, network: Blueprint | None, default_widths: Sequence[i
         return part.mlp(_gathered(leaves, inputs), () if lone_image else default_widths)
     if network.widths is not None:
         return part.mlp(_gathered(leaves, inputs), network.widths)
-    if len(leaves) == 1:
-        return _flat(network.apply_layer(inputs[0]))
-    return _flat(network.apply_layer(part.inputs if network.takes_nest else _gathered(leaves, inputs)))
+    if network.takes_nest and not isinstance(part.space, Leaf):
+        return _flat(network.apply_layer(part.inputs))
+    return _flat(network.apply_layer(inputs[0] if len(leaves) == 1 else _gathered(leaves, inputs)))
 
 
 def _children_named_by(part: _Part, network: Blueprint) -> dict[Any, _Part]:

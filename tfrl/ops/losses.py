@@ -26,11 +26,12 @@ def standardize(values: Tensor) -> Tensor:
     return (values - ops.mean(values)) / (ops.std(values) + 1e-8)
 
 
-def clip_by_global_norm(gradients: Sequence[Tensor], max_norm: float) -> list[Tensor]:
-    """Shrinks all gradients by one factor, so that their joint norm is at most `max_norm`."""
+def clip_by_global_norm(gradients: Sequence[Tensor], max_norm: float, *, scale: Tensor = 1.0) -> list[Tensor]:
+    """Shrinks all gradients by one factor, so that their joint norm is at most `max_norm` × `scale`."""
     # Small ones are summed as one vector: for them a copy costs less than a kernel each.
     small = [ops.reshape(each, (-1,)) for each in gradients if math.prod(each.shape) <= _SMALL]
     parts = [each for each in gradients if math.prod(each.shape) > _SMALL] + ([ops.concatenate(small)] if small else [])
-    norm = ops.sqrt(sum(ops.sum(ops.square(part)) for part in parts))
+    # A loss scale grows until the gradients overflow, which their squares would do far sooner.
+    norm = ops.sqrt(sum(ops.sum(ops.square(part / scale)) for part in parts))
     factor = max_norm / ops.maximum(norm, max_norm)
     return [gradient * factor for gradient in gradients]

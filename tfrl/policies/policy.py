@@ -11,6 +11,7 @@ from tfrl.backend import ArraySpec, Tensor
 from tfrl.distributions import ActionHead
 from tfrl.errors import InputError
 from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.custom_objects import custom_objects_of, reduced_with
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.memory import Memory, Sequences
 from tfrl.networks.normalizers import Standardizer
@@ -35,11 +36,14 @@ class Policy(keras.Model):
         activation: str,
         network: Blueprint | None,
         normalize_observations: bool | None,
+        images: bool | None = None,
         memory: Blueprint | None = None,
     ) -> None:
         super().__init__(name="policy", autocast=False)
         self.spaces = spaces
-        self.encoder = Encoder(spaces, normalize=normalize_observations)
+        if images is None and network is not None and network.has_layer:  # It may well convolve a small grid.
+            images = True
+        self.encoder = Encoder(spaces, normalize=normalize_observations, images=images)
         self.torso = build_torso(self.encoder, network, activation)
         self.memory = None if memory is None else Memory(memory, self.torso.output_shape)
         self.head = head
@@ -78,10 +82,12 @@ class Policy(keras.Model):
         """The observations' running `mean` and `variance`, if they are normalised."""
         return self.encoder.normalizer
 
-    @property
-    def _layer_classes(self) -> set[type]:
-        """The classes that loading this policy needs, the user's own among them."""
-        return {type(layer) for layer in self._flatten_layers()}
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        normalizer, given = self.normalizer, list(weights)
+        super().set_weights(given if normalizer is None else normalizer.completed(self.weights, given))
+
+    def __reduce__(self) -> Any:
+        return reduced_with(custom_objects_of(self), super().__reduce__())
 
     def call(self, observations: Nest, state: Tensor | None = None, noise: Tensor | None = None) -> Nest:
         """Returns a batch of actions: greedy ones, or those that uniform noise in [0, 1] stands for.

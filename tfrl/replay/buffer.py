@@ -33,9 +33,9 @@ class Jumps(NamedTuple):
 class Replay:
     """The latest `capacity` steps, in the env's own dtypes and units. `len` counts them."""
 
-    def __init__(self, spaces: Spaces, capacity: int) -> None:
+    def __init__(self, spaces: Spaces, capacity: int, on_add: Callable[[Transitions], None] | None = None) -> None:
         self.capacity = capacity
-        self._spaces = spaces
+        self._spaces, self._on_add = spaces, on_add
         self.clear()
 
     def __len__(self) -> int:
@@ -47,6 +47,8 @@ class Replay:
     def clear(self) -> None:
         """Forgets every step, and gives the memory back."""
         self._added = 0
+        self._has_rewards = False
+        """Whether any reward but 0 has been added."""
         self._lifetime = object()
         """Steps are numbered from 0 again in each."""
         self._observations = list(map(store_for, self._spaces.observation.leaves))
@@ -58,7 +60,9 @@ class Replay:
 
     def add(self, episodes: EpisodeSource) -> None:
         """Adds recorded steps. If they start where the last ones that were added stopped, that episode goes on."""
-        self._add_from_caller(transitions_of(as_episodes(episodes, self._spaces), self._spaces))
+        self._add_from_caller(transitions := transitions_of(as_episodes(episodes, self._spaces), self._spaces))
+        if self._on_add:
+            self._on_add(transitions)
 
     def to_episodes(self) -> Episodes:
         """Returns every step, episodes end to end and oldest first. Unfinished ones end in a truncation."""
@@ -105,6 +109,9 @@ class Replay:
                 del self._open[_CALLER]
         self._add(transitions, [_CALLER] * len(transitions.rewards))
 
+    def _rewards(self) -> np.ndarray:
+        return self._scalars["rewards"][: len(self)]
+
     def _cut_episodes(self) -> None:
         """Says that the next steps of every source belong to new episodes."""
         self._open.clear()
@@ -116,6 +123,7 @@ class Replay:
             transitions, sources = transitions.map(lambda array: array[-self.capacity :]), sources[-self.capacity :]
         if not self._added:
             self._allocate(transitions)
+        self._has_rewards = self._has_rewards or bool(transitions.rewards.any())
         first, self._added = self._added, self._added + len(sources)
         rows = np.arange(first, self._added) % self.capacity
         for store, *pair in zip(

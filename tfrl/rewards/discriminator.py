@@ -8,7 +8,7 @@ from keras import ops
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.torsos import DEFAULT_WIDTHS, dense
+from tfrl.networks.torsos import DEFAULT_WIDTHS, dense, functional_model
 from tfrl.rewards.model import RewardModel
 from tfrl.spaces import Nest
 
@@ -47,7 +47,8 @@ class Discriminator(RewardModel):
             features = keras.layers.Flatten()(network.apply_layer(inputs))
         for width in network.widths or ():
             features = dense(width, "tanh")(features)
-        self.judge = keras.Model(inputs, keras.layers.Dense(1, kernel_initializer="zeros", dtype="float32")(features))
+        logits = keras.layers.Dense(1, kernel_initializer="zeros", dtype="float32")(features)
+        self.judge = functional_model(inputs, logits)
 
     def logits(self, observations: Nest, actions: Nest) -> Tensor:
         """Returns the log-odds of "expert"."""

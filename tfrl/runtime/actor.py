@@ -25,6 +25,11 @@ class Actor:
     _noise: Noise | None = None
     _random: np.random.Generator
 
+    @property
+    def action_words(self) -> dict[str, list[str]] | None:
+        """For each action tensor whose choices the demonstrations named, the words in order. Otherwise None."""
+        return self.spaces.action_words
+
     def act(self, observation: Nest, deterministic: bool = True) -> Nest:
         """Returns the action for one observation, as a member of the action space. Memory lasts until `reset`."""
         tensors = self.spaces.observation.to_row(observation)

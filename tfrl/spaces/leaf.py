@@ -138,7 +138,11 @@ class Leaf:
         return [batch[row, ...] for row in range(len(batch))]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Leaf) and self.to_json() == other.to_json()
+        """Integers of another width are the same, where the bounds are."""
+        if not isinstance(other, Leaf):
+            return False
+        width = {"dtype": None} if {self.dtype.kind, other.dtype.kind} <= set("iu") else {}
+        return self.to_json() | width == other.to_json() | width
 
     def __repr__(self) -> str:
         if self.kind == "Box":

@@ -1,5 +1,6 @@
 """An observation space and an action space together."""
 
+import copy
 from typing import Any, Self, TypeAlias
 
 from tfrl.errors import InputError
@@ -18,12 +19,16 @@ class Spaces:
         observation: A Gymnasium space.
         action: A Gymnasium space.
         preprocessing: What tfrl found around an Atari game, so that its id alone makes the same env again.
+
+    Attributes:
+        action_words: None, or for each action tensor whose choices the demonstrations named, the words in order.
     """
 
     def __init__(self, observation: Any, action: Any, *, preprocessing: Preprocessing = None) -> None:
         self.preprocessing = preprocessing
         self.observation = observation if isinstance(observation, Space) else read_space("observation", observation)
         self.action = action if isinstance(action, Space) else read_space("action", action)
+        self.action_words: dict[str, list[str]] | None = None
         masked = any(path[:1] == (KEY,) for path in self.observation.paths)
         self.mask = Mask(self.observation, self.action) if masked else None
 
@@ -31,12 +36,21 @@ class Spaces:
     def from_json(cls, data: dict[str, Any]) -> Self:
         """The inverse of `to_json`."""
         pair = (Space.from_json(name, data[name]) for name in ("observation", "action"))
-        return cls(*pair, preprocessing=data["preprocessing"])
+        spaces = cls(*pair, preprocessing=data["preprocessing"])
+        spaces.action_words = data.get("action_words")
+        return spaces
 
     def to_json(self) -> dict[str, Any]:
         """Returns the spaces as an export's description has them."""
         pair = {space.name: space.to_json() for space in (self.observation, self.action)}
-        return {**pair, "preprocessing": self.preprocessing}
+        words = {"action_words": self.action_words} if self.action_words else {}
+        return {**pair, "preprocessing": self.preprocessing, **words}
+
+    def _laid_out_like(self, equal: "Spaces") -> "Spaces":
+        """Returns these spaces with the order of keys, the dtypes and the words of equal ones."""
+        spaces = copy.copy(equal)
+        spaces.preprocessing = self.preprocessing
+        return spaces
 
     def _check_env(self, env: "Spaces") -> None:
         """Refuses an env with other spaces than these."""
@@ -48,9 +62,21 @@ class Spaces:
                 raise InputError(
                     f"The env's {ours.name}_space is {theirs}, but the policy was made for {ours}. {advice}"
                 )
+        if self._masked_paths() != env._masked_paths():
+            raise InputError(
+                f"The env's action_space is {env.action}, but the policy was made for {self.action}. A mask follows "
+                "the order of those keys, so give the env's Dict the policy's order."
+            )
+
+    def _masked_paths(self) -> list[tuple[Any, ...]]:
+        """The branches of the action, in the order in which a mask lays them out."""
+        leaves = zip(self.action.paths, self.action.leaves, strict=True)
+        return [path for path, leaf in leaves if leaf.branches and self.mask]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Spaces) and (self.observation, self.action) == (other.observation, other.action)
+        if not isinstance(other, Spaces) or (self.observation, self.action) != (other.observation, other.action):
+            return False
+        return self._masked_paths() == other._masked_paths()
 
     def __repr__(self) -> str:
         return f"Spaces({self.observation}, {self.action})"

@@ -32,9 +32,12 @@ def _read(space: Any, label: str, depth: int) -> Nest:
         return {key: _read(child, f"{label}[{key!r}]", depth + 1) for key, child in space.spaces.items()}
     for kind in kinds & {"Box", "Discrete", "MultiDiscrete", "MultiBinary"}:
         return _checked(_leaf(kind, space), label)
+    advice = "Convert it with gymnasium.wrappers.TransformObservation or TransformAction."
+    if depth and label.startswith("observation"):
+        advice = "Leave that entry out with gymnasium.wrappers.FilterObservation, or turn it into numbers."
     raise InputError(
         f"{label} is {space}, but tfrl needs Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or "
-        "Dict of them. Convert it with gymnasium.wrappers.TransformObservation or TransformAction."
+        f"Dict of them. {advice}"
     )
 
 

@@ -112,13 +112,19 @@ class Space:
         """Returns the leaves of a batch of a policy's actions as an env takes them."""
         return list(map(Leaf.from_tensor, self.leaves, tensors))
 
+    def converted(self, arrays: Sequence[np.ndarray], equal: "Space") -> list[np.ndarray]:
+        """Returns the leaves of a batch in the order and the dtypes of an equal space."""
+        parts = zip(equal.leaves, equal.flatten(self.unflatten(arrays)), strict=True)
+        return [part.astype(leaf.dtype) for leaf, part in parts]
+
     def rows(self, arrays: Sequence[np.ndarray]) -> list[Nest]:
         """Returns the members of the space that the leaves of a batch hold."""
         columns = list(map(Leaf.rows, self.leaves, arrays))
         return columns[0] if isinstance(self.structure, Leaf) else list(map(self.unflatten, zip(*columns, strict=True)))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Space) and (self.structure, self.paths) == (other.structure, other.paths)
+        """The order of a Dict's keys does not count."""
+        return isinstance(other, Space) and self.structure == other.structure
 
     def __repr__(self) -> str:
         return repr(self.structure)

@@ -14,6 +14,7 @@ from tfrl.backend import Logs, Tensor
 from tfrl.collection import Transitions, transitions_of
 from tfrl.collection.source import Source
 from tfrl.envs.opening import EnvSource
+from tfrl.envs.wrappers import warn_of_observation_statistics
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.errors import InputError, whole_number
 from tfrl.evaluation.evaluating import evaluate
@@ -22,7 +23,8 @@ from tfrl.export.exporting import export
 from tfrl.export.modes import VALIDATION_EPISODES
 from tfrl.export.report import ExportReport
 from tfrl.export.request import Request
-from tfrl.networks.blueprint import Blueprint, seeded_initializers
+from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.seeding import seeded_initializers
 from tfrl.networks.torsos import as_activation
 from tfrl.policies import Policy
 from tfrl.runtime import Actor
@@ -30,6 +32,7 @@ from tfrl.spaces import Nest, Spaces
 from tfrl.training.batch import Batch
 from tfrl.training.epochs import run_epochs
 from tfrl.training.learner import Learner
+from tfrl.training.optimizers import check_learning_rate_is_free, learning_rate_of
 from tfrl.training.plan import Plan, refuse_unknown_arguments
 from tfrl.training.settings import Setting, declared_settings
 from tfrl.training.sourcing import local_source, worker_source
@@ -70,6 +73,12 @@ class Agent(StoredModel, Actor):
     normalize_observations = Setting(
         None, "Standardises Box observations by running statistics. None does all but images.", kind=bool, fixed=True
     )
+    images = Setting(
+        None,
+        "Whether uint8 Boxes that look like images get a CNN. None leaves out grids of codes, up to 7×7×3.",
+        kind=bool,
+        fixed=True,
+    )
     clip_rewards = Setting(False, "Clips rewards to ±1, for learning alone.", atari=True)
     end_on_life_loss = Setting(False, "A lost life in an Atari game ends the return, for learning alone.", atari=True)
 
@@ -82,6 +91,8 @@ class Agent(StoredModel, Actor):
         inherited = start._agent_settings().items() if start else ()
         declared = declared_settings(type(self))
         super().__init__(env, name=name, **{key: value for key, value in inherited if key in declared} | settings)
+        if start and start.spaces == self.spaces:  # Its weights follow the order of its own keys.
+            self._take_spaces(start.spaces)
         backend.start()
         with seeded_initializers(self.seed):
             self.build_networks()
@@ -99,7 +110,7 @@ class Agent(StoredModel, Actor):
         raise NotImplementedError(f"{type(self).__name__} has no algorithm. Use or subclass one, such as tfrl.PPO.")
 
     def _torso_settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("network", "activation", "normalize_observations")}
+        return {name: getattr(self, name) for name in ("network", "activation", "normalize_observations", "images")}
 
     def _default_num_envs(self) -> int:
         return DEFAULT_NUM_ENVS
@@ -198,7 +209,8 @@ class Agent(StoredModel, Actor):
         refuse_unknown_arguments(unknown, Agent.fit, self._settings.declared)
         self._check_can_learn(callbacks)
         plan = Plan(steps, epochs, steps_per_epoch, initial_epoch)
-        validation, info_keys = Validation(validation_env, validation_episodes, validation_freq), as_keys(info_keys)
+        validation = Validation(validation_env, validation_episodes, validation_freq)
+        info_keys = as_keys(info_keys, "episodes")
         if (workers := whole_number("workers", workers, minimum=0)) and render:
             raise InputError("The envs of workers cannot be shown. Leave out render or workers.")
         with contextlib.ExitStack() as stack:
@@ -206,6 +218,8 @@ class Agent(StoredModel, Actor):
                 source = worker_source(self, stack, env, num_envs, max_episode_steps, workers)
             else:
                 source = local_source(self, stack, env, num_envs, max_episode_steps, render)
+            if self._env_normalizes:
+                warn_of_observation_statistics()
             validation.open(self, stack, info_keys, max_episode_steps)
             learner = self._learner(source, info_keys)
             updates = plan.updates_by_epoch(learner.steps_per_update)
@@ -221,12 +235,15 @@ class Agent(StoredModel, Actor):
         transitions = transitions_of(episodes, self.spaces, needs_rewards=self._needs_rewards)
         self._check_can_learn()
         logs = self._learn_from_caller(transitions, len(episodes))
-        return {**logs, "env_steps": self.env_steps}
+        return self._update_logs(logs)
+
+    def _update_logs(self, logs: dict[str, float]) -> dict[str, float]:
+        return {"learning_rate": learning_rate_of(self.optimizer), **logs, "env_steps": self.env_steps}
 
     def _check_can_learn(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
         backend.check_trains()
         if "learning_rate" in self._settings.scheduled(self.env_steps):
-            self._check_learning_rate_is_free()
+            check_learning_rate_is_free(self.optimizer)
             if any(isinstance(callback, _RATE_CALLBACKS) for callback in keras.tree.flatten(callbacks)):
                 raise InputError("learning_rate is a schedule, and a callback sets the rate too. Keep one of them.")
 
@@ -297,6 +314,8 @@ class Agent(StoredModel, Actor):
             validation_env=validation_env,
             validation_episodes=validation_episodes,
         )
+        if self._env_normalizes:
+            warn_of_observation_statistics()
         self.export_report = export(self, request)
         if verbose:
             print(self.export_report)

@@ -15,6 +15,7 @@ from tfrl.policies import ActionCritic, Policy, Target
 from tfrl.spaces import Nest
 from tfrl.training.batch import Batch
 from tfrl.training.off_policy import OffPolicyAgent
+from tfrl.training.optimizers import copy_of
 from tfrl.training.part_optimizers import PartOptimizers
 from tfrl.training.settings import Setting
 
@@ -82,7 +83,7 @@ class ContinuousAgent(OffPolicyAgent):
             given = given.parts
         if not isinstance(given, Mapping):
             first = make(given)
-            given = {name: type(first).from_config(first.get_config()) for name in parts} | {"policy": first}
+            given = {name: copy_of(first, self._learnable_variables()) for name in parts} | {"policy": first}
         for name in given.keys() - parts.keys():
             raise InputError(f"optimizer has the key {name!r}, which is no part of the agent. {suggest(name, parts)}")
         optimizers = {name: make(given.get(name)) for name in parts}
@@ -98,4 +99,5 @@ class ContinuousAgent(OffPolicyAgent):
         }
 
     def _values(self, observations: Nest, state: None) -> Tensor:
-        return ops.min(self.critic(observations, self.policy.distribution(observations).mode()), axis=0)
+        actions = self.policy.distribution(observations).mode()
+        return ops.min(self.critic(observations, actions), axis=0) / self.reward_scale

@@ -10,7 +10,10 @@ from tfrl.spaces import Leaf, Spaces
 
 
 class Demonstrations:
-    """The leaves of observations and actions as a policy has them, with one row a step."""
+    """The leaves of observations and actions as a policy has them, with one row a step.
+
+    Where the demonstrations name their actions by words, `spaces` gets those words.
+    """
 
     def __init__(self, source: EpisodeSource, spaces: Spaces) -> None:
         episodes = as_episodes(source, spaces)
@@ -18,8 +21,8 @@ class Demonstrations:
         for leaf, label, part in zip(spaces.action.leaves, spaces.action.labels, actions, strict=True):
             _check_within_bounds(leaf, label, part)
         episodes._warn_outside(spaces.observation)
-        self.action_words = episodes.action_words
-        """For each action tensor whose choices have words, those in order. None if no action has any."""
+        if episodes.action_words:  # They follow the spaces' own numbering, where those have words already.
+            spaces.action_words = (spaces.action_words or {}) | episodes.action_words
         self.observations = spaces.observation.as_tensors(observations)
         self.actions = spaces.action.as_tensors(spaces.action.from_tensors(actions))
         self.ends, self.terminations, self.lengths = episodes.ends, episodes.terminations, episodes.lengths

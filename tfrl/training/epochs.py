@@ -11,7 +11,9 @@ from typing import Any
 import keras
 
 from tfrl.callbacks.backup import Backup, Position
+from tfrl.callbacks.columns import report_epoch
 from tfrl.errors import InputError
+from tfrl.training.optimizers import Averages, learning_rate_of
 from tfrl.training.progress import Progress
 from tfrl.training.validation import Validation
 
@@ -68,11 +70,13 @@ def run_epochs(
         agent.stop_training = False
         agent._initial_epoch = None
         agent._build_optimizer()
+        averages = Averages(agent.optimizer)
         for backup in backups:
             stack.enter_context(backup._guarding(agent, others, position))
         ends = [count * course.steps_per_update for count in itertools.accumulate(updates, initial=0)]
         position.epoch, position.steps = initial_epoch, ends[min(initial_epoch, len(updates))]
         listeners.on_train_begin()
+        averages.start()
         if agent._initial_epoch:  # Keras's BackupAndRestore has just set it.
             position.epoch, position.steps = agent._initial_epoch, ends[min(agent._initial_epoch, len(updates))]
         ends = [end for end in ends if end > position.steps and not position.stopped]
@@ -84,6 +88,7 @@ def run_epochs(
             position.epoch = epoch
             listeners.on_epoch_begin(epoch)
             logs = _train_epoch(agent, course, position, end, listeners)
+            logs.setdefault("learning_rate", learning_rate_of(agent.optimizer))
             if validation.is_due(epoch) and math.isfinite(logs["loss"]):
                 listeners.on_test_begin()
                 scores = validation.scores()
@@ -91,10 +96,12 @@ def run_epochs(
                 logs |= {f"val_{name}": value for name, value in scores.items()}
                 if course.shares_envs_with(validation):
                     course.restart()
-            listeners.on_epoch_end(epoch, logs)
+            logs = {name: float(value) for name, value in logs.items()}
+            for callback in listeners.callbacks:
+                report_epoch(callback, epoch, logs)
             if agent.stop_training or position.steps >= ends[-1]:
                 break
-        agent.optimizer.finalize_variable_values(agent._learnable_variables())
+        averages.finish()
         listeners.on_train_end(logs)
     return agent.history
 

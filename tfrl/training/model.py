@@ -1,12 +1,14 @@
 """The Keras half of an agent: its spaces, its settings and its count of steps."""
 
+import copy
 import inspect
 import secrets
 from typing import Any
 
 import keras
 
-from tfrl.envs.opening import EnvSource, spaces_of
+from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.errors import InputError
 from tfrl.spaces import Spaces
 from tfrl.training.sample import ObservationSample
 from tfrl.training.settings import Setting, Settings, declared_settings
@@ -28,7 +30,14 @@ class AgentModel(keras.Model):
 
     def __init__(self, env: EnvSource | Spaces, *, name: str | None = None, **settings: Any) -> None:
         super().__init__(name=name or type(self).__name__.lower(), autocast=False)
-        self.spaces = spaces_of(env)
+        _check_precision(self.dtype_policy)
+        self._env_normalizes = False
+        """Whether a wrapper, whose statistics no file holds, normalises the observations that the agent learns from."""
+        if not isinstance(env, Spaces):
+            with open_envs(env) as envs:
+                self.spaces, self._env_normalizes = envs.spaces, envs.normalizes_observations
+        else:
+            self.spaces = copy.copy(env)
         self._settings = Settings(type(self), settings, atari=self.spaces.preprocessing is not None)
         self._draw_missing_seed()
         self._env_steps = 0
@@ -38,6 +47,11 @@ class AgentModel(keras.Model):
     def env_steps(self) -> int:
         """The env steps learned from in the agent's lifetime. A Python int, which callbacks do not rewind."""
         return self._env_steps
+
+    def _take_spaces(self, equal: Spaces) -> None:
+        """Lays the spaces out like equal ones, whose keys may be in another order."""
+        self.spaces = self.spaces._laid_out_like(equal)
+        self._observations = ObservationSample(self.spaces)
 
     def _set_env_steps(self, steps: int) -> None:
         self.__dict__["_env_steps"] = steps  # Past Keras's tracking of attributes, which is slow.
@@ -50,3 +64,11 @@ class AgentModel(keras.Model):
         self._seed_was_drawn = self.seed is None
         if self.seed is None:
             self._settings.update({"seed": secrets.randbits(31)})
+
+
+def _check_precision(policy: keras.DTypePolicy) -> None:
+    if policy.compute_dtype == "float16" or policy.variable_dtype == "bfloat16":
+        raise InputError(
+            f"Keras's dtype policy is {policy.name!r}, whose numbers are too short for values and their gradients. "
+            "Use keras.config.set_dtype_policy with 'mixed_bfloat16' or 'float32'."
+        )

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from keras import ops
 
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
@@ -23,6 +24,7 @@ from tfrl.training.settings import Setting
 from tfrl.training.updating import pooled
 
 _KEEP_OBSERVATIONS_EVERY = 256
+_SMALLEST_REWARDS, _LARGEST_REWARDS = 5e-3, 200
 _EPISODE = "episode"
 _USUAL_EPISODE = 64
 """Env steps whose minibatches go into one compiled call, where the number between updates is not known."""
@@ -44,7 +46,6 @@ class OffPolicyAgent(Agent):
     """
 
     activation = Agent.activation.with_default("relu")
-    normalize_observations = Agent.normalize_observations.with_default(False)
     max_grad_norm = Agent.max_grad_norm.with_default(10.0)
     replay_size = Setting(100_000, "How many of the latest env steps are kept.", minimum=1)
     warmup_steps = Setting(1000, "Steps in the buffer before learning starts.", minimum=0, atari=20_000)
@@ -64,14 +65,38 @@ class OffPolicyAgent(Agent):
         atari=8000,
     )
     tau = Setting(1.0, "The share of the way that the target weights move. 1 copies.", above=0, maximum=1)
+    reward_scale = Setting(1.0, "Multiplies the rewards, for learning alone. They learn best near 1.", above=0)
+
+    _has_judged_rewards = False
 
     def __init__(self, env: Any, *, name: str | None = None, policy: Any = None, **settings: Any) -> None:
         super().__init__(env, name=name, policy=policy, **settings)
-        self.replay = Replay(self.spaces, self.replay_size)
+        self.replay = Replay(self.spaces, self.replay_size, self._note_added)
 
     def _override(self, settings: Mapping[str, Any]) -> None:
         super()._override(settings)
-        self.replay = Replay(self.spaces, self.replay_size)
+        self.replay = Replay(self.spaces, self.replay_size, self._note_added)
+
+    def _note_added(self, transitions: Transitions) -> None:
+        """Called with the steps that the user gives to `replay.add`."""
+        encoder = self.policy.encoder
+        encoder.update(list(map(ops.convert_to_tensor, encoder.moments(transitions.observations))))
+        self._observations.add(self.spaces.observation.as_tensors(transitions.observations))
+
+    def _outcomes(self, rewards: np.ndarray, terminations: np.ndarray, lives_lost: np.ndarray) -> tuple[Any, Any]:
+        rewards, terminations = super()._outcomes(rewards, terminations, lives_lost)
+        return self.reward_scale * rewards, terminations
+
+    def _judge_rewards(self) -> None:
+        """Warns once, as learning starts or at the first reward after that, if the rewards are far from 1 in size."""
+        self._has_judged_rewards, rewards = True, self.replay._rewards()
+        sizes = abs(np.clip(rewards, -1, 1) if self.clip_rewards else rewards)[rewards != 0]
+        if len(sizes) and not _SMALLEST_REWARDS <= self.reward_scale * (size := sizes.mean()) <= _LARGEST_REWARDS:
+            warnings.warn(
+                f"The rewards are about {size:.1g} in size, and reward_scale is {self.reward_scale:g}. "
+                f"{type(self).__name__} learns little from rewards so far from 1. Set reward_scale={1 / size:.1g}.",
+                stacklevel=1,
+            )
 
     @property
     def _warmup_left(self) -> int:
@@ -125,6 +150,8 @@ class OffPolicyAgent(Agent):
             math.floor(count * self.updates_per_step + 1e-9) for count in (self.env_steps, self.env_steps + steps)
         )
         if first < stop and not self._warmup_left:
+            if not self._has_judged_rewards and self.replay._has_rewards:
+                self._judge_rewards()
             keep = self.env_steps % _KEEP_OBSERVATIONS_EVERY < steps or not last_logs
             calls = [(start, min(size, stop - start)) for start in range(first, stop, size)]
             logs = [

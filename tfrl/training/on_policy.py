@@ -122,6 +122,10 @@ class OnPolicyAgent(StochasticAgent):
                 self.spaces.action.unflatten(samples)
             )
 
+    def _excess_surprise(self, inputs: list[Tensor], samples: list[Tensor]) -> tuple[Logs, Tensor]:
+        distribution = self.policy.distribution(*self.policy._split(inputs)[:2])
+        return {}, -distribution.log_prob(self.spaces.action.unflatten(samples)) - distribution.entropy()
+
     def _learn(
         self,
         arrays: dict[str, Any],

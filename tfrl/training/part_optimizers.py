@@ -1,12 +1,14 @@
 """An optimizer for each part of an agent, behind the one attribute that Keras saves and its callbacks read."""
 
-from collections.abc import Mapping, Sequence
+import collections
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import keras
 
 from tfrl.backend import Tensor
-from tfrl.errors import InputError
+from tfrl.training.optimizers import innermost, set_learning_rate
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -17,10 +19,7 @@ class PartOptimizers(keras.optimizers.Optimizer):
     """
 
     def __init__(self, parts: Mapping[str, Any], members: Mapping[str, Sequence[keras.Variable]] | None = None) -> None:
-        factor, *others = {part.loss_scale_factor for part in parts.values()}
-        if others:
-            raise InputError("The parts' optimizers differ in loss_scale_factor. Give all the same one, or none.")
-        super().__init__(learning_rate=0.0, loss_scale_factor=factor, name="parts")
+        super().__init__(learning_rate=0.0, name="parts")
         owners = {id(variable): name for name, variables in (members or {}).items() for variable in variables}
         # Functions, which Keras does not look into: it would save each part's state twice.
         self._parts, self._owner = dict(parts).copy, lambda variable: owners.get(id(variable), "critic")
@@ -28,6 +27,11 @@ class PartOptimizers(keras.optimizers.Optimizer):
     @property
     def parts(self) -> dict[str, Any]:
         return self._parts()
+
+    @property
+    def optimizers(self) -> Iterable[Any]:
+        """What Keras's `SwapEMAWeights` looks for. It is no list, which Keras would save in place of `parts`."""
+        return collections.deque(inner for part in self.parts.values() for inner in innermost(part))
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -39,25 +43,26 @@ class PartOptimizers(keras.optimizers.Optimizer):
 
     @property
     def learning_rate(self) -> Tensor:
-        return self.parts["policy"].learning_rate
+        return innermost(self.parts["policy"])[0].learning_rate
 
     @learning_rate.setter
     def learning_rate(self, value: Any) -> None:
-        for part in self.parts.values():
-            part.learning_rate = value
+        set_learning_rate(self, value)
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         for part, indices in self._dealt(variables):
             part.build([variables[index] for index in indices])
         self.built = True
 
-    def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable]) -> None:
-        for part, indices in self._dealt(trainable_variables):
-            part.apply([grads[index] for index in indices], [trainable_variables[index] for index in indices])
+    def scale_loss(self, loss: Tensor) -> Tensor:
+        """By the least of the parts' scales, since one loss may train several."""
+        return loss * functools.reduce(keras.ops.minimum, (part.scale_loss(1.0) for part in self.parts.values()))
 
-    def finalize_variable_values(self, var_list: Sequence[keras.Variable]) -> None:
-        for part, indices in self._dealt(var_list):
-            part.finalize_variable_values([var_list[index] for index in indices])
+    def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable]) -> None:
+        scale = self.scale_loss(1.0)
+        for part, indices in self._dealt(trainable_variables):
+            factor = part.scale_loss(1.0) / scale
+            part.apply([factor * grads[index] for index in indices], [trainable_variables[index] for index in indices])
 
     def _dealt(self, variables: Sequence[keras.Variable]) -> list[tuple[Any, list[int]]]:
         owners = list(map(self._owner, variables))
@@ -68,9 +73,7 @@ class PartOptimizers(keras.optimizers.Optimizer):
         ]
 
     def get_config(self) -> dict[str, Any]:
-        rates = [part.get_config().get("learning_rate") for part in self.parts.values()]
-        least_free = next((rate for rate in rates if not isinstance(rate, float)), rates[0])
-        return {"parts": keras.saving.serialize_keras_object(self.parts), "learning_rate": least_free}
+        return {"parts": keras.saving.serialize_keras_object(self.parts)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -1,6 +1,7 @@
 """The host's side of an on-policy update: from envs, or from a caller's steps, to the arrays of one compiled call."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,9 @@ from tfrl.training.minibatches import draw_minibatches
 
 DEFAULT_ROLLOUT = 2048
 _SHORTEST_PADDING = 256
+_STALE_POLICY = 0.1
+"""In nats, how far the samples of a policy that is an update or two behind may be off."""
+_STANDARD_ERRORS = 4
 _UNCLIPPING_DRAWS = 16
 """An element that none of these clips is far in the tail, and so was near the bound."""
 
@@ -72,9 +76,25 @@ class CallerRollouts:
         rollout = transitions._replace(truncations=cut).map(lambda array: array[padded, None])
         random = agent._generator()
         self._unclip(rollout, random)
+        self._check_own(rollout, rows)
         logs, _ = _learn(agent, rollout, rows, np.zeros(1, "float32"), random)
         agent._set_env_steps(agent.env_steps + steps)
         return logs
+
+    def _check_own(self, rollout: Transitions, rows: int) -> None:
+        """The policy's own samples have a mean −log p that equals its entropy. Warns of actions that are far off."""
+        agent, steps = self._agent, rollout.map(lambda array: array[:, 0])
+        inputs = [*agent.spaces.observation.as_tensors(steps.observations), *steps.states]
+        excess = agent._run_update(agent._excess_surprise, inputs, steps.samples)[1][0][:rows].astype("float64")
+        spread = max(excess.std(), math.sqrt(sum(leaf.size for leaf in agent.spaces.action.leaves)))
+        if abs(excess.mean()) > _STALE_POLICY + _STANDARD_ERRORS * spread * math.sqrt(agent.noise_steps / rows):
+            warnings.warn(
+                f"These actions are too {'unlikely' if excess.mean() > 0 else 'regular'} to be the agent's own "
+                f"samples, and {type(agent).__name__} learns rightly from no others. Collect them with "
+                "act(observation, deterministic=False) since the last update. To learn from another controller's "
+                "steps, use BC, or an agent with a replay buffer.",
+                stacklevel=1,
+            )
 
     def _unclip(self, rollout: Transitions, random: np.random.Generator) -> None:
         """Replaces the sample of each clipped element by one of the policy's own that clips alike.

@@ -94,7 +94,12 @@ class Setting:
                 return value
         elif self._fits(value):
             return self._kind(value)
-        raise InputError(f"{self.name} is {value!r}, but must be {self._allowed}.")
+        advice = ""
+        if self._schedule and callable(value):
+            advice = " Take a schedule from tfrl.schedules, such as Cosine(start, end, steps), which counts env steps."
+            if self.name == "learning_rate":
+                advice += " Keras's count gradient steps, and go to the optimizer: agent.compile(Adam(schedule))."
+        raise InputError(f"{self.name} is {value!r}, but must be {self._allowed}.{advice}")
 
     def _fits(self, value: Any) -> bool:
         if self._kind is bool or isinstance(value, bool | np.bool_):
@@ -117,6 +122,8 @@ class Settings:
         self._agent_name = agent_class.__name__
         self.declared = declared_settings(agent_class)
         self.given: dict[str, Any] = {}
+        self.chosen = set(values)
+        """The names of those that are not defaults."""
         self.traced: dict[str, Any] = {}
         """While an update runs, the tensors that stand for the schedules' current values."""
         defaults = {name: each.atari_default if atari else each.default for name, each in self.declared.items()}

@@ -31,6 +31,7 @@ def local_source(
         render_mode="human" if render else None,
     )
     envs, policy = stack.enter_context(opening), agent.policy
+    agent._env_normalizes = envs.normalizes_observations
     specs, jit = policy._input_specs(envs.size, noise=True), agent._may_use_xla
     sampler = agent._inference.get(
         ("collect", envs.size, jit),

@@ -87,7 +87,7 @@ class SupervisedAgent(StochasticAgent):
         self._check_can_learn()
         course = _Lessons(self, Demonstrations(episodes, self.spaces), slice(None))
         course.restart()
-        return {**course.update(), "env_steps": self.env_steps}
+        return self._update_logs(course.update())
 
     def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
         raise InputError(f"{type(self).__name__} learns no values. Start tfrl.PPO from it with policy=agent.policy.")

@@ -12,8 +12,8 @@ from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.errors import InputError
 from tfrl.networks.variables import learnable_variables
-from tfrl.ops.losses import clip_by_global_norm
 from tfrl.rewards import RewardModel
+from tfrl.training import optimizers
 from tfrl.training.model import AgentModel
 from tfrl.training.settings import Setting
 
@@ -79,7 +79,7 @@ class UpdatingModel(AgentModel):
             return keras.optimizers.Adam(self.learning_rate, epsilon=1e-5)
         if isinstance(given, str):
             given = keras.optimizers.get(given)
-            given.learning_rate = self.learning_rate
+            optimizers.set_learning_rate(given, self.learning_rate)
         if not isinstance(given, keras.optimizers.Optimizer):
             raise InputError(f"optimizer is {given!r}, but must be one Keras optimizer, or the name of one.")
         return given
@@ -119,9 +119,7 @@ class UpdatingModel(AgentModel):
         gradients, logs = backend.gradients(objective, variables, self._state())
 
         def apply(gradients: list[Tensor]) -> None:
-            if self.max_grad_norm is not None:
-                gradients = clip_by_global_norm(gradients, self.max_grad_norm * optimizer.scale_loss(1.0))
-            optimizer.apply(gradients, variables)
+            optimizers.apply_gradients(optimizer, gradients, variables, self.max_grad_norm)
 
         # Where the networks do without XLA, it still turns the optimizer's many passes over the weights into one.
         alone = self._jit_choice == "auto" and not (self.jit_compile or self.run_eagerly)
@@ -131,8 +129,8 @@ class UpdatingModel(AgentModel):
     def _state(self) -> list[keras.Variable]:
         """Every variable that an update may read or assign."""
         self._build_optimizer()
-        optimizers = [self.optimizer, *(model.optimizer for model in self._reward_models())]
-        return [*self.variables, *(each for one in optimizers for each in one.variables), *self.metrics_variables]
+        owners = [self, self.optimizer, *(model.optimizer for model in self._reward_models())]
+        return [*(variable for owner in owners for variable in owner.variables), *self.metrics_variables]
 
     def _reward_models(self) -> list[RewardModel]:
         """Those learn by themselves, each with an optimizer of its own."""
@@ -157,7 +155,7 @@ class UpdatingModel(AgentModel):
         """
         scheduled = self._settings.scheduled(self.env_steps)
         if "learning_rate" in scheduled:
-            self.optimizer.learning_rate = scheduled["learning_rate"]
+            optimizers.set_learning_rate(self.optimizer, scheduled["learning_rate"])
 
         def make() -> tuple[list[str], backend.HostFunction]:
             names: list[str] = []
@@ -217,10 +215,3 @@ class UpdatingModel(AgentModel):
             yield
         finally:
             rewind()
-
-    def _check_learning_rate_is_free(self) -> None:
-        if not isinstance(self.optimizer.get_config().get("learning_rate"), float):
-            raise InputError(
-                "The agent's learning_rate cannot apply, since the optimizer has a Keras schedule of its own. "
-                "Compile with an optimizer whose learning rate is a number."
-            )

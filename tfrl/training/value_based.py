@@ -75,7 +75,7 @@ class ValueAgent(OffPolicyAgent):
         return ops.stop_gradient(chosen(by_action, self.policy._best_choices(batch.next_observations, values)))
 
     def _values(self, observations: Nest, state: None) -> Tensor:
-        return self.policy._state_values(observations)
+        return self.policy._state_values(observations) / self.reward_scale
 
     def _follow_schedules(self) -> None:
         self.policy._set_epsilon(self.epsilon)

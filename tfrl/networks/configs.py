@@ -1,0 +1,78 @@
+"""The config of a user's layer, refused where Keras would make another network from it."""
+
+import collections
+import inspect
+from typing import Any
+
+import keras
+
+from tfrl.errors import InputError
+from tfrl.networks.seeding import seeded_initializers
+
+
+def config_of(layer: keras.Layer, name: str) -> dict[str, Any]:
+    try:
+        config = keras.saving.serialize_keras_object(layer)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise unsavable(name, error) from error
+    _check_no_tied_weights(layer, name)
+    for model in filter(_config_has_only_defaults, layer._flatten_layers()):
+        with seeded_initializers(0):  # This leaves Python's generator as it was.
+            remade = type(model)()
+        if any(_outline(value) != _outline(getattr(model, key, None)) for key, value in _attributes(remade).items()):
+            raise InputError(
+                f"{name} has a {type(model).__name__} whose arguments are not its defaults, and Keras saves a "
+                "subclassed model's only through a get_config of its own. Write one that returns them."
+            )
+    return uncompiled(config)
+
+
+def unsavable(name: str, error: Exception) -> InputError:
+    return InputError(
+        f"{name} cannot be made again from its config, so it could not be saved either. Give custom layers and models "
+        f"a get_config, and in place of a lambda use a named function. Keras said: {str(error).strip()[:300]}"
+    )
+
+
+def uncompiled(config: Any) -> Any:
+    """A model that was trained by itself brings its weights, but not its optimizer and its loss."""
+    if isinstance(config, dict):
+        return {key: uncompiled(value) for key, value in config.items() if key != "compile_config"}
+    return type(config)(map(uncompiled, config)) if isinstance(config, list | tuple) else config
+
+
+def _check_no_tied_weights(layer: keras.Layer, name: str) -> None:
+    """A config names a layer once for each model that holds it, so a copy would have separate layers."""
+    models = [each for each in layer._flatten_layers() if isinstance(each, keras.Sequential | keras.Function)]
+    holders = collections.Counter(inner for model in models for inner in model.layers if inner.weights)
+    for inner in (inner for inner, count in holders.items() if count > 1):
+        raise InputError(
+            f"{name} has the layer {inner.name!r} in two of its nested models, and Keras would save it as two layers. "
+            "Call it twice within one model instead."
+        )
+
+
+def _config_has_only_defaults(layer: keras.Layer) -> bool:
+    """Keras notes the arguments of a subclassed layer, but for a subclassed model it notes their defaults."""
+    if not isinstance(layer, keras.Model) or type(layer).get_config is not keras.Model.get_config:
+        return False
+    parameters = inspect.signature(type(layer).__init__).parameters
+    return any(each.default is not each.empty for name, each in parameters.items() if name != "name")
+
+
+def _attributes(model: keras.Model) -> dict[str, Any]:
+    """Returns those that a subclass's constructor has set. A None may be filled in when the model is built."""
+    inherited = vars(keras.Model()).keys()
+    return {key: value for key, value in vars(model).items() if key not in inherited and value is not None}
+
+
+def _outline(value: Any) -> Any:
+    """Returns what tells one architecture from another: plain values, and the plain options of layers."""
+    if isinstance(value, list | tuple):
+        return list(map(_outline, value))
+    if isinstance(value, keras.Sequential):
+        return _outline(value.layers)
+    if isinstance(value, keras.Layer):
+        options = {} if isinstance(value, keras.Model) else value.get_config()
+        return type(value), {key: _outline(each) for key, each in options.items() if key not in ("name", "trainable")}
+    return value if isinstance(value, int | float | str) else None

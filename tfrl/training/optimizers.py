@@ -1,0 +1,92 @@
+"""What an agent needs of any Keras optimizer, also of those that wrap others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from tfrl.backend import Tensor
+from tfrl.errors import InputError
+from tfrl.ops.losses import clip_by_global_norm
+
+
+def innermost(optimizer: Any) -> list[Any]:
+    """Returns the optimizers that take the steps, and that have the learning rates and the averages."""
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        return innermost(optimizer.inner_optimizer)
+    if hasattr(optimizer, "optimizers"):
+        return [inner for each in optimizer.optimizers for inner in innermost(each)]
+    return [optimizer]
+
+
+def apply_gradients(
+    optimizer: Any, gradients: list[Tensor], variables: list[keras.Variable], max_norm: float | None
+) -> None:
+    """Takes the gradients of a loss that the optimizer has scaled."""
+    if max_norm is not None:
+        gradients = clip_by_global_norm(gradients, max_norm, scale=optimizer.scale_loss(1.0))
+    optimizer.apply(gradients, variables)
+
+
+def learning_rate_of(optimizer: Any) -> float:
+    """Returns the rate in use. Of several it is the first, which for SAC and TD3 is the policy's."""
+    return float(keras.ops.convert_to_numpy(innermost(optimizer)[0].learning_rate))
+
+
+def set_learning_rate(optimizer: Any, rate: Any) -> None:
+    for inner in innermost(optimizer):
+        inner.learning_rate = rate
+
+
+def check_learning_rate_is_free(optimizer: Any) -> None:
+    if not all(isinstance(inner.learning_rate, keras.Variable) for inner in innermost(optimizer)):
+        raise InputError(
+            "The agent's learning_rate cannot apply, since the optimizer has a Keras schedule of its own. "
+            "Compile with an optimizer whose learning rate is a number."
+        )
+
+
+def copy_of(optimizer: Any, variables: Sequence[keras.Variable]) -> Any:
+    """Returns a new optimizer with the same options, for some of these variables."""
+    copy = type(optimizer).from_config(optimizer.get_config())
+    exclude_from_decay(copy, variables, undecayed(optimizer, variables))
+    return copy
+
+
+def undecayed(optimizer: Any, variables: Sequence[keras.Variable]) -> list[list[int]]:
+    """Returns, for each inner optimizer, the variables that it excludes from weight decay. No config holds them."""
+    return [
+        [index for index, variable in enumerate(variables) if inner._is_excluded_from_weight_decay(variable)]
+        for inner in innermost(optimizer)
+    ]
+
+
+def exclude_from_decay(optimizer: Any, variables: Sequence[keras.Variable], excluded: list[list[int]]) -> None:
+    """Takes what `undecayed` returned."""
+    for inner, indices in zip(innermost(optimizer), excluded, strict=False):
+        if indices:
+            inner.exclude_from_weight_decay([variables[index] for index in indices])
+
+
+class Averages:
+    """The moving averages of the weights that `use_ema=True` keeps, over one call of `fit`."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self._steps_before = {each: _steps_of(each) for each in innermost(optimizer) if each.use_ema and each.built}
+
+    def start(self) -> None:
+        """Keras's averages are zeros until the first step, which may come long after the first validation."""
+        for optimizer in (each for each in self._steps_before if not _steps_of(each)):
+            averages = optimizer._model_variables_moving_average
+            for average, variable in zip(averages, optimizer._trainable_variables, strict=True):
+                average.assign(variable.value)
+
+    def finish(self) -> None:
+        """Replaces the weights by their averages, as Keras's `fit` does, but only those that have learned."""
+        for optimizer, steps in self._steps_before.items():
+            if _steps_of(optimizer) != steps:
+                optimizer.finalize_variable_values(optimizer._trainable_variables)
+
+
+def _steps_of(optimizer: Any) -> int:
+    return int(keras.ops.convert_to_numpy(optimizer.iterations))

@@ -63,7 +63,7 @@ def test_train_export_and_evaluate_an_env_from_the_current_folder(tmp_path, monk
         ("train pp0 CartPole-v1", "no algorithm 'pp0'"),
         ("train ppo CartPole-v1 --set gama=0.9", "Did you mean 'gamma'"),
         ("train ppo CartPole-v1 --set gamma=2", "gamma is 2"),
-        ("train ppo CartPole-v1 --set gamma=0,9", "gamma is (0, 9)"),
+        ("train ppo CartPole-v1 --set gamma=0,9,9", "gamma is (0, 9, 9)"),
         ("train ppo CartPole-v1 --set gamma", "NAME=VALUE"),
         ("train ppo CartPole-v1 --set env=1", "no setting 'env'"),
         ("train ppo CartPole-v1 --set learning_rate=Linear(1)", "Linear(start, end, steps)"),

@@ -45,10 +45,12 @@ def test_any_nesting_survives_json_and_flattening(space):
     np.testing.assert_equal(described.action.rows(arrays), members)
 
 
-def test_the_order_of_a_dict_matters():
+def test_the_order_of_a_dict_counts_only_where_a_mask_follows_it():
     parts = [("a", spaces.Discrete(2)), ("b", spaces.Discrete(2))]
     first, second = (tfrl.Spaces(spaces.Discrete(1), spaces.Dict(order)) for order in (parts, parts[::-1]))
-    assert first != second
+    assert first == second
+    masked = spaces.Dict(action_mask=spaces.MultiBinary(4))
+    assert tfrl.Spaces(masked, spaces.Dict(parts)) != tfrl.Spaces(masked, spaces.Dict(parts[::-1]))
 
 
 def test_tensor_names_are_safe_and_distinct():

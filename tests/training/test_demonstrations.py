@@ -53,9 +53,9 @@ def test_words_are_numbered_for_the_agents_spaces(tmp_path):
     (path := tmp_path / "log.csv").write_text("obs0,obs1,action\n1,1,off\n1,1,heat\n")
     order, spaces = ["cool", "off", "heat"], tfrl.Spaces(SPACES.observation, Discrete(3, start=-1))
     data = Demonstrations(tfrl.Episodes.load(path, action_words=order), spaces)
-    assert (data.action_words, data.actions[0].tolist()) == ({"action": order}, [0, 1])
+    assert (spaces.action_words, data.actions[0].tolist()) == ({"action": order}, [0, 1])
     with pytest.raises(tfrl.InputError, match=r"2 words for action.* has 3 choices"):
-        Demonstrations(tfrl.Episodes.load(path), spaces)
+        Demonstrations(tfrl.Episodes.load(path), tfrl.Spaces(spaces.observation, spaces.action))
     assert Demonstrations(tfrl.Episodes([[1, 1]], [0]), spaces).action_words is None
     spaces.action_words = {"action": ["heat", "cool", "off"]}
     for source in path, tfrl.Episodes.load(path), tfrl.Episodes.load(path, action_words=order):

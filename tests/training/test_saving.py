@@ -112,9 +112,9 @@ def test_a_newer_format_asks_for_an_upgrade(saved):
     with zipfile.ZipFile(saved) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     config = json.loads(members["config.json"])
-    config["config"]["format_version"] += 1
+    config["config"]["format_version"] = 99
     with zipfile.ZipFile(saved, "w") as archive:
         for name, content in (members | {"config.json": json.dumps(config)}).items():
             archive.writestr(name, content)
-    with pytest.raises(tfrl.InputError, match=r"^The saved agent has format version 2.*Upgrade tfrl"):
+    with pytest.raises(tfrl.InputError, match=r"^The saved agent has format version 99.*Upgrade tfrl"):
         tfrl.load(saved)

@@ -34,6 +34,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python -m tests.structure
 
 # Full grids, then learning thresholds: all of them, or `make verify ONLY=pendulum`. After an interruption or a failure,
 # the whole run skips what has passed, unless the code has changed since.

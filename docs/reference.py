@@ -71,7 +71,8 @@ def members(cls):
             for name, member in vars(owner).items():
                 is_code = isinstance(member, property | classmethod) or inspect.isfunction(member)
                 is_known = name in found or any(hasattr(each, name) for each in (base, *_KERAS))
-                if is_code and name[0] != "_" and name != "build" and (member.__doc__ or not is_known):
+                is_hidden = name[0] == "_" or name == "build" or hasattr(getattr(owner, name), "is_internal")
+                if is_code and not is_hidden and (member.__doc__ or not is_known):
                     found[name] = getattr(owner, name)
     return found
 

@@ -1,7 +1,7 @@
 """A new algorithm from outside the package: QR-DQN (Dabney et al. 2018, arXiv:1710.10044).
 
 The class holds its settings, the shape of its head and its loss. Replay, n-step returns, double-Q, dueling, masks,
-`fit`, callbacks, saving and export come from `tfrl.ValueAgent`.
+memory, priorities, `fit`, callbacks, saving and export come from `tfrl.ValueAgent`.
 """
 
 import keras
@@ -30,7 +30,11 @@ class QRDQN(tfrl.ValueAgent):
         levels = (np.arange(self.quantiles, dtype="float32")[:, None] + 0.5) / self.quantiles
         weights = ops.where(errors < 0, 1 - levels, levels)
         losses = ops.sum(ops.mean(weights * tfrl.ops.huber(errors, self.huber_delta), axis=2), axis=1)
-        return ops.mean(losses), {"q_value": quantiles, "spread": quantiles[:, -1] - quantiles[:, 0]}
+        return batch.weighted_mean(losses), {
+            "q_value": quantiles,
+            "td_error": losses,
+            "spread": quantiles[:, -1] - quantiles[:, 0],
+        }
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import pytest
 
 import tfrl
 from tfrl.cli import main
-from tfrl.training.settings import declared_settings
+from tfrl.settings import declared_settings
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -63,7 +63,7 @@ def settings_table(*agents):
             default if len(users) == len(agents) else f"{', '.join(users)}: {default}"
             for default, users in defaults.items()
         )
-        rows.append(f"| `{name}`{' †' * setting.fixed} | {cell} | {setting._allowed} | {setting.doc} |")
+        rows.append(f"| `{name}`{' †' * setting.fixed} | {cell} | {setting.allowed()} | {setting.doc} |")
     return "\n".join(rows)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import tfrl
 from tfrl import cli
-from tfrl.training.settings import declared_settings
+from tfrl.settings import declared_settings
 
 REFERENCE = runpy.run_path(str(Path(__file__).parents[1] / "docs" / "reference.py"))
 
@@ -27,6 +27,20 @@ def python_lines():
         yield from (f"{name}: {field}" for field in getattr(value, "__dataclass_fields__", ()))
         inherited = declared_settings(REFERENCE["public"]()[base]) if base else {}
         yield from (f"{name}: {setting}=" for setting in declared_settings(value) if setting not in inherited)
+
+
+def inherited_lines():
+    """What a class gets from its bases counts too, so a member may move to a base that has become public."""
+    for name, value in REFERENCE["public"]().items():
+        base = inspect.isclass(value) and REFERENCE["base_of"](value)
+        while base:
+            cls = REFERENCE["public"]()[base]
+            yield f"{name} is a {base}"
+            yield from (
+                f"{name}: {REFERENCE['call'](each, getattr(value, each))}" for each in REFERENCE["members"](cls)
+            )
+            base = REFERENCE["base_of"](cls)
+        yield from (f"{name}: {setting}=" for setting in (declared_settings(value) if inspect.isclass(value) else ()))
 
 
 def command_lines():
@@ -48,7 +62,7 @@ def parameters(line):
 
 
 def takes_the_calls_of(new, old):
-    """A signature may gain keywords with defaults, and a default may become None, which leaves the value to tfrl."""
+    """A signature may gain parameters with defaults, and a default may become None, which leaves the value to tfrl."""
     if "(" not in old or "(" not in new:
         return False
     (new_name, offered), (old_name, released) = parameters(new), parameters(old)
@@ -57,7 +71,7 @@ def takes_the_calls_of(new, old):
         for name, (place, default) in released.items()
     )
     added = [offered[name] for name in offered.keys() - released.keys()]
-    return new_name == old_name and kept and all(place is None and default for place, default in added)
+    return new_name == old_name and kept and all(default for _, default in added)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +79,7 @@ def takes_the_calls_of(new, old):
     [
         ("f(a, b=1, *, c=2, d=3)", True),
         ("f(a, b=1, *, c=None)", True),
+        ("f(a, b=1, d=0, *, c=2)", True),
         ("f(a, b=1, *, c=3)", False),
         ("f(a, b=1, *, c=2, d)", False),
         ("f(a, d=0, b=1, *, c=2)", False),
@@ -79,7 +94,8 @@ def test_which_signatures_take_the_calls_of_a_released_one(new, fits):
 def test_names_signatures_and_flags_are_those_that_are_pinned():
     pinned = set(Path(__file__).with_name("public.txt").read_text("utf-8").splitlines())
     offered = {*python_lines(), *command_lines()}
-    lost = {old for old in pinned - offered if not any(takes_the_calls_of(new, old) for new in offered)}
+    working = offered | {*inherited_lines()}
+    lost = {old for old in pinned - working if not any(takes_the_calls_of(new, old) for new in working)}
     assert not lost, "These were released, and must keep working."
     assert not offered - pinned, "Make these private, or add them to public.txt."
 

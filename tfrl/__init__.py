@@ -23,6 +23,7 @@ __all__ = [
     "TD3",
     "Agent",
     "Batch",
+    "ContinuousAgent",
     "Episodes",
     "ExportError",
     "Gaussian",
@@ -59,7 +60,7 @@ if TYPE_CHECKING:
     from tfrl.evaluation.verifying import verify
     from tfrl.rewards import ICM, RewardModel
     from tfrl.spaces import Spaces
-    from tfrl.training import Agent, Batch, OnPolicyAgent, Setting, ValueAgent
+    from tfrl.training import Agent, Batch, ContinuousAgent, OnPolicyAgent, Setting, ValueAgent
 else:
     _HOMES = {
         "A2C": "agents",
@@ -85,6 +86,7 @@ else:
         "Spaces": "spaces",
         "Agent": "training",
         "Batch": "training",
+        "ContinuousAgent": "training",
         "OnPolicyAgent": "training",
         "Setting": "training",
         "ValueAgent": "training",

@@ -103,7 +103,7 @@ def test_td3_delays_the_policy_and_its_targets(settings, policy_steps):
 def test_td3_explores_around_its_action_also_at_a_bound():
     agent = small("td3", Bowl, exploration_noise=tfrl.schedules.Linear(0.1, 0.2, 10))
     agent.policy.head.weights[-1].assign([0, 50])
-    agent._set_env_steps(10)
+    agent.set_env_steps(10)
     actions = agent.act_batch(np.ones((10_000, 1)), deterministic=False)[0]
     assert (actions[:, 0].std(), (actions[:, 1] < 20).mean()) == pytest.approx((2, 0.5), rel=0.04)
 

@@ -197,7 +197,7 @@ def test_demonstrations_are_checked_before_any_step(algorithm, observations, act
 def test_gail_warns_where_the_demonstrations_seem_to_lack_their_terminations(ends, agent_terminates, warns, recwarn):
     agent = small("gail", Counter())
     agent._take(tfrl.Episodes(np.ones((6, 2)), [0] * 6, **ends))
-    agent._more_fields(np.array([[False], [agent_terminates]]), 2, np.random.default_rng(0))
+    agent.extra_rollout_fields(np.array([[False], [agent_terminates]]), 2, np.random.default_rng(0))
     assert any("no demonstration is marked as terminated" in str(each.message) for each in recwarn) == warns
 
 

@@ -110,7 +110,7 @@ def test_samples_are_epsilon_greedy_over_legal_actions_and_follow_the_schedule(t
         return np.bincount(actor.act_batch(observations, deterministic=False, seed=0)[0], minlength=3) / 4000
 
     assert shares(agent) == pytest.approx([0.5, 0.5, 0], abs=0.02)
-    agent._set_env_steps(100)
+    agent.set_env_steps(100)
     agent.save(tmp_path / "agent.keras")
     for actor in (
         agent,
@@ -209,6 +209,6 @@ class TestTheOffPolicyLoop:
 
     def test_a_buffer_that_cannot_fit_is_refused_before_any_step(self):
         env = Counter()
-        with pytest.raises(tfrl.InputError, match=r"10,000,000,000,000 steps needs 430,000\.0 GB.* Set replay_size"):
+        with pytest.raises(tfrl.InputError, match=r"10,000,000,000,000 steps needs 520,000\.0 GB.* Set replay_size"):
             small("dqn", env, replay_size=1e13).fit(env, 100)
         assert env.steps == 0

@@ -8,7 +8,7 @@ from tests.roster import STORED
 from tfrl.cli import config, main
 from tfrl.cli.settings import values_of
 from tfrl.cli.train import ALGORITHMS
-from tfrl.training.settings import Settings, declared_settings
+from tfrl.settings import Settings, declared_settings
 
 LAYERED = """
 gamma = 0.9

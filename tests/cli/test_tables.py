@@ -70,7 +70,7 @@ def test_verify_reads_a_table_with_the_actors_spaces(tmp_path):
 )
 def test_the_default_tolerance_follows_the_quantisation(mode, tolerance, tmp_path, monkeypatch, capsys):
     plain, actor = tfrl.runtime.load(MODEL), tfrl.runtime.load(MODEL)
-    actor._description = dataclasses.replace(actor._description, quantization=mode)
+    actor.description = dataclasses.replace(actor.description, quantization=mode)
     episodes = tfrl.record(plain, "CartPole-v1", steps=3, seed=0)
     assert tfrl.verify(actor, episodes).tolerance == MODES[mode].tolerance == tolerance
     assert tfrl.verify(plain, episodes, reference=actor).tolerance == tolerance

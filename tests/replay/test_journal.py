@@ -20,7 +20,7 @@ def test_a_restored_buffer_is_the_same_whenever_it_was_written(tmp_path_factory,
         collector, replay = Collector(envs, random, NoiseShape(1)), Replay(envs.spaces, capacity)
         journal = Journal(folder, replay)
         for steps in [*gaps, 1]:
-            replay._add(*collector.at_least(random_sampler(envs.spaces, random), steps)) if steps else replay.clear()
+            replay.append(*collector.at_least(random_sampler(envs.spaces, random), steps)) if steps else replay.clear()
             journal.extend()
     Journal(folder, restored := Replay(envs.spaces, capacity)).restore(journal.entries)
     found, wanted = restored.to_episodes()._fields(), replay.to_episodes()._fields()

@@ -11,7 +11,9 @@ import tfrl
 from tests.episodes.test_episodes import ODD, Guess, assert_equal
 from tests.probes import Counter, Sampled
 from tfrl.collection import Transitions
+from tfrl.feeds.replay import ReplayFeed
 from tfrl.replay import Replay
+from tfrl.replay.samplers import Draw
 
 NUMBERS = tfrl.Spaces(Box(-1e6, 1e6, ()), Discrete(2))
 
@@ -20,8 +22,9 @@ def as_given(rewards, terminations, lives_lost):
     return rewards, terminations
 
 
-def jumps(replay, n_step, outcomes=as_given):
-    return replay._sample(np.arange(len(replay)), n_step=n_step, gamma=0.5, outcomes=outcomes)
+def n_step_transitions(replay, n_step, outcomes=as_given):
+    feed = ReplayFeed(outcomes, len(replay), n_step, 0.5, None, False)
+    return feed.minibatches(replay, Draw(np.arange(len(replay))), None)
 
 
 @given(
@@ -40,18 +43,20 @@ def test_n_step_returns_match_a_plain_loop(steps, capacity, chunk, n_step):
     replay = Replay(NUMBERS, capacity)
     for start in range(0, len(steps), chunk):
         rows = slice(start, start + chunk)
-        replay._add(everything.map(lambda array, rows=rows: array[rows]), sources[rows])
+        replay.append(everything.map(lambda array, rows=rows: array[rows]), sources[rows])
 
-    found = jumps(replay, n_step, lambda rewards, terminations, lives_lost: (rewards, terminations | lives_lost))
-    assert sorted(found.observations[0]) == numbers[-capacity:].tolist()
-    for row, first in enumerate(found.observations[0].astype(int)):
+    found = n_step_transitions(
+        replay, n_step, lambda rewards, terminations, lives_lost: (rewards, terminations | lives_lost)
+    )
+    assert sorted(found.observations) == numbers[-capacity:].tolist()
+    for row, first in enumerate(found.observations.astype(int)):
         total, discount = 0, 1
         for last in [step for step in range(first, len(steps)) if sources[step] == sources[first]][:n_step]:
             total, discount = total + discount * (last + 1), discount * 0.5 * (kinds[last] not in "TL")
             if kinds[last] != ".":
                 break
-        assert (found.rewards[row], found.discounts[row], found.next_observations[0][row]) == (total, discount, -last)
-        assert found.actions[0][row] == first % 2
+        assert (found.rewards[row], found.discounts[row], found.next_observations[row]) == (total, discount, -last)
+        assert found.actions[row] == first % 2
 
 
 def test_any_spaces_go_in_and_out_in_their_own_dtypes():
@@ -68,7 +73,7 @@ def test_an_episode_goes_on_across_calls_only_from_where_it_stopped():
     for observation in 0, 1, 2, 7:
         replay.add(tfrl.Episodes([observation], [0], [1], final_observations=[observation + 1]))
     assert replay.to_episodes().lengths.tolist() == [3, 1]
-    assert jumps(replay, 2).rewards.tolist() == [1.5, 1.5, 1, 1]
+    assert n_step_transitions(replay, 2).rewards.tolist() == [1.5, 1.5, 1, 1]
 
 
 class Noise(Counter):
@@ -125,7 +130,7 @@ def test_an_atari_step_takes_one_frame_of_memory(layout):
 
 
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr("tfrl.replay.memory.available_bytes", lambda: 7.5e9)
+    monkeypatch.setattr("tfrl.replay.room.available_bytes", lambda: 7.5e9)
     stacks, colours = (
         tfrl.record(Guess(Discrete(2)), env, 1) for env in (stacked_noise((84, 84)), Noise((4, 84, 84), 7))
     )

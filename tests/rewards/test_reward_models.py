@@ -91,7 +91,7 @@ def test_icm_learns_true_transitions_and_is_saved_but_not_exported(tmp_path):
 
     agent.save(tmp_path / "agent.keras")
     loaded = tfrl.load(tmp_path / "agent.keras")
-    assert_same(*([variable.numpy() for variable in each._state()] for each in (agent, loaded)))
+    assert_same(*([variable.numpy() for variable in each.engine.state()] for each in (agent, loaded)))
     assert agent.policy.count_params() == small("ppo", Flip()).policy.count_params()
 
 

@@ -146,7 +146,7 @@ def test_the_servers_own_words_are_passed_on(server, protocol):
         tfrl.runtime.load(server.url(protocol, "add"))
     actor = tfrl.runtime.load(server.url(protocol, "cartpole"))
     with pytest.raises(tfrl.ServingError, match=r"refused the request. The server said: .*no_such"):
-        actor._call("no_such", {"observation": np.float32([LEANING])})
+        actor.call_signature("no_such", {"observation": np.float32([LEANING])})
 
 
 def test_a_server_that_is_down(server, protocol, capsys):

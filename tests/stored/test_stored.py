@@ -142,9 +142,12 @@ def test_a_run_from_before_a_default_changed_goes_on_with_the_earlier_one(tmp_pa
         return agent
 
     run(160, learning_rate=5e-4)
-    agent = run(320)
+    manifest = tmp_path / "backup" / "backup.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 1}))
+    run(240)  # It is now of today's version, and still remembers.
+    agent = run(480)
     assert (agent.env_steps, agent.learning_rate, float(agent.optimizer.learning_rate)) == pytest.approx(
-        (320, 5e-4, 5e-4)
+        (480, 5e-4, 5e-4)
     )
     (path := tmp_path / "settings.toml").write_text('[run]\nformat_version = 1\nalgorithm = "a2c"\n')
     assert Config(path).choose(["a2c"], "a2c", None, "CartPole-v1") == {"learning_rate": 5e-4}

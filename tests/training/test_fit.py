@@ -11,7 +11,7 @@ import pytest
 import tfrl
 from tests.probes import Aim, Counter
 from tests.roster import small
-from tfrl.training.plan import Plan
+from tfrl.fitting.plan import Plan
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ from tests.probes import Aim, Counter
 from tests.roster import assert_same, differ, forget_replay, small, state_of
 
 pytestmark = pytest.mark.backends
+ON_JAX = keras.backend.backend() == "jax"
 
 
 def learned(model):
@@ -47,7 +48,7 @@ EVERY = {name: getattr(optimizers, name) for name in CLASSES} | {
 
 @pytest.mark.verify
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
-@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("name", [name for name in EVERY if not (ON_JAX and name == "dynamic loss scale")])
 def test_it_learns_and_a_loaded_agent_goes_on_alike(name, algorithm, tmp_path):
     agent = trained(algorithm, EVERY[name]())
     assert differ(learned(agent.policy), learned(small(algorithm, Aim(), network=4).policy))
@@ -81,6 +82,14 @@ def test_validation_sees_the_averages_and_fit_ends_on_them():
     assert abs(seen["trained"][1][-2] - learned(agent)[-2]).max() > 1e-2
 
 
+@pytest.mark.skipif(not ON_JAX, reason="It works on TensorFlow.")
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_jax_refuses_a_loss_scale_by_name(algorithm):
+    with pytest.raises(tfrl.InputError, match=r"A LossScaleOptimizer .* inner_optimizer"):
+        trained(algorithm, EVERY["dynamic loss scale"]())
+
+
+@pytest.mark.skipif(ON_JAX, reason="JAX refuses it.")
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
 def test_a_loss_scale_changes_nothing_however_large_it_has_grown(algorithm):
     settings = {"max_grad_norm": 0.5}

@@ -29,7 +29,7 @@ def test_overrides_change_settings_and_keep_the_rest(saved, cartpole_agent):
 def test_the_users_optimizer_and_a_huge_step_count_are_kept(tmp_path):
     agent = small("ppo", Counter())
     agent.compile(keras.optimizers.RMSprop(0.25, rho=0.5))
-    agent._set_env_steps(2**40 + 1)
+    agent.set_env_steps(2**40 + 1)
     agent.save(tmp_path / "agent.keras")
     loaded = keras.saving.load_model(tmp_path / "agent.keras")
     assert (type(loaded.optimizer), loaded.optimizer.rho, loaded.env_steps) == (

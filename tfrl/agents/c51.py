@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from tfrl.errors import InputError
+from tfrl.internal import internal
 from tfrl.ops import project_onto_support
 from tfrl.training import Batch, Logs, Setting, Tensor, ValueAgent
 
@@ -25,6 +26,7 @@ class C51(ValueAgent):
     """
 
     learning_rate = ValueAgent.learning_rate.with_default(1e-3, atari=2.5e-4)
+    priority_exponent = ValueAgent.priority_exponent.with_default(0.5)
     atoms = Setting(51, "How many evenly spaced returns the distribution is over.", minimum=2, fixed=True)
     v_min = Setting(-100.0, "The lowest of them.", fixed=True, atari=-10.0)
     v_max = Setting(100.0, "The highest of them.", fixed=True, atari=10.0)
@@ -46,12 +48,14 @@ class C51(ValueAgent):
         losses = -ops.sum(targets * ops.log_softmax(predicted), axis=-1)
         beyond = ops.abs(returns - ops.clip(returns, self.v_min, self.v_max)) > 1e-5 * (self.v_max - self.v_min)
         clipped = ops.sum(ops.where(beyond, next_probs, 0.0), axis=-1)
-        return ops.mean(losses), {
+        return batch.weighted_mean(losses), {
             "q_value": ops.sum(ops.softmax(predicted) * support, axis=-1),
+            "td_error": losses,
             "clipped_targets": clipped,
         }
 
-    def _review(self, logs: dict[str, float]) -> dict[str, float]:
+    @internal
+    def review_logs(self, logs: dict[str, float]) -> dict[str, float]:
         if logs.get("clipped_targets", 0) > MOST_CLIPPED and not self._warned:
             self._warned = True
             warnings.warn(
@@ -59,4 +63,4 @@ class C51(ValueAgent):
                 f"{self.v_max:g}], and pile up at an end. Widen v_min and v_max to hold the discounted returns.",
                 stacklevel=1,
             )
-        return super()._review(logs)
+        return super().review_logs(logs)

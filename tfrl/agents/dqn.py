@@ -30,4 +30,4 @@ class DQN(ValueAgent):
         values = ops.squeeze(self.taken_outputs(batch), -1)
         errors = values - targets
         losses = ops.square(errors) / 2 if self.huber_delta is None else huber(errors, self.huber_delta)
-        return ops.mean(losses), {"q_value": values, "td_error": ops.abs(errors)}
+        return batch.weighted_mean(losses), {"q_value": values, "td_error": ops.abs(errors)}

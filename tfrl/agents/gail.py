@@ -12,11 +12,12 @@ from tfrl.agents.ppo import PPO
 from tfrl.envs.opening import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.errors import InputError
+from tfrl.feeds.demonstrations import Demonstrations
+from tfrl.internal import internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.rewards.discriminator import Discriminator
 from tfrl.spaces import Nest
 from tfrl.training import Setting
-from tfrl.training.demonstrations import Demonstrations
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -44,8 +45,8 @@ class GAIL(PPO):
         if self.discriminator_network and self.discriminator_network.parts is not None:
             raise InputError("discriminator_network is a dict, but its input is one vector. Give widths or a layer.")
         super().build_networks()
-        discriminator = Discriminator(lambda: self)
-        discriminator._attach(self.policy)
+        discriminator = Discriminator(self.setting_values)
+        discriminator.attach(self.policy)
         self.reward_models.insert(0, discriminator)
 
     def fit(
@@ -72,11 +73,12 @@ class GAIL(PPO):
         )
         return ops.convert_to_numpy(ops.sigmoid(logits))
 
-    @property
-    def _needs_rewards(self) -> bool:
+    @internal
+    def needs_rewards(self) -> bool:
         return self.env_reward_weight != 0
 
-    def _more_fields(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
+    @internal
+    def extra_rollout_fields(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
         """Puts a random step of the expert's beside each of the agent's."""
         expert: Any = self._demonstrations
         if terminations.any() and expert.may_lack_terminations:
@@ -103,6 +105,7 @@ class GAIL(PPO):
                 "GAIL needs demonstrations=, a tfrl.Episodes or the path of one. They are not saved with the agent."
             )
 
-    def _override(self, settings: Mapping[str, Any]) -> None:
-        super()._override(settings)
+    @internal
+    def change_settings(self, settings: Mapping[str, Any]) -> None:
+        super().change_settings(settings)
         self.reward_models[0].follow_settings()

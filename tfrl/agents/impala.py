@@ -26,7 +26,7 @@ class IMPALA(A2C):
     max_ratio = Setting(1.0, "Clips the importance ratio of each step's own error: V-trace's rho.", above=0)
     max_trace_ratio = Setting(1.0, "Clips the ratios that pass later errors back: V-trace's c.", above=0)
 
-    _learns_from_older_policies = True
+    corrects_for_lag = True
 
     def prepare(self, rollout: Batch) -> Batch:
         """Adds V-trace's `returns` and `advantages`, and the importance `ratios` π(a | s) / μ(a | s)."""

@@ -44,5 +44,5 @@ def load(path: str | os.PathLike[str], custom_objects: dict[str, Any] | None = N
         ) from error
     if not isinstance(agent, Agent):
         raise InputError(f"{file} holds a {type(agent).__name__}, not a tfrl agent. Use keras.saving.load_model.")
-    agent._override(overrides)
+    agent.change_settings(overrides)
     return agent

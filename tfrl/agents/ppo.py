@@ -3,6 +3,7 @@
 import keras
 from keras import ops
 
+from tfrl.internal import internal
 from tfrl.ops import approximate_kl, clipped_surrogate, standardize
 from tfrl.training import Batch, Logs, OnPolicyAgent, Setting, Tensor
 
@@ -44,5 +45,6 @@ class PPO(OnPolicyAgent):
             "clip_fraction": ops.abs(ratios - 1) > self.clip_range,
         }
 
-    def _should_stop(self, logs: Logs) -> Tensor:
+    @internal
+    def ends_update(self, logs: Logs) -> Tensor:
         return self.target_kl is not None and logs["approx_kl"] > 1.5 * self.target_kl

@@ -8,7 +8,8 @@ import keras
 from keras import ops
 
 from tfrl.distributions.gaussian import Gaussian, as_gaussian
-from tfrl.policies import StochasticPolicy
+from tfrl.internal import internal
+from tfrl.policies import Policy, StochasticPolicy
 from tfrl.training import Batch, ContinuousAgent, Logs, Setting, Tensor
 
 
@@ -34,7 +35,7 @@ class SAC(ContinuousAgent):
     entropy_weight = Setting(None, "The temperature. None learns it, from 1.", kind=float, minimum=0, schedule=True)
     target_entropy = Setting(None, "What a learned temperature aims at. None is −1 a dimension.", kind=float)
 
-    def build_networks(self) -> None:
+    def build_networks(self) -> None:  # type: ignore[override]
         super().build_networks()
         self.log_temperature = self.add_weight(shape=(), initializer="zeros", dtype="float32", autocast=False)
 
@@ -45,30 +46,33 @@ class SAC(ContinuousAgent):
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The critics' error against r + γ (min Q'(s', a') − α log π(a' | s')), where a' is a new sample."""
-        actions, log_probs = self.policy.sample_with_log_prob(batch.next_observations, batch.next_noise)
+        actions, log_probs = self.policy.sample_with_log_prob(
+            batch.next_observations, batch.next_noise, batch.next_state
+        )
         with self.target.applied():
-            values = ops.min(self.critic(batch.next_observations, actions), axis=0)
+            values = ops.min(self.critic(batch.next_observations, actions, batch.next_state), axis=0)
         return self.critic_loss(batch, values - self.temperature * log_probs)
 
     def compute_policy_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """α log π(a | s) − min Q(s, a), differentiated through the sample a."""
-        actions, log_probs = self.policy.sample_with_log_prob(batch.observations, batch.noise)
-        values = ops.min(self.critic(batch.observations, actions), axis=0)
+        actions, log_probs = self.policy.sample_with_log_prob(batch.observations, batch.noise, batch.state)
+        values = ops.min(self.critic(batch.observations, actions, batch.state), axis=0)
         return ops.mean(self.temperature * log_probs - values), {"entropy": -ops.mean(log_probs)}
 
     def train_step(self, batch: Batch) -> Logs:
         """The critics, then the policy, then the temperature."""
-        logs = self.minimize(lambda: self.compute_loss(batch), self.critic.trainable_variables)
-        actor = self.minimize(lambda: self.compute_policy_loss(batch), self.policy.trainable_variables)
+        logs = super().train_step(batch)
         if self.entropy_weight is None:
             dimensions = sum(math.prod(leaf.shape) for leaf in self.spaces.action.leaves)
-            excess = actor["entropy"] - (-dimensions if self.target_entropy is None else self.target_entropy)
+            excess = logs["entropy"] - (-dimensions if self.target_entropy is None else self.target_entropy)
             self.minimize(lambda: self.log_temperature * excess, [self.log_temperature])
-        return {**logs, "policy_loss": actor.pop("loss"), **actor, "temperature": self.temperature}
+        return {**logs, "temperature": self.temperature}
 
-    def _make_policy(self, **options: Any) -> StochasticPolicy:
-        gaussian = self.gaussian or Gaussian(contextual="diagonal", squash=True)
-        return StochasticPolicy(self.spaces, gaussian=gaussian, **options)
+    def optimizer_parts(self) -> dict[str, list[keras.Variable]]:
+        return super().optimizer_parts() | {"temperature": [self.log_temperature]}
 
-    def _parts(self) -> dict[str, list[keras.Variable]]:
-        return super()._parts() | {"temperature": [self.log_temperature]}
+    @internal
+    def make_policy(self) -> Policy:
+        if self.gaussian is None:
+            return super().make_policy()
+        return StochasticPolicy(self.spaces, gaussian=self.gaussian, **self.policy_options())

@@ -1,10 +1,9 @@
 """Twin delayed deep deterministic policy gradients."""
 
-from typing import Any
-
 import keras
 from keras import ops
 
+from tfrl.internal import internal
 from tfrl.policies import DeterministicPolicy, Target
 from tfrl.training import Batch, ContinuousAgent, Logs, Setting, Tensor
 
@@ -28,7 +27,7 @@ class TD3(ContinuousAgent):
     target_noise = Setting(0.2, "The deviation of the noise that smooths the next action.", minimum=0)
     target_noise_clip = Setting(0.5, "The most that it moves an element.", minimum=0)
 
-    def build_networks(self) -> None:
+    def build_networks(self) -> None:  # type: ignore[override]
         super().build_networks()
         self.policy_target = Target(self.policy)
 
@@ -40,14 +39,16 @@ class TD3(ContinuousAgent):
             return ops.clip(action + shift, -1, 1)
 
         with self.policy_target.applied():
-            actions = self.policy.distribution(batch.next_observations).mode()
+            actions = self.policy.distribution(batch.next_observations, batch.next_state).mode()
+        actions = keras.tree.map_structure(smoothed, actions, batch.next_noise)
         with self.target.applied():
-            values = self.critic(batch.next_observations, keras.tree.map_structure(smoothed, actions, batch.next_noise))
+            values = self.critic(batch.next_observations, actions, batch.next_state)
         return self.critic_loss(batch, ops.min(values, axis=0))
 
     def compute_policy_loss(self, batch: Batch) -> Tensor:
         """−Q(s, π(s)), by the first critic."""
-        return -ops.mean(self.critic(batch.observations, self.policy.distribution(batch.observations).mode())[0])
+        actions = self.policy.distribution(batch.observations, batch.state).mode()
+        return -ops.mean(self.critic(batch.observations, actions, batch.state)[0])
 
     def train_step(self, batch: Batch) -> Logs:
         """The critics, and after every `policy_delay` steps the policy."""
@@ -58,12 +59,14 @@ class TD3(ContinuousAgent):
         )
         return logs
 
-    def _make_policy(self, **options: Any) -> DeterministicPolicy:
-        return DeterministicPolicy(self.spaces, exploration_noise=self.exploration_noise, **options)
+    @internal
+    def make_policy(self) -> DeterministicPolicy:
+        return DeterministicPolicy(self.spaces, exploration_noise=self.exploration_noise, **self.policy_options())
 
-    @property
-    def _policy_period(self) -> int:
+    @internal
+    def policy_period(self) -> int:
         return self.policy_delay
 
-    def _follow_schedules(self) -> None:
-        self.policy._set_exploration_noise(self.exploration_noise)
+    @internal
+    def follow_settings(self) -> None:
+        self.policy.set_exploration_noise(self.exploration_noise)

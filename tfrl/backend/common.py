@@ -11,8 +11,8 @@ Variables: TypeAlias = Sequence[keras.Variable]
 Logs: TypeAlias = dict[str, Tensor]
 HostFunction: TypeAlias = Callable[..., list[np.ndarray]]
 """A function from NumPy arrays to NumPy arrays."""
-LoopBody: TypeAlias = Callable[[Tensor], tuple[Logs, Tensor]]
-"""From the round's index to its float32 scalar logs, and whether to stop after it."""
+LoopBody: TypeAlias = Callable[[Tensor], tuple[Logs, Tensor, list[Tensor]]]
+"""From the round's index to its float32 scalar logs, whether to stop after it, and float32 tensors to keep."""
 
 
 def convolves(layers: Sequence[keras.Layer]) -> bool:
@@ -30,18 +30,20 @@ def eager(function: Callable[..., list[Tensor]]) -> HostFunction:
     """`compiled` as plain Python, which a debugger can follow."""
 
     def call(*nests: Any) -> list[np.ndarray]:
-        results = function(*keras.tree.map_structure(keras.ops.convert_to_tensor, nests))
+        results = function(*keras.tree.map_structure(keras.ops.convert_to_tensor, nests, none_is_leaf=False))
         return list(map(keras.ops.convert_to_numpy, results))
 
     return call
 
 
-def repeat_eagerly(body: LoopBody, count: Tensor, state: Variables) -> Logs:
+def repeat_eagerly(body: LoopBody, count: Tensor, most: int, state: Variables) -> tuple[Logs, list[Tensor]]:
     """`repeat` as a Python loop, which a debugger can follow."""
-    rounds = []
+    rounds, kept = [], []
     for index in range(int(count)):
-        logs, stop = body(index)
+        logs, stop, tensors = body(index)
         rounds.append(logs)
+        kept.append(tensors)
         if stop:
             break
-    return {name: sum(logs[name] for logs in rounds) / len(rounds) for name in rounds[0]}
+    means = {name: sum(logs[name] for logs in rounds) / len(rounds) for name in rounds[0]}
+    return means, [keras.ops.stack(each) for each in zip(*kept, strict=True)]

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 
+from tfrl.backend import private
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables, convolves
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)
-    # TensorFlow Probability 0.25 looks for this table where JAX kept it before 0.7.
-    jax.interpreters.xla.pytype_aval_mappings = jax.core.pytype_aval_mappings
+    private.prepare_jax_for_tfp()
     from tensorflow_probability.substrates import jax as tfp
 
     linalg = tfp.tf2jax.linalg
@@ -79,20 +79,22 @@ def input_gradient(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tens
     return jax.grad(function)(inputs)
 
 
-def repeat(body: LoopBody, count: Tensor, state: Variables) -> Logs:
+def repeat(body: LoopBody, count: Tensor, most: int, state: Variables) -> tuple[Logs, list[Tensor]]:
     traced = jax.jit(_pure(body, state))  # So that finding the logs' names and looping share one trace.
     first = jnp.zeros((), "int32")
-    names = list(traced.eval_shape(_read(state), first)[0][0])
+    (names, _, shapes), _ = traced.eval_shape(_read(state), first)
 
     def advance(carry: Any) -> Any:
-        index, _, totals, values = carry
-        (logs, stop), values = traced(values, index)
-        return index + 1, stop, totals + jnp.stack([logs[name] for name in names]), values
+        index, _, totals, kept, values = carry
+        (logs, stop, tensors), values = traced(values, index)
+        kept = [rows.at[index].set(new) for rows, new in zip(kept, tensors, strict=True)]
+        return index + 1, stop, totals + jnp.stack([logs[name] for name in names]), kept, values
 
-    start = first, False, jnp.zeros(len(names), "float32"), _read(state)
-    rounds, _, totals, values = jax.lax.while_loop(lambda carry: (carry[0] < count) & ~carry[1], advance, start)
+    kept = [jnp.zeros((most, *each.shape), "float32") for each in shapes]
+    start = first, False, jnp.zeros(len(names), "float32"), kept, _read(state)
+    rounds, _, totals, kept, values = jax.lax.while_loop(lambda carry: (carry[0] < count) & ~carry[1], advance, start)
     _write(state, values)
-    return dict(zip(names, totals / rounds, strict=True))
+    return dict(zip(names, totals / rounds, strict=True)), kept
 
 
 def when(condition: Tensor, function: Callable[[], Any], state: Variables) -> None:
@@ -136,7 +138,7 @@ def _pure(function: Callable[..., Any], state: Variables) -> Callable[..., Any]:
     """Returns `(values, *args) -> (result, new values)`. Scopes do not inherit, so each one maps all of `state`."""
 
     def pure(values: list[Tensor], *args: Any) -> tuple[Any, list[Tensor]]:
-        with keras.StatelessScope(list(zip(state, values, strict=True))):
+        with keras.StatelessScope(list(zip(state, values, strict=True)), collect_losses=True):
             return function(*args), _read(state)
 
     return pure

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import keras
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
 
+from tfrl.backend import private
 from tfrl.backend.common import ArraySpec, HostFunction, Tensor, Variables
 from tfrl.logs import library_logs_hidden
 from tfrl.runtime.weighted import WeightedModel
@@ -50,12 +50,10 @@ def snapshot_function(
     function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]
 ) -> Callable[[], HostFunction]:
     model = WeightedModel(weighted_model(function, state, specs), len(state))
-    handles = [variable.value.handle for variable in state]
-    attributes = "N", len(state), "dtypes", [variable.value.dtype.as_datatype_enum for variable in state]
+    read = private.variables_reader([variable.value for variable in state])
 
     def load_variables() -> HostFunction:
-        # One op for all. Each `variable.numpy()` takes longer than that.
-        model.load(execute.execute("_ReadVariablesOp", len(handles), handles, attributes, context.context()))
+        model.load(read())
         return model
 
     return load_variables

@@ -11,9 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
-from tensorflow.python.eager import context
 
-from tfrl.backend import litert
+from tfrl.backend import litert, private
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables, convolves
 from tfrl.backend.packing import Packing
 from tfrl.logs import library_logs_hidden
@@ -101,18 +100,22 @@ def input_gradient(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tens
     return tape.gradient(output, inputs)
 
 
-def repeat(body: LoopBody, count: Tensor, state: Variables) -> Logs:
-    """Runs `body` up to `count` times, as one loop inside a compiled function, and returns the mean of its logs."""
+def repeat(body: LoopBody, count: Tensor, most: int, state: Variables) -> tuple[Logs, list[Tensor]]:
+    """Runs `body` up to `count` times, as one loop inside a compiled function.
+
+    Returns the mean of its logs, and what each round kept, stacked into `most` rows.
+    """
     traced = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec((), tf.int32))
     names = list(traced.structured_outputs[0])
 
-    def advance(index: Tensor, _: Tensor, totals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        logs, stop = traced(index)
-        return index + 1, stop, totals + tf.stack([logs[name] for name in names])
+    def advance(index: Tensor, _: Tensor, totals: Tensor, kept: list[Tensor]) -> tuple[Any, ...]:
+        logs, stop, tensors = traced(index)
+        kept = [tf.tensor_scatter_nd_update(rows, [[index]], [new]) for rows, new in zip(kept, tensors, strict=True)]
+        return index + 1, stop, totals + tf.stack([logs[name] for name in names]), kept
 
-    start = 0, False, tf.zeros(len(names))
-    rounds, _, totals = tf.while_loop(lambda index, stop, _: (index < count) & ~stop, advance, start)
-    return dict(zip(names, tf.unstack(totals / tf.cast(rounds, totals.dtype)), strict=True))
+    start = 0, False, tf.zeros(len(names)), [tf.zeros((most, *each.shape)) for each in traced.structured_outputs[2]]
+    rounds, _, totals, kept = tf.while_loop(lambda index, stop, *_: (index < count) & ~stop, advance, start)
+    return dict(zip(names, tf.unstack(totals / tf.cast(rounds, totals.dtype)), strict=True)), kept
 
 
 def when(condition: Tensor, function: Callable[[], Any], state: Variables) -> None:
@@ -129,13 +132,15 @@ def compiled(function: Callable[..., list[Tensor]], state: Variables, *, jit: bo
     graphs: dict[tuple[Any, ...], HostFunction] = {}
 
     def call(*nests: Any) -> list[np.ndarray]:
-        arrays = keras.tree.flatten(nests)
+        arrays = [leaf for leaf in keras.tree.flatten(nests) if leaf is not None]
         if (shapes := tuple(array.shape for array in arrays)) not in graphs:
-            layout = keras.tree.map_structure(lambda _: 0, nests)
+            layout = keras.tree.map_structure(lambda _: 0, nests, none_is_leaf=False)
             packing = Packing(arrays)
 
             def unpacked(*packed: Tensor) -> list[Tensor]:
-                return function(*keras.tree.pack_sequence_as(layout, packing.unpack(packed)))
+                tensors = iter(packing.unpack(packed))
+                leaves = [None if leaf is None else next(tensors) for leaf in keras.tree.flatten(layout)]
+                return function(*keras.tree.pack_sequence_as(layout, leaves))
 
             graph = _graph(unpacked, packing.specs, jit=jit)
             graphs[shapes] = lambda *arrays: graph(*packing.pack(arrays))
@@ -150,16 +155,10 @@ def live_function(function: Callable[..., list[Tensor]], state: Variables, specs
 
 
 def _graph(function: Callable[..., list[Tensor]], specs: Sequence[ArraySpec], *, jit: bool) -> HostFunction:
-    """Skips the matching of arguments to a signature and the like, which take longer than a small update does."""
     signature = [tf.TensorSpec(*spec) for spec in specs]
     traced = tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*signature)
-    captured, count = traced.captured_inputs, len(traced.outputs)
-
-    def call(*arrays: np.ndarray) -> list[np.ndarray]:
-        inputs = [*map(tf.constant, arrays), *captured]
-        return list(map(np.array, context.context().call_function(traced.inference_fn.name, inputs, count)))
-
-    return call
+    call = private.direct_call(traced)
+    return lambda *arrays: list(map(np.array, call(list(map(tf.constant, arrays)))))
 
 
 def snapshot_function(

@@ -15,29 +15,17 @@ from typing import Any
 import keras
 
 from tfrl.callbacks import backup_folder
-from tfrl.callbacks.columns import report_epoch
 from tfrl.errors import real_number
+from tfrl.fitting.columns import report_epoch
+from tfrl.fitting.position import Position, ResumingCallback
+from tfrl.internal import internal
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 _REMEMBERED = "best", "wait", "best_epoch", "cooldown_counter"
 """What callbacks that follow a figure keep, Keras's among them."""
 
 
-class Position:
-    """How far a call of `fit` has come.
-
-    Attributes:
-        epoch: The one in progress.
-        steps: How many are done.
-        ending: Whether the epoch's steps are done, but not yet its validation and its logs.
-    """
-
-    def __init__(self) -> None:
-        self.epoch = self.steps = 0
-        self.ending = self.stopped = False
-
-
-class Backup(keras.callbacks.Callback):
+class Backup(ResumingCallback):
     """Lets the same call of `fit`, run again after a kill, go on from the last backup to the same total of steps.
 
     It saves after each epoch, and on Ctrl-C or SIGTERM before those take effect.
@@ -52,9 +40,10 @@ class Backup(keras.callbacks.Callback):
         super().__init__()
         self._path, self._every, self._keep = Path(folder).expanduser(), real_number("every", every), keep
 
+    @internal
     @contextlib.contextmanager
-    def _guarding(self, agent: Any, others: Sequence[keras.callbacks.Callback], position: Position) -> Iterator[None]:
-        """`fit` runs its epochs within this, and calls this callback after all the others."""
+    def guarding(self, others: Sequence[keras.callbacks.Callback], position: Position) -> Iterator[None]:
+        agent = self.model
         self._others, self._position, self._signal = others, position, 0
         self._logs: list[tuple[int, dict[str, float]]] = []
         self._saved_at: float | None = None

@@ -11,14 +11,16 @@ from typing import Any
 import filelock
 import numpy as np
 
+from tfrl.agent import Agent
 from tfrl.changed_defaults import VERSION_1_DEFAULTS
 from tfrl.errors import InputError, check_version
 from tfrl.files import clear_stale_drafts, staged
 from tfrl.replay import journal
 from tfrl.schedules import Schedule
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, _LOCK, _WEIGHTS = "backup.json", "backup.lock", "agent-*.weights.h5"
+_PRIORITIES = "priorities-*.npz"
 _UNSAVED = "learning_rate", "seed_generator_state"
 """Variables that `load_weights` does not bring back."""
 
@@ -26,15 +28,17 @@ _UNSAVED = "learning_rate", "seed_generator_state"
 class BackupFolder:
     """Held by one run at a time, until `close`."""
 
-    def __init__(self, path: Path, agent: Any) -> None:
+    def __init__(self, path: Path, agent: Agent) -> None:
         path.mkdir(parents=True, exist_ok=True)
         self._path, self._agent = path, agent
+        self._earlier: dict[str, Any] = {}
         self._lock = filelock.FileLock(path / _LOCK, timeout=0)
         try:
             self._lock.acquire()
         except filelock.Timeout:
             raise InputError(f"Another run is using {path}. Wait for it, or give another folder.") from None
-        self._journal = journal.Journal(path, agent.replay) if hasattr(agent, "replay") else None
+        replay, self._priorities = agent.learner.replay, agent.learner.priorities
+        self._journal = None if replay is None else journal.Journal(path, replay)
 
     def close(self) -> None:
         self._lock.release()
@@ -49,11 +53,13 @@ class BackupFolder:
             manifest = {
                 "format_version": FORMAT_VERSION,
                 "identity": self._identity(),
+                "earlier_defaults": self._earlier,
                 "seed": agent.seed,
                 "weights": weights,
                 "replay": self._journal.entries if self._journal else [],
+                "priorities": self._write_priorities(),
                 "variables": [variable.numpy().tolist() for variable in self._unsaved()],
-                "generator": agent._random.bit_generator.state,
+                "generator": agent.noise_generator.bit_generator.state,
                 "run": run,
             }
             with staged(self._path / MANIFEST) as draft:
@@ -79,14 +85,19 @@ class BackupFolder:
             self._check_same_run(manifest)
             if self._journal:
                 self._journal.restore(manifest["replay"])
+            if self._priorities and manifest.get("priorities"):
+                with np.load(self._path / Path(manifest["priorities"]).name, allow_pickle=False) as arrays:
+                    self._priorities.restore(dict(arrays))
             agent.load_weights(self._path / Path(manifest["weights"]).name)
             for variable, value in zip(self._unsaved(), manifest["variables"], strict=True):
                 variable.assign(np.array(value, variable.dtype))
-            earlier = self._earlier_defaults(manifest).items()
+            self._earlier = earlier = self._earlier_defaults(manifest)
             # The weights file has already turned off a normaliser that they were learned without.
-            movable = {name: value for name, value in earlier if not agent._settings.declared[name].fixed}
-            agent._settings.update({"seed": manifest["seed"], **movable})
-            agent._random.bit_generator.state = manifest["generator"]
+            movable = {name: value for name, value in earlier.items() if not agent.setting_values.declared[name].fixed}
+            agent.setting_values.update({"seed": manifest["seed"], **movable})
+            if movable:
+                agent.engine.forget_compiled()
+            agent.noise_generator.bit_generator.state = manifest["generator"]
             return manifest["run"]
         except InputError:
             raise
@@ -95,16 +106,24 @@ class BackupFolder:
                 f"The backup in {self._path} is damaged: {error!r}. Copy it again, or delete it to start afresh."
             ) from error
 
+    def _write_priorities(self) -> str | None:
+        """They keep changing, so unlike the steps they are written whole each time. Returns the file's name."""
+        if self._priorities is None:
+            return None
+        arrays: dict[str, Any] = self._priorities.dump()
+        np.savez(self._path / (name := _PRIORITIES.replace("*", uuid.uuid4().hex)), **arrays)
+        return name
+
     def _identity(self) -> dict[str, str]:
         agent = self._agent
-        settings = {name: _spelled(value) for name, value in agent._settings.given.items() if name != "seed"}
+        settings = {name: _spelled(value) for name, value in agent.setting_values.given.items() if name != "seed"}
         return {"algorithm": type(agent).__name__, "spaces": json.dumps(agent.spaces.to_json()), **settings}
 
     def _check_same_run(self, manifest: dict[str, Any]) -> None:
         ours, theirs = self._identity(), {**manifest["identity"], "seed": str(manifest["seed"])}
         for name in self._earlier_defaults(manifest):
             del ours[name]
-        if not self._agent._seed_was_drawn:
+        if not self._agent.setting_values.seed_was_drawn:
             ours["seed"] = str(self._agent.seed)
         if self._agent.env_steps < (began_at := manifest["run"]["began_at"]):
             raise InputError(
@@ -118,18 +137,17 @@ class BackupFolder:
             )
 
     def _earlier_defaults(self, manifest: dict[str, Any]) -> dict[str, Any]:
-        """Returns the settings in which the agent has today's default, and the backup the one from before."""
-        settings, saved = self._agent._settings, manifest["identity"]
+        """Returns the settings that the agent leaves at today's defaults, and the run began with earlier ones."""
+        settings, saved = self._agent.setting_values, manifest["identity"]
+        if manifest["format_version"] > 1:
+            return {name: value for name, value in manifest["earlier_defaults"].items() if name not in settings.chosen}
         families = [VERSION_1_DEFAULTS.get(cls.__name__.lower(), {}) for cls in type(self._agent).__mro__]
-        earlier = {name: value for each in families for name, value in each.items()}
-        return {
-            name: value
-            for name, value in earlier.items()
-            if name not in settings.chosen and saved.get(name) == _spelled(value)
-        }
+        earlier = {name: value for each in families for name, value in each.items() if saved[name] == _spelled(value)}
+        earlier["training_mode"] = False
+        return {name: value for name, value in earlier.items() if name not in settings.chosen}
 
     def _unsaved(self) -> list[Any]:
-        return [variable for variable in self._agent._state() if variable.name in _UNSAVED]
+        return [variable for variable in self._agent.engine.state() if variable.name in _UNSAVED]
 
     def _named(self) -> set[str]:
         """The files of the backup that is on disk, wherever a write was cut short."""
@@ -154,14 +172,15 @@ def delete(path: Path) -> None:
 
 
 def _delete_but(folder: Path, kept: set[str]) -> None:
-    for path in [*folder.glob(_WEIGHTS), *folder.glob(journal.PATTERN)]:
+    for path in [*folder.glob(_WEIGHTS), *folder.glob(_PRIORITIES), *folder.glob(journal.PATTERN)]:
         if path.name not in kept and len(path.name.split(".")[0].partition("-")[2]) == len(uuid.uuid4().hex):
             path.unlink()
     clear_stale_drafts(folder)
 
 
 def _files_of(manifest: dict[str, Any]) -> set[str]:
-    return {manifest["weights"], *(entry[0] for entry in manifest["replay"])}
+    names = manifest["weights"], manifest.get("priorities"), *(entry[0] for entry in manifest["replay"])
+    return set(filter(None, names))
 
 
 def _flush(path: Path) -> None:

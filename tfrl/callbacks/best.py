@@ -13,6 +13,7 @@ from tfrl.envs.opening import open_envs
 from tfrl.episodes.episodes import as_episodes
 from tfrl.errors import ExportError, InputError, suggest
 from tfrl.export.request import Request
+from tfrl.internal import internal
 
 
 def monitored(callback: keras.callbacks.Callback, monitor: str, logs: dict[str, float]) -> float | None:
@@ -30,13 +31,13 @@ def monitored(callback: keras.callbacks.Callback, monitor: str, logs: dict[str, 
 
 
 class KeepBest(keras.callbacks.Callback):
-    """Calls `_keep` after each epoch whose figure is the highest so far.
+    """Calls `keep` after each epoch whose figure is the highest so far.
 
     Attributes:
         best: That figure.
     """
 
-    _keeps_ties = False
+    keeps_ties = False
 
     def __init__(self, monitor: str = "val_episode_return") -> None:
         super().__init__()
@@ -49,10 +50,11 @@ class KeepBest(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         score = monitored(self, self.monitor, logs)
-        if score is not None and (score > self.best or (self._keeps_ties and score == self.best)) and self._keep():
+        if score is not None and (score > self.best or (self.keeps_ties and score == self.best)) and self.keep():
             self.best = score
 
-    def _keep(self) -> bool:
+    @internal
+    def keep(self) -> bool:
         """Returns whether it did."""
         raise NotImplementedError
 
@@ -90,7 +92,8 @@ class ExportBest(KeepBest):
             with open_envs(self._request.validation_env, spaces=self.model.spaces):
                 pass
 
-    def _keep(self) -> bool:
+    @internal
+    def keep(self) -> bool:
         try:
             self.paths.append(self.model.export(self._path, verbose=self._verbose, **self._options))
         except ExportError as error:

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     actor = arguments.load_actor(options.model)
-    description = actor._description if isinstance(actor, ExportedActor) else Description.of(actor.policy)
+    description = actor.description if isinstance(actor, ExportedActor) else Description.of(actor.policy)
     facts = _origin(options.model, actor, description) | {
         "observation": description.spaces.observation,
         "action": description.spaces.action,

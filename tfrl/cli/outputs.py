@@ -33,7 +33,7 @@ class SaveBest(KeepBest):
     Many tasks have a top score, and the first policy to reach it in a few episodes is the least sure to do so again.
     """
 
-    _keeps_ties = True
+    keeps_ties = True
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -43,6 +43,6 @@ class SaveBest(KeepBest):
         if not math.isfinite(logs["loss"]):
             raise FloatingPointError(f"Training has diverged: the loss is {logs['loss']}. Try a lower learning_rate.")
 
-    def _keep(self) -> bool:
+    def keep(self) -> bool:
         self.model.save(self._path)
         return True

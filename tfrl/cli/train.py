@@ -3,12 +3,15 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tfrl
 from tfrl.cli import arguments, config, demonstrations, run_folder, settings
 from tfrl.cli.run_folder import AGENT, BACKUP, CURVE, HISTORY, SAVED_MODEL, SETTINGS, TFLITE
 from tfrl.errors import InputError, suggest, whole_number
+
+if TYPE_CHECKING:
+    from tfrl.agent import Agent
 
 ALGORITHMS = "ppo", "a2c", "impala", "dqn", "c51", "sac", "td3", "gail", "bc"
 DEFAULT_STEPS, BC_EPOCHS = 100_000, 50
@@ -58,13 +61,13 @@ def run(options: argparse.Namespace) -> None:
     print("Loading Keras...", flush=True)
     classes = {name: getattr(tfrl, name.upper()) for name in ALGORITHMS}
 
-    from tfrl.training.settings import Settings, declared_settings
+    from tfrl.settings import Settings, declared_settings
 
     file.check_keys({name: declared_settings(each) for name, each in classes.items()}, options.algorithm, options.env)
     algorithm, start = classes[options.algorithm], options.policy and tfrl.load(options.policy).policy
-    inherited = start._agent_settings() if start and not options.config else {}
+    inherited = start.agent_settings() if start and not options.config else {}
     keys = config.merged({key: value for key, value in filed.items() if key not in inherited}, typed, lengths)
-    keys = settings.with_numbers(keys, {name: each._kind for name, each in declared_settings(algorithm).items()})
+    keys = settings.with_numbers(keys, {name: each.kind for name, each in declared_settings(algorithm).items()})
     values = settings.values_of({key: keys[key] for key in keys if key not in lengths}, steps=lengths.get("steps"))
     Settings(algorithm, values)  # Names such as `env` are the constructor's, but no settings.
     agent = algorithm(env.spaces, policy=start, **values)
@@ -74,7 +77,7 @@ def run(options: argparse.Namespace) -> None:
     if options.algorithm == "bc":
         task["episodes"] = episodes
     else:
-        count = lengths.get("envs", agent._default_num_envs())
+        count = lengths.get("envs", agent.learner.default_num_envs)
         task |= {"env": env.asynchronous(count) if options.asynchronous else env, "workers": options.workers}
         task |= {} if episodes is None else {"demonstrations": episodes}
     with run_folder.claimed(options) as out:
@@ -100,7 +103,7 @@ def _description(options: argparse.Namespace) -> dict[str, Any]:
     return {"algorithm": options.algorithm, "env": options.env} | ({"options": spelled} if spelled else {})
 
 
-def _train(agent: Any, task: dict[str, Any], out: Path, keys: dict[str, Any], description: dict[str, Any]) -> None:
+def _train(agent: "Agent", task: dict[str, Any], out: Path, keys: dict[str, Any], description: dict[str, Any]) -> None:
     import keras
 
     from tfrl.callbacks import backup_folder

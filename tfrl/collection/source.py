@@ -28,10 +28,12 @@ class Source(abc.ABC):
     Attributes:
         size: The number of envs.
         origin: The innermost env object, if that is in this process.
+        normalizes_observations: Whether a wrapper is known to do that.
     """
 
     size: int
     origin: object = None
+    normalizes_observations = False
 
     @abc.abstractmethod
     def restart(self, random: np.random.Generator) -> None:
@@ -58,6 +60,7 @@ class LocalSource(Source):
     def __init__(self, envs: EnvBatch, sampler: Callable[[], Sampler], noise: NoiseShape, state_size: int) -> None:
         self._envs, self._sampler, self._noise, self._state_size = envs, sampler, noise, state_size
         self.size, self.origin = envs.size, envs.origin
+        self.normalizes_observations = envs.normalizes_observations
 
     def restart(self, random: np.random.Generator) -> None:
         self._random = random

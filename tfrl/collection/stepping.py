@@ -90,8 +90,9 @@ class Collector:
 
 
 def random_sampler(spaces: Spaces, random: np.random.Generator) -> Sampler:
-    """Takes legal actions uniformly at random. It gives no raw samples."""
-    return lambda *inputs: draw_actions(spaces, inputs[:-1], random)
+    """Takes legal actions uniformly at random. It gives no raw samples, and leaves any state as it is."""
+    count = len(spaces.observation.leaves)
+    return lambda *inputs: [*draw_actions(spaces, inputs[:count], random), *inputs[count:-1]]
 
 
 def _real_rows(transitions: Transitions, real: np.ndarray) -> tuple[Transitions, list[int]]:

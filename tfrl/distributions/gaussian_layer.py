@@ -1,6 +1,6 @@
 """A `tfrl.Gaussian` as a Keras layer."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 import keras
 import numpy as np
@@ -10,14 +10,32 @@ from tfrl.backend import Tensor
 from tfrl.distributions.parameterizations import PARAMETERIZATIONS
 from tfrl.distributions.positivity import POSITIVITIES
 from tfrl.distributions.roots import Diagonal, Root
-from tfrl.distributions.squashed import log_slope
+from tfrl.distributions.squashed import Squashed, log_slope
 from tfrl.errors import whole_number
-
-if TYPE_CHECKING:
-    from tfrl.distributions.gaussian import Gaussian
 
 _SDE_CONSTANT = 0.1
 """One more feature, so that there is noise where all others are 0."""
+
+
+class GaussianOptions(Protocol):
+    """The fields of a `tfrl.Gaussian`."""
+
+    @property
+    def covariance(self) -> str: ...
+    @property
+    def contextual(self) -> str: ...
+    @property
+    def parameterization(self) -> str | None: ...
+    @property
+    def positivity(self) -> str | None: ...
+    @property
+    def squash(self) -> bool: ...
+    @property
+    def std_init(self) -> float: ...
+    @property
+    def min_std(self) -> float: ...
+    @property
+    def sde_steps(self) -> int | None: ...
 
 
 def output_layer(width: int) -> keras.Layer:
@@ -32,7 +50,7 @@ class GaussianLayer(keras.layers.Layer):
     L comes from raw numbers that start at 0: the network's, as many as `contextual` takes, and free ones for the rest.
     """
 
-    def __init__(self, gaussian: "Gaussian", action_dim: int, **kwargs: Any) -> None:
+    def __init__(self, gaussian: GaussianOptions, action_dim: int, **kwargs: Any) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})
         self.gaussian = gaussian
         self.action_dim = size = whole_number("action_dim", action_dim)
@@ -74,7 +92,8 @@ class GaussianLayer(keras.layers.Layer):
 
     def distribution(self, features: Tensor) -> Any:
         """Returns what `gaussian.distribution(*layer(features))` does, more cheaply."""
-        return self.gaussian._squashed(self._marginal_root(features).normal(self.mean(features)))
+        normal = self._marginal_root(features).normal(self.mean(features))
+        return Squashed(normal) if self.gaussian.squash else normal
 
     def sample(self, features: Tensor, normal_noise: Tensor | None) -> Tensor:
         """Returns mean + L z, or without noise the mean, through tanh if the Gaussian squashes."""

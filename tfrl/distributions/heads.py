@@ -76,7 +76,7 @@ class CategoricalHead(Head):
 
     def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
         # Masked after the noise, so that nothing can lift an illegal choice.
-        return self.best(self._scores(features, noise), legal)
+        return self.best(self.choice_scores(features, noise), legal)
 
     def best(self, scores: Tensor, legal: Tensor | None) -> Tensor:
         """Returns each branch's legal choice with the highest score."""
@@ -84,10 +84,10 @@ class CategoricalHead(Head):
         return self.shaped(backend.argmax(self._by_branch(scores, legal, lowest - ops.abs(lowest) - 1)))
 
     def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
-        scores = self._scores(features, None)
-        return self._near_best(scores, legal, margin * (ops.max(scores) - ops.min(scores)))
+        scores = self.choice_scores(features, None)
+        return self.near_best(scores, legal, margin * (ops.max(scores) - ops.min(scores)))
 
-    def _near_best(self, scores: Tensor, legal: Tensor | None, slack: Tensor) -> Tensor:
+    def near_best(self, scores: Tensor, legal: Tensor | None, slack: Tensor) -> Tensor:
         scores = self._by_branch(scores, legal, -np.inf)
         near = scores >= ops.max(scores, axis=-1, keepdims=True) - slack
         return ops.sum(ops.cast(near, "int32"), axis=-1) > 1
@@ -104,7 +104,7 @@ class CategoricalHead(Head):
     def _shifted(self, choices: Tensor, shift: np.ndarray) -> Tensor:
         return self.shaped(ops.reshape(choices, (-1, self.leaf.size)) + shift.ravel()) if shift.any() else choices
 
-    def _scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
+    def choice_scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
         return self.outputs(features) if noise is None else self.outputs(features) + noises.gumbel(noise)
 
     def _by_branch(self, scores: Tensor, legal: Tensor | None, filler: Tensor) -> Tensor:

@@ -92,15 +92,15 @@ class ValueHead(CategoricalHead):
             terms = ops.mean(ops.abs(outputs), axis=-1)
         else:
             terms = ops.sum(ops.softmax(outputs) * ops.abs(ops.subtract(self.support, middle))[:, None], axis=-1)
-        return self._near_best(scores, legal, _ROUNDING * terms[:, None])
+        return self.near_best(scores, legal, _ROUNDING * terms[:, None])
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
-        values, epsilon = self._scores(features, None), self.epsilon.variable.value
+        values, epsilon = self.choice_scores(features, None), self.epsilon.variable.value
         allowed = ops.ones_like(values) if legal is None else ops.cast(legal, "float32")
         greedy = ops.one_hot(self.best(values, legal), values.shape[-1], dtype="float32")
         probs = (1 - epsilon) * greedy + epsilon * allowed / ops.maximum(ops.sum(allowed, -1, keepdims=True), 1)
         return tfd.Categorical(logits=ops.maximum(ops.log(probs), ILLEGAL))
 
-    def _scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
+    def choice_scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
         scores = self._value_parts(self.outputs(features))[1]
         return scores if noise is None else ops.where(noise[:, :1] < self.epsilon.variable.value, noise[:, 1:], scores)

@@ -52,21 +52,21 @@ class EnvBatch(abc.ABC):
         """`first` is the first of the envs, or the vector env that holds them."""
         self.spaces = spaces
         self.size = size
-        self._env_actions = spaces.action
+        self.env_actions = spaces.action
         self.normalizes_observations = wrappers.normalizes_observations(first)
         self._normalizes_rewards = wrappers.normalizes_rewards(first)
         self.origin: object = first.unwrapped
         """The innermost env object, which tells whether two batches drive the same env."""
         self._steps = 0
-        self._all_real = [True] * size
-        self._no_losses = [False] * size
+        self.all_real = [True] * size
+        self.no_losses = [False] * size
 
     def adapt_to(self, spaces: Spaces) -> None:
         """Takes and gives leaves as a policy with these spaces does. They must equal the env's, or are refused."""
-        spaces._check_env(self.spaces)
+        spaces.check_env(self.spaces)
         pairs = (self.spaces.observation, spaces.observation), (self.spaces.action, spaces.action)
         if any(own.to_json() != other.to_json() for own, other in pairs):
-            self.spaces = self.spaces._laid_out_like(spaces)
+            self.spaces = self.spaces.laid_out_like(spaces)
 
     def start(self, seed: int | None, *, seed_every_episode: bool = False) -> None:
         """Abandons all episodes and starts new ones, env `i` from `seed + i`.
@@ -80,25 +80,25 @@ class EnvBatch(abc.ABC):
         self._lives = [0] * self.size
         self._ended: list[int] = []
         self._finished: list[Episode] = []
-        self._observations = self._checked(self._start(seed, seed_every_episode))
+        self.observations = self._checked(self.reset_all(seed, seed_every_episode))
 
     def observe(self) -> list[np.ndarray]:
         """Returns the leaves of the observations to act on."""
         if self._ended:
-            self._observations = self._checked(self._restart(self._ended, self._observations))
+            self.observations = self._checked(self.reset_ended(self._ended, self.observations))
             self._ended = []
         if self.spaces.mask:  # Not in `step`: an episode's final observation may well allow no action.
-            self.spaces.mask.check(self._observations, f"After step {self._steps}, env {{}}")
-        return self._observations
+            self.spaces.mask.check(self.observations, f"After step {self._steps}, env {{}}")
+        return self.observations
 
     def step(self, actions: Sequence[np.ndarray]) -> Step:
         """Takes one action in each env, given as leaves."""
         self._steps += 1
-        if self.spaces.action is self._env_actions:
-            step = self._step([leaf.copy() for leaf in actions])  # An env may change its action in place.
+        if self.spaces.action is self.env_actions:
+            step = self.step_all([leaf.copy() for leaf in actions])  # An env may change its action in place.
         else:
-            step = self._step(self.spaces.action.converted(actions, self._env_actions))
-        self._observations = self._checked(step.next_observations)
+            step = self.step_all(self.spaces.action.converted(actions, self.env_actions))
+        self.observations = self._checked(step.next_observations)
         if self.spaces.preprocessing:
             step = step._replace(lives_lost=self._count_lives())
         for env, reward in enumerate(step.rewards):
@@ -111,7 +111,7 @@ class EnvBatch(abc.ABC):
             if step.terminations[env] or step.truncations[env]:
                 step.truncations[env] = not step.terminations[env]
                 self._ended.append(env)
-                self._finished.append(self._episode(env, self._info(env)))
+                self._finished.append(self._episode(env, self.info_of(env)))
                 self._returns[env], self._lengths[env], self._lives[env] = 0.0, 0, 0
         return step
 
@@ -133,23 +133,23 @@ class EnvBatch(abc.ABC):
         """Leaves the envs fit for whoever uses them next."""
 
     @abc.abstractmethod
-    def _start(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
+    def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
         """Resets every env and returns the leaves of the observations."""
 
     @abc.abstractmethod
-    def _restart(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
+    def reset_ended(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
         """Returns a copy of `observations` in which the `ended` envs have begun a new episode."""
 
     @abc.abstractmethod
-    def _step(self, actions: Sequence[np.ndarray]) -> Step:
+    def step_all(self, actions: Sequence[np.ndarray]) -> Step:
         """Steps every env, with leaves of the env's own action space. The result shares no memory with them."""
 
     @abc.abstractmethod
-    def _info(self, env: int) -> dict[str, Any]:
+    def info_of(self, env: int) -> dict[str, Any]:
         """Returns a copy of the info of this env's latest step."""
 
     def _count_lives(self) -> list[bool]:
-        before, self._lives = self._lives, [int(self._info(env).get("lives", 0)) for env in range(self.size)]
+        before, self._lives = self._lives, [int(self.info_of(env).get("lives", 0)) for env in range(self.size)]
         return [now < then for now, then in zip(self._lives, before, strict=True)]
 
     def _episode(self, env: int, info: Mapping[str, Any]) -> Episode:
@@ -173,27 +173,27 @@ class EnvBatch(abc.ABC):
             f"{value}. Fix the env, or wrap it to replace such values."
         )
 
-    def _malformed(self, env: int, field: str, value: object, wanted: str) -> InputError:
+    def malformed(self, env: int, field: str, value: object, wanted: str) -> InputError:
         return InputError(
             f"Env {env} returned {str(value)[:80]} as its {field} at step {self._steps}, but that must be {wanted}. "
             "Fix the env, or wrap it."
         )
 
-    def _scalars(self, field: str, values: Sequence[Any], kind: type) -> list[Any]:
+    def scalars(self, field: str, values: Sequence[Any], kind: type) -> list[Any]:
         """Converts one value of each env to `float` or `bool`. Some envs give arrays of one element."""
         scalars = []
         for env, value in enumerate(values):
             try:
                 scalars.append(kind(value.item() if isinstance(value, np.ndarray) else value))
             except (TypeError, ValueError):
-                raise self._malformed(env, field, value, "one number" if kind is float else "True or False") from None
+                raise self.malformed(env, field, value, "one number" if kind is float else "True or False") from None
         return scalars
 
-    def _stack(self, observations: Sequence[Any]) -> list[np.ndarray]:
+    def stack(self, observations: Sequence[Any]) -> list[np.ndarray]:
         """Copies observations, one from each of some envs, into the leaves of a batch."""
-        return self._copy(self.spaces.observation.columns(observations), len(observations))
+        return self.copied(self.spaces.observation.columns(observations), len(observations))
 
-    def _copy(self, parts: Sequence[Any], rows: int) -> list[np.ndarray]:
+    def copied(self, parts: Sequence[Any], rows: int) -> list[np.ndarray]:
         """Copies the leaves of a batch of observations into arrays of the space's dtypes."""
         space, arrays = self.spaces.observation, []
         for leaf, label, part in zip(space.leaves, space.labels, parts, strict=True):

@@ -18,10 +18,10 @@ class PlainEnvs(EnvBatch):
         spaces = Spaces(envs[0].observation_space, envs[0].action_space, preprocessing=preprocessing_of(envs[0]))
         super().__init__(spaces, len(envs), envs[0])
         for env in envs[1:]:
-            self.spaces._check_env(Spaces(env.observation_space, env.action_space))
+            self.spaces.check_env(Spaces(env.observation_space, env.action_space))
         self._envs = envs
 
-    def _start(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
+    def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
         self._seeds: list[Iterator[int]] = [
             itertools.islice(itertools.count(seed + env, self.size), None if seed_every_episode else 1)
             if seed is not None
@@ -30,30 +30,30 @@ class PlainEnvs(EnvBatch):
         ]
         return self._reset(range(self.size))
 
-    def _restart(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
+    def reset_ended(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
         return with_rows(observations, ended, self._reset(ended))
 
     def _reset(self, indices: Sequence[int]) -> list[np.ndarray]:
         results = [self._envs[env].reset(seed=next(self._seeds[env], None)) for env in indices]
         for env, result in zip(indices, results, strict=True):
             if not isinstance(result, tuple | list) or len(result) != 2:
-                raise self._malformed(env, "result of reset", result, "an observation and an info")
-        return self._stack([observation for observation, _ in results])
+                raise self.malformed(env, "result of reset", result, "an observation and an info")
+        return self.stack([observation for observation, _ in results])
 
-    def _step(self, actions: Sequence[np.ndarray]) -> Step:
-        results = [env.step(action) for env, action in zip(self._envs, self._env_actions.rows(actions), strict=True)]
+    def step_all(self, actions: Sequence[np.ndarray]) -> Step:
+        results = [env.step(action) for env, action in zip(self._envs, self.env_actions.rows(actions), strict=True)]
         if len(results[0]) != 5:
             raise InputError(
                 f"The env's step returned {len(results[0])} values, but Gymnasium's returns five: observation, reward, "
                 "terminated, truncated and info. Split the old `done` into the two flags."
             )
         observations, rewards, terminations, truncations, self._infos = zip(*results, strict=True)
-        numbers = self._scalars("reward", rewards, float)
-        flags = self._scalars("terminated", terminations, bool), self._scalars("truncated", truncations, bool)
-        return Step(self._stack(observations), numbers, flags[0], flags[1], self._no_losses, self._all_real)
+        numbers = self.scalars("reward", rewards, float)
+        flags = self.scalars("terminated", terminations, bool), self.scalars("truncated", truncations, bool)
+        return Step(self.stack(observations), numbers, flags[0], flags[1], self.no_losses, self.all_real)
 
-    def _info(self, env: int) -> dict[str, Any]:
+    def info_of(self, env: int) -> dict[str, Any]:
         try:
             return dict(self._infos[env])
         except (TypeError, ValueError):
-            raise self._malformed(env, "info", self._infos[env], "a dict, which may be empty") from None
+            raise self.malformed(env, "info", self._infos[env], "a dict, which may be empty") from None

@@ -34,12 +34,12 @@ class VectorEnvs(EnvBatch):
         if self._insists:
             self._let_workers_reset()
 
-    def _start(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
+    def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
         self.release()
-        self._real = self._all_real
+        self._real = self.all_real
         return self._leaves(self._env.reset(seed=seed)[0])
 
-    def _restart(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
+    def reset_ended(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
         if self._mode is AutoresetMode.SAME_STEP:
             return self._after_reset
         mask = np.isin(np.arange(self.size), ended)
@@ -48,7 +48,7 @@ class VectorEnvs(EnvBatch):
             self._real = (~mask).tolist()
             return with_rows(observations, ended, [array[ended] for array in self._acted_on])
         if self._insists:
-            return with_rows(observations, ended, self._stack(self._let_workers_reset()))
+            return with_rows(observations, ended, self.stack(self._let_workers_reset()))
         fresh = self._leaves(self._env.reset(options={"reset_mask": mask})[0])
         return with_rows(observations, ended, [array[ended] for array in fresh])
 
@@ -62,30 +62,30 @@ class VectorEnvs(EnvBatch):
         inner._raise_if_errors([env not in answers or answers[env][1] for env in range(self.size)])
         return [result[0] for result, _ in answers.values()]
 
-    def _step(self, actions: Sequence[np.ndarray]) -> Step:
-        self._acted_on = self._observations
+    def step_all(self, actions: Sequence[np.ndarray]) -> Step:
+        self._acted_on = self.observations
         observations, rewards, terminations, truncations, self._infos = self._env.step(
-            self._env_actions.unflatten(actions)
+            self.env_actions.unflatten(actions)
         )
-        real, self._real = self._real, self._all_real
+        real, self._real = self._real, self.all_real
         terminations, truncations = (np.asarray(flag, bool).reshape(-1) for flag in (terminations, truncations))
         if self._insists:
             self._due = np.flatnonzero(terminations | truncations).tolist()
         leaves = self._leaves(observations)
         if self._mode is AutoresetMode.SAME_STEP and (ended := np.flatnonzero(terminations | truncations).tolist()):
             self._after_reset = leaves
-            leaves = with_rows(leaves, ended, self._stack([_info_of(self._infos, env)["final_obs"] for env in ended]))
-        numbers = self._scalars("reward", list(np.atleast_1d(rewards)), float)
-        return Step(leaves, numbers, terminations.tolist(), truncations.tolist(), self._no_losses, real)
+            leaves = with_rows(leaves, ended, self.stack([_info_of(self._infos, env)["final_obs"] for env in ended]))
+        numbers = self.scalars("reward", list(np.atleast_1d(rewards)), float)
+        return Step(leaves, numbers, terminations.tolist(), truncations.tolist(), self.no_losses, real)
 
-    def _info(self, env: int) -> dict[str, Any]:
+    def info_of(self, env: int) -> dict[str, Any]:
         if not isinstance(self._infos, Mapping | list):
-            raise self._malformed(env, "info", self._infos, "a dict, which may be empty")
+            raise self.malformed(env, "info", self._infos, "a dict, which may be empty")
         info = _info_of(self._infos, env)
         return info.get("final_info", info)
 
     def _leaves(self, observations: Nest) -> list[np.ndarray]:
-        return self._copy(self.spaces.observation.flatten(observations), self.size)
+        return self.copied(self.spaces.observation.flatten(observations), self.size)
 
 
 def _autoreset_mode(env: VectorEnv) -> AutoresetMode:

@@ -16,6 +16,7 @@ from tfrl.episodes.limits import MAX_BYTES
 from tfrl.episodes.nests import map_nest
 from tfrl.episodes.notes import Notes
 from tfrl.errors import InputError, whole_number
+from tfrl.internal import internal
 from tfrl.spaces import Nest, Space, Spaces
 
 
@@ -211,10 +212,11 @@ class Episodes:
             "decimal": decimal,
             "action_words": action_words,
         }
-        return cls._load(path, loading.spaces_of(spaces), options, whole_number("max_bytes", max_bytes))
+        return cls.read(path, loading.spaces_of(spaces), options, whole_number("max_bytes", max_bytes))
 
     @classmethod
-    def _load(
+    @internal
+    def read(
         cls, path: Any, spaces: Any, options: dict[str, Any], max_bytes: int = MAX_BYTES, *, check_actions: bool = True
     ) -> Self:
         _check_spaces(spaces)
@@ -239,7 +241,7 @@ class Episodes:
         episodes = cls(**fields, spaces=new.spaces, action_words=new.words if check_actions or old.words else None)
         episodes._notes = notes._replace(guessed_words=new.guessed)
         if spaces is not None and notes.origin:
-            episodes._warn_outside(spaces.observation)
+            episodes.warn_outside(spaces.observation)
         return episodes
 
     def save_raw(self, folder: str | os.PathLike[str], *, spaces: Spaces | None = None) -> None:
@@ -274,7 +276,8 @@ class Episodes:
         result._notes = self._notes._replace(guessed_words=False)
         return result
 
-    def _warn_outside(self, space: Space) -> None:
+    @internal
+    def warn_outside(self, space: Space) -> None:
         """Warns of observations outside their Box, unless that has been done."""
         if self._notes.checked_against != space:
             bounds.warn_outside(space, shaped_leaves(space, self.observations), self._notes.origin)

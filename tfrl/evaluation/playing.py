@@ -36,7 +36,7 @@ def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, see
     random = np.random.default_rng(seed).spawn(1)[0]  # Not the stream that the first env draws from.
     numbers = list(range(envs.size))
     if isinstance(actor, Actor):
-        actor._begin_episodes()
+        actor.begin_episodes()
         noise = Noise(random, envs.size, NoiseShape.of(actor))
     envs.start(seed, seed_every_episode=True)
     waited, state = 0, None

@@ -111,12 +111,12 @@ def episodes_for(actor: Any, reference: Any, source: EpisodeSource, options: dic
     """Reads a table with the actors' spaces and words. `options` are a table's keywords of `Episodes.load`."""
     spaces = _shared_spaces(actor, reference)
     if is_table(source):  # A device's nonsense is a difference, not bad input.
-        return Episodes._load(source, spaces, options, check_actions=False)
+        return Episodes.read(source, spaces, options, check_actions=False)
     return as_episodes(as_episodes(source), spaces)  # Other files are read as they are, and only their words numbered.
 
 
 def _tolerance_of(actor: Any) -> float:
-    return TOLERANCES.get(actor._description.quantization if isinstance(actor, ExportedActor) else None, TOLERANCE)
+    return TOLERANCES.get(actor.description.quantization if isinstance(actor, ExportedActor) else None, TOLERANCE)
 
 
 def _shared_spaces(actor: Any, reference: Any) -> Spaces | None:

@@ -74,7 +74,7 @@ class Returns:
 
 class _RandomActor(Actor):
     def __init__(self, spaces: Spaces) -> None:
-        self.spaces, self._random = spaces, np.random.default_rng(0)
+        self.spaces, self.noise_generator = spaces, np.random.default_rng(0)
 
-    def _run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
-        return draw_actions(self.spaces, inputs, self._random)
+    def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+        return draw_actions(self.spaces, inputs, self.noise_generator)

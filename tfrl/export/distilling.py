@@ -11,9 +11,10 @@ from keras import ops
 
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
+from tfrl.backend.private import all_layers
 from tfrl.distributions.heads import ILLEGAL
 from tfrl.networks.seeding import seeded_initializers
-from tfrl.policies import ValuePolicy
+from tfrl.policies import FlatPolicy, ValuePolicy
 
 _JITTER = 0.2
 """The most noise on an observation, in deviations. The teacher labels what lies beside the recorded steps too."""
@@ -23,7 +24,7 @@ _ROUNDS_A_CALL = 50
 def distil(teacher: ValuePolicy, observations: list[np.ndarray]) -> ValuePolicy:
     """Returns a policy whose "values" are the classifier's scores, so that it samples as the teacher does."""
     has_images = any(leaf.image_axes for leaf in teacher.encoder.seen.leaves)
-    options: dict[str, Any] = teacher._config() | {"outputs": 1, "support": None, "dueling": False}
+    options: dict[str, Any] = teacher.constructor_options() | {"outputs": 1, "support": None, "dueling": False}
     if not has_images:
         options["normalize_observations"] = True
     with seeded_initializers(0):
@@ -51,25 +52,25 @@ def _teach(
     optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(learning_rate, rounds))
     optimizer.build(learned)
     state = [*teacher.variables, *student.variables, *optimizer.variables]
-    loops = backend.suits_loop(student._flatten_layers())
+    loops = backend.suits_loop(all_layers(student))
     count = _ROUNDS_A_CALL if loops else 1
 
     def loss(leaves: list[Tensor]) -> tuple[Tensor, Logs]:
         batch = student.spaces.observation.unflatten(leaves)
         scores, legal = student.q_values(batch), student.legal(batch)
         scores = scores if legal is None else ops.where(legal, scores, ILLEGAL)
-        choices = ops.one_hot(teacher._flat_samples(*leaves)[-1], scores.shape[-1])
+        choices = ops.one_hot(FlatPolicy(teacher).actions_and_samples(*leaves)[-1], scores.shape[-1])
         mean = -ops.mean(ops.sum(choices * ops.log_softmax(scores), axis=-1))
         return mean, {"loss": mean}
 
     def learn(*batches: Tensor) -> list[Tensor]:
-        def step(index: Tensor) -> tuple[Logs, Tensor]:
+        def step(index: Tensor) -> tuple[Logs, Tensor, list[Tensor]]:
             leaves = [backend.take(leaf, index, axis=0) for leaf in batches]
             gradients, logs = backend.gradients(lambda: loss(leaves), learned, state)
             optimizer.apply(gradients, learned)
-            return logs, ops.convert_to_tensor(False)
+            return logs, ops.convert_to_tensor(False), []
 
-        return [(backend.repeat(step, count, state) if loops else step(0)[0])["loss"]]
+        return [(backend.repeat(step, count, count, state) if loops else step(0))[0]["loss"]]
 
     run, random = backend.compiled(learn, state, jit=loops), np.random.default_rng(0)
     mask = teacher.spaces.mask

@@ -14,9 +14,9 @@ from tfrl.export.distilling import distil
 from tfrl.export.header import header_text
 from tfrl.export.report import ExportReport
 from tfrl.export.request import HEADER, SAVED_MODEL, Request
-from tfrl.export.steps import gather
+from tfrl.export.steps import Subject, gather
 from tfrl.files import drafting, size_of
-from tfrl.policies import Policy, ValuePolicy
+from tfrl.policies import FlatPolicy, Policy, ValuePolicy
 from tfrl.runtime.description import DESCRIBE, GREEDY
 from tfrl.runtime.litert import TFLiteActor
 
@@ -25,11 +25,11 @@ class _FailedCheck(ExportError):
     pass
 
 
-def export(agent: Any, request: Request) -> ExportReport:
-    if not all(np.isfinite(weight).all() for weight in agent.policy.get_weights()):
+def export(subject: Subject, request: Request) -> ExportReport:
+    if not all(np.isfinite(weight).all() for weight in subject.policy.get_weights()):
         raise ExportError("The policy's weights hold NaN or infinity: training diverged. Export an earlier checkpoint.")
-    job = _Job(agent, request)
-    policy = agent.policy
+    job = _Job(subject, request)
+    policy = subject.policy
     if request.mode.eight_bits and isinstance(policy, ValuePolicy):
         with contextlib.suppress(_FailedCheck):
             return job.attempt(policy, request.min_agreement(is_last_try=False))
@@ -41,15 +41,14 @@ def export(agent: Any, request: Request) -> ExportReport:
 
 
 class _Job:
-    def __init__(self, agent: Any, request: Request) -> None:
-        self._agent, self._request = agent, request
-        self.calibration, self._steps = gather(agent, request)
-        policy, margin = agent.policy, request.mode.tie_margin
-        ties = backend.eager(lambda *inputs: [policy._ties(*policy._split(inputs)[:2], margin)])
+    def __init__(self, subject: Subject, request: Request) -> None:
+        self._agent, self._policy, self._request = subject.actor, subject.policy, request
+        self.calibration, self._steps = gather(subject, request)
+        ties = backend.eager(lambda *inputs: [FlatPolicy(subject.policy).ties(*inputs, margin=request.mode.tie_margin)])
         with backend.without_gradients():
-            (self._ties,) = ties(*self._steps.observations, *self._steps.states(agent))
+            (self._ties,) = ties(*self._steps.observations, *self._steps.states(subject.actor))
         env = request.validation_env
-        self._returns = None if env is None else check.Returns(agent, env, request.validation_episodes)
+        self._returns = None if env is None else check.Returns(subject.actor, env, request.validation_episodes)
 
     def attempt(self, policy: Policy, min_agreement: float) -> ExportReport:
         """Writes a policy that stands for the agent's."""
@@ -66,16 +65,16 @@ class _Job:
                 len(self._steps.ends),
                 agreement,
                 max_error,
-                policy is not self._agent.policy,
+                policy is not self._policy,
                 *self._kept_returns(exported),
             )
             if request.kind == HEADER:
-                draft.write_text(header_text(target.stem, draft.read_bytes(), exported._description), "ascii")
+                draft.write_text(header_text(target.stem, draft.read_bytes(), exported.description), "ascii")
             return dataclasses.replace(report, path=request.publish(draft))
 
     def _agreement(self, exported: Any, min_agreement: float) -> check.Agreement:
         request, found = self._request, {}
-        for signature in exported._description.signatures:
+        for signature in exported.description.signatures:
             if signature == DESCRIBE:
                 continue
             found[signature] = share, _ = check.agreement(
@@ -111,7 +110,7 @@ class _Job:
             "more and more varied calibration episodes": mode.eight_bits,
             "a validation_env, so that the return decides": by_agreement and mode.eight_bits and not self._returns,
             "a lower min_agreement": by_agreement and self._returns is not None,
-            "training with normalize_observations=True": self._agent.policy.normalizer is None,
+            "training with normalize_observations=True": self._policy.normalizer is None,
             mode.fallback: True,
         }
         advice = "; or ".join(remedy for remedy, applies in remedies.items() if applies)

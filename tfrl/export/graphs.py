@@ -7,7 +7,7 @@ from keras import ops
 
 from tfrl.backend import Tensor
 from tfrl.networks.encoder import arranged
-from tfrl.policies import Policy
+from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import Description, Scaling
 from tfrl.spaces.leaf import LARGEST_VALUE
 
@@ -35,7 +35,7 @@ class Equalized:
         }
         self._spreads: list[Scaling | None] = []
         self._limits: dict[str, float] = {}
-        parts = self._seen.flatten(policy._split(calibration)[0])
+        parts = self._seen.flatten(FlatPolicy(policy).split(calibration)[0])
         for path, leaf, part, (scale, offset, limit) in zip(
             self._seen.paths, self._seen.leaves, parts, policy.encoder.affine_maps(), strict=True
         ):
@@ -52,7 +52,7 @@ class Equalized:
         self.scalings |= dict.fromkeys(["state", "next_state"] if policy.state_size else [], _SAME)
 
     def mixed(self, *inputs: Tensor) -> list[Tensor]:
-        """`Policy._flat_actions`, but for rounding."""
+        """`FlatPolicy.actions`, but for rounding."""
 
         def there_and_back(part: Tensor, spread: Scaling) -> Tensor:
             return spread.to_reals(ops.clip((part - spread.offset) / spread.scale, -_BARRIER, _BARRIER))
@@ -66,7 +66,7 @@ class Equalized:
     def integer(self, *inputs: Tensor) -> list[Tensor]:
         """The greedy policy without its `scalings`. All but choices are floats, for the converter to make int8."""
         policy = self._policy
-        observations, state, _ = policy._split(inputs)
+        observations, state, _ = FlatPolicy(policy).split(inputs)
         parts = zip(map(arranged, self._seen.leaves, self._seen.flatten(observations)), self._spreads, strict=True)
         encoded = [spread.to_reals(part) if spread else part for part, spread in parts]
         mask = policy.spaces.mask
@@ -89,8 +89,8 @@ class Equalized:
 def bounded_actions(
     policy: Policy, *inputs: Tensor, rescale: Callable[[list[Tensor]], list[Tensor]] = list
 ) -> list[Tensor]:
-    """`Policy._flat_actions`, but for rounding."""
-    observations, state, noise = policy._split(inputs)
+    """`FlatPolicy.actions`, but for rounding."""
+    observations, state, noise = FlatPolicy(policy).split(inputs)
     encoded = rescale(policy.encoder.encode(observations))
     samples, next_states = _bounded_samples(policy, encoded, policy.legal(observations), state, noise)
     return [*policy.head.to_actions(samples), *next_states]
@@ -101,7 +101,7 @@ def _bounded_samples(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Clips before the action is scaled. A mean far beyond its bound would use up an int8's range for nothing, and
     the converter would fold the action's scale into the last weights, where float16 may not hold it."""
-    samples, next_states = policy._sample_encoded(encoded, *others)
+    samples, next_states = policy.sample_encoded(encoded, *others)
     for index, head in enumerate(policy.head.parts):
         if head.leaf.kind == "Box":
             limits = np.where(head.leaf.bounded.ravel(), 1, LARGEST_VALUE).astype("float32")

@@ -17,7 +17,7 @@ from tfrl.backend import Tensor
 from tfrl.errors import ExportError
 from tfrl.files import NO_ROOM
 from tfrl.logs import library_logs_hidden
-from tfrl.policies import Policy
+from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, Description, TensorSpec
 
 WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
@@ -32,7 +32,7 @@ Act = Callable[..., list[Tensor]]
 
 def write_for_serving(policy: Policy, path: Path, inputs: list[np.ndarray]) -> None:
     description = Description.of(policy)
-    with saved(policy, signatures(policy._flat_actions, description)) as folder:
+    with saved(policy, signatures(FlatPolicy(policy).actions, description)) as folder:
         _refuse_what_serving_cannot_run(folder)
         if importlib.util.find_spec("tensorflow_serving"):
             with _os_errors():

@@ -1,6 +1,6 @@
 """The steps that an export is calibrated on, and the others that it is checked on."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from tfrl.errors import InputError
 from tfrl.evaluation.recording import record
 from tfrl.evaluation.replaying import replay
 from tfrl.export.request import Request
+from tfrl.export.sample import ObservationSample
+from tfrl.policies import Policy
 from tfrl.runtime import Actor
 
 FEWEST_STEPS, MOST_STEPS = 100, 16_000
@@ -34,11 +36,20 @@ class Steps(NamedTuple):
         return replay(actor, *self).states if actor.state_size else []
 
 
-def gather(agent: Any, request: Request) -> tuple[list[np.ndarray], Steps]:
+class Subject(NamedTuple):
+    """What an export is made from and checked against."""
+
+    actor: Actor
+    """Plays the policy as it was trained."""
+    policy: Policy
+    observations: ObservationSample
+
+
+def gather(subject: Subject, request: Request) -> tuple[list[np.ndarray], Steps]:
     """Returns the policy's inputs to calibrate on, and the steps to check on: for 8 bits, only the last quarter."""
-    space = agent.spaces.observation
+    agent, space = subject.actor, subject.actor.spaces.observation
     most = int(np.clip(_MOST_BYTES // space.tensor_nbytes, FEWEST_STEPS, MOST_STEPS))
-    leaves = space.flatten(agent._observations.get())
+    leaves = space.flatten(subject.observations.get())
     # They are in no order, but any order takes a memory away from zeros.
     steps = kept = Steps(leaves, np.arange(1, len(leaves[0]) + 1) % _KEPT_EPISODE == 0)
     if request.calibration is not None:
@@ -54,7 +65,7 @@ def gather(agent: Any, request: Request) -> tuple[list[np.ndarray], Steps]:
         [leaf[start:] for leaf in steps.observations], steps.ends[start:], states[0][start] if states else None
     )
     calibration = [array[rows] for array in [*steps.observations, *states]]
-    if request.calibration is not None and agent._observations.is_real:  # A log may lack where the agent itself goes.
+    if request.calibration is not None and subject.observations.is_real:  # A log may lack where the agent goes.
         calibration = list(map(np.concatenate, zip(calibration, [*leaves, *kept.states(agent)], strict=True)))
     return calibration, held_out
 

@@ -15,7 +15,7 @@ from tfrl.export import flatbuffer, saved_model
 from tfrl.export.calibrating import add_ranges
 from tfrl.export.graphs import Equalized, bounded_actions, chained
 from tfrl.logs import library_logs_hidden
-from tfrl.policies import Policy
+from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import GREEDY, SAMPLE, Description
 
 
@@ -28,7 +28,7 @@ def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndar
     if quantize in ("dynamic", "int8"):
         act = Equalized(policy, calibration).mixed
     else:
-        act = functools.partial(bounded_actions, policy) if quantize else policy._flat_actions
+        act = functools.partial(bounded_actions, policy) if quantize else FlatPolicy(policy).actions
     model = _convert(policy, saved_model.signatures(act, description), dynamic=quantize == "dynamic")
     if quantize == "float16":
         flatbuffer.halve_weights(model)
@@ -41,7 +41,9 @@ def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndar
 def collecting_model(policy: Policy, batch_size: int) -> bytes:
     try:
         return litert.weighted_model(
-            policy._flat_samples, policy.variables, policy._input_specs(batch_size, noise=True)
+            FlatPolicy(policy).actions_and_samples,
+            policy.variables,
+            FlatPolicy(policy).input_specs(batch_size, noise=True),
         )
     except litert.NotConvertible as error:
         raise ExportError(f"The policy does not convert. {error} Change that part of the network.") from error

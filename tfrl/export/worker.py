@@ -17,7 +17,7 @@ from tfrl.errors import ExportError
 from tfrl.export.request import HEADER, SAVED_MODEL
 from tfrl.files import NO_ROOM
 from tfrl.networks.custom_objects import custom_objects_of
-from tfrl.policies import Policy
+from tfrl.policies import FlatPolicy, Policy
 
 _PROGRAM = "import sys; from tfrl.export import worker; worker.main(*sys.argv[1:])"
 _COLLECTING = "collecting"
@@ -32,8 +32,8 @@ def write(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: l
 
 
 def collecting_model(policy: Policy, batch_size: int) -> bytes:
-    """Returns `policy._flat_samples` for `runtime.weighted`."""
-    specs: list[Any] = policy._input_specs(batch_size, noise=True)
+    """Returns `FlatPolicy.actions_and_samples` for `runtime.weighted`."""
+    specs: list[Any] = FlatPolicy(policy).input_specs(batch_size, noise=True)
     with tempfile.TemporaryDirectory() as folder:
         write(policy, path := Path(folder, "model"), _COLLECTING, None, [np.zeros(*spec) for spec in specs])
         return path.read_bytes()

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import keras
 
+from tfrl.backend.private import all_layers
 from tfrl.errors import InputError, whole_number
 from tfrl.networks.configs import config_of, uncompiled, unsavable
 from tfrl.networks.custom_objects import custom_objects_of
@@ -84,7 +85,7 @@ class Blueprint:
                 layer.set_weights(self._weights)
         except Exception as error:
             raise InputError(f"{self.name} {requirement}, but it failed: {error}") from error
-        for inner in layer._flatten_layers():
+        for inner in all_layers(layer):
             if isinstance(inner, keras.layers.Normalization):
                 inner.finalize_state()  # It computes with a copy of its weights.
         return layer

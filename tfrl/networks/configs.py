@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 
+from tfrl.backend.private import all_layers
 from tfrl.errors import InputError
 from tfrl.networks.seeding import seeded_initializers
 
@@ -16,7 +17,7 @@ def config_of(layer: keras.Layer, name: str) -> dict[str, Any]:
     except (NotImplementedError, TypeError, ValueError) as error:
         raise unsavable(name, error) from error
     _check_no_tied_weights(layer, name)
-    for model in filter(_config_has_only_defaults, layer._flatten_layers()):
+    for model in filter(_config_has_only_defaults, all_layers(layer)):
         with seeded_initializers(0):  # This leaves Python's generator as it was.
             remade = type(model)()
         if any(_outline(value) != _outline(getattr(model, key, None)) for key, value in _attributes(remade).items()):
@@ -43,7 +44,7 @@ def uncompiled(config: Any) -> Any:
 
 def _check_no_tied_weights(layer: keras.Layer, name: str) -> None:
     """A config names a layer once for each model that holds it, so a copy would have separate layers."""
-    models = [each for each in layer._flatten_layers() if isinstance(each, keras.Sequential | keras.Function)]
+    models = [each for each in all_layers(layer) if isinstance(each, keras.Sequential | keras.Function)]
     holders = collections.Counter(inner for model in models for inner in model.layers if inner.weights)
     for inner in (inner for inner, count in holders.items() if count > 1):
         raise InputError(

@@ -57,7 +57,7 @@ class NatureCNN(_ConvNet):
         features: The width of its last layer.
     """
 
-    _SMALLEST = 36
+    SMALLEST_SIDE = 36
     _CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
     _PADDING = "valid"
 
@@ -65,10 +65,10 @@ class NatureCNN(_ConvNet):
         super().__init__(features, **kwargs)
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
-        if len(input_shape) != 4 or min(input_shape[1:3]) < self._SMALLEST:
+        if len(input_shape) != 4 or min(input_shape[1:3]) < self.SMALLEST_SIDE:
             raise InputError(
-                f"NatureCNN needs images of at least {self._SMALLEST}×{self._SMALLEST} with the channels last, but got "
-                f"{tuple(input_shape[1:])}. Leave network out for a default that fits."
+                f"NatureCNN needs images of at least {self.SMALLEST_SIDE}×{self.SMALLEST_SIDE} with the channels last, "
+                f"but got {tuple(input_shape[1:])}. Leave network out for a default that fits."
             )
         super().build(input_shape)
 

@@ -1,24 +1,51 @@
 """Any Keras RNN cell, with its state as one flat vector."""
 
+import contextlib
 import itertools
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 from keras import ops
 
 from tfrl import backend
 from tfrl.backend import Tensor
+from tfrl.backend.private import all_layers
 from tfrl.errors import InputError
+from tfrl.networks import modes
 from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.untracked import Untracked
+from tfrl.spaces import Nest
+
+
+class History(NamedTuple):
+    """Stands for the state of some rows by the steps that led to it, so that each network can work out its own.
+
+    The steps are consecutive: all sequences' first, then their second, and so on. No gradient flows back into them.
+    """
+
+    observations: Nest
+    """One row a step."""
+    stored: Tensor
+    """(steps, sequences, size): the policy's state when it took each step."""
+    fresh: Tensor
+    """(steps, sequences): where the step before is of another episode. There, and at the first step, `stored` holds."""
+    rows: Tensor
+    """For each state that is wanted, the step that it follows."""
 
 
 class Sequences(NamedTuple):
-    """Stands for the state of rows that are consecutive steps: all sequences' first, then their second, and so on."""
+    """Stands for the state of rows that are consecutive steps, laid out as in a `History`. Gradients flow through."""
 
     stored: Tensor
-    """(steps, sequences, size): the state that each step was taken with."""
     fresh: Tensor
-    """(steps, sequences): where the step before is of another episode. There, and at the first step, `stored` holds."""
+    burn_in: History | None = None
+    """The steps before the first, from which each sequence gets its first state in place of the stored one."""
+
+
+State: TypeAlias = Tensor | Sequences | History | None
+"""What a network with memory takes beside its observations. None is the start of an episode."""
 
 
 def as_cell(cell: Any, name: str) -> Blueprint:
@@ -40,22 +67,26 @@ def _is_cell(cell: Any) -> bool:
 class Memory(keras.layers.Layer):
     """From features and a state to new features and the next state.
 
+    Args:
+        acts: Whether the stored states are this memory's own, as the policy's are. Any other starts from zeros.
+
     Attributes:
         state_size: The width of the cell's states, end to end.
     """
 
-    def __init__(self, cell: Blueprint, input_shape: tuple[Any, ...]) -> None:
+    def __init__(self, cell: Blueprint, input_shape: tuple[Any, ...], *, acts: bool = True) -> None:
         super().__init__(name="memory", dtype="float32")
 
         def build(layer: Any) -> None:
             sizes = layer.state_size if keras.tree.is_nested(layer.state_size) else [layer.state_size]
-            self._layout = lambda: sizes  # A function, which Keras does not track.
+            self._layout = Untracked(sizes)
             self._edges = tuple(itertools.accumulate(keras.tree.flatten(sizes), initial=0))
             self.state_size = self._edges[-1]
             with keras.StatelessScope():
                 features, _ = self._step(layer, ops.zeros((1, input_shape[-1])), ops.zeros((1, self.state_size)))
             self.width = int(features.shape[-1])
 
+        self._acts = acts
         self.cell = cell.make(build, f"must take features of width {input_shape[-1]} and states of its state_size")
         self.build(input_shape)
 
@@ -65,26 +96,76 @@ class Memory(keras.layers.Layer):
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (None, self.width), (None, self.state_size)
 
-    def advance(self, features: Tensor, state: Tensor | Sequences | None) -> tuple[Tensor, Tensor]:
-        """Takes one step of each row, from zeros if there is no state, or unrolls sequences."""
+    def advance(self, features: Tensor, state: State, embed: Callable[[Nest], Tensor]) -> tuple[Tensor, Tensor]:
+        """Takes one step for each row, or unrolls sequences. `embed` makes the features of a history's observations."""
         if isinstance(state, Sequences):
-            return self._unroll(features, state)
-        if state is None:
+            stored = self._own(state.stored)
+            first = stored[0] if state.burn_in is None else self._recall(state.burn_in, embed)
+            with self._dropping_out(features[: first.shape[0]], first) as training:
+                last, outputs = self._unroll(features, first, stored, state.fresh, training=training)
+            return outputs, last
+        if isinstance(state, History):
+            state = self._recall(state, embed)
+        elif state is None:
+            _warn_if_in_loss()
             state = ops.zeros((ops.shape(features)[0], self.state_size))
         return self._step(self.cell, features, ops.cast(state, "float32"))
 
-    def _unroll(self, features: Tensor, sequences: Sequences) -> tuple[Tensor, Tensor]:
+    def _own(self, stored: Tensor) -> Tensor:
+        return stored if self._acts else ops.zeros((*stored.shape[:2], self.state_size))
+
+    def _recall(self, history: History, embed: Callable[[Nest], Tensor]) -> Tensor:
+        with modes.inference():
+            features, stored = embed(history.observations), self._own(history.stored)
+        _, states = self._unroll(features, stored[0], stored, history.fresh, keep_states=True)
+        return ops.stop_gradient(backend.take(states, history.rows, axis=0))
+
+    def _unroll(
+        self,
+        features: Tensor,
+        first: Tensor,
+        stored: Tensor,
+        fresh: Tensor,
+        *,
+        keep_states: bool = False,
+        training: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the last state, and for each row the cell's output or the state after it."""
+
         def step(carried: Tensor, inputs: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             features, stored, fresh = inputs
-            outputs, state = self._step(self.cell, features, ops.where(fresh[:, None], stored, carried))
-            return state, outputs
+            outputs, state = self._step(self.cell, features, ops.where(fresh[:, None], stored, carried), training)
+            return state, state if keep_states else outputs
 
-        by_step = ops.reshape(features, (*sequences.fresh.shape, -1))
-        last, outputs = backend.scan(step, sequences.stored[0], (by_step, *sequences))
-        return ops.reshape(outputs, (-1, self.width)), last
+        by_step = ops.reshape(features, (*fresh.shape, -1))
+        last, kept = backend.scan(step, first, (by_step, stored, fresh))
+        return last, ops.reshape(kept, (-1, kept.shape[-1]))
 
-    def _step(self, cell: keras.Layer, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    @contextlib.contextmanager
+    def _dropping_out(self, features: Tensor, state: Tensor) -> Iterator[bool]:
+        """Yields the cell's `training`. Keras's cells keep one dropout mask for all steps, drawn before the loop."""
+        cells = [layer for layer in all_layers(self.cell) if hasattr(layer, "reset_dropout_mask")]
+        training = modes.is_training(self) and any(cell.dropout or cell.recurrent_dropout for cell in cells)
+        try:
+            if training:
+                self._step(self.cell, features, state, training)
+            yield training
+        finally:
+            for cell in cells if training else ():
+                cell.reset_dropout_mask()
+                cell.reset_recurrent_dropout_mask()
+
+    def _step(self, cell: keras.Layer, features: Tensor, state: Tensor, training: bool = False) -> tuple[Any, Any]:
         parts = [state[:, start:stop] for start, stop in itertools.pairwise(self._edges)]
-        outputs, states = cell(features, keras.tree.pack_sequence_as(self._layout(), parts))
+        outputs, states = cell(features, keras.tree.pack_sequence_as(self._layout.value, parts), training=training)
         flat = [ops.cast(part, "float32") for part in keras.tree.flatten(states)]
         return ops.cast(outputs, "float32"), ops.concatenate(flat, -1)
+
+
+def _warn_if_in_loss() -> None:
+    if modes.is_in_loss():
+        warnings.warn(
+            "A loss calls a network that has memory without a state, so each row counts as an episode's first step. "
+            "Pass batch.state with batch.observations, and batch.next_state with batch.next_observations.",
+            stacklevel=1,
+        )

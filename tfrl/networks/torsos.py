@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import keras
 
+from tfrl.backend.private import producer
 from tfrl.errors import InputError, suggest
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.convolutional import NatureCNN, TinyCNN
@@ -55,7 +56,7 @@ def dense(width: int, activation: str) -> keras.Layer:
 def build_torso(encoder: Encoder, network: Blueprint | None, activation: str) -> keras.Model:
     """Returns a new model from the encoder's outputs to flat features, which are float32 under any dtype policy."""
     inputs, whole = _whole(encoder, activation)
-    return _model(inputs, _torso(whole, network), "torso")
+    return _model(inputs, _torso(whole, network, encoder.key_torsos), "torso")
 
 
 def build_action_torso(encoder: Encoder, network: Blueprint | None, activation: str, action_width: int) -> keras.Model:
@@ -86,19 +87,19 @@ def functional_model(inputs: Nest, outputs: keras.KerasTensor, name: str | None 
     names: dict[str, Any] = {}
     pending = [outputs]
     while pending:
-        operation, node, _ = pending.pop()._keras_history
+        operation, sources = producer(pending.pop())
         while names.setdefault(operation.name, operation) is not operation:
             operation.name += "_"
-        pending += operation._inbound_nodes[node].input_tensors
+        pending += sources
     return keras.Model(inputs, outputs, name=name)
 
 
-def _torso(whole: _Part, network: Blueprint | None) -> keras.KerasTensor:
+def _torso(whole: _Part, network: Blueprint | None, key_torsos: bool) -> keras.KerasTensor:
     """A Dict gets a torso for each key, and layers that join them: without those, no key could bear on another."""
     if network is not None and network.parts is not None:
         return whole.mlp(_features(whole, network, DEFAULT_WIDTHS[:1]), DEFAULT_WIDTHS[1:])
     widths = DEFAULT_WIDTHS if network is None else network.widths
-    if widths is not None and isinstance(whole.space, dict) and len(whole.children()) > 1:
+    if key_torsos and widths is not None and isinstance(whole.space, dict) and len(whole.children()) > 1:
         torsos = [_features(part, None, widths[:1]) for part in whole.children().values()]
         return whole.mlp(_joined(torsos), widths[1:] or widths)
     return _features(whole, network, DEFAULT_WIDTHS)
@@ -142,7 +143,7 @@ def _gathered(leaves: Sequence[Leaf], inputs: Sequence[keras.KerasTensor]) -> ke
     def vector(leaf: Leaf, tensor: keras.KerasTensor) -> keras.KerasTensor:
         if not leaf.image_axes:
             return _flat(tensor)
-        return (NatureCNN if min(tensor.shape[1:3]) >= NatureCNN._SMALLEST else TinyCNN)()(tensor)
+        return (NatureCNN if min(tensor.shape[1:3]) >= NatureCNN.SMALLEST_SIDE else TinyCNN)()(tensor)
 
     return _joined(list(map(vector, leaves, inputs)))
 

@@ -3,9 +3,11 @@
 import keras
 
 from tfrl.backend import Tensor
+from tfrl.networks import modes
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.memory import Sequences
+from tfrl.networks.memory import State
 from tfrl.networks.torsos import build_torso, dense
+from tfrl.networks.untracked import Untracked
 from tfrl.policies.policy import Policy
 from tfrl.spaces import Nest
 
@@ -22,7 +24,7 @@ class Critic(keras.Model):
     def __init__(self, policy: Policy, network: Blueprint | None, activation: str, *, shared: bool) -> None:
         super().__init__(name="critic", autocast=False)
         self.encoder = policy.encoder
-        self._policy_features = policy.features  # A method, so that the policy's weights do not count as the critic's.
+        self._policy = Untracked(policy)
         self.torso = None if shared else build_torso(policy.encoder, network, activation)
         width = policy.width if self.torso is None else self.torso.output_shape[-1]
         self.joiner = None
@@ -40,13 +42,15 @@ class Critic(keras.Model):
     def compute_output_shape(self, input_shape: Nest) -> tuple[None]:
         return (None,)
 
-    def call(self, observations: Nest, state: Tensor | Sequences | None = None) -> Tensor:
+    def call(self, observations: Nest, state: State = None) -> Tensor:
         reads_policy = self.torso is None or self.joiner is not None
-        return self.values(observations, self._policy_features(observations, state) if reads_policy else None)
+        return self.values(observations, self._policy.value.features(observations, state) if reads_policy else None)
 
     def values(self, observations: Nest, policy_features: Tensor) -> Tensor:
         """`call`, for a caller that has the policy's features already."""
-        features = policy_features if self.torso is None else self.torso(self.encoder.encode(observations))
+        features = policy_features
+        if self.torso is not None:
+            features = modes.run(self, self.torso, self.encoder.encode(observations))
         if self.joiner is not None:
             features = self.joiner(keras.ops.concatenate([features, keras.ops.stop_gradient(policy_features)], -1))
         return keras.ops.squeeze(self.head(features), -1)

@@ -6,6 +6,7 @@ import keras
 
 from tfrl.distributions import ActionHead
 from tfrl.distributions.deterministic import DeterministicHead
+from tfrl.internal import internal
 from tfrl.policies.policy import Policy
 from tfrl.spaces import Spaces
 
@@ -17,14 +18,16 @@ class DeterministicPolicy(Policy):
     def __init__(self, spaces: Spaces, *, exploration_noise: float, **options: Any) -> None:
         heads = [DeterministicHead(leaf, exploration_noise) for leaf in spaces.action.leaves]
         super().__init__(spaces, ActionHead(spaces.action, heads), **options)
-        self._options = options.copy  # A function is not tracked.
 
-    def _set_exploration_noise(self, value: float) -> None:
+    @internal
+    def set_exploration_noise(self, value: float) -> None:
         for head in self.head.parts:
             head.deviation.set(value)
 
-    def _agent_settings(self) -> dict[str, Any]:
-        return self._options()
+    @internal
+    def agent_settings(self) -> dict[str, Any]:
+        return super().constructor_options()
 
-    def _config(self) -> dict[str, Any]:
-        return {**self._options(), "exploration_noise": self.head.parts[0].deviation.value}
+    @internal
+    def constructor_options(self) -> dict[str, Any]:
+        return {**super().constructor_options(), "exploration_noise": self.head.parts[0].deviation.value}

@@ -6,6 +6,8 @@ import keras
 
 from tfrl.backend import Tensor
 from tfrl.distributions import ActionHead, Gaussian
+from tfrl.internal import internal
+from tfrl.networks.memory import State
 from tfrl.policies.policy import Policy
 from tfrl.spaces import Nest, Spaces
 
@@ -15,22 +17,19 @@ class StochasticPolicy(Policy):
     """Learns a distribution over any action space, and greedily takes its likeliest action."""
 
     def __init__(self, spaces: Spaces, *, gaussian: Gaussian | None, **options: Any) -> None:
-        super().__init__(spaces, ActionHead.of(spaces.action, gaussian), **options)
-        self._options = {"gaussian": gaussian, **options}.copy  # A function is not tracked.
+        super().__init__(spaces, ActionHead.of(spaces.action, gaussian), gaussian=gaussian, **options)
 
-    def sample_with_log_prob(self, observations: Nest, noise: Nest) -> tuple[Nest, Tensor]:
+    def sample_with_log_prob(self, observations: Nest, noise: Nest, state: State = None) -> tuple[Nest, Tensor]:
         """For Box actions, returns the samples of `distribution` that standard normal noise stands for, and their
         log-probabilities. Gradients flow through both."""
-        features, space = self.features(observations), self.spaces.action
+        features, space = self.features(observations, state), self.spaces.action
         parts = zip(self.head.parts, space.flatten(noise), strict=True)
         samples, log_probs = zip(
             *(head.outputs.sample_with_log_prob(features, own) for head, own in parts), strict=True
         )
         return space.unflatten(samples), sum(log_probs)
 
-    def _form(self) -> Any:
-        gaussian = self._options()["gaussian"]
-        return super()._form(), bool(gaussian and gaussian.squash)
-
-    def _config(self) -> dict[str, Any]:
-        return self._options()
+    @internal
+    def weights_form(self) -> Any:
+        gaussian = self.constructor_options()["gaussian"]
+        return super().weights_form(), bool(gaussian and gaussian.squash)

@@ -9,7 +9,8 @@ from tfrl.backend import Tensor, tfd
 from tfrl.distributions import ActionHead
 from tfrl.distributions.values import ValueHead
 from tfrl.errors import InputError
-from tfrl.ops import chosen
+from tfrl.internal import internal
+from tfrl.networks.memory import State
 from tfrl.policies.policy import Policy
 from tfrl.spaces import Nest, Spaces
 
@@ -30,16 +31,17 @@ class ValuePolicy(Policy):
     ) -> None:
         atoms = None if support is None else np.linspace(*support, outputs, dtype="float32")
         head = ValueHead(spaces.action.structure, outputs=outputs, support=atoms, dueling=dueling, epsilon=epsilon)
-        super().__init__(spaces, ActionHead(spaces.action, [head]), **options)
-        # A function is not tracked.
-        self._options = {"outputs": outputs, "support": support, "dueling": dueling, **options}.copy
+        super().__init__(
+            spaces, ActionHead(spaces.action, [head]), outputs=outputs, support=support, dueling=dueling, **options
+        )
 
     @property
     def epsilon(self) -> float:
         """How often a sampled action is a random one. The agent keeps it at its own `epsilon`."""
         return self.head.parts[0].epsilon.value
 
-    def _set_epsilon(self, value: float) -> None:
+    @internal
+    def set_epsilon(self, value: float) -> None:
         self.head.parts[0].epsilon.set(value)
 
     @property
@@ -47,36 +49,35 @@ class ValuePolicy(Policy):
         """The atoms of `value_distribution` as an array, or None."""
         return self.head.parts[0].support
 
-    def action_outputs(self, observations: Nest) -> Tensor:
+    def action_outputs(self, observations: Nest, state: State = None) -> Tensor:
         """Returns (batch, actions, outputs): what the network gives for each action, such as C51's logits."""
-        return self.head.parts[0].outputs(self.features(observations))
+        return self.head.parts[0].outputs(self.features(observations, state))
 
-    def q_values(self, observations: Nest) -> Tensor:
+    def q_values(self, observations: Nest, state: State = None) -> Tensor:
         """Returns (batch, actions), with the choices counted from 0. The values of illegal ones mean nothing."""
-        return self._values_of(self.action_outputs(observations))
+        return self.values_of(self.action_outputs(observations, state))
 
-    def _values_of(self, action_outputs: Tensor) -> Tensor:
+    @internal
+    def values_of(self, action_outputs: Tensor) -> Tensor:
         return self.head.parts[0].values(action_outputs)
 
-    def value_distribution(self, observations: Nest) -> Any:
+    def value_distribution(self, observations: Nest, state: State = None) -> Any:
         """Returns the TFP distribution of the return over the atoms, with batch shape (batch, actions)."""
         if self.support is None:
             raise InputError("This policy has no atoms: use q_values, or train tfrl.C51.")
-        return tfd.FiniteDiscrete(self.support, logits=self.action_outputs(observations))
+        return tfd.FiniteDiscrete(self.support, logits=self.action_outputs(observations, state))
 
-    def _best_choices(self, observations: Nest, q_values: Tensor) -> Tensor:
+    @internal
+    def best_choices(self, observations: Nest, q_values: Tensor) -> Tensor:
         """Returns the column of each row's highest value, among those that its observation allows."""
         return self.head.parts[0].best(q_values, self.legal(observations))
 
-    def _state_values(self, observations: Nest) -> Tensor:
-        """Returns the value of the best legal action."""
-        q_values = self.q_values(observations)
-        return chosen(q_values, self._best_choices(observations, q_values))
-
-    def _agent_settings(self) -> dict[str, Any]:
-        options = self._options()
+    @internal
+    def agent_settings(self) -> dict[str, Any]:
+        options = super().constructor_options()
         support, outputs = options.pop("support"), options.pop("outputs")
         return options | ({"v_min": support[0], "v_max": support[1], "atoms": outputs} if support else {})
 
-    def _config(self) -> dict[str, Any]:
-        return {**self._options(), "epsilon": self.epsilon}
+    @internal
+    def constructor_options(self) -> dict[str, Any]:
+        return {**super().constructor_options(), "epsilon": self.epsilon}

@@ -1,4 +1,4 @@
-"""The experience that off-policy agents keep."""
+"""The experience that off-policy agents keep, and the ways to draw from it."""
 
 from tfrl.replay.buffer import Replay
 

@@ -23,23 +23,23 @@ class Journal:
     def __init__(self, folder: Path, replay: Replay) -> None:
         self._folder, self._replay = folder, replay
         self.entries: list[Any] = []
-        self._lifetime = replay._lifetime
+        self._generation = replay.generation
 
     def extend(self) -> None:
         """Writes the steps that are new, and forgets the files whose steps have all been overwritten."""
         replay = self._replay
-        oldest = replay._added - len(replay)
-        entries = [entry for entry in self.entries if entry[2] > oldest and self._lifetime is replay._lifetime]
-        size = max(1, _MOST_BYTES // (2 * replay._spaces.observation.nbytes))
-        for first in range(max([oldest, *(entry[2] for entry in entries)]), replay._added, size):
-            entries.append([PATTERN.replace("*", uuid.uuid4().hex), first, min(first + size, replay._added)])
-            arrays: dict[str, Any] = replay._dump(*entries[-1][1:])
+        oldest = replay.added - len(replay)
+        entries = [entry for entry in self.entries if entry[2] > oldest and self._generation == replay.generation]
+        size = max(1, _MOST_BYTES // (2 * replay.spaces.observation.nbytes))
+        for first in range(max([oldest, *(entry[2] for entry in entries)]), replay.added, size):
+            entries.append([PATTERN.replace("*", uuid.uuid4().hex), first, min(first + size, replay.added)])
+            arrays: dict[str, Any] = replay.dump(*entries[-1][1:])
             np.savez(self._folder / entries[-1][0], **arrays)
-        self.entries, self._lifetime = entries, replay._lifetime
+        self.entries, self._generation = entries, replay.generation
 
     def restore(self, entries: list[Any]) -> None:
         self._replay.clear()
         for name, first, stop in entries:
             with np.load(self._folder / Path(name).name, allow_pickle=False) as arrays:
-                self._replay._restore(first, stop, dict(arrays))
-        self.entries, self._lifetime = entries, self._replay._lifetime
+                self._replay.restore(first, stop, dict(arrays))
+        self.entries, self._generation = entries, self._replay.generation

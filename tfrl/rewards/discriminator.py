@@ -1,15 +1,16 @@
 """GAIL's reward: how much a step looks like the expert's."""
 
-from typing import Any
-
 import keras
 from keras import ops
 
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
+from tfrl.batch import Batch
+from tfrl.networks import modes
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.torsos import DEFAULT_WIDTHS, dense, functional_model
 from tfrl.rewards.model import RewardModel
+from tfrl.settings import Settings
 from tfrl.spaces import Nest
 
 LONGEST_HORIZON = 1000
@@ -26,22 +27,22 @@ class Discriminator(RewardModel):
     from how often episodes terminate, so the network only has to tell the other steps apart.
 
     Args:
-        settings: Returns the agent, whose settings may change as it is loaded.
+        settings: GAIL's, which may change as it is loaded.
     """
 
-    def __init__(self, settings: Any) -> None:
-        super().__init__(name="discriminator", learning_rate=settings().discriminator_learning_rate)
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(name="discriminator", learning_rate=settings.value("discriminator_learning_rate"))
         self._settings = settings
         self.follow_settings()
 
     def follow_settings(self) -> None:
-        self.passes = self._settings().discriminator_passes
+        self.passes = self._settings.value("discriminator_passes")
         if self.built:
-            self.optimizer.learning_rate = self._settings().discriminator_learning_rate
+            self.optimizer.learning_rate = self._settings.value("discriminator_learning_rate")
 
     def build_networks(self) -> None:
         self.torso = self.make_torso(())
-        network = self._settings().discriminator_network or Blueprint(DEFAULT_WIDTHS)
+        network = self._settings.value("discriminator_network") or Blueprint(DEFAULT_WIDTHS)
         features = inputs = keras.Input((self.torso.output_shape[-1] + self.action_width,))
         if network.widths is None:
             features = keras.layers.Flatten()(network.apply_layer(inputs))
@@ -54,8 +55,8 @@ class Discriminator(RewardModel):
         """Returns the log-odds of "expert"."""
         return self.judge(self._inputs(observations, actions))[:, 0]
 
-    def compute_rewards(self, batch: Any) -> tuple[Tensor, Logs]:
-        gamma = self._settings().gamma
+    def compute_rewards(self, batch: Batch) -> tuple[Tensor, Logs]:
+        gamma = self._settings.value("gamma")
         horizon = 1 / max(1 - gamma, 1 / LONGEST_HORIZON)
         # For each step that they live, each side spends this long in the absorbing state.
         expert, agent = horizon * batch.expert_ending_rate, horizon * batch.agent_ending_rate
@@ -63,18 +64,20 @@ class Discriminator(RewardModel):
         absorbed = ops.log((expert / (1 + expert) + _SMOOTHING) / (agent / (1 + agent) + _SMOOTHING))
         rewards = self.logits(batch.observations, batch.actions) + alive
         ending = ops.where(batch.terminations, gamma * horizon * absorbed, 0.0)
-        return rewards + ending + self._settings().env_reward_weight * batch.rewards, {"imitation_reward": rewards}
+        return rewards + ending + self._settings.value("env_reward_weight") * batch.rewards, {
+            "imitation_reward": rewards
+        }
 
-    def compute_loss(self, batch: Any) -> tuple[Tensor, Logs]:
+    def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """Binary cross-entropy, and a penalty on the logit's gradient between the two sides' steps."""
         expert, agent = (
             self._inputs(batch.expert_observations, batch.expert_actions),
             self._inputs(batch.observations, batch.actions),
         )
-        expert_logits, agent_logits = ops.split(self.judge(ops.concatenate([expert, agent])), 2)
+        expert_logits, agent_logits = ops.split(modes.run(self, self.judge, ops.concatenate([expert, agent])), 2)
         loss = (ops.mean(ops.softplus(-expert_logits)) + ops.mean(ops.softplus(agent_logits))) / 2
         logs = {"discriminator_loss": loss, "expert_accuracy": expert_logits > 0, "agent_accuracy": agent_logits < 0}
-        if weight := self._settings().gradient_penalty:
+        if weight := self._settings.value("gradient_penalty"):
             between = agent + batch.expert_share[:, None] * (expert - agent)
             slopes = backend.input_gradient(lambda inputs: ops.sum(self.judge(inputs)), between)
             loss = loss + weight * ops.mean(ops.sum(ops.square(slopes), axis=-1))

@@ -6,8 +6,10 @@ import keras
 from keras import ops
 
 from tfrl.backend import Logs, Tensor
+from tfrl.batch import Batch
 from tfrl.distributions import ActionHead, Gaussian
 from tfrl.errors import real_number, whole_number
+from tfrl.networks import modes
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.torsos import dense
 from tfrl.rewards.model import RewardModel
@@ -51,11 +53,11 @@ class ICM(RewardModel):
         )
         self.forward_model.build((None, features + self.action_width))
 
-    def compute_rewards(self, batch: Any) -> tuple[Tensor, Logs]:
+    def compute_rewards(self, batch: Batch) -> tuple[Tensor, Logs]:
         intrinsic = self.scale * self._forward_errors(batch, *self._features(batch))
         return batch.rewards + intrinsic, {"intrinsic_reward": intrinsic}
 
-    def compute_loss(self, batch: Any) -> tuple[Tensor, Logs]:
+    def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         before, after = self._features(batch)
         head, space = self.inverse_head, self.spaces.action
         guess = head.distribution(self.inverse_hidden(ops.concatenate([before, after], -1)), None)
@@ -65,11 +67,11 @@ class ICM(RewardModel):
         loss = (1 - self.beta) * inverse_loss + self.beta * forward_loss
         return loss, {"inverse_loss": inverse_loss, "forward_loss": forward_loss}
 
-    def _features(self, batch: Any) -> tuple[Tensor, Tensor]:
+    def _features(self, batch: Batch) -> tuple[Tensor, Tensor]:
         before, after = (self.encode_observations(each) for each in (batch.observations, batch.next_observations))
-        return self.torso(before), self.torso(after)
+        return modes.run(self, self.torso, before), modes.run(self, self.torso, after)
 
-    def _forward_errors(self, batch: Any, before: Tensor, after: Tensor) -> Tensor:
+    def _forward_errors(self, batch: Batch, before: Tensor, after: Tensor) -> Tensor:
         predicted = self.forward_model(ops.concatenate([before, self.encode_actions(batch.actions)], -1))
         return ops.sum(ops.square(predicted - after), axis=-1) / 2
 

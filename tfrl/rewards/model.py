@@ -6,23 +6,27 @@ import keras
 from keras import ops
 
 from tfrl.backend import Logs, Tensor
+from tfrl.backend.private import with_automatic_arguments
+from tfrl.batch import Batch
+from tfrl.engine import SelfTrainedLayer
 from tfrl.errors import InputError, real_number, whole_number
+from tfrl.internal import internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.torsos import build_torso
-from tfrl.networks.variables import learnable_variables
+from tfrl.networks.untracked import Untracked
 from tfrl.policies import Policy
 from tfrl.spaces import Nest
 
 
-class RewardModel(keras.layers.Layer):
-    """Decides the rewards that an on-policy agent learns from. Subclass it, and give it as `reward_model`.
+class RewardModel(SelfTrainedLayer):
+    """Decides the rewards that an agent learns from. Subclass it, and give it as `reward_model`.
 
     The agent makes its own copy, saves it with itself, and leaves it out of exports. A batch has one row a step:
     `observations`, `actions`, `rewards`, `next_observations`, `terminations` and `truncations`, in the env's units.
 
     Args:
         learning_rate: Of its own Adam optimizer, if it has a `compute_loss`.
-        passes: How many times it learns from each step.
+        passes: How many times it learns from each rollout, or from each replayed minibatch.
     """
 
     def __init__(self, *, learning_rate: float = 1e-3, passes: int = 1, **kwargs: Any) -> None:
@@ -33,25 +37,27 @@ class RewardModel(keras.layers.Layer):
     def build_networks(self) -> None:
         """Makes and builds any layers. `self.spaces` is known here, and layers follow the agent's seed."""
 
-    def compute_rewards(self, batch: Any) -> tuple[Tensor, Logs]:
-        """Returns one reward for each step of a rollout, in place of `batch.rewards`, and figures for the history."""
+    def compute_rewards(self, batch: Batch) -> tuple[Tensor, Logs]:
+        """Returns one reward for each step, in place of `batch.rewards`, and figures for the history."""
         raise NotImplementedError(f"{type(self).__name__} must define compute_rewards.")
 
-    def compute_loss(self, batch: Any) -> tuple[Tensor, Logs]:
+    def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """Returns its own loss on a minibatch, and figures for the history. Without one, the model never changes."""
         raise NotImplementedError
 
     def make_torso(self, network: Any = None) -> keras.Model:
         """Returns a new model from `encode_observations` to flat features. `network` is as an agent's."""
-        return build_torso(self._policy().encoder, None if network is None else Blueprint.of(network, "network"), "elu")
+        return build_torso(
+            self._policy.value.encoder, None if network is None else Blueprint.of(network, "network"), "elu"
+        )
 
     def encode_observations(self, observations: Nest) -> list[Tensor]:
         """Returns the leaves as the policy's torso gets them: normalised, one-hot, or images in [0, 1]."""
-        return self._policy().encoder.encode(observations)
+        return self._policy.value.encoder.encode(observations)
 
     def encode_actions(self, actions: Nest) -> Tensor:
         """Returns one vector for each action: choices one-hot, and finite bounds at ±1."""
-        head = self._policy().head
+        head = self._policy.value.head
         return ops.concatenate(head.encode(head.to_samples(self.spaces.action.flatten(actions))), -1)
 
     @property
@@ -59,31 +65,26 @@ class RewardModel(keras.layers.Layer):
         """The width of `encode_actions`."""
         return sum(sum(leaf.branches) or leaf.size for leaf in self.spaces.action.leaves)
 
-    @property
-    def _learns(self) -> bool:
-        return type(self).compute_loss is not RewardModel.compute_loss
-
-    def _attach(self, policy: Policy) -> None:
-        self.spaces = policy.spaces
-        self._policy = lambda: policy  # A function, so that the policy's weights do not count as this model's.
+    @internal
+    def attach(self, policy: Policy) -> None:
+        """The optimizer is built later, since Keras builds the layers of a config only after it has loaded them."""
+        self.spaces, self._policy = policy.spaces, Untracked(policy)
         self.build_networks()
         self.built = True
         self.optimizer = keras.optimizers.Adam(self.learning_rate)
 
-    def _build_optimizer(self) -> None:
-        """Not done by `_attach`: while an agent loads, Keras builds the layers of a config only afterwards."""
-        if not self.optimizer.built:
-            if unbuilt := [layer.name for layer in self._layers if not layer.built]:
-                raise InputError(f"{type(self).__name__} has unbuilt layers: {unbuilt}. Build them in build_networks.")
-            self.optimizer.build(learnable_variables(self))
-
+    @with_automatic_arguments
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "learning_rate": self.learning_rate, "passes": self.passes}
-
-    get_config._is_default = True  # type: ignore[attr-defined]  # So Keras still adds a subclass's plain arguments.
 
 
 def as_reward_model(model: Any, name: str) -> Blueprint:
     if not isinstance(model, RewardModel | Blueprint):
         raise InputError(f"{name} is {model!r}, but must be a tfrl.RewardModel, such as tfrl.ICM().")
     return Blueprint.of(model, name)
+
+
+def copies_for(policy: Policy, *blueprints: Blueprint | None) -> list[RewardModel]:
+    """Returns an agent's own copies of the reward models that it was given."""
+    requirement = "must build its networks for the env's spaces"
+    return [each.make(lambda model: model.attach(policy), requirement) for each in blueprints if each is not None]

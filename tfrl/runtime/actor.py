@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfrl.errors import InputError
+from tfrl.internal import internal
 from tfrl.runtime.noise import Noise, NoiseShape
 from tfrl.spaces import Nest, Spaces
 
@@ -23,7 +24,7 @@ class Actor:
     noise_steps = 1
     _carried: np.ndarray | None = None
     _noise: Noise | None = None
-    _random: np.random.Generator
+    noise_generator: np.random.Generator
 
     @property
     def action_words(self) -> dict[str, list[str]] | None:
@@ -35,7 +36,7 @@ class Actor:
         tensors = self.spaces.observation.to_row(observation)
         noise = None
         if not deterministic:
-            self.__dict__["_noise"] = held = self._noise or Noise(self._random, 1, NoiseShape.of(self))
+            self.__dict__["_noise"] = held = self._noise or Noise(self.noise_generator, 1, NoiseShape.of(self))
             noise = held.draw()
         actions, state = self._act(self._with_state(tensors, self._carried), noise)
         self.__dict__["_carried"] = state  # Past an agent's tracking of attributes, which is slow.
@@ -60,29 +61,30 @@ class Actor:
             seed: Where sampling draws its noise, in place of the actor's own generator.
             noise: Samples with these `noise_size` numbers in [0, 1] a row. With gSDE, give the same for `noise_steps`.
         """
-        inputs = self._inputs(observations, state)
+        inputs = self.checked_inputs(observations, state)
         shape = len(inputs[0]), self.noise_size
         if noise is not None:
             noise = np.ascontiguousarray(noise, "float32")
             if noise.shape != shape or not 0 <= noise.min(initial=0) <= noise.max(initial=0) <= 1:
                 raise InputError(f"noise has shape {noise.shape}, but must be {shape}, and uniform in [0, 1].")
         elif not deterministic:
-            noise = (self._random if seed is None else np.random.default_rng(seed)).random(shape, "float32")
+            noise = (self.noise_generator if seed is None else np.random.default_rng(seed)).random(shape, "float32")
         actions, next_state = self._act(inputs, noise) if len(inputs[0]) else self._no_actions()
         return self.spaces.action.unflatten(self.spaces.action.from_tensors(actions)), next_state
 
     def reset(self) -> None:
         """Marks the start of an episode for `act`, which forgets the last."""
         self._carried = self._noise = None
-        self._begin_episodes()
+        self.begin_episodes()
 
-    def _begin_episodes(self) -> None:
+    @internal
+    def begin_episodes(self) -> None:
         """Marks a moment at which the policy may change."""
 
     def _act(self, inputs: list[np.ndarray], noise: np.ndarray | None) -> tuple[list[np.ndarray], np.ndarray | None]:
         if self.spaces.mask:
             self.spaces.mask.check(inputs, "Row {} of the observations")
-        outputs = self._run_policy(inputs if noise is None else [*inputs, noise], noise is not None)
+        outputs = self.run_policy(inputs if noise is None else [*inputs, noise], noise is not None)
         next_state = outputs.pop() if self.state_size else None
         return outputs, next_state
 
@@ -91,7 +93,8 @@ class Actor:
         actions = [np.empty((0, *leaf.shape), leaf.tensor_dtype) for leaf in self.spaces.action.leaves]
         return actions, np.empty((0, self.state_size), "float32") if self.state_size else None
 
-    def _inputs(self, observations: Nest, state: np.ndarray | None) -> list[np.ndarray]:
+    @internal
+    def checked_inputs(self, observations: Nest, state: np.ndarray | None) -> list[np.ndarray]:
         """Checks what a caller gave, and returns the observations' leaves, then with memory the state."""
         tensors = self.spaces.observation.to_tensors(observations)
         shape = len(tensors[0]), self.state_size
@@ -111,8 +114,9 @@ class Actor:
             state = np.zeros((len(tensors[0]), self.state_size), "float32")
         return [*tensors, np.ascontiguousarray(state, "float32")]
 
-    def _run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
-        """From `_inputs`, then noise if it samples, to the actions' leaves, then with memory the next state."""
+    @internal
+    def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+        """From `checked_inputs`, then noise if it samples, to the actions' leaves, then with memory the next state."""
         raise NotImplementedError
 
 

@@ -21,7 +21,7 @@ class TFLiteActor(ExportedActor):
     An interpreter holds the tensors of one call, so threads take turns.
     """
 
-    _HANDLES = "_lock", "_greedy", "_rows", "_sampler"
+    HANDLES = "_lock", "_greedy", "_rows", "_sampler"
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class TFLiteActor(ExportedActor):
     ) -> None:
         self._model, self._source, self._num_threads, self._delegates = model, source, num_threads, delegates
         try:
-            self._open()
+            self.connect()
         except InputError:
             raise
         except (ValueError, RuntimeError) as error:
@@ -42,10 +42,10 @@ class TFLiteActor(ExportedActor):
                 f"{source} is not a whole TFLite model that LiteRT can run. Copy or export it again. "
                 f"LiteRT said: {error}"
             ) from error
-        super().__init__(self._description, seed)
+        super().__init__(self.description, seed)
         slots = greedy_slots(self._greedy)
-        self._input_slots = [slots[name] for name in self._input_names[GREEDY]]
-        self._output_slots = [slots[name] for name in self._output_names]
+        self._input_slots = [slots[name] for name in self.input_names[GREEDY]]
+        self._output_slots = [slots[name] for name in self.output_names]
 
     def __getstate__(self) -> dict[str, Any]:
         if self._delegates:
@@ -55,10 +55,10 @@ class TFLiteActor(ExportedActor):
             )
         return super().__getstate__()
 
-    def _open(self) -> None:
+    def connect(self) -> None:
         with library_logs_hidden(main_thread_only=True):
             self._greedy = self._interpreter()
-            self._description = _description_in(self._model, self._source, self._greedy)
+            self.description = _description_in(self._model, self._source, self._greedy)
             self._greedy.allocate_tensors()
         self._lock, self._rows = threading.Lock(), 1
 
@@ -67,14 +67,14 @@ class TFLiteActor(ExportedActor):
             model_content=self._model, num_threads=self._num_threads, experimental_delegates=self._delegates
         )
 
-    def _run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+    def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
         if sample:
-            return super()._run_policy(inputs, sample)
-        if not (scaling := self._description.scaling):
+            return super().run_policy(inputs, sample)
+        if not (scaling := self.description.scaling):
             return self._invoke(inputs)
-        named = zip(self._input_names[GREEDY], inputs, strict=True)
+        named = zip(self.input_names[GREEDY], inputs, strict=True)
         integers = [scaling[name].to_integers(array) if name in scaling else array for name, array in named]
-        named = zip(self._output_names, self._invoke(integers), strict=True)
+        named = zip(self.output_names, self._invoke(integers), strict=True)
         return [scaling[name].to_reals(array) if name in scaling else array for name, array in named]
 
     def _invoke(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
@@ -92,14 +92,14 @@ class TFLiteActor(ExportedActor):
             interpreter.invoke()
             return list(map(interpreter.get_tensor, self._output_slots))
 
-    def _call(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
+    def call_signature(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
         with self._lock:
             return self._sampler(**inputs)
 
     @functools.cached_property
     def _sampler(self) -> Any:
         """On an interpreter of its own, since one that has a runner refuses a plain `invoke`."""
-        if SAMPLE not in self._description.signatures:
+        if SAMPLE not in self.description.signatures:
             raise InputError(
                 f"{self._source} has only the greedy signature, so it cannot sample. "
                 "Leave deterministic at True, or export with quantize='int8'."

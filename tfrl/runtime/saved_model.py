@@ -19,7 +19,7 @@ _MODEL_FILES = "saved_model.pb", "variables/*", "assets/*"
 class SavedModelActor(ExportedActor):
     """Keeps the model's files in memory, so that a copy of the actor has the same policy wherever it is made."""
 
-    _HANDLES = ("_signatures",)
+    HANDLES = ("_signatures",)
 
     def __init__(self, path: Path, seed: int | None) -> None:
         self._source = str(path)
@@ -28,10 +28,10 @@ class SavedModelActor(ExportedActor):
         if _is_taken_literally(path):
             self._load(path)
         else:
-            self._open()
-        super().__init__(self._ask_description(self._signatures, self._source), seed)
+            self.connect()
+        super().__init__(self.ask_description(self._signatures, self._source), seed)
 
-    def _open(self) -> None:
+    def connect(self) -> None:
         parent = None if _is_taken_literally(Path(tempfile.gettempdir())) else "/tmp"
         with tempfile.TemporaryDirectory(prefix="tfrl-", dir=parent) as folder:
             for name, content in self._files.items():
@@ -48,7 +48,7 @@ class SavedModelActor(ExportedActor):
                 f"{self._source} is not a whole SavedModel. Copy or export it again. TensorFlow said: {error}"
             ) from error
 
-    def _call(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
+    def call_signature(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
         return self._signatures[signature](**inputs)
 
 

@@ -67,7 +67,7 @@ class Leaf:
         return "int32" if fits else "float32"
 
     @functools.cached_property
-    def _tensor_type(self) -> np.dtype:
+    def tensor_type(self) -> np.dtype:
         return np.dtype(self.tensor_dtype)
 
     @property
@@ -100,7 +100,7 @@ class Leaf:
         if (row := first_unusable_row(array)) is not None:
             raise InputError(f"{name} holds NaN or infinity in row {row}: {array[row]}. Replace it with a number.")
         try:
-            tensor = cast_exactly(array, self._tensor_type)
+            tensor = cast_exactly(array, self.tensor_type)
         except ValueError as error:
             raise InputError(f"{name} does not fit {self}: {error}. Give it as the env does.") from None
         if (row := self.first_stray_row(tensor)) is not None:
@@ -109,7 +109,7 @@ class Leaf:
 
     def to_row(self, value: Any, name: str) -> np.ndarray:
         """`to_tensor` for one value. An array that is right already, as an env's is, takes a fraction of the time."""
-        if type(value) is np.ndarray and value.dtype == self._tensor_type and value.shape == self.shape:
+        if type(value) is np.ndarray and value.dtype == self.tensor_type and value.shape == self.shape:
             row = np.ascontiguousarray(value[None])
             if self.kind == "Box" and first_unusable_row(row) is None:
                 return row
@@ -123,7 +123,7 @@ class Leaf:
         """Returns a batch of a policy's actions as members of this space."""
         if self.kind != "Box":
             return tensor.astype(self.dtype)
-        if self.dtype.kind != "f" and tensor.dtype != self._tensor_type:  # Scaled from int8, or read from JSON.
+        if self.dtype.kind != "f" and tensor.dtype != self.tensor_type:  # Scaled from int8, or read from JSON.
             tensor = np.rint(tensor).clip(self.low, self.high)
         return np.minimum(np.maximum(tensor.astype(self.dtype), self.low), self.high)
 

@@ -4,6 +4,7 @@ import copy
 from typing import Any, Self, TypeAlias
 
 from tfrl.errors import InputError
+from tfrl.internal import internal
 from tfrl.spaces.mask import KEY, Mask
 from tfrl.spaces.reading import read_space
 from tfrl.spaces.space import Space
@@ -46,13 +47,15 @@ class Spaces:
         words = {"action_words": self.action_words} if self.action_words else {}
         return {**pair, "preprocessing": self.preprocessing, **words}
 
-    def _laid_out_like(self, equal: "Spaces") -> "Spaces":
+    @internal
+    def laid_out_like(self, equal: "Spaces") -> "Spaces":
         """Returns these spaces with the order of keys, the dtypes and the words of equal ones."""
         spaces = copy.copy(equal)
         spaces.preprocessing = self.preprocessing
         return spaces
 
-    def _check_env(self, env: "Spaces") -> None:
+    @internal
+    def check_env(self, env: "Spaces") -> None:
         """Refuses an env with other spaces than these."""
         advice = "Use an env with the policy's spaces, wrappers included, or make a new agent for this one."
         if self.mask and not env.mask:

@@ -39,7 +39,7 @@ class Space:
     @property
     def tensor_nbytes(self) -> int:
         """The size of one member as a policy has it."""
-        return sum(leaf.size * leaf._tensor_type.itemsize for leaf in self.leaves)
+        return sum(leaf.size * leaf.tensor_type.itemsize for leaf in self.leaves)
 
     @property
     def tensor_names(self) -> list[str]:
@@ -106,7 +106,7 @@ class Space:
 
     def as_tensors(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Returns leaves that have been checked already as a policy takes them."""
-        return [np.asarray(array, leaf._tensor_type) for leaf, array in zip(self.leaves, arrays, strict=True)]
+        return [np.asarray(array, leaf.tensor_type) for leaf, array in zip(self.leaves, arrays, strict=True)]
 
     def from_tensors(self, tensors: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Returns the leaves of a batch of a policy's actions as an env takes them."""

@@ -1,12 +1,14 @@
-"""The base of every agent, and the loops that train it."""
+"""The thin base of each family of algorithms, and the learner that takes that family from experience to `train_step`.
 
+An algorithm's file imports what it needs from here.
+"""
+
+from tfrl.agent import Agent
 from tfrl.backend import Logs, Tensor
-from tfrl.training.agent import Agent
-from tfrl.training.batch import Batch
+from tfrl.batch import Batch
+from tfrl.settings import Setting
 from tfrl.training.continuous import ContinuousAgent
-from tfrl.training.off_policy import OffPolicyAgent
 from tfrl.training.on_policy import OnPolicyAgent
-from tfrl.training.settings import Setting
 from tfrl.training.supervised import SupervisedAgent
 from tfrl.training.value_based import ValueAgent
 
@@ -15,7 +17,6 @@ __all__ = [
     "Batch",
     "ContinuousAgent",
     "Logs",
-    "OffPolicyAgent",
     "OnPolicyAgent",
     "Setting",
     "SupervisedAgent",

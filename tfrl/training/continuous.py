@@ -1,51 +1,64 @@
 """Off-policy agents whose policy climbs a critic of continuous actions."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
+from tfrl.agent import Agent, Learner
 from tfrl.backend import Logs, Tensor
-from tfrl.errors import InputError, suggest
+from tfrl.batch import Batch
+from tfrl.distributions.gaussian import Gaussian
+from tfrl.engine.part_optimizers import PartOptimizers, for_parts
+from tfrl.errors import InputError, whole_number
+from tfrl.internal import internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.variables import learnable_variables
-from tfrl.policies import ActionCritic, Policy, Target
+from tfrl.policies import ActionCritic, Policy, StochasticPolicy, Target
+from tfrl.rewards.model import copies_for
+from tfrl.settings import Setting
 from tfrl.spaces import Nest
-from tfrl.training.batch import Batch
-from tfrl.training.off_policy import OffPolicyAgent
-from tfrl.training.optimizers import copy_of
-from tfrl.training.part_optimizers import PartOptimizers
-from tfrl.training.settings import Setting
+from tfrl.training.replay_learner import ReplayLearner
+from tfrl.training.setting_groups import ReplaySettings
 
 
-class ContinuousAgent(OffPolicyAgent):
-    """What SAC and TD3 share.
+class ContinuousAgent(Agent, ReplaySettings):
+    """The base of SAC and TD3. An algorithm adds `compute_loss` for the critics, and `compute_policy_loss`.
 
-    A minibatch also has `noise` and `next_noise`, standard normal numbers that are laid out like its actions.
+    A minibatch is as for `tfrl.ValueAgent`, with `actions` whose bounds are ±1. It also has `noise` and `next_noise`,
+    standard normal numbers that are laid out like the actions, for `policy.sample_with_log_prob`.
 
     Attributes:
-        critic: The Keras model from observations and samples of `policy.distribution` to (critics, batch) values.
-        target: Its lagging weights.
+        policy: By default, a squashed Gaussian whose deviations depend on the observation.
+        critic: The Keras model from observations, actions and any state to (critics, batch) values.
+        target: Its lagging weights. Within `with agent.target.applied():` the critic computes with them.
+        replay: The buffer, with `add(episodes)`, `to_episodes()`, `clear()` and `len`. It is not saved.
     """
 
-    learning_rate = OffPolicyAgent.learning_rate.with_default(1e-3)
-    max_grad_norm = OffPolicyAgent.max_grad_norm.with_default(None)
-    batch_size = OffPolicyAgent.batch_size.with_default(256)
-    network = OffPolicyAgent.network.with_default((256, 256))
-    replay_size = OffPolicyAgent.replay_size.with_default(300_000)
-    warmup_steps = OffPolicyAgent.warmup_steps.with_default(1000)
-    update_every = OffPolicyAgent.update_every.with_default(1)
-    updates_per_step = OffPolicyAgent.updates_per_step.with_default(1.0)
-    n_step = OffPolicyAgent.n_step.with_default(1)
-    target_update_every = OffPolicyAgent.target_update_every.with_default(None)
-    tau = OffPolicyAgent.tau.with_default(0.005)
-    clip_rewards = OffPolicyAgent.clip_rewards.with_default(False)
+    activation = Agent.activation.with_default("relu")
+    sequence_length = Agent.sequence_length.with_default(16)
+    learning_rate = Agent.learning_rate.with_default(1e-3)
+    max_grad_norm = Agent.max_grad_norm.with_default(None)
+    batch_size = Agent.batch_size.with_default(256)
+    network = Agent.network.with_default((256, 256))
+    replay_size = ReplaySettings.replay_size.with_default(300_000)
+    warmup_steps = ReplaySettings.warmup_steps.with_default(1000)
+    update_every = ReplaySettings.update_every.with_default(1)
+    updates_per_step = ReplaySettings.updates_per_step.with_default(1.0)
+    n_step = ReplaySettings.n_step.with_default(1)
+    target_update_every = ReplaySettings.target_update_every.with_default(None)
+    tau = ReplaySettings.tau.with_default(0.005)
+    clip_rewards = Agent.clip_rewards.with_default(False)
     value_network = Setting(None, "Each critic's torso. None copies `network`.", kind=Blueprint.of, fixed=True)
     critics = Setting(2, "How many critics there are. The lowest value counts.", minimum=1, fixed=True)
 
-    def build_networks(self) -> None:
+    def build_networks(self, *, outputs: int | None = None) -> None:
+        """Makes `policy`, `critic` and `target`.
+
+        Args:
+            outputs: Makes the critic's values (critics, batch, outputs), as for quantiles. Their mean is the value.
+        """
         space, name = self.spaces.action, type(self).__name__
         for leaf, label in zip(space.leaves, space.labels, strict=True):
             if leaf.kind != "Box":
@@ -58,46 +71,79 @@ class ContinuousAgent(OffPolicyAgent):
                     f"{name} squashes actions, which needs finite bounds, but dimension {np.argmin(leaf.bounded)} of "
                     f"{label} has none: {leaf}. Give the space bounds, or use PPO."
                 )
-        self.policy = self._make_policy(**self._torso_settings())
-        self.critic = ActionCritic(self.policy, self.value_network or self.network, self.activation, self.critics)
+        self.policy = self.make_policy()
+        self.critic = ActionCritic(
+            self.policy,
+            self.value_network or self.network,
+            self.activation,
+            self.critics,
+            memory=self.memory,
+            outputs=None if outputs is None else whole_number("outputs", outputs),
+        )
         self.target = Target(self.critic)
-
-    def _make_policy(self, **options: Any) -> Policy:
-        raise NotImplementedError
+        self.reward_models = copies_for(self.policy, self.reward_model, self.curiosity)
 
     def critic_loss(self, batch: Batch, next_values: Tensor) -> tuple[Tensor, Logs]:
         """Returns half the squared error of each critic against r + γ `next_values`, summed, and its logs."""
         targets = ops.stop_gradient(batch.rewards + batch.discounts * next_values)
-        values = self.critic(batch.observations, batch.actions)
+        values = self.critic(batch.observations, batch.actions, batch.state)
         errors = values - targets
-        return ops.sum(ops.mean(ops.square(errors), axis=1)) / 2, {"q_value": values, "td_error": ops.abs(errors)}
+        loss = batch.weighted_mean(ops.sum(ops.square(errors), axis=0)) / 2
+        return loss, {"q_value": values, "td_error": ops.abs(errors)}
 
-    def _parts(self) -> dict[str, list[keras.Variable]]:
-        """Those that have an optimizer each. A subclass's further variables go with the critic's."""
+    def compute_policy_loss(self, batch: Batch) -> Any:
+        """Returns the policy's loss, or the loss and figures for the history."""
+        raise NotImplementedError(f"{type(self).__name__} must define compute_policy_loss.")
+
+    def train_step(self, batch: Batch) -> Logs:
+        """The critics, then the policy. The target weights follow afterwards."""
+        logs = self.minimize(lambda: self.compute_loss(batch), self.critic.trainable_variables)
+        actor = self.minimize(lambda: self.compute_policy_loss(batch), self.policy.trainable_variables)
+        return {**logs, "policy_loss": actor.pop("loss"), **actor}
+
+    def optimizer_parts(self) -> dict[str, list[keras.Variable]]:
+        """Returns the groups of variables that have an optimizer each. Any others go with the critic's.
+
+        An optimizer counts its steps, so a variable that has a `minimize` of its own needs a group of its own.
+        """
         return {"policy": learnable_variables(self.policy), "critic": learnable_variables(self.critic)}
 
-    def _make_optimizer(self, given: Any) -> PartOptimizers:
-        """One optimizer is copied for each part, since each counts its own steps."""
-        parts, make = self._parts(), super()._make_optimizer
-        if isinstance(given, PartOptimizers):
-            given = given.parts
-        if not isinstance(given, Mapping):
-            first = make(given)
-            given = {name: copy_of(first, self._learnable_variables()) for name in parts} | {"policy": first}
-        for name in given.keys() - parts.keys():
-            raise InputError(f"optimizer has the key {name!r}, which is no part of the agent. {suggest(name, parts)}")
-        optimizers = {name: make(given.get(name)) for name in parts}
-        if len(set(map(id, optimizers.values()))) < len(parts):
-            raise InputError("optimizer has the same object for two parts. Make one for each, or give it alone.")
-        return PartOptimizers(optimizers, parts)
+    def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
+        if state is not None and self.state_size:
+            raise InputError(
+                f"With memory, {type(self).__name__}'s critics have a state of their own, which acting does not keep. "
+                "Leave out state, for the values at the start of an episode."
+            )
+        return super().value(observations, state)
 
-    def _more_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
+    @internal
+    def make_policy(self) -> Policy:
+        gaussian = Gaussian(contextual="diagonal", squash=True)
+        return StochasticPolicy(self.spaces, gaussian=gaussian, **self.policy_options())
+
+    @internal
+    def make_optimizer(self, given: Any) -> PartOptimizers:
+        return for_parts(given, self.optimizer_parts(), self.engine.learnable_variables(), self.learning_rate)
+
+    @internal
+    def state_values(self, observations: Nest, state: Tensor | None) -> Tensor:
+        values = self.critic(observations, self.policy.distribution(observations).mode())
+        return ops.min(values if len(values.shape) == 2 else ops.mean(values, axis=-1), axis=0) / self.reward_scale
+
+    @internal
+    def policy_period(self) -> int:
+        return 1
+
+    @internal
+    def extra_replay_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
         space = self.spaces.action
         return {
             name: space.unflatten(random.standard_normal((*shape, leaf.size), "float32") for leaf in space.leaves)
             for name in ("noise", "next_noise")
         }
 
-    def _values(self, observations: Nest, state: None) -> Tensor:
-        actions = self.policy.distribution(observations).mode()
-        return ops.min(self.critic(observations, actions), axis=0) / self.reward_scale
+    @internal
+    def make_learner(self) -> Learner:
+        learner = ReplayLearner(self, self)
+        self.replay = learner.replay
+        return learner

@@ -1,41 +1,43 @@
 """Agents that learn from demonstrations alone."""
 
-import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
-from tfrl import backend
-from tfrl.backend import Logs, Tensor
+from tfrl.agent import Agent
+from tfrl.engine import optimizers
 from tfrl.envs.opening import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.errors import InputError, real_number, suggest, whole_number
-from tfrl.evaluation.replaying import replay
 from tfrl.evaluation.scores import as_keys
+from tfrl.feeds.demonstrations import Demonstrations
+from tfrl.fitting.epochs import run_epochs
+from tfrl.fitting.validation import Validation
+from tfrl.internal import internal
+from tfrl.policies import StochasticPolicy
 from tfrl.spaces import Nest
-from tfrl.training.batch import Batch
-from tfrl.training.demonstrations import Demonstrations
-from tfrl.training.epochs import Course, run_epochs
-from tfrl.training.minibatches import draw_minibatches
-from tfrl.training.stochastic import StochasticAgent
-from tfrl.training.updating import pooled
-from tfrl.training.validation import Validation
+from tfrl.training.dataset_learner import DatasetLearner, DatasetTrainer
+from tfrl.training.setting_groups import GaussianSettings
 
 DEFAULT_EPOCHS = 100
-_MINIBATCHES_A_CALL = 64
 
 
-class SupervisedAgent(StochasticAgent):
+class SupervisedAgent(Agent, GaussianSettings):
     """A minibatch has `observations`, `actions` as samples of `policy.distribution`, and `state`.
 
     Its `env_steps`, on which schedules run, counts each demonstrated step once for each epoch.
     """
 
-    learning_rate = StochasticAgent.learning_rate.with_default(1e-3)
+    learning_rate = Agent.learning_rate.with_default(1e-3)
     clip_rewards = end_on_life_loss = gamma = None  # No settings here: it sees no rewards.
+
+    learner: DatasetLearner
+
+    def build_networks(self) -> None:
+        self.policy = StochasticPolicy(self.spaces, gaussian=self.gaussian, **self.policy_options())
 
     def fit(  # type: ignore[override]
         self,
@@ -62,99 +64,38 @@ class SupervisedAgent(StochasticAgent):
         """
         for name in unknown:
             advice = suggest(name, inspect.signature(self.fit).parameters.keys() - {"unknown"})
-            if name in self._settings.declared:
+            if name in self.setting_values.declared:
                 advice = "Give it to the constructor."
             elif "_column" in name:
                 advice = "Give it to tfrl.Episodes.load, and the result to fit."
             raise InputError(f"{type(self).__name__}.fit learns from episodes, and has no argument {name!r}. {advice}")
-        self._check_can_learn(callbacks)
+        self.check_can_learn(callbacks)
         epochs, initial_epoch = whole_number("epochs", epochs), whole_number("initial_epoch", initial_epoch, minimum=0)
         data = Demonstrations(episodes, self.spaces)
         split = _training_steps(data.lengths, real_number("validation_split", validation_split, 1))
-        course = _Lessons(self, data, slice(split))
-
-        def held_out_logs() -> dict[str, float]:
-            return self._sweep(self._assess_rows, data, slice(split, None), np.random.default_rng(0))
-
-        validation = Validation(validation_env, validation_episodes, validation_freq)
-        with contextlib.ExitStack() as stack:
-            validation.open(self, stack, as_keys(info_keys), max_episode_steps)
-            validation.scorers += [held_out_logs] * (split < len(data))
-            return run_epochs(self, course, [1] * epochs, initial_epoch, validation, callbacks, verbose)
+        validation = Validation(
+            validation_env, validation_episodes, validation_freq, as_keys(info_keys), max_episode_steps
+        )
+        if split < len(data):
+            validation.scorers.append(lambda: self.learner.assess(data, slice(split, None)))
+        with validation.opened(self, self.observation_sample.get(), lambda: self.seed):
+            trainer = DatasetTrainer(self.learner, self, data, slice(split))
+            return run_epochs(self, trainer, [1] * epochs, initial_epoch, validation, callbacks, verbose)
 
     def update(self, episodes: EpisodeSource) -> dict[str, float]:
         """One epoch on these demonstrations. Returns the logs."""
-        self._check_can_learn()
-        course = _Lessons(self, Demonstrations(episodes, self.spaces), slice(None))
-        course.restart()
-        return self._update_logs(course.update())
+        self.check_can_learn()
+        trainer = DatasetTrainer(self.learner, self, Demonstrations(episodes, self.spaces), slice(None))
+        trainer.restart()
+        logs = trainer.update()
+        return {**optimizers.figures(self.optimizer), **logs, "env_steps": self.env_steps}
 
     def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
         raise InputError(f"{type(self).__name__} learns no values. Start tfrl.PPO from it with policy=agent.policy.")
 
-    def _sweep(
-        self, method: Callable[..., Any], data: Demonstrations, part: slice, random: np.random.Generator
-    ) -> dict[str, float]:
-        """Runs a compiled method on all minibatches of some whole episodes, and returns the means of its logs."""
-        observations, actions = ([leaf[part] for leaf in leaves] for leaves in (data.observations, data.actions))
-        ends = data.ends[part]
-        states = replay(self, observations, ends).states if self.state_size else []
-        fresh = [np.append(True, ends[:-1])] if self.state_size else []
-        room = max(len(ends), 2 * self.batch_size, self._unroll_length)  # So that minibatches have one shape.
-        drawn = draw_minibatches(
-            (room, 1), len(ends), size=self.batch_size, length=self._unroll_length, passes=1, random=random
-        )
-        size, total = self._call_size(_MINIBATCHES_A_CALL), int(drawn.per_pass)
-        logs, counts = [], []
-        for start in range(0, total, size):
-            rows, count = drawn.rows[(start + np.arange(size)) % total], min(size, total - start)
-            fields = ([leaf[rows.ravel()] for leaf in leaves] for leaves in (observations, actions, states, fresh))
-            places = np.arange(rows.size, dtype="int32").reshape(rows.shape)
-            logs.append(self._run_update(method, *fields, places, np.array(count, "int32"))[0])
-            counts.append(count)
-        return pooled(logs, counts)
-
-    def _learn_rows(self, *arrays: Any) -> tuple[Logs]:
-        return self._over_minibatches(self.train_step, *arrays)
-
-    def _assess_rows(self, *arrays: Any) -> tuple[Logs]:
-        def assess(batch: Batch) -> Logs:
-            loss, logs = self.compute_loss(batch)
-            return {"loss": loss, **logs}
-
-        return self._over_minibatches(assess, *arrays)
-
-    def _over_minibatches(self, step: Callable[[Batch], Logs], *arrays: Any) -> tuple[Logs]:
-        observations, actions, states, fresh, rows, count = arrays
-        batch = Batch(
-            observations=self.spaces.observation.unflatten(observations),
-            actions=self.spaces.action.unflatten(self.policy.head.to_targets(actions)),
-            state=next(iter(states), None),
-        )
-
-        def one(index: Tensor) -> Logs:
-            return step(self._minibatch(batch, backend.take(rows, index, axis=0), fresh))
-
-        return (self._repeat(one, count, rows.shape[0]),)
-
-
-class _Lessons(Course):
-    """An update is one pass over the demonstrations."""
-
-    def __init__(self, agent: SupervisedAgent, data: Demonstrations, part: slice) -> None:
-        self._agent, self._data, self._part = agent, data, part
-        self.steps_per_update = self.steps_of_update = len(data.ends[part])
-
-    def restart(self) -> None:
-        observations = [leaf[self._part] for leaf in self._data.observations]
-        self._agent._observe(observations)
-        self._agent._observations.add(observations)
-
-    def update(self) -> dict[str, float]:
-        agent = self._agent
-        logs = agent._sweep(agent._learn_rows, self._data, self._part, agent._generator())
-        agent._set_env_steps(agent.env_steps + self.steps_per_update)
-        return logs
+    @internal
+    def make_learner(self) -> DatasetLearner:
+        return DatasetLearner(self)
 
 
 def _training_steps(lengths: np.ndarray, validation_split: float) -> int:

@@ -2,32 +2,44 @@
 
 from typing import Any
 
+import numpy as np
 from keras import ops
 
+from tfrl.agent import Agent, Learner
 from tfrl.backend import Tensor
+from tfrl.batch import Batch
 from tfrl.errors import InputError, whole_number
+from tfrl.internal import internal
+from tfrl.networks import modes
 from tfrl.ops import chosen
 from tfrl.policies import Target, ValuePolicy
+from tfrl.rewards.model import copies_for
 from tfrl.schedules import Linear
+from tfrl.settings import Setting
 from tfrl.spaces import Leaf, Nest
-from tfrl.training.batch import Batch
-from tfrl.training.off_policy import OffPolicyAgent
-from tfrl.training.settings import Setting
+from tfrl.training.replay_learner import ReplayLearner
+from tfrl.training.setting_groups import ReplaySettings
 
 
-class ValueAgent(OffPolicyAgent):
+class ValueAgent(Agent, ReplaySettings):
     """The base of DQN and C51. An algorithm adds `compute_loss`, and may ask `build_networks` for more outputs.
 
     A minibatch has `observations`, `actions` counted from 0, `next_observations` up to `n_step` steps later, the
-    discounted sum of the `rewards` between them, and the `discounts` of the value that remains.
+    discounted sum of the `rewards` between them, and the `discounts` of the value that remains. With memory
+    it has `state` and `next_state`. For `prioritized=True`, take `batch.weighted_mean` of the losses, and log each
+    row's `td_error`.
 
     Attributes:
+        replay: The buffer, with `add(episodes)`, `to_episodes()`, `clear()` and `len`. It is not saved.
         target: The lagging weights. Within `with agent.target.applied():` the policy computes with them.
     """
 
     policy: ValuePolicy
 
-    batch_size = OffPolicyAgent.batch_size.with_default(64, atari=32)
+    activation = Agent.activation.with_default("relu")
+    max_grad_norm = Agent.max_grad_norm.with_default(10.0)
+    sequence_length = Agent.sequence_length.with_default(16)
+    batch_size = Agent.batch_size.with_default(64, atari=32)
     epsilon = Setting(
         Linear(1, 0.05, 10_000),
         "How often a sampled action is a random one.",
@@ -59,26 +71,49 @@ class ValueAgent(OffPolicyAgent):
             support=support,
             dueling=self.dueling,
             epsilon=self.epsilon,
-            **self._torso_settings(),
+            **self.policy_options(),
         )
         self.target = Target(self.policy)
+        self.reward_models = copies_for(self.policy, self.reward_model, self.curiosity)
 
     def taken_outputs(self, batch: Batch) -> Tensor:
         """Returns (batch, outputs): the policy's, for the action that was taken."""
-        return chosen(self.policy.action_outputs(batch.observations), batch.actions)
+        return chosen(self.policy.action_outputs(batch.observations, batch.state), batch.actions)
 
     def next_outputs(self, batch: Batch) -> Tensor:
         """Returns (batch, outputs): the target weights', for the best legal next action. No gradient flows back."""
+        policy, observations = self.policy, batch.next_observations
         with self.target.applied():
-            by_action = self.policy.action_outputs(batch.next_observations)
-        values = self.policy.q_values(batch.next_observations) if self.double_q else self.policy._values_of(by_action)
-        return ops.stop_gradient(chosen(by_action, self.policy._best_choices(batch.next_observations, values)))
+            by_action = policy.action_outputs(observations, batch.next_state)
+        with modes.inference():
+            values = policy.q_values(observations, batch.next_state) if self.double_q else policy.values_of(by_action)
+        return ops.stop_gradient(chosen(by_action, policy.best_choices(observations, values)))
 
-    def _values(self, observations: Nest, state: None) -> Tensor:
-        return self.policy._state_values(observations) / self.reward_scale
+    @internal
+    def state_values(self, observations: Nest, state: Tensor | None) -> Tensor:
+        values = self.policy.q_values(observations, state)
+        return chosen(values, self.policy.best_choices(observations, values)) / self.reward_scale
 
-    def _follow_schedules(self) -> None:
-        self.policy._set_epsilon(self.epsilon)
+    @internal
+    def policy_period(self) -> int:
+        """Returns the number of gradient steps for each one that changes the policy."""
+        return 1
 
-    def _review(self, logs: dict[str, Any]) -> dict[str, float]:
+    @internal
+    def extra_replay_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
+        """Returns arrays from the host to add to so many minibatches of so many steps."""
+        return {}
+
+    @internal
+    def make_learner(self) -> Learner:
+        learner = ReplayLearner(self, self)
+        self.replay = learner.replay
+        return learner
+
+    @internal
+    def follow_settings(self) -> None:
+        self.policy.set_epsilon(self.epsilon)
+
+    @internal
+    def review_logs(self, logs: dict[str, float]) -> dict[str, float]:
         return {**logs, "epsilon": self.policy.epsilon}

@@ -24,16 +24,16 @@ class ServingActor(ExportedActor):
         version: That version.
     """
 
-    _HANDLES = ("_transports",)
+    HANDLES = ("_transports",)
 
     def __init__(self, url: str, seed: int | None, timeout: float) -> None:
         self._endpoint = Endpoint.parse(url)
         self._timeout = timeout
-        self._open()
+        self.connect()
         self.version, signatures = self._send(self._transport.resolve, self._endpoint)
-        super().__init__(self._ask_description(signatures, url), seed)
+        super().__init__(self.ask_description(signatures, url), seed)
 
-    def _open(self) -> None:
+    def connect(self) -> None:
         self._transports: dict[int, Transport] = {}
 
     @property
@@ -43,13 +43,13 @@ class ServingActor(ExportedActor):
             self._transports[process] = _connect(self._endpoint)
         return self._transports[process]
 
-    def _begin_episodes(self) -> None:
+    def begin_episodes(self) -> None:
         before = self.version
         self.version, signatures = self._send(self._transport.resolve, self._endpoint)
         if self.version == before:
             return
         try:
-            description = self._ask_description(signatures, self._pinned.url)
+            description = self.ask_description(signatures, self._pinned.url)
             if description.spaces != self.spaces:
                 raise InputError(
                     f"{self._pinned.url} is for {description.spaces}, but version {before} was for {self.spaces}. "
@@ -58,14 +58,14 @@ class ServingActor(ExportedActor):
         except BaseException:
             self.version = before
             raise
-        self._adopt(description)
+        self.adopt(description)
 
     @property
     def _pinned(self) -> Endpoint:
         return self._endpoint._replace(version=self.version, label=None)
 
-    def _call(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
-        first_output = "description" if signature == DESCRIBE else self._output_names[0]
+    def call_signature(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
+        first_output = "description" if signature == DESCRIBE else self.output_names[0]
         return self._send(self._transport.predict, self._pinned, signature, inputs, first_output)
 
     def _send(self, request: Callable[..., _Result], model: Endpoint, *arguments: Any) -> _Result:

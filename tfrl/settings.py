@@ -1,14 +1,17 @@
 """Hyperparameters, each declared once. Validation, `get_config`, `--set` and the docs all read the declaration."""
 
+import contextlib
 import copy
 import math
 import numbers
-from collections.abc import Callable, Mapping
+import secrets
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from tfrl.errors import InputError, suggest
+from tfrl.internal import internal
 from tfrl.schedules import Schedule
 
 
@@ -47,8 +50,8 @@ class Setting:
         self.atari_default = default if atari is ... else atari
         self.doc = doc
         self.fixed = fixed
-        self._kind: Any = kind or type(default)
-        if kind is None and self._kind not in (bool, int, float):
+        self.kind: Any = kind or type(default)
+        if kind is None and self.kind not in (bool, int, float):
             raise InputError(f"A Setting's default is {default!r}, so it needs a kind: bool, int, float or a function.")
         self._limits = {"at least": minimum, "above": above, "at most": maximum}
         self._optional = optional or default is None
@@ -63,22 +66,21 @@ class Setting:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, agent: Any, owner: type | None = None) -> Any:
-        if agent is None:
+    def __get__(self, holder: Any, owner: type | None = None) -> Any:
+        if holder is None:
             return self
-        value = agent._settings.traced.get(self.name, agent._settings.given[self.name])
-        return value(agent.env_steps) if isinstance(value, Schedule) else value
+        return holder.setting_values.value(self.name)
 
-    def __set__(self, agent: Any, value: Any) -> None:
+    def __set__(self, holder: Any, value: Any) -> None:
         raise AttributeError(
             f"{self.name} is compiled into the agent and cannot be assigned. "
             f"Save the agent and use tfrl.load(path, {self.name}=...)."
         )
 
-    @property
-    def _allowed(self) -> str:
+    @internal
+    def allowed(self) -> str:
         """The values that it takes, in words. Empty where a function decides."""
-        noun = {bool: "True or False", int: "a whole number", float: "a number"}.get(self._kind, "")
+        noun = {bool: "True or False", int: "a whole number", float: "a number"}.get(self.kind, "")
         limits = " and ".join(f"{words} {limit}" for words, limit in self._limits.items() if limit is not None)
         others = ["a schedule"] * self._schedule + ["None"] * self._optional
         return noun and ", or ".join([f"{noun} {limits}".strip(), *others])
@@ -87,24 +89,24 @@ class Setting:
         """Returns the value to keep, or refuses it."""
         if value is None and self._optional:
             return None
-        if self._kind not in (bool, int, float):
-            return self._kind(value, self.name)
+        if self.kind not in (bool, int, float):
+            return self.kind(value, self.name)
         if self._schedule and isinstance(value, Schedule):
             if self._fits(value.start) and self._fits(value.end):
                 return value
         elif self._fits(value):
-            return self._kind(value)
+            return self.kind(value)
         advice = ""
         if self._schedule and callable(value):
             advice = " Take a schedule from tfrl.schedules, such as Cosine(start, end, steps), which counts env steps."
             if self.name == "learning_rate":
                 advice += " Keras's count gradient steps, and go to the optimizer: agent.compile(Adam(schedule))."
-        raise InputError(f"{self.name} is {value!r}, but must be {self._allowed}.{advice}")
+        raise InputError(f"{self.name} is {value!r}, but must be {self.allowed()}.{advice}")
 
     def _fits(self, value: Any) -> bool:
-        if self._kind is bool or isinstance(value, bool | np.bool_):
-            return self._kind is bool and isinstance(value, bool | np.bool_)
-        if not isinstance(value, numbers.Real) or not math.isfinite(value) or (self._kind is int and value % 1):
+        if self.kind is bool or isinstance(value, bool | np.bool_):
+            return self.kind is bool and isinstance(value, bool | np.bool_)
+        if not isinstance(value, numbers.Real) or not math.isfinite(value) or (self.kind is int and value % 1):
             return False
         minimum, above, maximum = self._limits.values()
         number = float(value)
@@ -116,16 +118,21 @@ class Setting:
 
 
 class Settings:
-    """The values of one agent's settings."""
+    """The values of one agent's settings.
+
+    Attributes:
+        given: Every setting's value, or its schedule.
+        chosen: The names of those that the user gave.
+        env_steps: The agent's lifetime count of steps, on which schedules run.
+        seed_was_drawn: Whether the seed is a random one, in place of None.
+    """
 
     def __init__(self, agent_class: type, values: Mapping[str, Any], *, atari: bool = False) -> None:
         self._agent_name = agent_class.__name__
         self.declared = declared_settings(agent_class)
         self.given: dict[str, Any] = {}
-        self.chosen = set(values)
-        """The names of those that are not defaults."""
-        self.traced: dict[str, Any] = {}
-        """While an update runs, the tensors that stand for the schedules' current values."""
+        self.chosen, self.env_steps, self.seed_was_drawn = set(values), 0, False
+        self._stand_ins: Mapping[str, Any] = {}
         defaults = {name: each.atari_default if atari else each.default for name, each in self.declared.items()}
         self.update(defaults | dict(values))
 
@@ -134,14 +141,30 @@ class Settings:
             if name not in self.declared:
                 raise InputError(f"{self._agent_name} has no setting {name!r}. {suggest(name, self.declared)}")
             self.given[name] = self.declared[name]._check(value)
+        if "seed" in values and values["seed"] is None:
+            self.given["seed"], self.seed_was_drawn = secrets.randbits(31), True
+        self._schedules = {name: value for name, value in self.given.items() if isinstance(value, Schedule)}
 
-    def scheduled(self, env_steps: int) -> dict[str, np.ndarray]:
-        """Returns the value of each schedule at this step."""
-        schedules = {name: value for name, value in self.given.items() if isinstance(value, Schedule)}
-        return {name: np.array(schedule(env_steps), "float32") for name, schedule in schedules.items()}
+    def value(self, name: str) -> Any:
+        if name not in self._schedules:
+            return self.given[name]
+        return self._stand_ins[name] if self._stand_ins else self._schedules[name](self.env_steps)
+
+    def scheduled(self) -> dict[str, np.ndarray]:
+        """Returns each schedule's present value."""
+        return {name: np.array(schedule(self.env_steps), "float32") for name, schedule in self._schedules.items()}
+
+    @contextlib.contextmanager
+    def standing_in(self, tensors: Mapping[str, Any]) -> Iterator[None]:
+        """While an update is compiled, makes the schedules' values these tensors, which are among its inputs."""
+        self._stand_ins = tensors
+        try:
+            yield
+        finally:
+            self._stand_ins = {}
 
 
 def declared_settings(agent_class: type) -> dict[str, Setting]:
     """Returns a class's settings, from those of its first base to its own."""
-    members = {name: member for cls in reversed(agent_class.__mro__) for name, member in vars(cls).items()}
-    return {name: member for name, member in members.items() if isinstance(member, Setting)}
+    names = [*(name for base in agent_class.__bases__ for name in declared_settings(base)), *vars(agent_class)]
+    return {name: member for name in names if isinstance(member := getattr(agent_class, name, None), Setting)}

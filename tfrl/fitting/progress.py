@@ -4,12 +4,12 @@ import shutil
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 from tqdm import tqdm
 
 from tfrl.errors import InputError
+from tfrl.fitting.trainer import Trainer
 
 _BAR = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} steps{postfix}"
 _NOTEBOOK_COLUMNS = 130
@@ -28,8 +28,8 @@ class Progress(keras.callbacks.Callback):
         self._bar: tqdm | None = None
         self._validated = ""
 
-    def expect(self, done: int, total: int, course: Any) -> None:
-        self._total, self._done, self._course = total, done, course
+    def plan(self, done: int, total: int, trainer: Trainer) -> None:
+        self._total, self._done, self._trainer = total, done, trainer
         self._untimed = 0
         if self.verbose == 1 and total:
             columns, rows = shutil.get_terminal_size()  # tqdm draws nothing where a terminal reports a size of 0.
@@ -44,7 +44,7 @@ class Progress(keras.callbacks.Callback):
             )
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
-        steps = min(self._course.steps_of_update, self._total - self._done)
+        steps = min(self._trainer.latest_steps, self._total - self._done)
         if not self._untimed:  # The first update holds the compilation, which says nothing of the time left.
             self._started, self._untimed = time.perf_counter(), self._done + steps
         self._done += steps

@@ -12,7 +12,14 @@ from tfrl.errors import suggest
 
 
 class Batch(types.SimpleNamespace):
-    """Named tensors, or nests of them, that share their leading axes."""
+    """Named tensors, or nests of them, with the same leading axes.
+
+    `state`, `next_state` and `weights` are None where they do not apply.
+    """
+
+    state: Any = None
+    next_state: Any = None
+    weights: Tensor | None = None
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"The batch has no field {name!r}. {suggest(name, vars(self))}")
@@ -28,6 +35,10 @@ class Batch(types.SimpleNamespace):
     def take(self, rows: Tensor) -> Self:
         """Returns these rows, or with one index that row without its axis."""
         return self.map(lambda tensor: backend.take(tensor, rows, axis=0))
+
+    def weighted_mean(self, losses: Tensor) -> Tensor:
+        """Returns the mean of losses whose last axis is the rows, with the `weights` of any prioritised replay."""
+        return keras.ops.mean(losses if self.weights is None else losses * self.weights)
 
     def flatten(self) -> Self:
         """Returns a rollout's steps and envs merged into one axis."""

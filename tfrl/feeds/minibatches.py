@@ -4,9 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from keras import ops
 
 from tfrl import backend
 from tfrl.backend import Tensor
+from tfrl.batch import Batch
+from tfrl.networks.memory import Sequences
 
 
 class Minibatches(NamedTuple):
@@ -15,9 +18,15 @@ class Minibatches(NamedTuple):
     per_pass: np.ndarray
     """How many minibatches make one pass. Those beyond the last pass are padding."""
 
-    def at(self, index: Tensor) -> Tensor:
-        """Gathers one. For a slice, XLA would compile anew whenever an input that the index depends on has changed."""
-        return backend.take(self.rows, index, axis=0)
+    def take(self, batch: Batch, index: Tensor, fresh: Tensor | None) -> Batch:
+        """Returns one minibatch. With `fresh`, which marks the rows that begin an episode, its state is unrolled."""
+        # With a slice in place of this gather, XLA would compile anew whenever an input of the index has changed.
+        rows = backend.take(self.rows, index, axis=0)
+        minibatch = batch.take(ops.reshape(rows, (-1,)))
+        if fresh is None:
+            return minibatch
+        stored = ops.reshape(minibatch.state, (*rows.shape, -1))
+        return minibatch.replace(state=Sequences(stored, backend.take(fresh, rows, axis=0)))
 
 
 def draw_minibatches(

@@ -8,7 +8,9 @@ from typing import Any, Self
 import keras
 
 from tfrl.backend import Tensor
-from tfrl.training.optimizers import innermost, set_learning_rate
+from tfrl.engine.optimizers import chosen, copy_of, innermost, set_learning_rate
+from tfrl.errors import InputError, suggest
+from tfrl.networks.untracked import Untracked
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -21,12 +23,11 @@ class PartOptimizers(keras.optimizers.Optimizer):
     def __init__(self, parts: Mapping[str, Any], members: Mapping[str, Sequence[keras.Variable]] | None = None) -> None:
         super().__init__(learning_rate=0.0, name="parts")
         owners = {id(variable): name for name, variables in (members or {}).items() for variable in variables}
-        # Functions, which Keras does not look into: it would save each part's state twice.
-        self._parts, self._owner = dict(parts).copy, lambda variable: owners.get(id(variable), "critic")
+        self._parts, self._owners = Untracked(dict(parts)), Untracked(owners)  # Keras would save each part twice.
 
     @property
     def parts(self) -> dict[str, Any]:
-        return self._parts()
+        return dict(self._parts.value)
 
     @property
     def optimizers(self) -> Iterable[Any]:
@@ -65,7 +66,7 @@ class PartOptimizers(keras.optimizers.Optimizer):
             part.apply([factor * grads[index] for index in indices], [trainable_variables[index] for index in indices])
 
     def _dealt(self, variables: Sequence[keras.Variable]) -> list[tuple[Any, list[int]]]:
-        owners = list(map(self._owner, variables))
+        owners = [self._owners.value.get(id(variable), "critic") for variable in variables]
         return [
             (part, [index for index, owner in enumerate(owners) if owner == name])
             for name, part in self.parts.items()
@@ -78,3 +79,20 @@ class PartOptimizers(keras.optimizers.Optimizer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(keras.saving.deserialize_keras_object(config["parts"]))
+
+
+def for_parts(
+    given: Any, parts: Mapping[str, Sequence[keras.Variable]], variables: Sequence[keras.Variable], learning_rate: float
+) -> PartOptimizers:
+    """Takes an argument of `compile`. A lone optimizer is copied for each part, since each counts its own steps."""
+    if isinstance(given, PartOptimizers):
+        given = given.parts
+    if not isinstance(given, Mapping):
+        first = chosen(given, learning_rate)
+        given = {name: copy_of(first, variables) for name in parts} | {"policy": first}
+    for name in given.keys() - parts.keys():
+        raise InputError(f"optimizer has the key {name!r}, which is no part of the agent. {suggest(name, parts)}")
+    optimizers = {name: chosen(given.get(name), learning_rate) for name in parts}
+    if len(set(map(id, optimizers.values()))) < len(parts):
+        raise InputError("optimizer has the same object for two parts. Make one for each, or give it alone.")
+    return PartOptimizers(optimizers, parts)

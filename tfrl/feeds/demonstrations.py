@@ -20,7 +20,7 @@ class Demonstrations:
         observations, actions = checked_steps(spaces, episodes.observations, episodes.actions)
         for leaf, label, part in zip(spaces.action.leaves, spaces.action.labels, actions, strict=True):
             _check_within_bounds(leaf, label, part)
-        episodes._warn_outside(spaces.observation)
+        episodes.warn_outside(spaces.observation)
         if episodes.action_words:  # They follow the spaces' own numbering, where those have words already.
             spaces.action_words = (spaces.action_words or {}) | episodes.action_words
         self.observations = spaces.observation.as_tensors(observations)

@@ -5,9 +5,23 @@ from typing import Any
 
 import keras
 
+from tfrl import backend
 from tfrl.backend import Tensor
+from tfrl.backend.private import is_decayed, moving_averages, optimized_variables
 from tfrl.errors import InputError
 from tfrl.ops.losses import clip_by_global_norm
+
+
+def chosen(given: Any, learning_rate: float) -> Any:
+    """Returns the optimizer that an argument of `compile` stands for."""
+    if given is None:
+        return keras.optimizers.Adam(learning_rate, epsilon=1e-5)
+    if isinstance(given, str):
+        given = keras.optimizers.get(given)
+        set_learning_rate(given, learning_rate)
+    if not isinstance(given, keras.optimizers.Optimizer):
+        raise InputError(f"optimizer is {given!r}, but must be one Keras optimizer, or the name of one.")
+    return given
 
 
 def innermost(optimizer: Any) -> list[Any]:
@@ -28,9 +42,11 @@ def apply_gradients(
     optimizer.apply(gradients, variables)
 
 
-def learning_rate_of(optimizer: Any) -> float:
-    """Returns the rate in use. Of several it is the first, which for SAC and TD3 is the policy's."""
-    return float(keras.ops.convert_to_numpy(innermost(optimizer)[0].learning_rate))
+def figures(optimizer: Any) -> dict[str, float]:
+    """Returns the rate in use, and the lifetime count of steps. Of several rates it is the first."""
+    inner = innermost(optimizer)
+    rate = float(keras.ops.convert_to_numpy(inner[0].learning_rate))
+    return {"learning_rate": rate, "gradient_steps": max(map(_steps_of, inner))}
 
 
 def set_learning_rate(optimizer: Any, rate: Any) -> None:
@@ -46,6 +62,17 @@ def check_learning_rate_is_free(optimizer: Any) -> None:
         )
 
 
+def check_backend_runs(optimizer: Any) -> None:
+    parts = getattr(optimizer, "parts", {"all": optimizer}).values()
+    if not backend.TRACES_TO_TENSORFLOW and any(
+        isinstance(each, keras.optimizers.LossScaleOptimizer) for each in parts
+    ):
+        raise InputError(
+            "A LossScaleOptimizer assigns its variables in a way that JAX cannot compile within an update. An agent's "
+            "losses are float32 and need no scale, so compile with its inner_optimizer."
+        )
+
+
 def copy_of(optimizer: Any, variables: Sequence[keras.Variable]) -> Any:
     """Returns a new optimizer with the same options, for some of these variables."""
     copy = type(optimizer).from_config(optimizer.get_config())
@@ -56,7 +83,7 @@ def copy_of(optimizer: Any, variables: Sequence[keras.Variable]) -> Any:
 def undecayed(optimizer: Any, variables: Sequence[keras.Variable]) -> list[list[int]]:
     """Returns, for each inner optimizer, the variables that it excludes from weight decay. No config holds them."""
     return [
-        [index for index, variable in enumerate(variables) if inner._is_excluded_from_weight_decay(variable)]
+        [index for index, variable in enumerate(variables) if not is_decayed(inner, variable)]
         for inner in innermost(optimizer)
     ]
 
@@ -77,15 +104,14 @@ class Averages:
     def start(self) -> None:
         """Keras's averages are zeros until the first step, which may come long after the first validation."""
         for optimizer in (each for each in self._steps_before if not _steps_of(each)):
-            averages = optimizer._model_variables_moving_average
-            for average, variable in zip(averages, optimizer._trainable_variables, strict=True):
+            for average, variable in zip(moving_averages(optimizer), optimized_variables(optimizer), strict=True):
                 average.assign(variable.value)
 
     def finish(self) -> None:
         """Replaces the weights by their averages, as Keras's `fit` does, but only those that have learned."""
         for optimizer, steps in self._steps_before.items():
             if _steps_of(optimizer) != steps:
-                optimizer.finalize_variable_values(optimizer._trainable_variables)
+                optimizer.finalize_variable_values(optimized_variables(optimizer))
 
 
 def _steps_of(optimizer: Any) -> int:

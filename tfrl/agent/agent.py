@@ -1,0 +1,526 @@
+"""The base of every agent."""
+
+import contextlib
+import copy
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from tfrl import backend
+from tfrl.agent import storage
+from tfrl.agent.learner import Learner
+from tfrl.agent.signature import own_arguments, signature_with_settings
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.private import all_layers, own_variables
+from tfrl.batch import Batch
+from tfrl.collection import transitions_of
+from tfrl.engine import Cache, Engine, optimizers
+from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.envs.wrappers import warn_of_observation_statistics
+from tfrl.episodes.episodes import EpisodeSource, as_episodes
+from tfrl.errors import InputError, check_version
+from tfrl.evaluation.evaluating import evaluate
+from tfrl.evaluation.scores import as_keys
+from tfrl.export.exporting import export
+from tfrl.export.modes import VALIDATION_EPISODES
+from tfrl.export.report import ExportReport
+from tfrl.export.request import Request
+from tfrl.export.sample import ObservationSample
+from tfrl.export.steps import Subject
+from tfrl.feeds.sourcing import EnvOptions, open_source
+from tfrl.fitting.epochs import run_epochs
+from tfrl.fitting.plan import Plan, refuse_unknown_arguments
+from tfrl.fitting.validation import Validation
+from tfrl.internal import internal
+from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.custom_objects import custom_objects_of, reduced_with
+from tfrl.networks.memory import as_cell
+from tfrl.networks.precision import check_dtype_policy
+from tfrl.networks.seeding import seeded_initializers
+from tfrl.networks.torsos import as_activation
+from tfrl.networks.untracked import Untracked
+from tfrl.policies import FlatPolicy, Policy
+from tfrl.rewards import RewardModel
+from tfrl.runtime import Actor
+from tfrl.settings import Setting, Settings, declared_settings
+from tfrl.spaces import Nest, Spaces
+
+_RATE_CALLBACKS = keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau
+
+
+class Agent(keras.Model, Actor):
+    """A `keras.Model` whose `train_step` is a reinforcement learning algorithm.
+
+    Args:
+        env: An id, an env, a vector env, a function that makes one, or `tfrl.Spaces`. Only the spaces are kept.
+        name: The Keras model's name.
+        policy: Another agent's policy, whose networks, weights and statistics this one starts from.
+        **settings: The hyperparameters that the class declares with `tfrl.Setting`.
+
+    Attributes:
+        policy: The Keras model from observations to actions, which is all that `export` writes.
+        env_steps: How many env steps the agent has learned from in its lifetime.
+        export_report: What the check of the latest `export` measured.
+    """
+
+    policy: Policy
+    export_report: ExportReport | None = None
+    reward_models: Sequence[RewardModel] = ()
+
+    seed = Setting(None, "Seeds weights, exploration, shuffling and env resets. None draws one.", kind=int, minimum=0)
+    learning_rate = Setting(3e-4, "Of the default optimizer, or of one given by name.", minimum=0, schedule=True)
+    max_grad_norm = Setting(0.5, "Limits the joint norm of the gradients, with any optimizer.", above=0, optional=True)
+    gamma = Setting(0.99, "The discount.", minimum=0, maximum=1)
+    batch_size = Setting(64, "Steps in each gradient step.", minimum=1)
+    network = Setting(
+        None, "The torso: widths, a Keras layer or model, or a dict of them.", kind=Blueprint.of, fixed=True
+    )
+    activation = Setting("tanh", "Of the layers that widths stand for.", kind=as_activation, fixed=True)
+    normalize_observations = Setting(
+        None, "Standardises Box observations by running statistics. None does all but images.", kind=bool, fixed=True
+    )
+    images = Setting(
+        None,
+        "Whether uint8 Boxes that look like images get a CNN. None leaves out grids of codes, up to 7×7×3.",
+        kind=bool,
+        fixed=True,
+    )
+    key_torsos = Setting(
+        None,
+        "Whether each key of a Dict gets a torso of its own. None gives them to up to 12 keys.",
+        kind=bool,
+        fixed=True,
+    )
+    memory = Setting(None, "A Keras RNN cell, or a list of them, after the torso.", kind=as_cell, fixed=True)
+    sequence_length = Setting(32, "With memory, the most steps that gradients flow back through.", minimum=1)
+    training_mode = Setting(True, "Whether dropout, batch normalisation and activity regularizers are on in learning.")
+    clip_rewards = Setting(False, "Clips rewards to ±1, for learning alone.", atari=True)
+    end_on_life_loss = Setting(False, "A lost life in an Atari game ends the return, for learning alone.", atari=True)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.__signature__ = signature_with_settings(cls)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        agent = super().__new__(cls)
+        agent._own_arguments = Untracked(own_arguments(cls, args, kwargs))
+        return agent
+
+    def __init__(
+        self, env: EnvSource | Spaces, *, name: str | None = None, policy: Any = None, **settings: Any
+    ) -> None:
+        super().__init__(name=name or type(self).__name__.lower(), autocast=False)
+        check_dtype_policy(self.dtype_policy)
+        start = policy.policy if isinstance(policy, Agent) else policy
+        if not isinstance(start, Policy | None):
+            raise InputError(f"policy is {policy!r}, but must be another agent's `policy`. For a torso, use network=.")
+        self.spaces, self._env_normalizes = _describe(env)
+        if start:
+            declared = declared_settings(type(self))
+            settings = {key: value for key, value in start.agent_settings().items() if key in declared} | settings
+            if start.spaces == self.spaces:  # Its weights follow the order of its own keys.
+                self.spaces = self.spaces.laid_out_like(start.spaces)
+        self.setting_values = Settings(type(self), settings, atari=self.spaces.preprocessing is not None)
+        self.engine, self._inference = Engine(self, self.setting_values), Cache()
+        self.observation_sample = ObservationSample(self.spaces)
+        backend.start()
+        with seeded_initializers(self.seed):
+            self.build_networks()
+        if start:
+            self.policy.start_from(start)
+        self.built = True
+        self.noise_size, self.noise_steps = self.policy.noise_size, self.policy.noise_steps
+        self.state_size = self.policy.state_size
+        self.noise_generator = np.random.default_rng(self.seed)
+        self.compile()
+        self.learner = self.make_learner()
+
+    # What an algorithm defines, and what it calls.
+
+    def build_networks(self) -> None:
+        """Makes `policy`, and whatever else the algorithm trains. Layers that are made here follow the seed."""
+        raise NotImplementedError(f"{type(self).__name__} has no algorithm. Use or subclass one, such as tfrl.PPO.")
+
+    def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
+        """Returns the loss of a minibatch, and figures for the history."""
+        raise NotImplementedError
+
+    def train_step(self, batch: Batch) -> Logs:
+        """Learns from one minibatch, and returns figures for the history."""
+        return self.minimize(lambda: self.compute_loss(batch))
+
+    def minimize(self, loss_fn: Callable[[], Any], variables: list[keras.Variable] | None = None) -> Logs:
+        """Takes one optimizer step, with clipped gradients, on any backend.
+
+        Args:
+            loss_fn: Returns the loss, or the loss and a dict of logs. The networks that own the variables are in
+                training mode within it, and their regularizers are added to the loss.
+            variables: Those to change. By default, all trainable ones but a reward model's.
+
+        Returns:
+            The logs, with `loss` among them.
+        """
+        if variables is None:
+            variables = [variable for variable in self.engine.learnable_variables() if variable.trainable]
+        return self.engine.minimize(loss_fn, list(variables), self.optimizer)
+
+    def when(self, condition: Tensor, step: Callable[[], Any]) -> None:
+        """Within `train_step`, runs `step`, which may call `minimize`, only if a scalar tensor is true."""
+        self.engine.when(condition, step)
+
+    # What a family of algorithms defines.
+
+    @internal
+    def make_learner(self) -> Learner:
+        """Called after `build_networks`, and again when settings have changed."""
+        raise NotImplementedError
+
+    @internal
+    def make_optimizer(self, given: Any) -> Any:
+        return optimizers.chosen(given, self.learning_rate)
+
+    @internal
+    def state_values(self, observations: Nest, state: Tensor | None) -> Tensor:
+        """Computes what `value` returns."""
+        raise NotImplementedError
+
+    @internal
+    def needs_rewards(self) -> bool:
+        return True
+
+    @internal
+    def follow_settings(self) -> None:
+        """Passes settings on to the parts that keep a copy, whenever a schedule or `tfrl.load` may have moved them."""
+
+    @internal
+    def review_logs(self, logs: dict[str, float]) -> dict[str, float]:
+        """Sees an off-policy update's logs as plain numbers, and may add to them."""
+        return logs
+
+    # What the families and their learners call.
+
+    @internal
+    def policy_options(self) -> dict[str, Any]:
+        """Returns the settings that every kind of policy takes."""
+        names = "network", "activation", "normalize_observations", "images", "key_torsos", "memory"
+        return {name: getattr(self, name) for name in names}
+
+    @internal
+    def set_env_steps(self, steps: int) -> None:
+        self.setting_values.env_steps = steps
+        self.follow_settings()
+
+    @internal
+    def change_settings(self, settings: Mapping[str, Any]) -> None:
+        """Changes the settings of an agent that has just been loaded. Any replay buffer starts empty."""
+        self.setting_values.update(settings)
+        for name in settings:
+            if self.setting_values.declared[name].fixed:
+                raise InputError(f"{name} shapes the saved weights and cannot be changed. Make a new agent with it.")
+        if "learning_rate" in settings:
+            optimizers.check_learning_rate_is_free(self.optimizer)
+            optimizers.set_learning_rate(self.optimizer, self.learning_rate)
+        self.follow_settings()
+        self.engine.forget_compiled()
+        self.learner = self.make_learner()
+
+    @internal
+    def update_generator(self) -> np.random.Generator:
+        """Is seeded by the step count too, so a later call or a loaded agent draws new numbers with no saved state."""
+        return np.random.default_rng([self.seed, self.env_steps, 1])
+
+    @internal
+    def observe(self, observations: list[np.ndarray]) -> None:
+        """Adds the leaves of some observations to the normaliser's statistics."""
+        if self.policy.normalizer is not None:
+            self.engine.run(self._add_moments, self.policy.encoder.moments(observations))
+
+    def _add_moments(self, moments: list[Tensor]) -> tuple[Logs]:
+        self.policy.encoder.update(moments)
+        return ({},)
+
+    @internal
+    def check_can_learn(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
+        backend.check_trains()
+        optimizers.check_backend_runs(self.optimizer)
+        if "learning_rate" in self.setting_values.scheduled():
+            optimizers.check_learning_rate_is_free(self.optimizer)
+            if any(isinstance(callback, _RATE_CALLBACKS) for callback in keras.tree.flatten(callbacks)):
+                raise InputError("learning_rate is a schedule, and a callback sets the rate too. Keep one of them.")
+        self.engine.build_optimizers()
+
+    # Training.
+
+    @property
+    def env_steps(self) -> int:
+        """The env steps learned from in the agent's lifetime. A Python int, which callbacks do not rewind."""
+        return self.setting_values.env_steps
+
+    def compile(
+        self, optimizer: Any = None, *, run_eagerly: bool = False, jit_compile: bool | str = "auto", **unused: Any
+    ) -> None:
+        """Chooses the optimizer and how updates run. Optional: a new agent is compiled with Adam.
+
+        Args:
+            optimizer: A Keras optimizer, which keeps its own learning rate unless the agent's is a schedule, or the
+                name of one, which gets the agent's. SAC and TD3 also take a dict with one for each part.
+            run_eagerly: Runs `prepare` and `train_step` as plain Python, for a debugger.
+            jit_compile: Whether TensorFlow uses XLA. By default it does, but not to learn convolutions on a CPU.
+        """
+        if unused:
+            raise InputError(
+                f"An agent's compile takes optimizer, run_eagerly and jit_compile, not {', '.join(unused)}. "
+                "To change the loss or log more figures, override compute_loss."
+            )
+        optimizer = self.make_optimizer(optimizer)
+        jit_compile = self.engine.reset(jit_compile, run_eagerly=run_eagerly)
+        super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=jit_compile)
+
+    def fit(
+        self,
+        env: EnvSource,
+        steps: int | None = None,
+        *,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        initial_epoch: int = 0,
+        num_envs: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        validation_env: EnvSource | None = None,
+        validation_episodes: int = 10,
+        validation_freq: int = 1,
+        info_keys: Sequence[str] = (),
+        max_episode_steps: int | None = None,
+        render: bool = False,
+        workers: int = 0,
+        verbose: int | str = "auto",
+        **unknown: Any,
+    ) -> keras.callbacks.History:
+        """Trains on an env. A second call goes on from where the first ended.
+
+        Args:
+            env: An id, an env, a vector env, or a function that makes either. An env that you give is neither copied
+                nor closed.
+            steps: Env steps in all, rounded up to a whole update.
+            epochs: Into how many parts `steps` is cut: by default 10, or enough to keep each under 100,000 steps.
+            steps_per_epoch: Env steps in each of `epochs`, in place of `steps`.
+            initial_epoch: How many of the epochs are already done.
+            num_envs: How many envs to make from an id or a function.
+            callbacks: Keras callbacks. To them a batch is one compiled update.
+            validation_env: Where the greedy policy is scored after each epoch. It may be `env` itself.
+            validation_episodes: Episodes in each validation. They start from the same seeds every time.
+            validation_freq: Validates after every so many epochs.
+            info_keys: Entries of each episode's last info whose means are logged.
+            max_episode_steps: Truncates episodes, in training and in validation.
+            render: Whether to show the first env on the screen.
+            workers: How many Ray actors share the envs. With 0 they run in this process.
+            verbose: 0 is silent, 1 shows a progress bar, 2 prints a line an epoch. "auto" is 1 on a terminal or in a
+                notebook, and otherwise 2.
+        """
+        refuse_unknown_arguments(unknown, Agent.fit, self.setting_values.declared)
+        self.check_can_learn(callbacks)
+        plan = Plan(steps, epochs, steps_per_epoch, initial_epoch)
+        info_keys = as_keys(info_keys, "episodes")
+        validation = Validation(validation_env, validation_episodes, validation_freq, info_keys, max_episode_steps)
+        options = EnvOptions(env, num_envs, self.learner.default_num_envs, max_episode_steps, render, workers)
+        with contextlib.ExitStack() as stack:
+            source = stack.enter_context(
+                open_source(self.policy, options, self._inference, jit=self.engine.may_use_xla)
+            )
+            self._env_normalizes = source.normalizes_observations
+            if self._env_normalizes:
+                warn_of_observation_statistics()
+            stack.enter_context(validation.opened(self, self.observation_sample.get(), lambda: self.seed))
+            trainer = self.learner.trainer(source, info_keys)
+            updates = plan.updates_by_epoch(trainer.steps_per_update)
+            return run_epochs(self, trainer, updates, plan.initial_epoch, validation, callbacks, verbose)
+
+    def update(self, episodes: EpisodeSource) -> dict[str, float]:
+        """Learns from steps that you collected with `act(observation, deterministic=False)`, and returns the logs.
+
+        Args:
+            episodes: The steps since the last call, with rewards. The last episode may be unfinished.
+        """
+        episodes = as_episodes(episodes, self.spaces)
+        transitions = transitions_of(episodes, self.spaces, needs_rewards=self.needs_rewards())
+        self.check_can_learn()
+        logs = self.learner.learn_recorded(transitions, len(episodes))
+        return {**optimizers.figures(self.optimizer), **logs, "env_steps": self.env_steps}
+
+    # Acting.
+
+    def evaluate(self, env: EnvSource, episodes: int = 10, **options: Any) -> dict[str, Any]:
+        """`tfrl.evaluate` on this agent, with the same keywords. It changes nothing in the agent."""
+        return evaluate(self, env, episodes, **options)
+
+    def call(self, observations: Nest) -> Nest:
+        return self.policy(observations)[0] if self.state_size else self.policy(observations)
+
+    def predict(self, observations: Nest, *, batch_size: int | None = None, verbose: int | str = 0) -> Nest:
+        """Returns the greedy actions for a batch, in one silent call whatever Keras's two keywords say."""
+        return self.act_batch(observations)[0]
+
+    def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
+        """Returns the discounted return that the agent expects after each observation, in the env's reward units."""
+
+        def make() -> backend.HostFunction:
+            flat = FlatPolicy(self.policy)
+            return backend.live_function(
+                lambda *inputs: [self.state_values(*flat.split(inputs)[:2])],
+                self.variables,
+                flat.input_specs(noise=False),
+            )
+
+        return self._inference.get("value", make)(*self.checked_inputs(observations, state))[0]
+
+    @internal
+    def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+        def make() -> backend.HostFunction:
+            flat = FlatPolicy(self.policy)
+            return backend.live_function(flat.actions, flat.variables, flat.input_specs(noise=sample))
+
+        return self._inference.get(("act", sample), make)(*inputs)
+
+    # Files.
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        quantize: str | None = None,
+        calibration: EpisodeSource | None = None,
+        min_agreement: float | None = None,
+        validation_env: EnvSource | None = None,
+        validation_episodes: int = VALIDATION_EPISODES,
+        verbose: bool = True,
+    ) -> Path:
+        """Writes the policy for deployment, checks it against the agent, and returns the path written.
+
+        Args:
+            path: A `.tflite` file, a `.h` file for C, or a folder that gets the next numbered SavedModel.
+            format: Keras's name for the format, "litert" or "tf_saved_model". The suffix is enough.
+            quantize: For a file: "float16", "dynamic", "int8" or "full_int8".
+            calibration: Episodes, or their path. 8 bits calibrate on three quarters, and are checked on the rest.
+            min_agreement: The share of the checked steps on which the actions must agree. By default 0.99, and for
+                8 bits 0.95, or 0.8 with a `validation_env`.
+            validation_env: Where the export must keep 95% of the return that the agent gains over random play.
+                Without `calibration`, that is recorded here too.
+            validation_episodes: How many episodes each of the three plays.
+            verbose: Whether to print `export_report`.
+
+        Raises:
+            tfrl.ExportError: The policy does not convert, or the export acts differently. Nothing is written.
+        """
+        request = Request(
+            path,
+            format,
+            quantize=quantize,
+            calibration=calibration,
+            min_agreement=min_agreement,
+            validation_env=validation_env,
+            validation_episodes=validation_episodes,
+        )
+        if self._env_normalizes:
+            warn_of_observation_statistics()
+        self.export_report = export(Subject(self, self.policy, self.observation_sample), request)
+        if verbose:
+            print(self.export_report)
+        return self.export_report.path
+
+    def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
+        """Writes the agent to a `.keras` file, which `tfrl.load` opens. A failure leaves an older file as it was."""
+        storage.save(self, filepath, overwrite, kwargs)
+
+    def save_weights(self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
+        """Writes weights, statistics, optimizer state and step count to a `.weights.h5` file."""
+        storage.save_weights(self, filepath, overwrite, kwargs)
+
+    def load_weights(self, filepath: str | os.PathLike[str], skip_mismatch: bool = False, **kwargs: Any) -> None:
+        """Reads what `save_weights` or `save` wrote, but keeps the learning rate. A failure changes nothing."""
+        rates = [(variable, variable.numpy()) for variable in self.engine.state() if variable.name == "learning_rate"]
+        restore, env_steps = self.engine.snapshot(), self.env_steps
+        before = copy.copy(self.observation_sample), self._env_normalizes
+
+        def undo() -> None:
+            restore()
+            self.set_env_steps(env_steps)
+            self.observation_sample, self._env_normalizes = before
+
+        with storage.reading_weights(filepath, undo):
+            super().load_weights(filepath, skip_mismatch, **kwargs)
+        for variable, rate in rates:
+            variable.assign(rate)
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        normalizer, given = self.policy.normalizer, list(weights)
+        super().set_weights(given if normalizer is None else normalizer.completed(self.weights, given))
+
+    def get_config(self) -> dict[str, Any]:
+        settings = keras.saving.serialize_keras_object(self._own_arguments.value | self.setting_values.given)
+        about = {"format_version": storage.FORMAT_VERSION, "name": self.name, "spaces": self.spaces.to_json()}
+        return about | settings
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        options = storage.options_of(config)
+        try:
+            return cls(Spaces.from_json(options.pop("spaces")), **options)
+        except InputError as error:
+            raise InputError(
+                f"The saved settings do not suit {cls.__name__}: {error} "
+                "If the class has changed since, make a new agent and give the file to its load_weights."
+            ) from error
+
+    def get_compile_config(self) -> dict[str, Any]:
+        return {
+            "optimizer": keras.saving.serialize_keras_object(self.optimizer),
+            "undecayed": optimizers.undecayed(self.optimizer, self.engine.learnable_variables()),
+            "jit_compile": self.engine.jit_choice,
+            "trainable": [layer.trainable for layer in all_layers(self)],
+        }
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        for layer, trainable in zip(all_layers(self), config["trainable"], strict=True):
+            if layer.trainable != trainable:  # Parents come first, and pass it down.
+                layer.trainable = trainable
+        self.compile(keras.saving.deserialize_keras_object(config["optimizer"]), jit_compile=config["jit_compile"])
+        optimizers.exclude_from_decay(self.optimizer, self.engine.learnable_variables(), config.get("undecayed", []))
+
+    def save_own_variables(self, store: Any) -> None:
+        self.engine.build_optimizers()
+        for index, variable in enumerate(self._own_variables()):
+            store[str(index)] = variable
+        store["format_version"] = np.int64(storage.FORMAT_VERSION)
+        store["env_steps"] = np.int64(self.env_steps)
+        store["env_normalizes"] = np.bool_(self._env_normalizes)
+        self.observation_sample.save(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        check_version("The saved agent", int(np.array(store["format_version"])), storage.FORMAT_VERSION)
+        self.engine.build_optimizers()
+        for index, variable in enumerate(self._own_variables()):
+            variable.assign(store[str(index)])
+        self.set_env_steps(int(np.array(store["env_steps"])))
+        self._env_normalizes = "env_normalizes" in set(store.keys()) and bool(np.array(store["env_normalizes"]))
+        self.observation_sample.load(store)
+
+    def _own_variables(self) -> list[keras.Variable]:
+        """Those that a subclass made with `add_weight`. Keras's own loader allows nothing else beside them."""
+        return [*own_variables(self, learned=True), *own_variables(self, learned=False)]
+
+    def __reduce__(self) -> Any:
+        hidden = self._own_arguments.value, self.setting_values.given, optimizers.innermost(self.optimizer)
+        return reduced_with(custom_objects_of(self, *hidden), super().__reduce__())
+
+
+def _describe(env: EnvSource | Spaces) -> tuple[Spaces, bool]:
+    """Returns the spaces, and whether a wrapper, whose statistics no file holds, normalises the observations."""
+    if isinstance(env, Spaces):
+        return copy.copy(env), False
+    with open_envs(env) as envs:
+        return envs.spaces, envs.normalizes_observations

@@ -1,0 +1,29 @@
+"""The part that a family of algorithms gives its agents, to get from experience to `train_step`."""
+
+from collections.abc import Sequence
+
+from tfrl.collection import Transitions
+from tfrl.collection.source import Source
+from tfrl.fitting.trainer import Trainer
+from tfrl.replay import Replay
+from tfrl.replay.samplers import PrioritizedSampler
+
+
+class Learner:
+    """Joins a feed to the engine. It lives as long as its agent, so it compiles once for all calls of `fit`.
+
+    A family whose agents learn from envs defines both methods. One that learns from a dataset has a `fit` of its own.
+    """
+
+    default_num_envs = 8
+    replay: Replay | None = None
+    priorities: PrioritizedSampler | None = None
+    """These two are what a backup must keep beside the agent's weights."""
+
+    def trainer(self, source: Source, info_keys: Sequence[str]) -> Trainer:
+        """Returns what steps these envs and learns from them during one call of `fit`."""
+        raise NotImplementedError
+
+    def learn_recorded(self, transitions: Transitions, steps: int) -> dict[str, float]:
+        """Learns from consecutive transitions, which the user took so many env steps to get. Returns the logs."""
+        raise NotImplementedError

@@ -1,0 +1,86 @@
+"""Every use of what TensorFlow, JAX and Keras keep private. After an upgrade, run `tests/backend/test_private.py`.
+
+Each framework is imported where it is needed, since a process loads only its own backend.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import keras
+
+_Function = TypeVar("_Function")
+
+
+def direct_call(graph: Any) -> Callable[[list[Any]], list[Any]]:
+    """Returns a way to run a TensorFlow concrete function on flat tensors.
+
+    The public call matches its arguments to the signature each time, which takes longer than a small update does.
+    """
+    from tensorflow.python.eager import context
+
+    captured, count = graph.captured_inputs, len(graph.outputs)
+    return lambda tensors: context.context().call_function(graph.inference_fn.name, [*tensors, *captured], count)
+
+
+def variables_reader(variables: Sequence[Any]) -> Callable[[], list[Any]]:
+    """Returns a function that reads TensorFlow variables with one op. A single `numpy()` takes longer than that op."""
+    from tensorflow.python.eager import context, execute
+
+    handles = [variable.handle for variable in variables]
+    attributes = "N", len(variables), "dtypes", [variable.dtype.as_datatype_enum for variable in variables]
+    return lambda: execute.execute("_ReadVariablesOp", len(handles), handles, attributes, context.context())
+
+
+def prepare_jax_for_tfp() -> None:
+    """TensorFlow Probability 0.25 looks for a table where JAX kept it before 0.7, and does not import without it."""
+    import jax
+
+    jax.interpreters.xla.pytype_aval_mappings = jax.core.pytype_aval_mappings
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Returns a layer and all that are nested in it. Keras lists only the direct children, and only of a model."""
+    return layer._flatten_layers()
+
+
+def child_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Returns what `Model.layers` does, for any layer."""
+    return layer._flatten_layers(include_self=False, recursive=False)
+
+
+def own_variables(layer: keras.Layer, *, learned: bool) -> list[keras.Variable]:
+    """Returns the weights that a layer made itself. Unlike the public lists, these do not change when it is frozen."""
+    return list(layer._trainable_variables if learned else layer._non_trainable_variables)
+
+
+def producer(tensor: keras.KerasTensor) -> tuple[Any, list[keras.KerasTensor]]:
+    """Returns the operation that made a symbolic tensor, and its inputs. Keras shows a graph only within a model."""
+    operation, node, _ = tensor._keras_history
+    return operation, operation._inbound_nodes[node].input_tensors
+
+
+def is_decayed(optimizer: Any, variable: keras.Variable) -> bool:
+    """Whether weight decay applies to a variable. `exclude_from_weight_decay` has no getter, and is in no config."""
+    return not optimizer._is_excluded_from_weight_decay(variable)
+
+
+def optimized_variables(optimizer: Any) -> list[keras.Variable]:
+    """Returns the variables that an optimizer was built for, which `finalize_variable_values` must be given."""
+    return optimizer._trainable_variables
+
+
+def moving_averages(optimizer: Any) -> list[keras.Variable]:
+    """Returns the averages that `use_ema=True` keeps. They start at zero, and no public call sets them."""
+    return optimizer._model_variables_moving_average
+
+
+def pop_restored_epoch(model: keras.Model) -> int | None:
+    """Returns the epoch that Keras's `BackupAndRestore` wants `fit` to start at, which it leaves on the model."""
+    epoch, model._initial_epoch = getattr(model, "_initial_epoch", None), None
+    return epoch
+
+
+def with_automatic_arguments(get_config: _Function) -> _Function:
+    """Lets Keras add a subclass's constructor arguments to the config, as it does where no base defines one."""
+    vars(get_config)["_is_default"] = True
+    return get_config

@@ -1,0 +1,97 @@
+"""From the arguments of `fit` to the source of its steps."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl import backend
+from tfrl.collection.source import LocalSource, Source
+from tfrl.engine import Cache
+from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.errors import ExportError, InputError, whole_number
+from tfrl.export import worker as export_worker
+from tfrl.policies import FlatPolicy, Policy
+from tfrl.runtime.noise import NoiseShape
+from tfrl.workers.cluster import connected
+from tfrl.workers.pool import WorkerPool
+from tfrl.workers.worker import Assignment
+
+
+class EnvOptions(NamedTuple):
+    """The arguments of `fit` that say which envs run, and where."""
+
+    env: EnvSource
+    num_envs: int | None
+    default_num_envs: int
+    max_episode_steps: int | None
+    render: bool
+    workers: int
+
+
+def open_source(
+    policy: Policy, options: EnvOptions, compiled: Cache, *, jit: bool
+) -> contextlib.AbstractContextManager[Source]:
+    """Opens the envs. `compiled` keeps the policy's compiled forms for the next call."""
+    if not (workers := whole_number("workers", options.workers, minimum=0)):
+        return _local_source(policy, options, compiled, jit)
+    if options.render:
+        raise InputError("The envs of workers cannot be shown. Leave out render or workers.")
+    return _worker_source(policy, options, compiled, workers)
+
+
+@contextlib.contextmanager
+def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: bool) -> Iterator[Source]:
+    """Compiles the policy in the form that is cheapest to call."""
+    with open_envs(
+        options.env,
+        spaces=policy.spaces,
+        num_envs=options.num_envs,
+        default_num_envs=options.default_num_envs,
+        max_episode_steps=options.max_episode_steps,
+        render_mode="human" if options.render else None,
+    ) as envs:
+        flat = FlatPolicy(policy)
+        specs: list[Any] = flat.input_specs(envs.size, noise=True)
+        sampler = compiled.get(
+            ("collect", envs.size, jit),
+            lambda: backend.snapshot_function(flat.actions_and_samples, flat.variables, specs, jit=jit),
+        )
+        sampler()(*(np.zeros(spec.shape, spec.dtype) for spec in specs))  # JAX compiles at the first call.
+        yield LocalSource(envs, sampler, NoiseShape.of(policy), policy.state_size)
+
+
+@contextlib.contextmanager
+def _worker_source(policy: Policy, options: EnvOptions, compiled: Cache, workers: int) -> Iterator[Source]:
+    env, num_envs = options.env, options.num_envs
+    if not (isinstance(env, str) or callable(env)):
+        raise InputError("workers make their own envs, so env must be an id or a function that makes one.")
+    if num_envs is None:
+        num_envs = workers * math.ceil(options.default_num_envs / workers)
+    each, left = divmod(whole_number("num_envs", num_envs), workers)
+    if left:
+        raise InputError(f"num_envs is {num_envs}, which {workers} workers cannot share evenly. Give a multiple.")
+    with connected(workers) as ray:
+        try:
+            model = compiled.get(("workers", each), lambda: export_worker.collecting_model(policy, each))
+        except ExportError as error:
+            message = f"workers run the policy in LiteRT. {error} Or use gymnasium's AsyncVectorEnv."
+            raise InputError(message) from error
+        variables = policy.variables
+        assignment = Assignment(
+            env,
+            gym.registry.get(env) if isinstance(env, str) else None,
+            each,
+            options.max_episode_steps,
+            policy.spaces,
+            model,
+            len(variables),
+            NoiseShape.of(policy),
+            policy.state_size,
+        )
+        pool = WorkerPool(ray, workers, assignment, lambda: [np.array(variable.numpy()) for variable in variables])
+        with contextlib.closing(pool):
+            yield pool

@@ -1,0 +1,1 @@
+"""Epochs, validation, callbacks and progress. They are the same for every algorithm."""

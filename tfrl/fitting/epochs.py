@@ -1,0 +1,108 @@
+"""The loop of epochs, validation and callbacks, which is the same for every algorithm."""
+
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import Sequence
+
+import keras
+
+from tfrl.backend.private import pop_restored_epoch
+from tfrl.engine import optimizers
+from tfrl.errors import InputError
+from tfrl.fitting.columns import report_epoch
+from tfrl.fitting.position import Position, ResumingCallback
+from tfrl.fitting.progress import Progress
+from tfrl.fitting.trainer import Trainer
+from tfrl.fitting.validation import Validation
+
+
+def run_epochs(
+    model: keras.Model,
+    trainer: Trainer,
+    updates: list[int],
+    initial_epoch: int,
+    validation: Validation,
+    callbacks: Sequence[keras.callbacks.Callback] | None,
+    verbose: int | str,
+) -> keras.callbacks.History:
+    """`updates` has the number of updates in each epoch. The model has `env_steps`, and its optimizer is built."""
+    given = keras.tree.flatten(callbacks or [])
+    backups = [each for each in given if isinstance(each, ResumingCallback)]
+    others, position = [each for each in given if each not in backups], Position()
+    with contextlib.closing(Progress(verbose, validation.info_keys)) as progress, contextlib.ExitStack() as stack:
+        listeners = keras.callbacks.CallbackList(
+            [*others, progress, keras.callbacks.History(), *backups],
+            model=model,
+            verbose=progress.verbose,
+            epochs=len(updates),
+            steps=updates[0],
+            validates=validation.envs is not None,
+        )
+        model.stop_training = False
+        pop_restored_epoch(model)
+        averages = optimizers.Averages(model.optimizer)
+        for backup in backups:
+            stack.enter_context(backup.guarding(others, position))
+        ends = [count * trainer.steps_per_update for count in itertools.accumulate(updates, initial=0)]
+        position.epoch, position.steps = initial_epoch, ends[min(initial_epoch, len(updates))]
+        listeners.on_train_begin()
+        averages.start()
+        if restored := pop_restored_epoch(model):
+            position.epoch, position.steps = restored, ends[min(restored, len(updates))]
+        ends = [end for end in ends if end > position.steps and not position.stopped]
+        trainer.plan(ends[-1] - position.steps if ends else 0)
+        progress.plan(position.steps, max(ends, default=0), trainer)
+        trainer.restart()
+        logs: dict[str, float] = {}
+        for epoch, end in enumerate(ends, position.epoch):
+            position.epoch = epoch
+            listeners.on_epoch_begin(epoch)
+            logs = _train_epoch(model, trainer, position, end, listeners)
+            logs = optimizers.figures(model.optimizer) | logs
+            if validation.is_due(epoch) and math.isfinite(logs["loss"]):
+                listeners.on_test_begin()
+                scores = validation.scores()
+                listeners.on_test_end(scores)
+                logs |= {f"val_{name}": value for name, value in scores.items()}
+                if validation.envs is not None and validation.envs.origin is trainer.env:
+                    trainer.restart()
+            logs = {name: float(value) for name, value in logs.items()}
+            for callback in listeners.callbacks:
+                report_epoch(callback, epoch, logs)
+            if model.stop_training or position.steps >= ends[-1]:
+                break
+        averages.finish()
+        listeners.on_train_end(logs)
+    return model.history
+
+
+def _train_epoch(
+    model: keras.Model, trainer: Trainer, position: Position, end: int, listeners: keras.callbacks.CallbackList
+) -> dict[str, float]:
+    """Returns the epoch's means. As in Keras, callbacks get the means so far after each batch."""
+    model.reset_metrics()
+    totals: dict[str, float] = {}
+    started, taken = time.perf_counter(), 0
+    for done in itertools.count(1):
+        listeners.on_train_batch_begin(done - 1)
+        totals = {name: totals.get(name, 0.0) + value for name, value in trainer.update().items()}
+        taken += trainer.latest_steps
+        position.steps += trainer.latest_steps
+        position.ending = position.steps >= end
+        logs = {
+            **{name: total / done for name, total in totals.items()},
+            "env_steps": model.env_steps,
+            "steps_per_second": taken / (time.perf_counter() - started),
+        }
+        for name, score in trainer.scores(new_epoch=done == 1).items():
+            if name in logs:
+                raise InputError(f"info_keys has {name!r}, which the agent logs itself. Rename it in the env's info.")
+            logs[name] = score
+        for callback in listeners.callbacks:  # The list itself would take longer over the logs than a small update.
+            callback.on_train_batch_end(done - 1, logs)
+        if model.stop_training or position.ending:
+            break
+    position.ending = True
+    return logs

@@ -1,0 +1,44 @@
+"""A policy as functions of flat lists of tensors, which is how compilers, converters and collectors take it."""
+
+from collections.abc import Sequence
+
+from tfrl.backend import ArraySpec, Tensor
+from tfrl.policies.policy import Policy
+from tfrl.spaces import Nest
+
+
+class FlatPolicy:
+    """Every function takes the observation's leaves, then with memory the state, then for a sampled action the noise.
+
+    Attributes:
+        variables: All that those functions read.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self.variables = policy, policy.variables
+
+    def input_specs(self, batch_size: int | None = None, *, noise: bool) -> list[ArraySpec]:
+        policy = self._policy
+        specs = [ArraySpec((batch_size, *leaf.shape), leaf.tensor_dtype) for leaf in policy.spaces.observation.leaves]
+        widths = policy.state_size, noise * policy.noise_size
+        return specs + [ArraySpec((batch_size, width), "float32") for width in widths if width]
+
+    def split(self, inputs: Sequence[Tensor]) -> tuple[Nest, Tensor | None, Tensor | None]:
+        """Returns the observations, the state and the noise."""
+        space = self._policy.spaces.observation
+        rest = iter(inputs[len(space.leaves) :])
+        return space.unflatten(inputs), next(rest) if self._policy.state_size else None, next(rest, None)
+
+    def actions(self, *inputs: Tensor) -> list[Tensor]:
+        """Returns the action's leaves, then with memory the next state."""
+        actions, next_states, _ = self._policy.decide(*self.split(inputs))
+        return [*actions, *next_states]
+
+    def actions_and_samples(self, *inputs: Tensor) -> list[Tensor]:
+        """Returns `actions`, then the leaves of the distribution's samples that the actions came from."""
+        return [tensor for part in self._policy.decide(*self.split(inputs)) for tensor in part]
+
+    def ties(self, *inputs: Tensor, margin: float) -> Tensor:
+        """Returns (rows, the action's elements): where the best two scores are within `margin` of all scores' range."""
+        policy, (observations, state, _) = self._policy, self.split(inputs)
+        return policy.head.ties(policy.features(observations, state), policy.legal(observations), margin)

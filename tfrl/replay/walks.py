@@ -1,0 +1,61 @@
+"""Following a replay buffer's steps forward: for n-step returns, and for the sequences that a memory learns from."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.replay.buffer import NO_ROW, Replay
+
+Outcomes = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From rewards, terminations and lost lives to the rewards and terminations that are learned from."""
+
+
+class NSteps(NamedTuple):
+    """The steps from some rows on. Each list has n arrays, which are shaped like those rows.
+
+    A return stops early at the end of its episode, or at the newest step of it. Its last row is then repeated, with a
+    weight of 0.
+    """
+
+    rows: list[np.ndarray]
+    weights: list[np.ndarray]
+    """How much each step's reward counts in the return."""
+    returns: np.ndarray
+    discounts: np.ndarray
+    """How much the value after the last step counts."""
+
+
+def outcomes_at(replay: Replay, rows: np.ndarray, outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray]:
+    return outcomes(*(replay.columns[name][rows] for name in ("rewards", "terminations", "lives_lost")))
+
+
+def n_steps(replay: Replay, rows: np.ndarray, *, n: int, gamma: float, outcomes: Outcomes) -> NSteps:
+    returns, ended = outcomes_at(replay, rows, outcomes)
+    steps, weights, discounts = [rows], [np.ones(rows.shape)], gamma * ~ended
+    for _ in range(n - 1):
+        following = replay.next_in_episode(rows)
+        goes_on = (following != NO_ROW) & (discounts > 0)
+        steps.append(rows := np.where(goes_on, following, rows))
+        weights.append(discounts * goes_on)
+        rewards, ended = outcomes_at(replay, rows, outcomes)
+        returns = returns + weights[-1] * rewards
+        discounts = np.where(goes_on, discounts * (gamma * ~ended), discounts)
+    return NSteps(steps, weights, returns, discounts)
+
+
+def windows(
+    replay: Replay, rows: np.ndarray, length: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns `length` consecutive rows from each of (minibatches, sequences) on, along a new middle axis.
+
+    A window runs on into the env's next episode, so that none needs padding, and an episode's first steps are learned
+    from as often as its others. After an env's newest step it goes on at a random row. The second array says where a
+    row does not follow from the one before it.
+    """
+    steps, fresh = [rows], [np.ones(rows.shape, bool)]
+    for elsewhere in random.integers(len(replay), size=(length - 1, *rows.shape)):
+        following = replay.successors[rows]
+        steps.append(rows := np.where(lost := following == NO_ROW, elsewhere, following))
+        fresh.append(lost | replay.columns["firsts"][rows])
+    return np.stack(steps, axis=1), np.stack(fresh, axis=1)

@@ -1,0 +1,82 @@
+"""Learning from a fixed set of demonstrations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfrl.agent import Agent, Learner
+from tfrl.backend import Logs, Tensor
+from tfrl.batch import Batch
+from tfrl.engine import pooled_logs
+from tfrl.feeds.dataset import DatasetFeed
+from tfrl.feeds.demonstrations import Demonstrations
+from tfrl.feeds.minibatches import Minibatches
+from tfrl.fitting.trainer import Trainer
+
+_MINIBATCHES_A_CALL = 64
+
+
+class DatasetLearner(Learner):
+    """Makes passes over some of the demonstrations' whole episodes, and returns the means of the logs."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+
+    def learn(self, data: Demonstrations, part: slice) -> dict[str, float]:
+        return self._one_pass(self._learn_call, data, part, self._agent.update_generator())
+
+    def assess(self, data: Demonstrations, part: slice) -> dict[str, float]:
+        return self._one_pass(self._assess_call, data, part, np.random.default_rng(0))
+
+    def _one_pass(
+        self, call: Callable[..., Any], data: Demonstrations, part: slice, random: np.random.Generator
+    ) -> dict[str, float]:
+        agent = self._agent
+        feed = DatasetFeed(agent, agent.batch_size, agent.sequence_length if agent.state_size else 1)
+        bytes_each = agent.batch_size * agent.spaces.observation.tensor_nbytes
+        per_call = agent.engine.minibatches_per_call(_MINIBATCHES_A_CALL, bytes_each)
+        logs, counts = [], []
+        for batch, fresh, minibatches in feed.one_pass(data, part, per_call, random):
+            logs.append(agent.engine.run(call, vars(batch), fresh, minibatches)[0])
+            counts.append(int(minibatches.per_pass))
+        return pooled_logs(logs, counts)
+
+    def _learn_call(self, *inputs: Any) -> tuple[Logs]:
+        return self._over_minibatches(self._agent.train_step, *inputs)
+
+    def _assess_call(self, *inputs: Any) -> tuple[Logs]:
+        def assess(batch: Batch) -> Logs:
+            loss, logs = self._agent.compute_loss(batch)
+            return {"loss": loss, **logs}
+
+        return self._over_minibatches(assess, *inputs)
+
+    def _over_minibatches(
+        self, step: Callable[[Batch], Logs], fields: dict[str, Any], fresh: Tensor, minibatches: Minibatches
+    ) -> tuple[Logs]:
+        agent, space, batch = self._agent, self._agent.spaces.action, Batch(**fields)
+        batch = batch.replace(actions=space.unflatten(agent.policy.head.to_targets(space.flatten(batch.actions))))
+
+        def one(index: Tensor) -> Logs:
+            return step(minibatches.take(batch, index, fresh))
+
+        return (agent.engine.repeat(one, minibatches.per_pass, minibatches.rows.shape[0])[0],)
+
+
+class DatasetTrainer(Trainer):
+    """An update is one pass over the demonstrations."""
+
+    def __init__(self, learner: DatasetLearner, agent: Agent, data: Demonstrations, part: slice) -> None:
+        self._learner, self._agent, self._data, self._part = learner, agent, data, part
+        self.steps_per_update = self.latest_steps = len(data.ends[part])
+
+    def restart(self) -> None:
+        observations = [leaf[self._part] for leaf in self._data.observations]
+        self._agent.observe(observations)
+        self._agent.observation_sample.add(observations)
+
+    def update(self) -> dict[str, float]:
+        logs = self._learner.learn(self._data, self._part)
+        self._agent.set_env_steps(self._agent.env_steps + self.steps_per_update)
+        return logs

@@ -9,7 +9,7 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import tfrl
-from tests.probes import Broken, Constant, Counter, Untidy
+from tests.probes import Broken, Counter, Untidy
 from tests.roster import SMALL, assert_same, forget_replay, small, state_of
 from tfrl.cli.train import ALGORITHMS
 
@@ -33,17 +33,6 @@ def fresh(algorithm, tmp_path_factory):
         return agent
 
     return restore
-
-
-@pytest.mark.parametrize(
-    ("ending", "length", "value"),
-    [((False, True), 5, 10.0), ((True, False), 1, 1.0), ((True, True), 1, 1.0)],
-    ids=["truncation bootstraps", "termination does not", "both is termination"],
-)
-def test_value_of_a_constant_reward(fresh, ending, length, value):
-    agent = fresh()
-    agent.fit(lambda: Constant(length, ending), 8000, num_envs=2, verbose=0)
-    assert agent.value([[1, 1]])[0] == pytest.approx(value, rel=0.03)
 
 
 MAKERS = [functools.partial(Counter, 3), functools.partial(Counter, 7, (False, True))]

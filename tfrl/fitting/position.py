@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import keras
 
+from tfrl.internal import internal
+
 
 @dataclasses.dataclass
 class Position:
@@ -27,6 +29,7 @@ class Position:
 class ResumingCallback(keras.callbacks.Callback):
     """A callback that saves and restores the run. `fit` calls it after all the others."""
 
+    @internal
     def guarding(
         self, others: Sequence[keras.callbacks.Callback], position: Position
     ) -> contextlib.AbstractContextManager[None]:

@@ -162,7 +162,7 @@ def test_what_is_refused(agents, tmp_path):
     next(tmp_path.glob("backup/*.npz")).write_bytes(b"PK")
     with pytest.raises(tfrl.InputError, match="is damaged"):
         fit(second, tmp_path)
-    (tmp_path / "backup" / "backup.json").write_text('{"format_version": 2}')
+    (tmp_path / "backup" / "backup.json").write_text('{"format_version": 99}')
     with pytest.raises(tfrl.InputError, match="Upgrade tfrl"):
         fit(second, tmp_path)
     held = backup_folder.BackupFolder(tmp_path / "backup", first)

@@ -72,7 +72,7 @@ def test_tuned_settings_follow_the_family_and_yield_to_the_command(agents, monke
         (7, 100_000),
         (10, 100_000),
     ]
-    assert agents[1][0]._settings.given["learning_rate"] == tfrl.schedules.Linear(1e-3, 0, 70)
+    assert agents[1][0].setting_values.given["learning_rate"] == tfrl.schedules.Linear(1e-3, 0, 70)
 
     assert main(["train", "ppo", "CartPole-v1", "--config", "mine.toml"]) == 0
     agent, task = agents.pop()

@@ -152,7 +152,7 @@ def test_one_wrong_dimension_among_many_fails_the_check(error, share):
 
 def test_the_check_runs_on_real_observations_that_survive_a_save(cartpole_agent, tmp_path):
     cartpole_agent.save(tmp_path / "agent.keras")
-    kept = tfrl.load(tmp_path / "agent.keras")._observations.get()
+    kept = tfrl.load(tmp_path / "agent.keras").observation_sample.get()
     assert kept.shape == (256, 4)
     assert 0 < abs(kept[:, 2]).max() < 0.21  # The pole falls there. The space goes on to 0.42.
 

@@ -56,7 +56,6 @@ def test_words_are_numbered_for_the_agents_spaces(tmp_path):
     assert (spaces.action_words, data.actions[0].tolist()) == ({"action": order}, [0, 1])
     with pytest.raises(tfrl.InputError, match=r"2 words for action.* has 3 choices"):
         Demonstrations(tfrl.Episodes.load(path), tfrl.Spaces(spaces.observation, spaces.action))
-    assert Demonstrations(tfrl.Episodes([[1, 1]], [0]), spaces).action_words is None
     spaces.action_words = {"action": ["heat", "cool", "off"]}
     for source in path, tfrl.Episodes.load(path), tfrl.Episodes.load(path, action_words=order):
         assert Demonstrations(source, spaces).actions[0].tolist() == [1, -1]

@@ -41,7 +41,8 @@ def test_a_reward_model_rewards_each_step_of_a_return_before_the_scale():
 
 
 @pytest.mark.parametrize(
-    "algorithm", ["dqn", pytest.param("c51", marks=SLOW), "sac", pytest.param("td3", marks=SLOW), TQC]
+    "algorithm",
+    ["dqn", pytest.param("c51", marks=SLOW), "sac", pytest.param("td3", marks=SLOW), pytest.param(TQC, marks=SLOW)],
 )
 def test_all_parts_combine_and_come_back_from_a_backup(algorithm, tmp_path):
     observation = gym.spaces.Dict(joints=gym.spaces.Box(-1, 1, (2,)), mode=gym.spaces.Discrete(3))

@@ -37,8 +37,8 @@ lint: $(VENV)/.dev
 	$(BIN)/python -m tests.structure
 
 # Full grids, then learning thresholds: all of them, or `make verify ONLY=pendulum`. After an interruption or a failure,
-# the whole run skips what has passed, unless the code has changed since.
-PASSED = build/verify-$(firstword $(shell git ls-files -z '*.py' '*.toml' | xargs -0 cat | cksum)).txt
+# the whole run skips what has passed, unless the package, the tests' helpers or that test's own file has changed.
+PASSED = build/verify-$(firstword $(shell git ls-files -z '*.py' '*.toml' ':!*/test_*.py' | xargs -0 cat | cksum)).txt
 VERIFY = $(BIN)/python -m pytest -m verify -p tests.resuming
 verify: $(VENV)/.torch
 ifdef ONLY

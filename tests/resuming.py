@@ -1,5 +1,6 @@
 """A pytest plugin with which a long run goes on after an interruption: `--resume FILE`."""
 
+import zlib
 from pathlib import Path
 
 import pytest
@@ -11,21 +12,25 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if path := config.getoption("resume"):
-        config.pluginmanager.register(Resuming(path, is_worker=hasattr(config, "workerinput")))
+        config.pluginmanager.register(Resuming(path, config.rootpath, is_worker=hasattr(config, "workerinput")))
 
 
 class Resuming:
-    def __init__(self, path, *, is_worker):
+    def __init__(self, path, root, *, is_worker):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-        self.path, self.is_worker = path, is_worker
+        self.path, self.root, self.is_worker = path, root, is_worker
         self.passed = set(path.read_text("utf-8").splitlines())
 
+    def entry(self, test):
+        """A test counts as passed only for as long as its own file stays the same."""
+        return f"{zlib.crc32((self.root / test.partition('::')[0]).read_bytes()):08x} {test}"
+
     def pytest_collection_modifyitems(self, items):
-        for item in (item for item in items if item.nodeid in self.passed):
+        for item in (item for item in items if self.entry(item.nodeid) in self.passed):
             item.add_marker(pytest.mark.skip(reason="It passed before the interruption."))
 
     def pytest_runtest_logreport(self, report):
         if report.when == "call" and report.passed and not self.is_worker:
             with self.path.open("a", encoding="utf-8") as file:
-                print(report.nodeid, file=file)
+                print(self.entry(report.nodeid), file=file)

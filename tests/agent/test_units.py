@@ -25,7 +25,7 @@ class Signs(gym.Env):
         return self.observe(), {}
 
     def step(self, action):
-        reward = self.pay * (float(action[0] * self.sign) if self.continuous else (2 * int(action) - 1) * self.sign)
+        reward = self.pay * self.sign * (np.sign(action[0]) if self.continuous else 2 * int(action) - 1)
         self.t += 1
         return self.observe(), reward, self.t == 5, False, {}
 
@@ -44,7 +44,8 @@ def score(algorithm, seed, units, **settings):
     def make():
         return Signs(algorithm.lower() in BOX_ONLY, **units)
 
-    agent = getattr(tfrl, algorithm)(make, seed=seed, **settings)
+    smaller = {"network": (64, 64), "batch_size": 64} if algorithm.lower() in BOX_ONLY else {}
+    agent = getattr(tfrl, algorithm)(make, seed=seed, **smaller, **settings)
     agent.fit(make, STEPS[algorithm], verbose=0)
     return agent.evaluate(make, 50, seed=0)["episode_return"] / 5 / make().pay, agent, make
 

@@ -12,6 +12,8 @@ from tests.agents.test_continuous import Bowl, batch_for
 from tests.agents.test_value_agents import MASKED, one_step, with_outputs
 from tests.probes import Constant, Counter, Cue, Sampled
 from tests.roster import SMALL, assert_same, small, state_of
+from tfrl.evaluation.replaying import replay
+from tfrl.export.distilling import distil
 
 pytestmark = pytest.mark.backends
 SLOW = pytest.mark.verify
@@ -115,7 +117,13 @@ def test_the_logs_of_the_warm_up_are_measured_on_the_buffer_as_it_grows():
     assert later["gradient_steps"] == 0
 
 
-def test_recurrent_dqn_learns_to_remember():
+def test_recurrent_dqn_learns_to_remember_and_so_does_the_classifier_that_is_distilled_from_it():
     agent = tfrl.DQN(lambda: Cue(3), seed=0, network=16, memory=keras.layers.GRUCell(16))
     agent.fit(lambda: Cue(3), 4000, verbose=0)
     assert agent.evaluate(lambda: Cue(3), 50, seed=0)["episode_return"] == 1
+    played = tfrl.record(agent, lambda: Cue(3), 50, deterministic=False, seed=0)
+    states = replay(agent, [played.observations], played.ends).states
+    student, state = distil(agent.policy, [played.observations, *states]), None
+    for step in range(4):
+        actions, state = student(played.observations[step::4], state)
+    np.testing.assert_array_equal(actions, played.observations[::4, 0] > 0)

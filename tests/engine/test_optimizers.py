@@ -129,3 +129,11 @@ def test_a_precision_that_cannot_learn_is_refused_at_construction(policy):
             small("ppo", Counter())
     finally:
         keras.config.set_dtype_policy("float32")
+
+
+def test_a_multi_optimizer_refuses_frozen_layers_by_name():
+    agent = small("dqn", Counter())
+    agent.policy.torso.trainable = False
+    agent.compile(by_layer())
+    with pytest.raises(tfrl.InputError, match="MultiOptimizer must step all its variables"):
+        agent.fit(Counter, 64, verbose=0)

@@ -61,7 +61,7 @@ def test_the_policy_recalls_what_it_played_across_episode_ends_and_the_newest_st
 
 def test_the_critics_recall_with_a_state_of_their_own(agent):
     """A burn-in of 7 steps reaches back to the start of every episode, so it does not matter where they begin."""
-    batch, critic = minibatch(agent, [4, 9], SequenceShape(4, 7), 2), agent.critic
+    batch, critic = minibatch(agent, [30, 41], SequenceShape(4, 7), 2), agent.critic
     for observations, state in (batch.observations, batch.state), (batch.next_observations, batch.next_state):
         states = []
         for observation in np.array(observations):
@@ -77,9 +77,10 @@ def test_the_critics_recall_with_a_state_of_their_own(agent):
 
 def test_an_episodes_first_steps_are_learned_from_as_often_as_its_others(agent):
     replay = agent.replay
-    window, _ = windows(replay, np.arange(len(replay))[None], 12, np.random.default_rng(0))
+    window, _ = windows(replay, np.arange(len(replay))[None], before=8, length=4, random=np.random.default_rng(0))
     counts = np.bincount(window[0, 8:].ravel(), minlength=len(replay))  # After a burn-in of 8.
-    assert counts[24:].min() == 4
+    assert counts[6:].min() == 4
+    assert window[0, 8].tolist() == list(range(len(replay)))  # So a row's priority is that of the steps from it on.
 
 
 def test_the_value_of_a_state_that_acting_carried_is_refused(agent):

@@ -99,3 +99,12 @@ def test_a_cells_dropout_is_on_in_learning():
         return agent.get_weights()
 
     assert differ(learned(True), learned(False))
+
+
+def test_penalties_from_before_the_loss_do_not_join_it():
+    class CriticOnly(tfrl.A2C):
+        def compute_loss(self, batch):
+            return 0 * ops.mean(self.critic(batch.observations, batch.state)), {}
+
+    agent = small(CriticOnly, Counter(), network=keras.Sequential([layers.Dense(2), Fined()]), share_network=True)
+    assert agent.fit(Counter, 64, verbose=0).history["loss"] == [100]

@@ -39,6 +39,8 @@ def test_rows_are_drawn_by_a_power_of_their_errors_and_the_weights_undo_that(rep
     np.testing.assert_allclose(weights, 1 / (rows + 1), rtol=1e-4)
     rows, weights = sampler.draw((1, 100), random, 0.5)
     np.testing.assert_allclose(weights, (rows + 1) ** -0.5, rtol=1e-4)
+    rows, weights = sampler.draw((20, 1), random, 1.0)  # As for minibatches of one sequence.
+    np.testing.assert_allclose(weights, 1 / (rows + 1), rtol=1e-4)
 
 
 def test_a_new_step_gets_the_largest_priority_and_a_sequence_mostly_its_largest_error(replay):

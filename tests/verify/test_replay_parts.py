@@ -21,7 +21,9 @@ def blind_pendulum():
     return gym.wrappers.TransformObservation(env, lambda observation: observation[:2], gym.spaces.Box(-1, 1, (2,)))
 
 
-@pytest.mark.parametrize(("algorithm", "settings"), [("DQN", {}), ("C51", {"v_min": -1, "v_max": 1})])
+@pytest.mark.parametrize(
+    ("algorithm", "settings"), [("DQN", {}), ("C51", {"v_min": -1, "v_max": 1, "n_step": 5, "learning_rate": 2.3e-3})]
+)
 def test_a_cue_from_six_steps_earlier(algorithm, settings, tmp_path):
     assert min(scores(algorithm, lambda: Cue(6), 20_000, 1, tmp_path, memory=keras.layers.GRUCell(32), **settings)) == 1
 
@@ -46,8 +48,8 @@ def cliff_walks(length):
 
 
 def test_priorities_need_fewer_updates_on_a_chain_with_one_rare_reward():
-    """The blind cliff walk of Schaul et al.: one of the buffer's 8,190 steps pays."""
-    length, gamma = 12, 0.9
+    """The blind cliff walk of Schaul et al.: one of the buffer's 32,766 steps pays."""
+    length, gamma = 14, 0.9
     spaces, episodes = tfrl.Spaces(gym.spaces.Discrete(length), gym.spaces.Discrete(2)), cliff_walks(length)
     cells, more = np.arange(length), tfrl.Episodes([0] * 16, [0] * 16, [0] * 16, [True] * 16)
     wanted = np.zeros((length, 2))
@@ -57,7 +59,7 @@ def test_priorities_need_fewer_updates_on_a_chain_with_one_rare_reward():
         settings = {"gamma": gamma, "n_step": 1, "batch_size": 32, "updates_per_step": 1, "target_update_every": 16}
         agent = tfrl.DQN(spaces, seed=seed, prioritized=prioritized, **settings)
         agent.replay.add(episodes)
-        while agent.env_steps < 20_000 and abs(np.array(agent.policy.q_values(cells)) - wanted).max() > 0.1:
+        while agent.env_steps < 40_000 and abs(np.array(agent.policy.q_values(cells)) - wanted).max() > 0.1:
             agent.update(more)
         return agent.env_steps
 

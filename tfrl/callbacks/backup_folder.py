@@ -21,6 +21,8 @@ from tfrl.schedules import Schedule
 FORMAT_VERSION = 2
 MANIFEST, _LOCK, _WEIGHTS = "backup.json", "backup.lock", "agent-*.weights.h5"
 _PRIORITIES = "priorities-*.npz"
+_LATER_PARTS = dict.fromkeys(["memory", "reward_model", "curiosity"], "None")
+"""An agent with a replay buffer had none of these in a backup of version 1."""
 _UNSAVED = "learning_rate", "seed_generator_state"
 """Variables that `load_weights` does not bring back."""
 
@@ -120,7 +122,7 @@ class BackupFolder:
         return {"algorithm": type(agent).__name__, "spaces": json.dumps(agent.spaces.to_json()), **settings}
 
     def _check_same_run(self, manifest: dict[str, Any]) -> None:
-        ours, theirs = self._identity(), {**manifest["identity"], "seed": str(manifest["seed"])}
+        ours, theirs = self._identity(), {**_LATER_PARTS, **manifest["identity"], "seed": str(manifest["seed"])}
         for name in self._earlier_defaults(manifest):
             del ours[name]
         if not self._agent.setting_values.seed_was_drawn:

@@ -45,7 +45,7 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def rows(self, count: int | None, *, at_random: bool) -> tuple[Transitions, list[int]]:
-        """Returns at least `count` steps, or for None one episode, and for each a number that its env has alone."""
+        """Returns at least `count` steps, or for None one episode, and for each step the id of its env."""
 
     @abc.abstractmethod
     def pop_finished(self) -> list[Episode]:

@@ -167,8 +167,8 @@ class Engine:
             optimizers.apply_gradients(optimizer, gradients, variables, self._settings.value("max_grad_norm"))
 
         # Where the networks do without XLA, it still turns the optimizer's many passes over the weights into one.
-        alone = self.jit_choice == "auto" and not (self._model.jit_compile or self._model.run_eagerly)
-        (backend.fused(apply) if alone else apply)(gradients)
+        fuses_optimizer = self.jit_choice == "auto" and not (self._model.jit_compile or self._model.run_eagerly)
+        (backend.fused(apply) if fuses_optimizer else apply)(gradients)
         return logs
 
     def state(self) -> list[keras.Variable]:

@@ -37,6 +37,11 @@ def apply_gradients(
     optimizer: Any, gradients: list[Tensor], variables: list[keras.Variable], max_norm: float | None
 ) -> None:
     """Takes the gradients of a loss that the optimizer has scaled."""
+    if isinstance(optimizer, keras.optimizers.MultiOptimizer) and len(variables) < len(optimized_variables(optimizer)):
+        raise InputError(
+            "Keras's MultiOptimizer must step all its variables at once, but some are frozen or left out of this loss. "
+            "Thaw those layers and give them an optimizer with a learning rate of 0."
+        )
     if max_norm is not None:
         gradients = clip_by_global_norm(gradients, max_norm, scale=optimizer.scale_loss(1.0))
     optimizer.apply(gradients, variables)

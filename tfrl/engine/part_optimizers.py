@@ -51,7 +51,7 @@ class PartOptimizers(keras.optimizers.Optimizer):
         set_learning_rate(self, value)
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
-        for part, indices in self._dealt(variables):
+        for part, indices in self._by_part(variables):
             part.build([variables[index] for index in indices])
         self.built = True
 
@@ -61,11 +61,11 @@ class PartOptimizers(keras.optimizers.Optimizer):
 
     def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable]) -> None:
         scale = self.scale_loss(1.0)
-        for part, indices in self._dealt(trainable_variables):
+        for part, indices in self._by_part(trainable_variables):
             factor = part.scale_loss(1.0) / scale
             part.apply([factor * grads[index] for index in indices], [trainable_variables[index] for index in indices])
 
-    def _dealt(self, variables: Sequence[keras.Variable]) -> list[tuple[Any, list[int]]]:
+    def _by_part(self, variables: Sequence[keras.Variable]) -> list[tuple[Any, list[int]]]:
         owners = [self._owners.value.get(id(variable), "critic") for variable in variables]
         return [
             (part, [index for index, owner in enumerate(owners) if owner == name])

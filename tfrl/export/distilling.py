@@ -25,16 +25,22 @@ def distil(teacher: ValuePolicy, observations: list[np.ndarray]) -> ValuePolicy:
     """Returns a policy whose "values" are the classifier's scores, so that it samples as the teacher does."""
     has_images = any(leaf.image_axes for leaf in teacher.encoder.seen.leaves)
     options: dict[str, Any] = teacher.constructor_options() | {"outputs": 1, "support": None, "dueling": False}
-    if not has_images:
+    keeps_features = has_images or teacher.memory is not None
+    if not keeps_features:
         options["normalize_observations"] = True
     with seeded_initializers(0):
         student = ValuePolicy(teacher.spaces, **options)
-    if has_images:  # Their features take too long to learn again.
+    if keeps_features:  # Those of images take too long to learn again, and the states are the teacher's own.
         student.encoder.set_weights(teacher.encoder.get_weights())
         student.torso.set_weights(teacher.torso.get_weights())
-        _teach(teacher, student, observations, rounds=1000, size=32, learning_rate=3e-4)
     else:
         student.encoder.update(student.encoder.moments(observations))
+    if teacher.memory is not None and student.memory is not None:
+        student.memory.set_weights(teacher.memory.get_weights())
+        student.torso.trainable = student.memory.trainable = False
+    if has_images:
+        _teach(teacher, student, observations, rounds=1000, size=32, learning_rate=3e-4)
+    else:
         _teach(teacher, student, observations, rounds=6000, size=256, learning_rate=1e-2)
     return student
 
@@ -56,8 +62,8 @@ def _teach(
     count = _ROUNDS_A_CALL if loops else 1
 
     def loss(leaves: list[Tensor]) -> tuple[Tensor, Logs]:
-        batch = student.spaces.observation.unflatten(leaves)
-        scores, legal = student.q_values(batch), student.legal(batch)
+        batch, memory, _ = FlatPolicy(student).split(leaves)
+        scores, legal = student.q_values(batch, memory), student.legal(batch)
         scores = scores if legal is None else ops.where(legal, scores, ILLEGAL)
         choices = ops.one_hot(FlatPolicy(teacher).actions_and_samples(*leaves)[-1], scores.shape[-1])
         mean = -ops.mean(ops.sum(choices * ops.log_softmax(scores), axis=-1))

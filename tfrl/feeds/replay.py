@@ -23,7 +23,7 @@ class ReplayFeed(NamedTuple):
 
     Attributes:
         sequences: With memory, how minibatches are cut.
-        lists_steps: Whether a reward model needs each of the steps that a return sums, as the field `steps`.
+        includes_steps: Whether a reward model needs each of the steps that a return sums, as the field `steps`.
     """
 
     outcomes: LearnedOutcomes
@@ -31,7 +31,7 @@ class ReplayFeed(NamedTuple):
     n_step: int
     gamma: float
     sequences: SequenceShape | None
-    lists_steps: bool
+    includes_steps: bool
 
     @property
     def draws_per_minibatch(self) -> int:
@@ -42,14 +42,14 @@ class ReplayFeed(NamedTuple):
     def observations_per_minibatch(self) -> int:
         length, burn_in = self.sequences or (1, 0)
         history = 2 * burn_in + length + self.n_step if self.sequences else 0
-        return self.draws_per_minibatch * (2 * length * (1 + self.lists_steps * self.n_step) + history)
+        return self.draws_per_minibatch * (2 * length * (1 + self.includes_steps * self.n_step) + history)
 
     def minibatches(self, replay: Replay, draw: Draw, random: np.random.Generator) -> Batch:
         """Returns a batch whose first axis counts minibatches. Its actions are in the env's units."""
         rows, weights = draw
         if self.sequences:
             length, burn_in = self.sequences
-            window, fresh = windows(replay, rows, burn_in + length + self.n_step - 1, random)
+            window, fresh = windows(replay, rows, before=burn_in, length=length + self.n_step - 1, random=random)
             rows = _merged(window[:, burn_in : burn_in + length])
             weights = None if weights is None else np.tile(weights, length)
         steps = n_steps(replay, rows, n=self.n_step, gamma=self.gamma, outcomes=self.outcomes)
@@ -60,12 +60,12 @@ class ReplayFeed(NamedTuple):
         }
         if self.sequences:
             fields |= _states(replay, window, fresh, steps, self.sequences)
-        if self.lists_steps:
-            fields["steps"] = vars(self._listed(replay, steps))
+        if self.includes_steps:
+            fields["steps"] = vars(self._single_steps(replay, steps))
         return Batch(**fields)
 
-    def _listed(self, replay: Replay, steps: NSteps) -> Batch:
-        """Returns (minibatches, n_step, rows), with rewards that are not scaled yet, and each one's `shares`."""
+    def _single_steps(self, replay: Replay, steps: NSteps) -> Batch:
+        """Returns (minibatches, n_step, rows), with unscaled rewards and what each counts in the return."""
         rows = np.stack(steps.rows, axis=1)
         rewards, terminations = outcomes_at(replay, rows, dataclasses.replace(self.outcomes, reward_scale=1.0))
         return Batch(
@@ -73,7 +73,7 @@ class ReplayFeed(NamedTuple):
             rewards=rewards.astype("float32"),
             terminations=terminations,
             truncations=replay.columns["truncations"][rows],
-            shares=(self.outcomes.reward_scale * np.stack(steps.weights, axis=1)).astype("float32"),
+            reward_weights=(self.outcomes.reward_scale * np.stack(steps.weights, axis=1)).astype("float32"),
         )
 
 
@@ -101,13 +101,13 @@ def _states(
         observations = _observations(replay, _merged(window[:, :stop]), after=False)
         return History(observations, stored[:, :stop], fresh[:, :stop], rows.astype("int32"))
 
-    lead = history(burn_in, np.tile(np.arange(width) + (burn_in - 1) * width, (count, 1))) if burn_in else None
+    before = history(burn_in, np.tile(np.arange(width) + (burn_in - 1) * width, (count, 1))) if burn_in else None
     learned = slice(burn_in, burn_in + length)
-    # A return's steps follow each other in the window, so its last is as far down as it has further steps.
+    # A return's steps follow each other in the window, so counting them gives the place of its last one.
     further = sum((later != earlier for earlier, later in zip(steps.rows, steps.rows[1:], strict=False)), 0)
     last_steps = np.tile(np.arange(length * width) + burn_in * width, (count, 1)) + further * width
     return {
-        "state": Sequences(stored[:, learned], fresh[:, learned], lead),
+        "state": Sequences(stored[:, learned], fresh[:, learned], before),
         "next_state": history(window.shape[1], last_steps),
     }
 

@@ -20,7 +20,7 @@ from tfrl.spaces import Nest
 
 
 class History(NamedTuple):
-    """Stands for the state of some rows by the steps that led to it, so that each network can work out its own.
+    """The steps that led up to some rows. It is given in place of their state, which each network then works out.
 
     The steps are consecutive: all sequences' first, then their second, and so on. No gradient flows back into them.
     """
@@ -68,13 +68,13 @@ class Memory(keras.layers.Layer):
     """From features and a state to new features and the next state.
 
     Args:
-        acts: Whether the stored states are this memory's own, as the policy's are. Any other starts from zeros.
+        uses_stored_states: True for the policy's memory, whose states those are. Any other starts from zeros.
 
     Attributes:
         state_size: The width of the cell's states, end to end.
     """
 
-    def __init__(self, cell: Blueprint, input_shape: tuple[Any, ...], *, acts: bool = True) -> None:
+    def __init__(self, cell: Blueprint, input_shape: tuple[Any, ...], *, uses_stored_states: bool = True) -> None:
         super().__init__(name="memory", dtype="float32")
 
         def build(layer: Any) -> None:
@@ -86,7 +86,7 @@ class Memory(keras.layers.Layer):
                 features, _ = self._step(layer, ops.zeros((1, input_shape[-1])), ops.zeros((1, self.state_size)))
             self.width = int(features.shape[-1])
 
-        self._acts = acts
+        self._uses_stored_states = uses_stored_states
         self.cell = cell.make(build, f"must take features of width {input_shape[-1]} and states of its state_size")
         self.build(input_shape)
 
@@ -99,24 +99,24 @@ class Memory(keras.layers.Layer):
     def advance(self, features: Tensor, state: State, embed: Callable[[Nest], Tensor]) -> tuple[Tensor, Tensor]:
         """Takes one step for each row, or unrolls sequences. `embed` makes the features of a history's observations."""
         if isinstance(state, Sequences):
-            stored = self._own(state.stored)
-            first = stored[0] if state.burn_in is None else self._recall(state.burn_in, embed)
+            stored = self._stored_or_zeros(state.stored)
+            first = stored[0] if state.burn_in is None else self._state_after(state.burn_in, embed)
             with self._dropping_out(features[: first.shape[0]], first) as training:
                 last, outputs = self._unroll(features, first, stored, state.fresh, training=training)
             return outputs, last
         if isinstance(state, History):
-            state = self._recall(state, embed)
+            state = self._state_after(state, embed)
         elif state is None:
             _warn_if_in_loss()
             state = ops.zeros((ops.shape(features)[0], self.state_size))
         return self._step(self.cell, features, ops.cast(state, "float32"))
 
-    def _own(self, stored: Tensor) -> Tensor:
-        return stored if self._acts else ops.zeros((*stored.shape[:2], self.state_size))
+    def _stored_or_zeros(self, stored: Tensor) -> Tensor:
+        return stored if self._uses_stored_states else ops.zeros((*stored.shape[:2], self.state_size))
 
-    def _recall(self, history: History, embed: Callable[[Nest], Tensor]) -> Tensor:
+    def _state_after(self, history: History, embed: Callable[[Nest], Tensor]) -> Tensor:
         with modes.inference():
-            features, stored = embed(history.observations), self._own(history.stored)
+            features, stored = embed(history.observations), self._stored_or_zeros(history.stored)
         _, states = self._unroll(features, stored[0], stored, history.fresh, keep_states=True)
         return ops.stop_gradient(backend.take(states, history.rows, axis=0))
 

@@ -56,13 +56,18 @@ def is_training(part: keras.Layer) -> bool:
 
 def run(part: keras.Layer, network: keras.Layer, inputs: Any) -> Tensor:
     """Calls one of a part's networks in that part's mode."""
+    if (loss := _loss_of(part)) is None:
+        return network(inputs, training=False)
+    earlier = _call_losses(network)  # Keras clears these only when the outermost layer that is called owns the network.
     outputs = network(inputs, training=is_training(part))
-    if loss := _loss_of(part):
-        # Keras lists the weights' regularizers last. The engine adds those itself, once for each step.
-        losses = network.losses
-        regularized = sum(weight.regularizer is not None for weight in network.trainable_weights)
-        loss.penalties.extend(losses[: len(losses) - regularized])
+    loss.penalties.extend(each for each in _call_losses(network) if not any(each is old for old in earlier))
     return outputs
+
+
+def _call_losses(network: keras.Layer) -> list[Tensor]:
+    """Keras lists the weights' regularizers last. The engine adds those itself, once for each step."""
+    losses = network.losses
+    return losses[: len(losses) - sum(weight.regularizer is not None for weight in network.trainable_weights)]
 
 
 def _loss_of(part: keras.Layer) -> _Loss | None:

@@ -39,7 +39,7 @@ class ActionCritic(keras.Model):
         self.memory = None
         if memory is not None:
             self.memory_torso = build_torso(self.encoder, network, activation)
-            self.memory = Memory(memory, self.memory_torso.output_shape, acts=False)
+            self.memory = Memory(memory, self.memory_torso.output_shape, uses_stored_states=False)
             width += self.memory.width
         self.torsos = [build_action_torso(self.encoder, network, activation, width) for _ in range(count)]
         self.heads = [keras.layers.Dense(outputs or 1, dtype="float32") for _ in range(count)]

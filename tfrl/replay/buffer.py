@@ -110,8 +110,14 @@ class Replay:
         return np.where(self.columns["firsts"][following], NO_ROW, following)
 
     @internal
+    def predecessors(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the row of the same env's step before each, or `NO_ROW`."""
+        gaps, ages = self.columns["gaps"][rows], (self.added - 1 - rows) % self.capacity
+        return np.where((gaps > 0) & (ages + gaps < len(self)), (rows - gaps) % self.capacity, NO_ROW)
+
+    @internal
     def check_fits(self, first: Transitions | None = None) -> None:
-        """Whether images are stacks shows only in the first steps. Without any, this hopes that they are."""
+        """Refuses a buffer too large for the memory. Until `first` steps show otherwise, images count as stacks."""
         if self.added:
             return
         unknown = [None] * len(self._stores)

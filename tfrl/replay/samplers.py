@@ -11,6 +11,7 @@ _SMALLEST_ERROR = 1e-5
 """Added to each error, so that every step may still be drawn."""
 _LARGEST_ERROR = 1e30
 _SHARE_OF_LARGEST = 0.9
+_REFERENCE_SHARES = (np.arange(32) + 0.5) / 32
 
 
 class Draw(NamedTuple):
@@ -41,11 +42,13 @@ class PrioritizedSampler:
         self._largest = 1.0
 
     def draw(self, shape: tuple[int, int], random: np.random.Generator, importance_exponent: float) -> Draw:
-        """Each minibatch takes one row from each equal slice of the total, and its largest weight is 1."""
+        """Each minibatch takes one row from each equal slice of the total, and its weights are at most 1."""
         self._catch_up()
         rows = self._tree.find((np.arange(shape[1]) + random.random(shape)) / shape[1])
         priorities = self._tree.get(rows)
-        weights = (priorities.min(axis=1, keepdims=True) / priorities) ** importance_exponent
+        # A minibatch of a few sequences has too few draws to hold a low priority of its own.
+        usual_lowest = self._tree.get(self._tree.find(_REFERENCE_SHARES)).min()
+        weights = (np.minimum(priorities.min(axis=1, keepdims=True), usual_lowest) / priorities) ** importance_exponent
         return Draw(rows, weights.astype("float32"))
 
     def update(self, rows: np.ndarray, errors: np.ndarray) -> None:

@@ -45,17 +45,23 @@ def n_steps(replay: Replay, rows: np.ndarray, *, n: int, gamma: float, outcomes:
 
 
 def windows(
-    replay: Replay, rows: np.ndarray, length: int, random: np.random.Generator
+    replay: Replay, rows: np.ndarray, *, before: int, length: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns `length` consecutive rows from each of (minibatches, sequences) on, along a new middle axis.
+    """Returns the steps around (minibatches, sequences) rows, along a new middle axis: `before` that lead up to each
+    row, and `length` from it on. The second array marks each step that does not follow from the one before it.
 
     A window runs on into the env's next episode, so that none needs padding, and an episode's first steps are learned
-    from as often as its others. After an env's newest step it goes on at a random row. The second array says where a
-    row does not follow from the one before it.
+    from as often as its others. After an env's newest step it goes on at a random row, and its oldest step is repeated.
     """
-    steps, fresh = [rows], [np.ones(rows.shape, bool)]
+    steps, is_cut = [rows], []
+    for _ in range(before):
+        earlier = replay.predecessors(steps[0])
+        is_cut.insert(0, earlier == NO_ROW)
+        steps.insert(0, np.where(is_cut[0], steps[0], earlier))
+    is_cut.insert(0, np.ones(rows.shape, bool))
     for elsewhere in random.integers(len(replay), size=(length - 1, *rows.shape)):
-        following = replay.successors[rows]
-        steps.append(rows := np.where(lost := following == NO_ROW, elsewhere, following))
-        fresh.append(lost | replay.columns["firsts"][rows])
-    return np.stack(steps, axis=1), np.stack(fresh, axis=1)
+        following = replay.successors[steps[-1]]
+        is_cut.append(following == NO_ROW)
+        steps.append(np.where(is_cut[-1], elsewhere, following))
+    window = np.stack(steps, axis=1)
+    return window, np.stack(is_cut, axis=1) | replay.columns["firsts"][window]

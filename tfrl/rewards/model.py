@@ -1,4 +1,4 @@
-"""The seam through which rewards are replaced or added to."""
+"""The base of the models that replace rewards or add to them."""
 
 from typing import Any
 

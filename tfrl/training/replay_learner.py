@@ -77,7 +77,7 @@ class ReplayLearner(Learner):
         self._logs: dict[str, float] = {}
         self._measured_at = 0
         """How many steps the buffer had when the loss was last measured without learning."""
-        self._has_judged_rewards = bool(agent.reward_models)
+        self._checked_reward_size = bool(agent.reward_models)
 
     @property
     def warmup_left(self) -> int:
@@ -145,7 +145,7 @@ class ReplayLearner(Learner):
             return self._call(replay, draw, 0, 1, random, keep=keep)[0]
 
     def _compile(self, usual_steps: int) -> None:
-        """Compiles before the first env step, so that a robot is never kept waiting. That takes a call, on any step."""
+        """Compiles before the first env step, so that a robot is never kept waiting. XLA needs a call for that."""
         agent, size = self._agent, self._minibatches_per_call(usual_steps)
 
         def call_once() -> None:
@@ -193,7 +193,7 @@ class ReplayLearner(Learner):
             if tuple(getattr(logs.get("td_error"), "shape", ()))[-1:] != (rows,):
                 raise InputError(
                     f"prioritized=True needs each step's error, but {type(agent).__name__} does not log that. Let "
-                    'compute_loss return it as "td_error", with the rows last, and take batch.mean of the losses.'
+                    'compute_loss return it as "td_error", with the rows last, and take batch.weighted_mean.'
                 )
             return ops.mean(ops.abs(ops.reshape(logs["td_error"], (-1, rows))), axis=0)
 
@@ -203,14 +203,14 @@ class ReplayLearner(Learner):
     def _rewarded(self, batch: Batch) -> tuple[Batch, Logs]:
         """Rewards the replayed steps by the reward models as they are now. Each then learns from the minibatch."""
         logs: Logs = {}
-        if not self._feed.lists_steps:
+        if not self._feed.includes_steps:
             return batch, logs
         steps = Batch(**batch.steps)
         for model in self._agent.reward_models:
             rewards, model_logs = applying.rewards_of(model, steps.flatten())
             logs |= model_logs | applying.train(model, self._agent.engine, _always(steps.take(0)), 1, 1)
             steps = steps.replace(rewards=ops.reshape(rewards, steps.rewards.shape))
-        return batch.replace(rewards=ops.sum(steps.shares * steps.rewards, axis=0)), logs
+        return batch.replace(rewards=ops.sum(steps.reward_weights * steps.rewards, axis=0)), logs
 
     def _targets(self) -> list[Target]:
         return [layer for layer in all_layers(self._agent) if isinstance(layer, Target)]
@@ -224,9 +224,9 @@ class ReplayLearner(Learner):
 
     def _warn_of_reward_size(self) -> None:
         """Warns once, as learning starts or at the first reward after that, if the rewards are far from 1 in size."""
-        if self._has_judged_rewards or not self.replay.has_rewards:
+        if self._checked_reward_size or not self.replay.has_rewards:
             return
-        self._has_judged_rewards, rewards = True, self.replay.columns["rewards"][: len(self.replay)]
+        self._checked_reward_size, rewards = True, self.replay.columns["rewards"][: len(self.replay)]
         scale = self._algorithm.reward_scale
         sizes = abs(np.clip(rewards, -1, 1) if self._agent.clip_rewards else rewards)[rewards != 0]
         if len(sizes) and not _SMALLEST_REWARDS <= scale * (size := sizes.mean()) <= _LARGEST_REWARDS:
@@ -275,7 +275,7 @@ class _ReplayTrainer(EnvTrainer):
 
     def update(self) -> dict[str, float]:
         learner = self._learner
-        # An agent that has lived longer than the warm-up has been loaded, and refills the buffer with its own policy.
+        # A loaded agent is past its warm-up steps, and refills the empty buffer with its own policy.
         is_new = self._agent.env_steps < self._warmup_steps and learner.warmup_left > 0
         wanted = None if self._by_episode else max(1, self.steps_per_update - self._ahead)
         transitions, envs = self.source.rows(wanted, at_random=is_new)

@@ -129,3 +129,9 @@ def test_a_network_that_was_trained_elsewhere_goes_with_the_agent(tmp_path):
     assert_same(
         tfrl.load(tmp_path / "agent.keras", {"Judged": Judged}).reward_models[0].get_weights(), judge.get_weights()
     )
+
+
+def test_icms_network_passes_its_weights_on():
+    encoder = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
+    (model,) = small("ppo", "CartPole-v1", curiosity=tfrl.ICM(network=encoder)).reward_models
+    assert_same(model.torso.get_weights(), encoder.get_weights())

@@ -32,6 +32,7 @@ class Blueprint:
         if isinstance(network, keras.Layer):
             self._config = config_of(network, name)
             self._weights = network.get_weights()
+            self._inner = {key: each for key, each in vars(network).items() if isinstance(each, Blueprint)}
             self.custom_objects = custom_objects_of(network)
             self.takes_nest = _takes_nest(network)
         elif isinstance(network, Mapping):
@@ -76,6 +77,7 @@ class Blueprint:
     def make(self, build: Callable[[Any], None], requirement: str) -> Any:
         """Returns a new copy of the layer that `build` has built. It gets the original's weights, if that had any."""
         layer = self._copy()
+        vars(layer).update(self._inner)  # Such as ICM's network, whose weights its config would lose.
         has_weights = bool(layer.weights) and len(layer.weights) == len(self._weights)
         if has_weights:  # Building may add weights to these, as for a new layer on top of a trained one.
             layer.set_weights(self._weights)
@@ -107,7 +109,7 @@ class Blueprint:
         found = keras.saving.deserialize_keras_object(copy.deepcopy(config))  # Keras empties a functional model's.
         blueprint = cls(dict(found["parts"]) if "parts" in found else found["network"])
         if blueprint._config:  # Keras builds layers only after loading, so a new config would lack their shapes.
-            blueprint._config = uncompiled(config["network"])
+            blueprint._config, blueprint._weights = uncompiled(config["network"]), []  # A config holds no weights.
         return blueprint
 
     def __repr__(self) -> str:

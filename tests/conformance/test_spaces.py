@@ -46,6 +46,8 @@ def assert_acts_alike(actors, env):
                 )
                 digit = 2e-3 if leaf.dtype == "float16" else 3e-7
                 allowed = 1e-4 * reach + digit * abs(wanted.astype(float)) if leaf.kind == "Box" else 0
+                if leaf.kind == "Box" and leaf.dtype.kind != "f":  # A half may round either way.
+                    allowed = np.maximum(allowed, 1)
                 assert (abs(found.astype(float) - wanted.astype(float)) <= allowed).all()
 
 

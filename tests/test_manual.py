@@ -67,7 +67,13 @@ def settings_table(*agents):
     return "\n".join(rows)
 
 
-FAMILIES = [(tfrl.PPO, tfrl.A2C, tfrl.IMPALA, tfrl.GAIL), (tfrl.DQN, tfrl.C51), (tfrl.SAC, tfrl.TD3), (tfrl.BC,)]
+FAMILIES = [
+    (tfrl.PPO, tfrl.A2C, tfrl.IMPALA, tfrl.GAIL),
+    (tfrl.DQN, tfrl.C51),
+    (tfrl.PQN,),
+    (tfrl.SAC, tfrl.TD3),
+    (tfrl.BC,),
+]
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family[0].__name__)

@@ -19,6 +19,7 @@ __all__ = [
     "ICM",
     "IMPALA",
     "PPO",
+    "PQN",
     "SAC",
     "TD3",
     "Agent",
@@ -51,7 +52,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 if TYPE_CHECKING:
     from tfrl import callbacks, envs, networks, ops, runtime, schedules
-    from tfrl.agents import A2C, BC, C51, DQN, GAIL, IMPALA, PPO, SAC, TD3, load
+    from tfrl.agents import A2C, BC, C51, DQN, GAIL, IMPALA, PPO, PQN, SAC, TD3, load
     from tfrl.distributions import Gaussian
     from tfrl.episodes import Episodes
     from tfrl.errors import ExportError, InputError, ServingError
@@ -70,6 +71,7 @@ else:
         "GAIL": "agents",
         "IMPALA": "agents",
         "PPO": "agents",
+        "PQN": "agents",
         "SAC": "agents",
         "TD3": "agents",
         "load": "agents",

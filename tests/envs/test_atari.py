@@ -10,6 +10,7 @@ from tests.episodes.test_episodes import Guess
 from tests.evaluation.test_recording import Script
 from tfrl.collection import Collector, random_sampler
 from tfrl.envs.atari import STANDARD
+from tfrl.envs.native_atari import NativeGames
 from tfrl.envs.opening import open_envs, spaces_of
 from tfrl.runtime.noise import NoiseShape
 
@@ -50,7 +51,7 @@ def test_a_policy_that_never_fires_still_finishes_its_game():
 
 
 def test_a_game_in_which_nothing_happens_is_truncated(monkeypatch):
-    monkeypatch.setattr("tfrl.envs.atari.STALL_FRAMES", 400)
+    monkeypatch.setattr("tfrl.envs.stalling.STALL_FRAMES", 400)
     episodes = tfrl.record(Script([FIRE] + [NOOP] * 1000), "ALE/Breakout-v5", 1, seed=0)
     assert episodes.terminations[-1]  # Each lost life starts the count again.
     episodes = tfrl.record(Script([NOOP] * 1000), "ALE/Freeway-v5", 1, seed=0)
@@ -130,3 +131,44 @@ def test_what_is_remembered_makes_the_same_env_again():
     for env in own, again:
         start = env.reset(seed=0)[1]["episode_frame_number"]
         assert env.step(NOOP)[4]["episode_frame_number"] == start + 4
+
+
+def both_ways(id, steps, choose, **options):
+    """Steps two games through the wrappers, and through ALE's vector env, and returns all that each way reported."""
+    found = []
+    for native in False, True:
+        with open_envs(lambda: tfrl.envs.make(id, noop_max=0, **options), num_envs=2, native=native) as envs:
+            assert isinstance(envs, NativeGames) == native
+            envs.start(0)
+            random = np.random.default_rng(0)
+            seen = [(envs.observe(), *envs.step([choose(random)])) for _ in range(steps)]
+            found.append((envs.spaces.to_json(), seen, [each[:3] for each in envs.pop_finished()]))
+    return found
+
+
+@pytest.mark.parametrize("options", [{"screen_size": [40, 50], "stack_size": 2}, {"max_episode_steps": 70}])
+def test_ales_vector_env_gives_the_wrappers_frames_rewards_lives_and_ends(options):
+    wrapped, native = both_ways("BreakoutNoFrameskip-v4", 300, lambda random: random.integers(4, size=2), **options)
+    np.testing.assert_equal(native, wrapped)
+    assert len(native[2]) >= 2
+
+
+def test_ales_vector_env_is_served_and_cut_short_as_the_wrappers_are(monkeypatch):
+    monkeypatch.setattr("tfrl.envs.stalling.STALL_FRAMES", 200)
+    wrapped, native = both_ways("BreakoutNoFrameskip-v4", 120, lambda random: np.zeros(2, int))
+    np.testing.assert_equal(native, wrapped)
+    assert native[2]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gym.wrappers.ClipReward(tfrl.envs.make("PongNoFrameskip-v4"), 0, 1),
+        lambda: tfrl.envs.make("PongNoFrameskip-v4", grayscale_obs=False),
+        lambda: tfrl.envs.make("PongNoFrameskip-v4", difficulty=1),
+    ],
+    ids=["a wrapper", "colour", "difficulty"],
+)
+def test_what_ales_vector_env_lacks_keeps_the_wrappers(make):
+    with open_envs(make, num_envs=2, native=True) as envs:
+        assert not isinstance(envs, NativeGames)

@@ -49,6 +49,8 @@ from tfrl.runtime import Actor
 from tfrl.settings import Setting, Settings, declared_settings
 from tfrl.spaces import Nest, Spaces
 
+_DEAD = 1e-4
+"""A feature counts as constant if its deviation is below this share of the largest feature's size."""
 _RATE_CALLBACKS = keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau
 
 
@@ -73,6 +75,11 @@ class Agent(keras.Model, Actor):
 
     seed = Setting(None, "Seeds weights, exploration, shuffling and env resets. None draws one.", kind=int, minimum=0)
     learning_rate = Setting(3e-4, "Of the default optimizer, or of one given by name.", minimum=0, schedule=True)
+    final_decay = Setting(
+        None,
+        "Lowers the rate to 0 over the second half of each `fit`. None does so unless you give a rate or an optimizer.",
+        kind=bool,
+    )
     max_grad_norm = Setting(0.5, "Limits the joint norm of the gradients, with any optimizer.", above=0, optional=True)
     gamma = Setting(0.99, "The discount.", minimum=0, maximum=1)
     batch_size = Setting(64, "Steps in each gradient step.", minimum=1)
@@ -80,6 +87,7 @@ class Agent(keras.Model, Actor):
         None, "The torso: widths, a Keras layer or model, or a dict of them.", kind=Blueprint.of, fixed=True
     )
     activation = Setting("tanh", "Of the layers that widths stand for.", kind=as_activation, fixed=True)
+    layer_norm = Setting(False, "Normalises before each activation of those layers and the default CNNs.", fixed=True)
     normalize_observations = Setting(
         None, "Standardises Box observations by running statistics. None does all but images.", kind=bool, fixed=True
     )
@@ -124,7 +132,9 @@ class Agent(keras.Model, Actor):
             settings = {key: value for key, value in start.agent_settings().items() if key in declared} | settings
             if start.spaces == self.spaces:  # Its weights follow the order of its own keys.
                 self.spaces = self.spaces.laid_out_like(start.spaces)
-        self.setting_values = Settings(type(self), settings, atari=self.spaces.preprocessing is not None)
+        self.setting_values = Settings(
+            type(self), _with_rate_kept(settings), atari=self.spaces.preprocessing is not None
+        )
         self.engine, self._inference = Engine(self, self.setting_values), Cache()
         self.observation_sample = ObservationSample(self.spaces)
         backend.start()
@@ -189,6 +199,11 @@ class Agent(keras.Model, Actor):
         raise NotImplementedError
 
     @internal
+    def rate_owner(self) -> str | None:
+        """Returns the name of any setting by which the algorithm moves its own learning rate."""
+        return None
+
+    @internal
     def needs_rewards(self) -> bool:
         return True
 
@@ -198,7 +213,7 @@ class Agent(keras.Model, Actor):
 
     @internal
     def review_logs(self, logs: dict[str, float]) -> dict[str, float]:
-        """Sees an off-policy update's logs as plain numbers, and may add to them."""
+        """Sees an update's logs as plain numbers, and may add to them."""
         return logs
 
     # What the families and their learners call.
@@ -206,7 +221,7 @@ class Agent(keras.Model, Actor):
     @internal
     def policy_options(self) -> dict[str, Any]:
         """Returns the settings that every kind of policy takes."""
-        names = "network", "activation", "normalize_observations", "images", "key_torsos", "memory"
+        names = "network", "activation", "normalize_observations", "images", "key_torsos", "layer_norm", "memory"
         return {name: getattr(self, name) for name in names}
 
     @internal
@@ -217,7 +232,7 @@ class Agent(keras.Model, Actor):
     @internal
     def change_settings(self, settings: Mapping[str, Any]) -> None:
         """Changes the settings of an agent that has just been loaded. Any replay buffer starts empty."""
-        self.setting_values.update(settings)
+        self.setting_values.update(_with_rate_kept(settings))
         for name in settings:
             if self.setting_values.declared[name].fixed:
                 raise InputError(f"{name} shapes the saved weights and cannot be changed. Make a new agent with it.")
@@ -247,11 +262,42 @@ class Agent(keras.Model, Actor):
     def check_can_learn(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
         backend.check_trains()
         optimizers.check_backend_runs(self.optimizer)
-        if "learning_rate" in self.setting_values.scheduled():
+        owners = self._rate_owners(callbacks)
+        if len(owners) > 1:
+            raise InputError(f"{owners[0]}, and {owners[1]} too. Keep one of them.")
+        if self.final_decay or (owners and not _sets_rate(callbacks)):
             optimizers.check_learning_rate_is_free(self.optimizer)
-            if any(isinstance(callback, _RATE_CALLBACKS) for callback in keras.tree.flatten(callbacks)):
-                raise InputError("learning_rate is a schedule, and a callback sets the rate too. Keep one of them.")
         self.engine.build_optimizers()
+
+    @internal
+    def decays(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> bool:
+        """Whether a call of `fit` with these callbacks ends on a falling learning rate."""
+        if self.final_decay is None:
+            return not (self._has_own_rate or self._rate_owners(callbacks))
+        return self.final_decay
+
+    def _rate_owners(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> list[str]:
+        """Says what moves the learning rate during training."""
+        claims = {
+            "learning_rate is a schedule": "learning_rate" in self.setting_values.scheduled(),
+            f"{self.rate_owner()} sets the rate": self.rate_owner(),
+            "a callback sets the rate": _sets_rate(callbacks),
+        }
+        return [claim for claim, holds in claims.items() if holds]
+
+    @internal
+    def dead_units(self) -> float:
+        """Returns the share of the torso's features that are the same on all the latest observations."""
+        policy, space = self.policy, self.spaces.observation
+
+        def make() -> backend.HostFunction:
+            specs = FlatPolicy(policy).input_specs(noise=False)[: len(space.leaves)]
+            return backend.live_function(
+                lambda *leaves: [policy.torso(policy.encoder.encode(space.unflatten(leaves)))], policy.variables, specs
+            )
+
+        (features,) = self._inference.get("features", make)(*space.flatten(self.observation_sample.repeated()))
+        return float(np.mean(features.std(axis=0) <= _DEAD * abs(features).max()))
 
     # Training.
 
@@ -276,6 +322,7 @@ class Agent(keras.Model, Actor):
                 f"An agent's compile takes optimizer, run_eagerly and jit_compile, not {', '.join(unused)}. "
                 "To change the loss or log more figures, override compute_loss."
             )
+        self._has_own_rate = not isinstance(optimizer, str | None)
         optimizer = self.make_optimizer(optimizer)
         jit_compile = self.engine.reset(jit_compile, run_eagerly=run_eagerly)
         super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=jit_compile)
@@ -481,6 +528,7 @@ class Agent(keras.Model, Actor):
             "optimizer": keras.saving.serialize_keras_object(self.optimizer),
             "undecayed": optimizers.undecayed(self.optimizer, self.engine.learnable_variables()),
             "jit_compile": self.engine.jit_choice,
+            "has_own_rate": self._has_own_rate,
             "trainable": [layer.trainable for layer in all_layers(self)],
         }
 
@@ -490,6 +538,7 @@ class Agent(keras.Model, Actor):
                 layer.trainable = trainable
         self.compile(keras.saving.deserialize_keras_object(config["optimizer"]), jit_compile=config["jit_compile"])
         optimizers.exclude_from_decay(self.optimizer, self.engine.learnable_variables(), config.get("undecayed", []))
+        self._has_own_rate = config.get("has_own_rate", True)
 
     def save_own_variables(self, store: Any) -> None:
         self.engine.build_optimizers()
@@ -516,6 +565,15 @@ class Agent(keras.Model, Actor):
     def __reduce__(self) -> Any:
         hidden = self._own_arguments.value, self.setting_values.given, optimizers.innermost(self.optimizer)
         return reduced_with(custom_objects_of(self, *hidden), super().__reduce__())
+
+
+def _with_rate_kept(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A learning rate that the user has chosen does not decay unless they ask for that too."""
+    return {**({"final_decay": False} if "learning_rate" in settings else {}), **settings}
+
+
+def _sets_rate(callbacks: Sequence[keras.callbacks.Callback] | None) -> bool:
+    return any(isinstance(callback, _RATE_CALLBACKS) for callback in keras.tree.flatten(callbacks))
 
 
 def _describe(env: EnvSource | Spaces) -> tuple[Spaces, bool]:

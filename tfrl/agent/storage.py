@@ -12,7 +12,7 @@ from tfrl.errors import InputError, check_version
 from tfrl.files import drafting, staged
 
 FORMAT_VERSION = 2
-_VERSION_1_SETTINGS = {"images": True, "key_torsos": True, "training_mode": False}
+_VERSION_1_SETTINGS = {"images": True, "key_torsos": True, "training_mode": False, "final_decay": False}
 """How an agent of that version behaved, in settings that its file does not have."""
 
 

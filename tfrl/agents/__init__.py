@@ -8,7 +8,8 @@ from tfrl.agents.gail import GAIL
 from tfrl.agents.impala import IMPALA
 from tfrl.agents.loading import load
 from tfrl.agents.ppo import PPO
+from tfrl.agents.pqn import PQN
 from tfrl.agents.sac import SAC
 from tfrl.agents.td3 import TD3
 
-__all__ = ["A2C", "BC", "C51", "DQN", "GAIL", "IMPALA", "PPO", "SAC", "TD3", "load"]
+__all__ = ["A2C", "BC", "C51", "DQN", "GAIL", "IMPALA", "PPO", "PQN", "SAC", "TD3", "load"]

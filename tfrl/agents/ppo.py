@@ -3,9 +3,12 @@
 import keras
 from keras import ops
 
+from tfrl.engine import optimizers
 from tfrl.internal import internal
 from tfrl.ops import approximate_kl, clipped_surrogate, standardize
 from tfrl.training import Batch, Logs, OnPolicyAgent, Setting, Tensor
+
+_RATE_LIMITS = 1e-5, 1e-2
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -21,6 +24,12 @@ class PPO(OnPolicyAgent):
 
     clip_range = Setting(0.2, "How far an action's probability ratio may move from 1.", minimum=0, schedule=True)
     target_kl = Setting(None, "Ends an update once a minibatch's KL is 1.5 times this.", kind=float, above=0)
+    desired_kl = Setting(
+        None,
+        "Raises or lowers the learning rate after each update, to keep its mean KL near this.",
+        kind=float,
+        above=0,
+    )
 
     def prepare(self, rollout: Batch) -> Batch:
         """Adds `log_probs` under the policy that acted, and standardises the advantages."""
@@ -48,3 +57,16 @@ class PPO(OnPolicyAgent):
     @internal
     def ends_update(self, logs: Logs) -> Tensor:
         return self.target_kl is not None and logs["approx_kl"] > 1.5 * self.target_kl
+
+    @internal
+    def rate_owner(self) -> str | None:
+        return None if self.desired_kl is None else "desired_kl"
+
+    @internal
+    def review_logs(self, logs: dict[str, float]) -> dict[str, float]:
+        """Moves the rate by a factor of 1.5 when the KL is off by a factor of 2 (Rudin et al. 2022)."""
+        kl, (lowest, highest) = logs.get("approx_kl"), _RATE_LIMITS
+        if self.desired_kl and kl and not self.desired_kl / 2 <= kl <= 2 * self.desired_kl:
+            rate = optimizers.learning_rate_of(self.optimizer) * (1.5 if kl < self.desired_kl else 1 / 1.5)
+            optimizers.set_learning_rate(self.optimizer, min(max(rate, lowest), highest))
+        return logs

@@ -145,7 +145,7 @@ class BackupFolder:
             return {name: value for name, value in manifest["earlier_defaults"].items() if name not in settings.chosen}
         families = [VERSION_1_DEFAULTS.get(cls.__name__.lower(), {}) for cls in type(self._agent).__mro__]
         earlier = {name: value for each in families for name, value in each.items() if saved[name] == _spelled(value)}
-        earlier["training_mode"] = False
+        earlier |= {"training_mode": False, "final_decay": False}
         return {name: value for name, value in earlier.items() if name not in settings.chosen}
 
     def _unsaved(self) -> list[Any]:

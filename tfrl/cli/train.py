@@ -13,7 +13,7 @@ from tfrl.errors import InputError, suggest, whole_number
 if TYPE_CHECKING:
     from tfrl.agent import Agent
 
-ALGORITHMS = "ppo", "a2c", "impala", "dqn", "c51", "sac", "td3", "gail", "bc"
+ALGORITHMS = "ppo", "a2c", "impala", "dqn", "c51", "pqn", "sac", "td3", "gail", "bc"
 DEFAULT_STEPS, BC_EPOCHS = 100_000, 50
 
 

@@ -21,6 +21,7 @@ from tfrl.settings import Settings
 
 MOST_BYTES_A_CALL = 2**25
 """The limit on the minibatches that the host gathers for one compiled call."""
+_RATE_SHARE = "rate share"
 
 
 def mean_logs(logs: Logs) -> Logs:
@@ -45,12 +46,14 @@ class Engine:
     Attributes:
         jit_choice: What `compile` was given as `jit_compile`.
         in_inference: The parts of the model that stay in inference mode while they learn.
+        rate_share: Multiplies the learning rate within each call, and leaves the optimizer's own as it is.
     """
 
     def __init__(self, model: keras.Model, settings: Settings) -> None:
         self._model, self._settings = model, settings
         self.jit_choice: bool | str = "auto"
         self.in_inference: Sequence[keras.Layer] = ()
+        self.rate_share = 1.0
         self._compiled = Cache()
 
     def reset(self, jit_choice: bool | str, *, run_eagerly: bool) -> bool | str:
@@ -86,6 +89,8 @@ class Engine:
         model, scheduled = self._model, self._settings.scheduled()
         if "learning_rate" in scheduled:
             optimizers.set_learning_rate(model.optimizer, scheduled["learning_rate"])
+        if self._settings.value("final_decay") is not False:
+            scheduled[_RATE_SHARE] = np.array(self.rate_share, "float32")
         trainable = tuple(variable.trainable for variable in self._compiled.get("state", self.state))
         key = update, model.run_eagerly, model.jit_compile, trainable
         names, function = self._compiled.get(key, lambda: self._compile(update))
@@ -97,7 +102,8 @@ class Engine:
         names: list[str] = []
 
         def flat(scheduled: dict[str, Tensor], *tensors: Any) -> list[Tensor]:
-            with self._settings.standing_in(scheduled):
+            scaling = optimizers.scaled_rates(self._model.optimizer, scheduled.get(_RATE_SHARE))
+            with self._settings.standing_in(scheduled), scaling:
                 logs, *results = update(*tensors)
             names[:] = logs
             return [ops.stack([0.0, *logs.values()]), *results]  # Each array that a call returns costs time.

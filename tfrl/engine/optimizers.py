@@ -1,6 +1,7 @@
 """What an agent needs of any Keras optimizer, also of those that wrap others."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -48,15 +49,32 @@ def apply_gradients(
 
 
 def figures(optimizer: Any) -> dict[str, float]:
-    """Returns the rate in use, and the lifetime count of steps. Of several rates it is the first."""
-    inner = innermost(optimizer)
-    rate = float(keras.ops.convert_to_numpy(inner[0].learning_rate))
-    return {"learning_rate": rate, "gradient_steps": max(map(_steps_of, inner))}
+    """Returns the rate in use, and the lifetime count of steps."""
+    return {"learning_rate": learning_rate_of(optimizer), "gradient_steps": max(map(_steps_of, innermost(optimizer)))}
+
+
+def learning_rate_of(optimizer: Any) -> float:
+    """Of several rates it returns the first, which for SAC and TD3 is the policy's."""
+    return float(keras.ops.convert_to_numpy(innermost(optimizer)[0].learning_rate))
 
 
 def set_learning_rate(optimizer: Any, rate: Any) -> None:
     for inner in innermost(optimizer):
         inner.learning_rate = rate
+
+
+@contextlib.contextmanager
+def scaled_rates(optimizer: Any, share: Tensor | None) -> Iterator[None]:
+    """Within an update, multiplies the learning rates for as long as the block lasts."""
+    rates = [] if share is None else [inner.learning_rate for inner in innermost(optimizer)]
+    before = [(rate, keras.ops.copy(rate.value)) for rate in rates if isinstance(rate, keras.Variable)]
+    for rate, value in before:
+        rate.assign(share * value)
+    try:
+        yield
+    finally:
+        for rate, value in before:
+            rate.assign(value)
 
 
 def check_learning_rate_is_free(optimizer: Any) -> None:

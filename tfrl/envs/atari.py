@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
+from tfrl.envs.stalling import StallGuard
 from tfrl.errors import missing_extra, whole_number
 from tfrl.spaces.pair import Preprocessing
 
@@ -27,9 +28,7 @@ STANDARD = {
 _USUAL = {"padding_type": "reset", "maxpool": True, "use_fire_reset": False, "continuous": False}
 """Further keywords, which are remembered only where they have other values."""
 _ALL_ACTIONS = 18
-SERVE_AFTER = 30
-STALL_FRAMES = 18_000
-"""Five minutes of play."""
+_RECIPE = "tfrl_recipe"
 
 
 def is_game(id: str) -> bool:
@@ -58,6 +57,7 @@ def make_game(id: str, **kwargs: Any) -> gym.Env:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # Or each env prints a banner.
     if kwargs.get("obs_type") == "ram":
         return gym.make(id, **kwargs)
+    recipe = {"id": id, **kwargs}
     if "frameskip" in kwargs:  # ALE's own spelling.
         kwargs["frame_skip"] = kwargs.pop("frameskip")
     options = {name: kwargs.pop(name, default) for name, default in STANDARD.items()}
@@ -71,47 +71,39 @@ def make_game(id: str, **kwargs: Any) -> gym.Env:
     skipped_by_game = 1 if maxpool else options["frame_skip"]  # The wrapper pools the frames that it skips.
     options["frame_skip"] //= skipped_by_game
     env: gym.Env = AtariPreprocessing(gym.make(id, frameskip=skipped_by_game, **kwargs), **options)
-    env = _Unstick(env, options["frame_skip"] * skipped_by_game, fires_at_reset=fires)
+    env = _Guarded(env, options["frame_skip"] * skipped_by_game, fires_at_reset=fires)
     if stack_size is not None:
         env = FrameStackObservation(env, whole_number("stack_size", stack_size), padding_type=padding)
-    return TimeLimit(env, limit) if limit else env
+    env = TimeLimit(env, limit) if limit else env
+    setattr(env, _RECIPE, recipe)
+    return env
 
 
-class _Unstick(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Presses FIRE for a policy that has not done so early in a life, and truncates a game in which nothing happens."""
+def recipe_of(env: Any) -> dict[str, Any] | None:
+    """Returns the arguments of `make_game` if that returned this very object, with no further wrapper on it."""
+    return vars(env).get(_RECIPE)
+
+
+class _Guarded(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Puts a `StallGuard` on a game."""
 
     def __init__(self, env: Any, frames_a_step: int, *, fires_at_reset: bool) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, frames_a_step=frames_a_step, fires_at_reset=fires_at_reset)
         super().__init__(env)
-        self._meanings = env.unwrapped.get_action_meanings()
-        self._can_serve = "FIRE" in self._meanings and isinstance(env.action_space, gym.spaces.Discrete)
+        is_discrete = isinstance(env.action_space, gym.spaces.Discrete)
+        self._guard = StallGuard(env.unwrapped.get_action_meanings() if is_discrete else (), frames_a_step)
         self.use_fire_reset = fires_at_reset
-        self._patience = STALL_FRAMES // frames_a_step
-        self._lives = self._idle = 0
-        self._must_serve = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._begin_life(info["lives"])
-        if self.use_fire_reset and self._can_serve:
-            observation, *_, info = self.step(self._meanings.index("FIRE"))
+        self._guard.begin_life(info["lives"])
+        if self.use_fire_reset and self._guard.fire is not None:
+            observation, *_, info = self.step(self._guard.fire)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        self._idle += 1
-        if self._must_serve and self._idle > SERVE_AFTER:
-            action = self._meanings.index("FIRE")
-        self._must_serve = self._must_serve and "FIRE" not in self._meanings[action]
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if info["lives"] < self._lives:
-            self._begin_life(info["lives"])
-        elif reward:
-            self._idle, self._must_serve = 0, False
-        self._lives = info["lives"]
-        return observation, reward, terminated, truncated or self._idle >= self._patience, info
-
-    def _begin_life(self, lives: int) -> None:
-        self._lives, self._idle, self._must_serve = lives, 0, self._can_serve
+        observation, reward, terminated, truncated, info = self.env.step(self._guard.action(action))
+        return observation, reward, terminated, self._guard.has_stalled(float(reward), info["lives"]) or truncated, info
 
 
 def preprocessing_of(env: Any) -> Preprocessing:

@@ -10,6 +10,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from tfrl.envs.atari import remembered_options
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.making import make, missing_dependency
+from tfrl.envs.native_atari import NativeGames, can_run_natively
 from tfrl.envs.plain import PlainEnvs
 from tfrl.envs.vector import VectorEnvs
 from tfrl.errors import InputError, whole_number
@@ -37,6 +38,7 @@ def open_envs(
     max_episode_steps: int | None = None,
     render_mode: str | None = None,
     wrap: Callable[[Any], gym.Env] | None = None,
+    native: bool = False,
 ) -> Iterator[EnvBatch]:
     """Yields `source` as a batch, and afterwards closes the envs that were made for it and no others.
 
@@ -48,6 +50,7 @@ def open_envs(
         max_episode_steps: Truncates episodes. For an id it replaces the registered limit.
         render_mode: How the first env must draw itself.
         wrap: Puts one more wrapper on each env.
+        native: Lets ALE's vector env stand in for Atari games. It is faster, but cannot seed each episode.
     """
     if num_envs is not None:
         num_envs = whole_number("num_envs", num_envs)
@@ -64,7 +67,9 @@ def open_envs(
                 f"The env's render_mode is {envs[0].render_mode!r}, so it cannot be shown or filmed. "
                 f'Make it with render_mode="{render_mode}", or give its id.'
             )
-        batch = _as_batch(list(map(wrap, envs)) if wrap else envs, max_episode_steps)
+        envs = list(map(wrap, envs)) if wrap else envs
+        is_native = native and can_run_natively(envs)
+        batch = NativeGames(envs, max_episode_steps) if is_native else _as_batch(envs, max_episode_steps)
         if spaces:
             batch.adapt_to(spaces)
         if num_envs not in (None, batch.size):

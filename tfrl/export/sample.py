@@ -35,6 +35,11 @@ class ObservationSample:
     def get(self) -> Nest:
         return self._space.unflatten(self._leaves or self._random_leaves())
 
+    def repeated(self) -> Nest:
+        """Returns `get`, repeated up to the most rows that are kept, so that a function of it compiles once."""
+        leaves = self._space.flatten(self.get())
+        return self._space.unflatten(leaf[np.arange(self._rows) % len(leaf)] for leaf in leaves)
+
     def _random_leaves(self) -> list[np.ndarray]:
         random = np.random.default_rng(0)
         leaves = [draw(leaf, self._rows, random) for leaf in self._space.leaves]

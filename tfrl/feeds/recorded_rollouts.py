@@ -27,9 +27,11 @@ class RecordedRollouts:
 
     Args:
         actor: Plays the policy.
+        warns: Whether to warn of actions that the policy is unlikely to have sampled.
     """
 
-    def __init__(self, policy: Policy, actor: Actor) -> None:
+    def __init__(self, policy: Policy, actor: Actor, *, warns: bool) -> None:
+        self._warns = warns
         self._policy, self._actor, self._spaces, self._compiled = policy, actor, policy.spaces, Cache()
         self._unfinished: Transitions | None = None
         """The last step of the call before, if its episode went on."""
@@ -49,7 +51,8 @@ class RecordedRollouts:
         steps = transitions._replace(truncations=cut).map(lambda array: array[padded])
         inputs = [*self._spaces.observation.as_tensors(steps.observations), *steps.states]
         self._unclip(steps, inputs, random)
-        self._warn_unless_own(steps, inputs, rows)
+        if self._warns:
+            self._warn_unless_own(steps, inputs, rows)
         return steps.map(lambda array: array[:, None])
 
     def _warn_unless_own(self, steps: Transitions, inputs: list[np.ndarray], rows: int) -> None:

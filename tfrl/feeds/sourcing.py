@@ -53,6 +53,7 @@ def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: boo
         default_num_envs=options.default_num_envs,
         max_episode_steps=options.max_episode_steps,
         render_mode="human" if options.render else None,
+        native=True,
     ) as envs:
         flat = FlatPolicy(policy)
         specs: list[Any] = flat.input_specs(envs.size, noise=True)

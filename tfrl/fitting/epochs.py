@@ -17,6 +17,9 @@ from tfrl.fitting.progress import Progress
 from tfrl.fitting.trainer import Trainer
 from tfrl.fitting.validation import Validation
 
+_DECAYING_SHARE = 0.5
+"""The last part of a call of `fit`, over which `final_decay` lowers the learning rate to 0."""
+
 
 def run_epochs(
     model: keras.Model,
@@ -27,7 +30,7 @@ def run_epochs(
     callbacks: Sequence[keras.callbacks.Callback] | None,
     verbose: int | str,
 ) -> keras.callbacks.History:
-    """`updates` has the number of updates in each epoch. The model has `env_steps`, and its optimizer is built."""
+    """`updates` has the number of updates in each epoch. The model is an agent whose optimizer is built."""
     given = keras.tree.flatten(callbacks or [])
     backups = [each for each in given if isinstance(each, ResumingCallback)]
     others, position = [each for each in given if each not in backups], Position()
@@ -54,13 +57,17 @@ def run_epochs(
         ends = [end for end in ends if end > position.steps and not position.stopped]
         trainer.plan(ends[-1] - position.steps if ends else 0)
         progress.plan(position.steps, max(ends, default=0), trainer)
+        decay_ends = ends[-1] if ends and model.decays(callbacks) else None
+        stack.callback(setattr, model.engine, "rate_share", 1.0)
+        model.dead_units()  # Compiles it before the first env step.
         trainer.restart()
         logs: dict[str, float] = {}
         for epoch, end in enumerate(ends, position.epoch):
             position.epoch = epoch
             listeners.on_epoch_begin(epoch)
-            logs = _train_epoch(model, trainer, position, end, listeners)
-            logs = optimizers.figures(model.optimizer) | logs
+            logs = _train_epoch(model, trainer, position, end, listeners, decay_ends)
+            figures = optimizers.figures(model.optimizer) | {"dead_units": model.dead_units()}
+            logs = figures | {"learning_rate": figures["learning_rate"] * model.engine.rate_share} | logs
             if validation.is_due(epoch) and math.isfinite(logs["loss"]):
                 listeners.on_test_begin()
                 scores = validation.scores()
@@ -79,13 +86,20 @@ def run_epochs(
 
 
 def _train_epoch(
-    model: keras.Model, trainer: Trainer, position: Position, end: int, listeners: keras.callbacks.CallbackList
+    model: keras.Model,
+    trainer: Trainer,
+    position: Position,
+    end: int,
+    listeners: keras.callbacks.CallbackList,
+    decay_ends: int | None,
 ) -> dict[str, float]:
     """Returns the epoch's means. As in Keras, callbacks get the means so far after each batch."""
     model.reset_metrics()
     totals: dict[str, float] = {}
     started, taken = time.perf_counter(), 0
     for done in itertools.count(1):
+        if decay_ends:
+            model.engine.rate_share = min(1.0, (1 - position.steps / decay_ends) / _DECAYING_SHARE)
         listeners.on_train_batch_begin(done - 1)
         totals = {name: totals.get(name, 0.0) + value for name, value in trainer.update().items()}
         taken += trainer.latest_steps

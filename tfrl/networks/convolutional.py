@@ -10,6 +10,14 @@ from tfrl.backend import Tensor
 from tfrl.errors import InputError, whole_number
 
 
+def activated(layer: keras.Layer, activation: str, layer_norm: bool) -> list[keras.Layer]:
+    """Returns a linear layer with its activation, and with any layer normalisation between the two."""
+    if layer_norm:
+        return [layer, keras.layers.LayerNormalization(epsilon=1e-6), keras.layers.Activation(activation)]
+    layer.activation = keras.activations.get(activation)
+    return [layer]
+
+
 class _Stages(keras.layers.Layer):
     """Layers in a row."""
 
@@ -36,17 +44,20 @@ class _ConvNet(_Stages):
     """The filters, kernel size and stride of each."""
     _PADDING: ClassVar[str]
 
-    def __init__(self, features: int, **kwargs: Any) -> None:
+    def __init__(self, features: int, layer_norm: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.features = whole_number("features", features)
+        self.layer_norm = layer_norm
+        convolutions = [_convolution(*sizes, self._PADDING) for sizes in self._CONVOLUTIONS]
+        dense = keras.layers.Dense(self.features, kernel_initializer=keras.initializers.Orthogonal(2**0.5))
         self.stages = [
-            *(_convolution(*sizes, self._PADDING, "relu") for sizes in self._CONVOLUTIONS),
+            *(layer for each in convolutions for layer in activated(each, "relu", layer_norm)),
             keras.layers.Flatten("channels_last"),
-            keras.layers.Dense(self.features, "relu", kernel_initializer=keras.initializers.Orthogonal(2**0.5)),
+            *activated(dense, "relu", layer_norm),
         ]
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "features": self.features}
+        return {**super().get_config(), "features": self.features, "layer_norm": self.layer_norm}
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -55,14 +66,15 @@ class NatureCNN(_ConvNet):
 
     Args:
         features: The width of its last layer.
+        layer_norm: Whether a layer normalisation, over the channels, comes before each activation.
     """
 
     SMALLEST_SIDE = 36
     _CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
     _PADDING = "valid"
 
-    def __init__(self, *, features: int = 512, **kwargs: Any) -> None:
-        super().__init__(features, **kwargs)
+    def __init__(self, *, features: int = 512, layer_norm: bool = False, **kwargs: Any) -> None:
+        super().__init__(features, layer_norm, **kwargs)
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         if len(input_shape) != 4 or min(input_shape[1:3]) < self.SMALLEST_SIDE:
@@ -80,8 +92,8 @@ class TinyCNN(_ConvNet):
     _CONVOLUTIONS = (16, 3, 2), (32, 3, 2)
     _PADDING = "same"
 
-    def __init__(self, *, features: int = 128, **kwargs: Any) -> None:
-        super().__init__(features, **kwargs)
+    def __init__(self, *, features: int = 128, layer_norm: bool = False, **kwargs: Any) -> None:
+        super().__init__(features, layer_norm, **kwargs)
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -99,7 +111,7 @@ class SmallCNN(_Stages):
         self.stages = [*stages, keras.layers.Flatten("channels_last")]
 
 
-def _convolution(filters: int, size: int, stride: int, padding: str, activation: str) -> keras.Layer:
+def _convolution(filters: int, size: int, stride: int, padding: str, activation: str | None = None) -> keras.Layer:
     initializer = keras.initializers.Orthogonal(2**0.5)
     return keras.layers.Conv2D(
         filters, size, stride, padding, "channels_last", activation=activation, kernel_initializer=initializer

@@ -15,8 +15,6 @@ from tfrl.spaces import Leaf, Nest, Space, Spaces
 from tfrl.spaces.mask import KEY as MASK_KEY
 
 _BRIGHTEST = 255
-_MOST_KEY_TORSOS = 12
-"""Each adds about a second to the compilation of an update."""
 _LARGEST_GRID = 7
 """Gridworlds describe each cell of a view with three codes, in a Box that looks like a tiny colour image."""
 
@@ -27,7 +25,6 @@ class Encoder(keras.layers.Layer):
     Args:
         normalize: True normalises every Box, images too, None all but images, and False none.
         images: Whether Boxes that look like images are taken for such. None takes all but small grids of codes.
-        key_torsos: Whether the keys of a Dict stay apart, each for a torso of its own. None keeps a few apart.
 
     Attributes:
         seen: The observation space without the action mask, unless that is all there is. What looks like an image,
@@ -35,16 +32,12 @@ class Encoder(keras.layers.Layer):
         normalizer: The statistics of the normalised Boxes, flat and end to end.
     """
 
-    def __init__(
-        self, spaces: Spaces, *, normalize: bool | None, images: bool | None = None, key_torsos: bool | None = None
-    ) -> None:
+    def __init__(self, spaces: Spaces, *, normalize: bool | None, images: bool | None = None) -> None:
         super().__init__(name="encoder", dtype="float32", autocast=False)
         self.space = self.seen = spaces.observation
         if spaces.mask and len(self.space.leaves) > 1:
             self.seen = Space(self.space.name, {k: part for k, part in self.space.structure.items() if k != MASK_KEY})
         self.seen = Space(self.seen.name, self.seen.unflatten(_as_seen(leaf, images) for leaf in self.seen.leaves))
-        keys = len(self.seen.structure) if isinstance(self.seen.structure, dict) else 0
-        self.key_torsos = keys <= _MOST_KEY_TORSOS if key_torsos is None else key_torsos
         self._normalize = normalize
         self.normalizer = None
         if chosen := [leaf for leaf in self.seen.leaves if self._normalizes(leaf)]:

@@ -8,13 +8,28 @@ import keras
 from tfrl.backend.private import producer
 from tfrl.errors import InputError, suggest
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.convolutional import NatureCNN, TinyCNN
+from tfrl.networks.convolutional import NatureCNN, TinyCNN, activated
 from tfrl.networks.encoder import Encoder
 from tfrl.spaces import Leaf, Nest, Space
 
 DEFAULT_WIDTHS = 64, 64
 _JOINING_WIDTHS = 256, 256
+_MOST_KEY_TORSOS = 12
+"""Each adds about a second to the compilation of an update."""
 _ACTIVATIONS = "tanh", "relu", "elu", "silu", "leaky_relu"
+
+
+class Style(NamedTuple):
+    """How the layers that widths and defaults stand for are made.
+
+    Attributes:
+        layer_norm: Whether a layer normalisation comes before each activation.
+        key_torsos: Whether each key of a Dict gets a torso of its own. None gives them to a few keys.
+    """
+
+    activation: str
+    layer_norm: bool = False
+    key_torsos: bool | None = None
 
 
 class _Part(NamedTuple):
@@ -22,7 +37,7 @@ class _Part(NamedTuple):
 
     space: Nest
     inputs: Nest
-    activation: str
+    style: Style
 
     def children(self) -> dict[Any, "_Part"]:
         """Those that hold anything, by key or index."""
@@ -32,7 +47,8 @@ class _Part(NamedTuple):
 
     def mlp(self, features: keras.KerasTensor, widths: Sequence[int]) -> keras.KerasTensor:
         for width in widths:
-            features = dense(width, self.activation)(features)
+            for layer in activated(dense(width), self.style.activation, self.style.layer_norm):
+                features = layer(features)
         return features
 
 
@@ -49,22 +65,22 @@ def as_activation(value: Any, name: str) -> str:
     return value
 
 
-def dense(width: int, activation: str) -> keras.Layer:
+def dense(width: int, activation: str | None = None) -> keras.Layer:
     return keras.layers.Dense(width, activation, kernel_initializer=keras.initializers.Orthogonal(2**0.5))
 
 
-def build_torso(encoder: Encoder, network: Blueprint | None, activation: str) -> keras.Model:
+def build_torso(encoder: Encoder, network: Blueprint | None, style: Style) -> keras.Model:
     """Returns a new model from the encoder's outputs to flat features, which are float32 under any dtype policy."""
-    inputs, whole = _whole(encoder, activation)
-    return _model(inputs, _torso(whole, network, encoder.key_torsos), "torso")
+    inputs, whole = _whole(encoder, style)
+    return _model(inputs, _torso(whole, network), "torso")
 
 
-def build_action_torso(encoder: Encoder, network: Blueprint | None, activation: str, action_width: int) -> keras.Model:
+def build_action_torso(encoder: Encoder, network: Blueprint | None, style: Style, action_width: int) -> keras.Model:
     """`build_torso` with flat actions as a last input. They join before widths, and after any other network."""
-    inputs, whole = _whole(encoder, activation)
+    inputs, whole = _whole(encoder, style)
     action = keras.Input((action_width,))
     if network is None or network.widths is not None:
-        features = _gathered(encoder.seen.leaves, inputs)
+        features = _gathered(encoder.seen.leaves, inputs, style)
     else:
         features = _features(whole, network, _JOINING_WIDTHS[:1])
     widths = DEFAULT_WIDTHS if network is None else network.widths
@@ -73,9 +89,9 @@ def build_action_torso(encoder: Encoder, network: Blueprint | None, activation: 
     )
 
 
-def _whole(encoder: Encoder, activation: str) -> tuple[list[keras.KerasTensor], _Part]:
+def _whole(encoder: Encoder, style: Style) -> tuple[list[keras.KerasTensor], _Part]:
     inputs = [keras.Input(shape[1:]) for shape in encoder.compute_output_shape()]
-    return inputs, _Part(encoder.seen.structure, encoder.seen.unflatten(inputs), activation)
+    return inputs, _Part(encoder.seen.structure, encoder.seen.unflatten(inputs), style)
 
 
 def _model(inputs: list[keras.KerasTensor], features: keras.KerasTensor, name: str | None) -> keras.Model:
@@ -94,12 +110,13 @@ def functional_model(inputs: Nest, outputs: keras.KerasTensor, name: str | None 
     return keras.Model(inputs, outputs, name=name)
 
 
-def _torso(whole: _Part, network: Blueprint | None, key_torsos: bool) -> keras.KerasTensor:
+def _torso(whole: _Part, network: Blueprint | None) -> keras.KerasTensor:
     """A Dict gets a torso for each key, and layers that join them: without those, no key could bear on another."""
     if network is not None and network.parts is not None:
         return whole.mlp(_features(whole, network, DEFAULT_WIDTHS[:1]), DEFAULT_WIDTHS[1:])
     widths = DEFAULT_WIDTHS if network is None else network.widths
-    if key_torsos and widths is not None and isinstance(whole.space, dict) and len(whole.children()) > 1:
+    keys, apart = len(whole.children()) if isinstance(whole.space, dict) else 0, whole.style.key_torsos
+    if widths is not None and keys > 1 and (keys <= _MOST_KEY_TORSOS if apart is None else apart):
         torsos = [_features(part, None, widths[:1]) for part in whole.children().values()]
         return whole.mlp(_joined(torsos), widths[1:] or widths)
     return _features(whole, network, DEFAULT_WIDTHS)
@@ -118,12 +135,12 @@ def _features(part: _Part, network: Blueprint | None, default_widths: Sequence[i
     leaves, inputs = space.leaves, space.flatten(part.inputs)
     if network is None:
         lone_image = len(leaves) == 1 and leaves[0].image_axes
-        return part.mlp(_gathered(leaves, inputs), () if lone_image else default_widths)
+        return part.mlp(_gathered(leaves, inputs, part.style), () if lone_image else default_widths)
     if network.widths is not None:
-        return part.mlp(_gathered(leaves, inputs), network.widths)
+        return part.mlp(_gathered(leaves, inputs, part.style), network.widths)
     if network.takes_nest and not isinstance(part.space, Leaf):
         return _flat(network.apply_layer(part.inputs))
-    return _flat(network.apply_layer(inputs[0] if len(leaves) == 1 else _gathered(leaves, inputs)))
+    return _flat(network.apply_layer(inputs[0] if len(leaves) == 1 else _gathered(leaves, inputs, part.style)))
 
 
 def _children_named_by(part: _Part, network: Blueprint) -> dict[Any, _Part]:
@@ -137,13 +154,15 @@ def _children_named_by(part: _Part, network: Blueprint) -> dict[Any, _Part]:
     return children
 
 
-def _gathered(leaves: Sequence[Leaf], inputs: Sequence[keras.KerasTensor]) -> keras.KerasTensor:
+def _gathered(leaves: Sequence[Leaf], inputs: Sequence[keras.KerasTensor], style: Style) -> keras.KerasTensor:
     """Returns leaves side by side, each image through a default CNN."""
 
     def vector(leaf: Leaf, tensor: keras.KerasTensor) -> keras.KerasTensor:
         if not leaf.image_axes:
             return _flat(tensor)
-        return (NatureCNN if min(tensor.shape[1:3]) >= NatureCNN.SMALLEST_SIDE else TinyCNN)()(tensor)
+        return (NatureCNN if min(tensor.shape[1:3]) >= NatureCNN.SMALLEST_SIDE else TinyCNN)(
+            layer_norm=style.layer_norm
+        )(tensor)
 
     return _joined(list(map(vector, leaves, inputs)))
 

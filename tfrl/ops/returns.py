@@ -55,6 +55,12 @@ def running_returns(rewards: Tensor, ends: Tensor, carried: Tensor, *, gamma: fl
     return returns, returns[-1] * kept[-1]
 
 
+def explained_variance(values: Tensor, returns: Tensor) -> Tensor:
+    """1 − Var(returns − values) / Var(returns): 1 for a perfect critic, and 0 for a constant one."""
+    total = ops.var(returns)
+    return ops.where(total > 0, 1 - ops.divide_no_nan(ops.var(returns - values), total), 0.0)
+
+
 def _accumulate(terms: Tensor, decays: Tensor, start: Tensor, *, reverse: bool) -> Tensor:
     """y[t] = terms[t] + decays[t] × the y of the step visited before."""
 

@@ -27,7 +27,6 @@ class ActionCritic(keras.Model):
         self,
         policy: Policy,
         network: Blueprint | None,
-        activation: str,
         count: int,
         *,
         memory: Blueprint | None = None,
@@ -38,10 +37,10 @@ class ActionCritic(keras.Model):
         width = sum(leaf.size for leaf in self._action_space.leaves)
         self.memory = None
         if memory is not None:
-            self.memory_torso = build_torso(self.encoder, network, activation)
+            self.memory_torso = build_torso(self.encoder, network, policy.style.value)
             self.memory = Memory(memory, self.memory_torso.output_shape, uses_stored_states=False)
             width += self.memory.width
-        self.torsos = [build_action_torso(self.encoder, network, activation, width) for _ in range(count)]
+        self.torsos = [build_action_torso(self.encoder, network, policy.style.value, width) for _ in range(count)]
         self.heads = [keras.layers.Dense(outputs or 1, dtype="float32") for _ in range(count)]
         for torso, head in zip(self.torsos, self.heads, strict=True):
             head.build(torso.output_shape)

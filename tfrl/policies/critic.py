@@ -21,15 +21,15 @@ class Critic(keras.Model):
     memory without training it. Either way the policy's state is all the state that there is.
     """
 
-    def __init__(self, policy: Policy, network: Blueprint | None, activation: str, *, shared: bool) -> None:
+    def __init__(self, policy: Policy, network: Blueprint | None, *, shared: bool) -> None:
         super().__init__(name="critic", autocast=False)
         self.encoder = policy.encoder
         self._policy = Untracked(policy)
-        self.torso = None if shared else build_torso(policy.encoder, network, activation)
+        self.torso = None if shared else build_torso(policy.encoder, network, policy.style.value)
         width = policy.width if self.torso is None else self.torso.output_shape[-1]
         self.joiner = None
         if policy.state_size and not shared:
-            self.joiner = dense(_JOINING_WIDTH, activation)
+            self.joiner = dense(_JOINING_WIDTH, policy.style.value.activation)
             self.joiner.build((None, width + policy.width))
             width = _JOINING_WIDTH
         self.head = keras.layers.Dense(1, kernel_initializer="orthogonal", name="head", dtype="float32")

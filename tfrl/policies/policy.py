@@ -18,7 +18,7 @@ from tfrl.networks.encoder import Encoder
 from tfrl.networks.memory import Memory, State
 from tfrl.networks.normalizers import Standardizer
 from tfrl.networks.precision import in_float32
-from tfrl.networks.torsos import build_torso
+from tfrl.networks.torsos import Style, build_torso
 from tfrl.networks.untracked import Untracked
 from tfrl.runtime.actor import check_no_state
 from tfrl.spaces import Nest, Spaces
@@ -41,20 +41,22 @@ class Policy(keras.Model):
         normalize_observations: bool | None,
         images: bool | None = None,
         key_torsos: bool | None = None,
+        layer_norm: bool = False,
         memory: Blueprint | None = None,
         **head_options: Any,
     ) -> None:
         """`head_options` are a subclass's own keywords, which are kept for its config."""
         super().__init__(name="policy", autocast=False)
         self.spaces = spaces
-        encoding = {"normalize_observations": normalize_observations, "images": images, "key_torsos": key_torsos}
+        self.style = Untracked(Style(activation, layer_norm, key_torsos))
+        encoding = {"normalize_observations": normalize_observations, "images": images}
         self._options = Untracked(
-            head_options | encoding | {"activation": activation, "network": network, "memory": memory}
+            head_options | encoding | self.style.value._asdict() | {"network": network, "memory": memory}
         )
         if images is None and network is not None and network.has_layer:  # It may well convolve a small grid.
             images = True
-        self.encoder = Encoder(spaces, normalize=normalize_observations, images=images, key_torsos=key_torsos)
-        self.torso = build_torso(self.encoder, network, activation)
+        self.encoder = Encoder(spaces, normalize=normalize_observations, images=images)
+        self.torso = build_torso(self.encoder, network, self.style.value)
         self.memory = None if memory is None else Memory(memory, self.torso.output_shape)
         self.head = head
         self.head.build((None, self.width))

@@ -11,8 +11,9 @@ from tfrl.distributions.values import ValueHead
 from tfrl.errors import InputError
 from tfrl.internal import internal
 from tfrl.networks.memory import State
+from tfrl.ops import chosen
 from tfrl.policies.policy import Policy
-from tfrl.spaces import Nest, Spaces
+from tfrl.spaces import Leaf, Nest, Spaces
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -73,6 +74,12 @@ class ValuePolicy(Policy):
         return self.head.parts[0].best(q_values, self.legal(observations))
 
     @internal
+    def best_values(self, observations: Nest, state: State) -> Tensor:
+        """Returns the value of the best legal action."""
+        values = self.q_values(observations, state)
+        return chosen(values, self.best_choices(observations, values))
+
+    @internal
     def agent_settings(self) -> dict[str, Any]:
         options = super().constructor_options()
         support, outputs = options.pop("support"), options.pop("outputs")
@@ -81,3 +88,12 @@ class ValuePolicy(Policy):
     @internal
     def constructor_options(self) -> dict[str, Any]:
         return {**super().constructor_options(), "epsilon": self.epsilon}
+
+
+def check_discrete(spaces: Spaces, algorithm: str) -> None:
+    space = spaces.action.structure
+    if not isinstance(space, Leaf) or space.kind != "Discrete":
+        raise InputError(
+            f"action_space is {space}, but {algorithm} needs Discrete. "
+            "Use SAC, TD3 or PPO for continuous actions, and PPO for multiple and nested ones."
+        )

@@ -47,9 +47,8 @@ class RewardModel(SelfTrainedLayer):
 
     def make_torso(self, network: Any = None) -> keras.Model:
         """Returns a new model from `encode_observations` to flat features. `network` is as an agent's."""
-        return build_torso(
-            self._policy.value.encoder, None if network is None else Blueprint.of(network, "network"), "elu"
-        )
+        policy, blueprint = self._policy.value, None if network is None else Blueprint.of(network, "network")
+        return build_torso(policy.encoder, blueprint, policy.style.value._replace(activation="elu", layer_norm=False))
 
     def encode_observations(self, observations: Nest) -> list[Tensor]:
         """Returns the leaves as the policy's torso gets them: normalised, one-hot, or images in [0, 1]."""

@@ -19,11 +19,11 @@ from tfrl.policies import ActionCritic, Policy, StochasticPolicy, Target
 from tfrl.rewards.model import copies_for
 from tfrl.settings import Setting
 from tfrl.spaces import Nest
+from tfrl.training.replay_algorithm import ReplayAlgorithm
 from tfrl.training.replay_learner import ReplayLearner
-from tfrl.training.setting_groups import ReplaySettings
 
 
-class ContinuousAgent(Agent, ReplaySettings):
+class ContinuousAgent(Agent, ReplayAlgorithm):
     """The base of SAC and TD3. An algorithm adds `compute_loss` for the critics, and `compute_policy_loss`.
 
     A minibatch is as for `tfrl.ValueAgent`, with `actions` whose bounds are ±1. It also has `noise` and `next_noise`,
@@ -42,13 +42,13 @@ class ContinuousAgent(Agent, ReplaySettings):
     max_grad_norm = Agent.max_grad_norm.with_default(None)
     batch_size = Agent.batch_size.with_default(256)
     network = Agent.network.with_default((256, 256))
-    replay_size = ReplaySettings.replay_size.with_default(300_000)
-    warmup_steps = ReplaySettings.warmup_steps.with_default(1000)
-    update_every = ReplaySettings.update_every.with_default(1)
-    updates_per_step = ReplaySettings.updates_per_step.with_default(1.0)
-    n_step = ReplaySettings.n_step.with_default(1)
-    target_update_every = ReplaySettings.target_update_every.with_default(None)
-    tau = ReplaySettings.tau.with_default(0.005)
+    replay_size = ReplayAlgorithm.replay_size.with_default(300_000)
+    warmup_steps = ReplayAlgorithm.warmup_steps.with_default(1000)
+    update_every = ReplayAlgorithm.update_every.with_default(1)
+    updates_per_step = ReplayAlgorithm.updates_per_step.with_default(1.0)
+    n_step = ReplayAlgorithm.n_step.with_default(1)
+    target_update_every = ReplayAlgorithm.target_update_every.with_default(None)
+    tau = ReplayAlgorithm.tau.with_default(0.005)
     clip_rewards = Agent.clip_rewards.with_default(False)
     value_network = Setting(None, "Each critic's torso. None copies `network`.", kind=Blueprint.of, fixed=True)
     critics = Setting(2, "How many critics there are. The lowest value counts.", minimum=1, fixed=True)
@@ -75,7 +75,6 @@ class ContinuousAgent(Agent, ReplaySettings):
         self.critic = ActionCritic(
             self.policy,
             self.value_network or self.network,
-            self.activation,
             self.critics,
             memory=self.memory,
             outputs=None if outputs is None else whole_number("outputs", outputs),
@@ -129,10 +128,6 @@ class ContinuousAgent(Agent, ReplaySettings):
     def state_values(self, observations: Nest, state: Tensor | None) -> Tensor:
         values = self.critic(observations, self.policy.distribution(observations).mode())
         return ops.min(values if len(values.shape) == 2 else ops.mean(values, axis=-1), axis=0) / self.reward_scale
-
-    @internal
-    def policy_period(self) -> int:
-        return 1
 
     @internal
     def extra_replay_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:

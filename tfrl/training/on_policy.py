@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 from keras import ops
 
 from tfrl.agent import Agent, Learner
-from tfrl.backend import Logs, Tensor
+from tfrl.backend import Tensor
 from tfrl.batch import Batch
 from tfrl.errors import InputError
 from tfrl.internal import internal
@@ -19,11 +18,12 @@ from tfrl.rewards import RewardModel
 from tfrl.rewards.model import copies_for
 from tfrl.settings import Setting
 from tfrl.spaces import Nest
+from tfrl.training.rollout_algorithm import RolloutAlgorithm
 from tfrl.training.rollout_learner import RolloutLearner
-from tfrl.training.setting_groups import GaussianSettings, RolloutSettings
+from tfrl.training.setting_groups import GaussianSettings
 
 
-class OnPolicyAgent(Agent, GaussianSettings, RolloutSettings):
+class OnPolicyAgent(Agent, GaussianSettings, RolloutAlgorithm):
     """An actor and a critic. An algorithm adds `compute_loss`, and to `prepare` whatever else that needs.
 
     Attributes:
@@ -39,18 +39,13 @@ class OnPolicyAgent(Agent, GaussianSettings, RolloutSettings):
     entropy_weight = Setting(0.0, "The weight of the entropy bonus.", minimum=0, schedule=True)
     value_weight = Setting(0.5, "The weight of the critic's squared error.", minimum=0)
 
-    corrects_for_lag = False
-    """Whether it can learn from steps that a slightly older policy took."""
-
     def build_networks(self) -> None:
         if self.share_network and self.value_network is not None:
             raise InputError("share_network=True leaves the critic no torso of its own. Leave out value_network.")
         self.policy = StochasticPolicy(self.spaces, gaussian=self.gaussian, **self.policy_options())
         # The policy gradient holds only if the policy that learns is the very function that acted.
         self.engine.in_inference = [self.policy, self.policy.memory]
-        self.critic = Critic(
-            self.policy, self.value_network or self.network, self.activation, shared=self.share_network
-        )
+        self.critic = Critic(self.policy, self.value_network or self.network, shared=self.share_network)
         self.reward_scaler = RewardScaler() if self.normalize_rewards else None
         self.reward_models = copies_for(self.policy, self.reward_model, self.curiosity)
 
@@ -86,16 +81,6 @@ class OnPolicyAgent(Agent, GaussianSettings, RolloutSettings):
         features = self.policy.features(observations, state)
         distribution = self.policy.head.distribution(features, self.policy.legal(observations))
         return distribution, self.critic.values(observations, features)
-
-    @internal
-    def extra_rollout_fields(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
-        """Returns arrays from the host to add to a rollout with these terminations, whose first `rows` count."""
-        return {}
-
-    @internal
-    def ends_update(self, logs: Logs) -> Tensor:
-        """Whether to skip the rest of a rollout's minibatches, after one that gave these logs."""
-        return False
 
     @internal
     def state_values(self, observations: Nest, state: Tensor | None) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -25,33 +25,12 @@ from tfrl.replay import Replay
 from tfrl.replay.samplers import Draw, PrioritizedSampler, UniformSampler
 from tfrl.rewards import applying
 from tfrl.spaces.drawing import draw_actions
-from tfrl.training.setting_groups import EPISODE
+from tfrl.training.replay_algorithm import EPISODE, ReplayAlgorithm
 
 _KEEP_OBSERVATIONS_EVERY = 256
 _SMALLEST_REWARDS, _LARGEST_REWARDS = 5e-3, 200
 _USUAL_EPISODE = 64
 """The env steps whose minibatches go into one compiled call, where the number between updates is not known."""
-
-
-class ReplayAlgorithm(Protocol):
-    """What the learner needs of an off-policy agent, beyond what every agent has."""
-
-    replay_size: int
-    warmup_steps: int
-    update_every: Any
-    updates_per_step: float
-    n_step: int
-    target_update_every: int | None
-    tau: float
-    reward_scale: float
-    burn_in: int
-    prioritized: bool
-    priority_exponent: float
-    importance_exponent: float
-
-    def policy_period(self) -> int: ...
-
-    def extra_replay_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]: ...
 
 
 class ReplayLearner(Learner):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
 
 import keras
 import numpy as np
@@ -19,36 +18,20 @@ from tfrl.feeds.outcomes import LearnedOutcomes
 from tfrl.feeds.recorded_rollouts import RecordedRollouts
 from tfrl.feeds.rollouts import RolloutFeed
 from tfrl.fitting.trainer import EnvTrainer, Trainer
-from tfrl.networks.normalizers import RewardScaler
 from tfrl.networks.variables import batch_statistics
-from tfrl.ops.returns import running_returns
+from tfrl.ops.returns import explained_variance, running_returns
 from tfrl.policies import FlatPolicy
 from tfrl.rewards import RewardModel, applying
+from tfrl.training.rollout_algorithm import RolloutAlgorithm
 
 DEFAULT_ROLLOUT = 2048
-
-
-class RolloutAlgorithm(Protocol):
-    """What the learner needs of an on-policy agent, beyond what every agent has."""
-
-    rollout_steps: int | None
-    passes: int
-    reward_scaler: RewardScaler | None
-    corrects_for_lag: bool
-
-    def prepare(self, rollout: Batch) -> Batch: ...
-
-    def extra_rollout_fields(
-        self, terminations: np.ndarray, rows: int, random: np.random.Generator
-    ) -> dict[str, Tensor]: ...
-
-    def ends_update(self, logs: Logs) -> Tensor: ...
 
 
 class RolloutLearner(Learner):
     def __init__(self, agent: Agent, algorithm: RolloutAlgorithm) -> None:
         self._agent, self._algorithm = agent, algorithm
-        self._recorded = RecordedRollouts(agent.policy, agent)
+        self._recorded = RecordedRollouts(agent.policy, agent, warns=algorithm.needs_own_samples)
+        self.default_num_envs = algorithm.default_num_envs
         self._feed = RolloutFeed(
             agent.spaces,
             LearnedOutcomes(agent.clip_rewards, agent.end_on_life_loss),
@@ -83,7 +66,7 @@ class RolloutLearner(Learner):
         moments = agent.policy.encoder.moments(seen)
         logs, (returns,) = agent.engine.run(self._update, vars(rollout), fresh, minibatches, returns, moments)
         agent.observation_sample.add(seen)
-        return logs, returns
+        return agent.review_logs(logs), returns
 
     def acted_log_probs(self, part: Rollout) -> np.ndarray:
         """Computes them here, with the weights that acted, since a worker's LiteRT has no ops for some densities."""
@@ -116,6 +99,8 @@ class RolloutLearner(Learner):
             rollout = rollout.replace(rewards=scaler(rollout.rewards))
         batch = algorithm.prepare(rollout)
         _check_rows(batch, math.prod(rollout.rewards.shape))
+        if {"values", "returns"} <= vars(batch).keys():
+            logs["explained_variance"] = explained_variance(batch.values, batch.returns)
 
         def step(index: Tensor) -> Logs:
             return agent.train_step(minibatches.take(batch, index, fresh))
@@ -124,7 +109,7 @@ class RolloutLearner(Learner):
         logs |= agent.engine.repeat(step, count, most, until=algorithm.ends_update)[0]
         # The statistics change last, so that learning sees the observations as the policy that acted on them did.
         agent.policy.encoder.update(moments)
-        if agent.training_mode and batch_statistics(agent.policy.torso):
+        if agent.training_mode and agent.policy in agent.engine.in_inference and batch_statistics(agent.policy.torso):
             agent.policy.torso(agent.policy.encoder.encode(rollout.flatten().observations), training=True)
         return logs, returns
 

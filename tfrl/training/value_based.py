@@ -1,27 +1,25 @@
 """Off-policy agents that learn the value of each discrete action, and explore epsilon-greedily."""
 
-from typing import Any
-
-import numpy as np
 from keras import ops
 
 from tfrl.agent import Agent, Learner
 from tfrl.backend import Tensor
 from tfrl.batch import Batch
-from tfrl.errors import InputError, whole_number
+from tfrl.errors import whole_number
 from tfrl.internal import internal
 from tfrl.networks import modes
 from tfrl.ops import chosen
 from tfrl.policies import Target, ValuePolicy
+from tfrl.policies.value_policy import check_discrete
 from tfrl.rewards.model import copies_for
-from tfrl.schedules import Linear
 from tfrl.settings import Setting
-from tfrl.spaces import Leaf, Nest
+from tfrl.spaces import Nest
+from tfrl.training.replay_algorithm import ReplayAlgorithm
 from tfrl.training.replay_learner import ReplayLearner
-from tfrl.training.setting_groups import ReplaySettings
+from tfrl.training.setting_groups import ValueSettings
 
 
-class ValueAgent(Agent, ReplaySettings):
+class ValueAgent(Agent, ReplayAlgorithm, ValueSettings):
     """The base of DQN and C51. An algorithm adds `compute_loss`, and may ask `build_networks` for more outputs.
 
     A minibatch has `observations`, `actions` counted from 0, `next_observations` up to `n_step` steps later, the
@@ -40,17 +38,7 @@ class ValueAgent(Agent, ReplaySettings):
     max_grad_norm = Agent.max_grad_norm.with_default(10.0)
     sequence_length = Agent.sequence_length.with_default(16)
     batch_size = Agent.batch_size.with_default(64, atari=32)
-    epsilon = Setting(
-        Linear(1, 0.05, 10_000),
-        "How often a sampled action is a random one.",
-        kind=float,
-        minimum=0,
-        maximum=1,
-        schedule=True,
-        atari=Linear(1, 0.01, 250_000),
-    )
     double_q = Setting(True, "The policy chooses the next action, and the target weights only value it.")
-    dueling = Setting(False, "Splits the values into the state's and each action's advantage.", fixed=True)
 
     def build_networks(self, *, outputs: int = 1, support: tuple[float, float] | None = None) -> None:
         """Makes `policy` and `target`.
@@ -59,12 +47,7 @@ class ValueAgent(Agent, ReplaySettings):
             outputs: How many numbers the network gives for each action. Their mean is its value.
             support: Makes them the logits of evenly spaced returns instead, from the first of these to the second.
         """
-        space = self.spaces.action.structure
-        if not isinstance(space, Leaf) or space.kind != "Discrete":
-            raise InputError(
-                f"action_space is {space}, but {type(self).__name__} needs Discrete. "
-                "Use SAC, TD3 or PPO for continuous actions, and PPO for multiple and nested ones."
-            )
+        check_discrete(self.spaces, type(self).__name__)
         self.policy = ValuePolicy(
             self.spaces,
             outputs=whole_number("outputs", outputs),
@@ -91,18 +74,7 @@ class ValueAgent(Agent, ReplaySettings):
 
     @internal
     def state_values(self, observations: Nest, state: Tensor | None) -> Tensor:
-        values = self.policy.q_values(observations, state)
-        return chosen(values, self.policy.best_choices(observations, values)) / self.reward_scale
-
-    @internal
-    def policy_period(self) -> int:
-        """Returns the number of gradient steps for each one that changes the policy."""
-        return 1
-
-    @internal
-    def extra_replay_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
-        """Returns arrays from the host to add to so many minibatches of so many steps."""
-        return {}
+        return self.policy.best_values(observations, state) / self.reward_scale
 
     @internal
     def make_learner(self) -> Learner:

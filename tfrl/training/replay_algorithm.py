@@ -1,0 +1,63 @@
+"""What an agent declares in order to learn from a replay buffer."""
+
+from typing import Any
+
+import numpy as np
+
+from tfrl.errors import whole_number
+from tfrl.internal import internal
+from tfrl.schedules import Linear
+from tfrl.settings import Setting
+from tfrl.training.setting_groups import RewardModelSettings
+
+EPISODE = "episode"
+
+
+def _as_period(value: Any, name: str) -> int | str:
+    return EPISODE if value == EPISODE else whole_number(f'{name}, unless it is "{EPISODE}",', value)
+
+
+class ReplayAlgorithm(RewardModelSettings):
+    """The settings and hooks that the learner needs of an agent, beyond those that every agent has."""
+
+    replay_size = Setting(100_000, "How many of the latest env steps are kept.", minimum=1)
+    warmup_steps = Setting(1000, "Steps in the buffer before learning starts.", minimum=0, atari=20_000)
+    update_every = Setting(
+        64,
+        'Env steps between updates, rounded up to a step of every env. "episode" learns between those of one env.',
+        kind=_as_period,
+        atari=4,
+    )
+    updates_per_step = Setting(0.25, "Gradient steps for each env step.", above=0)
+    n_step = Setting(3, "How many rewards a target sums before it relies on a value.", minimum=1)
+    target_update_every = Setting(
+        250,
+        "Env steps between moves of the target weights. None moves them with each step of the policy's.",
+        minimum=1,
+        optional=True,
+        atari=8000,
+    )
+    tau = Setting(1.0, "The share of the way that the target weights move. 1 copies.", above=0, maximum=1)
+    reward_scale = Setting(1.0, "Multiplies the rewards, for learning alone. They learn best near 1.", above=0)
+    burn_in = Setting(8, "With memory, the steps before a sequence that only bring its state up to date.", minimum=0)
+    prioritized = Setting(False, "Replays the steps with large errors more often.")
+    priority_exponent = Setting(0.6, "The power of its error in proportion to which a step is drawn.", minimum=0)
+    importance_exponent = Setting(
+        Linear(0.4, 1, 100_000),
+        "How much of the bias of prioritised replay the loss's weights correct.",
+        kind=float,
+        minimum=0,
+        maximum=1,
+        schedule=True,
+        atari=Linear(0.4, 1, 10_000_000),
+    )
+
+    @internal
+    def policy_period(self) -> int:
+        """Returns the number of gradient steps for each one that changes the policy."""
+        return 1
+
+    @internal
+    def extra_replay_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
+        """Returns arrays from the host to add to so many minibatches of so many steps."""
+        return {}

@@ -28,7 +28,7 @@ def short_training(monkeypatch, tmp_path):
         options |= {"validation_episodes": 1, "workers": min(options.get("workers", 0), 1)}
         self.jit_compile = False  # XLA would take longer over so few steps than it saves.
         most = 1024  # Just past the warm-up of a replay buffer.
-        if isinstance(self, tfrl.OnPolicyAgent):
+        if isinstance(self, tfrl.OnPolicyAgent | tfrl.PQN):
             self.change_settings({"passes": 1, "rollout_steps": min(self.rollout_steps or 32, 32)})
             most = 256
         if self.spaces.preprocessing:  # A game takes a second to load, and minutes to play out.

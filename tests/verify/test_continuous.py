@@ -23,9 +23,14 @@ MOUNTAIN_CAR = {
 
 def scores(agent, env, steps, folder, **options):
     agent.fit(env, steps, verbose=0, **options)
-    int8 = tfrl.runtime.load(agent.export(folder / "a.tflite", quantize="int8", validation_env=env))
+    # TD3 may balance by swinging between its extreme actions. Rounding then changes many of them, but not the return.
+    floor = 0.5 if isinstance(agent, tfrl.TD3) else None
+    int8 = tfrl.runtime.load(
+        agent.export(folder / "a.tflite", quantize="int8", validation_env=env, min_agreement=floor)
+    )
     found = [tfrl.evaluate(actor, env, 100, seed=0)["episode_return"] for actor in (agent, int8)]
     print(type(agent).__name__, env, "seed", agent.seed, "agent and int8:", found)
+    assert found[1] == pytest.approx(found[0], rel=0.03)
     return found[0]
 
 

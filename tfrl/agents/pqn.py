@@ -32,14 +32,14 @@ class PQN(Agent, RolloutAlgorithm, ValueSettings):
 
     policy: ValuePolicy
 
-    learning_rate = Agent.learning_rate.with_default(1e-3, atari=2.5e-4)
+    learning_rate = Agent.learning_rate.with_default(3e-4, atari=2.5e-4)
     max_grad_norm = Agent.max_grad_norm.with_default(10.0)
     batch_size = Agent.batch_size.with_default(128)
     activation = Agent.activation.with_default("relu")
     layer_norm = Agent.layer_norm.with_default(True)
-    rollout_steps = RolloutAlgorithm.rollout_steps.with_default(32)
+    rollout_steps = RolloutAlgorithm.rollout_steps.with_default(64, atari=32)
     passes = RolloutAlgorithm.passes.with_default(4, atari=2)
-    epsilon = ValueSettings.epsilon.with_default(Linear(1, 0.1, 30_000), atari=Linear(1, 0.001, 250_000))
+    epsilon = ValueSettings.epsilon.with_default(Linear(1, 0.2, 50_000), atari=Linear(1, 0.001, 250_000))
     q_lambda = Setting(
         0.95, "Trades the targets' bias (0) against their variance (1).", minimum=0, maximum=1, atari=0.65
     )

@@ -48,6 +48,7 @@ class Setting:
     ) -> None:
         self.default = default
         self.atari_default = default if atari is ... else atari
+        self.memory_default: Any = ...
         self.doc = doc
         self.fixed = fixed
         self.kind: Any = kind or type(default)
@@ -61,6 +62,14 @@ class Setting:
         """Returns the same setting with other defaults, to declare in a subclass."""
         setting = copy.copy(self)
         setting.default, setting.atari_default = default, default if atari is ... else atari
+        setting.memory_default = ...
+        return setting
+
+    @internal
+    def with_memory_default(self, default: Any) -> Self:
+        """Returns the same setting with another default for an agent that has memory."""
+        setting = copy.copy(self)
+        setting.memory_default = default
         return setting
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -134,6 +143,9 @@ class Settings:
         self.chosen, self.env_steps, self.seed_was_drawn = set(values), 0, False
         self._stand_ins: Mapping[str, Any] = {}
         defaults = {name: each.atari_default if atari else each.default for name, each in self.declared.items()}
+        if values.get("memory") is not None:
+            declared = self.declared.items()
+            defaults |= {name: each.memory_default for name, each in declared if each.memory_default is not ...}
         self.update(defaults | dict(values))
 
     def update(self, values: Mapping[str, Any]) -> None:

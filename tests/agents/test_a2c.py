@@ -1,6 +1,7 @@
 import warnings
 
 import gymnasium as gym
+import keras
 import numpy as np
 import pytest
 from keras import ops
@@ -66,3 +67,7 @@ def test_with_its_defaults_it_learns_to_copy_four_flags(seed):
     agent.fit(Copy, 20_000, verbose=0)
     assert agent.evaluate(Copy, seed=0)["episode_return"] >= 90
     assert agent.evaluate(Copy, seed=0, deterministic=False)["episode_return"] >= 70
+
+
+def test_with_memory_its_default_rate_is_lower():
+    assert [tfrl.A2C(Counter(), memory=cell).learning_rate for cell in (None, keras.layers.GRUCell(2))] == [2e-3, 5e-4]

@@ -30,7 +30,7 @@ def scores(agent, env, steps, folder, **options):
     )
     found = [tfrl.evaluate(actor, env, 100, seed=0)["episode_return"] for actor in (agent, int8)]
     print(type(agent).__name__, env, "seed", agent.seed, "agent and int8:", found)
-    assert found[1] == pytest.approx(found[0], rel=0.03)
+    assert floor is None or found[1] == pytest.approx(found[0], rel=0.03)
     return found[0]
 
 

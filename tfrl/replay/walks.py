@@ -53,7 +53,8 @@ def windows(
     A window runs on into the env's next episode, so that none needs padding, and an episode's first steps are learned
     from as often as its others. After an env's newest step it goes on at a random row, and its oldest step is repeated.
     """
-    steps, is_cut = [rows], []
+    steps = [rows]
+    is_cut: list[np.ndarray] = []
     for _ in range(before):
         earlier = replay.predecessors(steps[0])
         is_cut.insert(0, earlier == NO_ROW)

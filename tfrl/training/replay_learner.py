@@ -212,7 +212,7 @@ class ReplayLearner(Learner):
             warnings.warn(
                 f"The rewards are about {size:.1g} in size, and reward_scale is {scale:g}. "
                 f"{type(self._agent).__name__} learns little from rewards so far from 1. "
-                f"Set reward_scale={1 / size:.1g}.",
+                f"Set reward_scale={1 / size:.1g}, unless rewards of another size are still to come.",
                 stacklevel=1,
             )
 

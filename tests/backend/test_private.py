@@ -26,6 +26,7 @@ def test_variables_are_read_together_in_their_own_dtypes():
     assert [(each.dtype.name, each.numpy().tolist()) for each in read()] == [("float32", [2.5]), ("int64", [7])]
 
 
+@pytest.mark.verify
 def test_tfp_imports_on_jax_with_the_patch_and_still_needs_it():
     imports = "from tensorflow_probability.substrates import jax as tfp; tfp.distributions.Normal(0.0, 1.0).mean()"
     program = f"""

@@ -53,6 +53,10 @@ def test_normalisation_scaling_and_clipping_go_with_the_export(agent, make, name
 @pytest.mark.parametrize("mode", ["int8", *(pytest.param(each, marks=pytest.mark.verify) for each in OTHER_MODES)])
 def test_a_quantised_export_keeps_the_return(agent, make, mode, tmp_path):
     episodes = tfrl.record(agent, make, 400, seed=100)
+    if mode == "full_int8" and agent.layer_norm:
+        with pytest.raises(tfrl.ExportError, match=r"cannot make these ops integer.* use quantize='int8'"):
+            agent.export(tmp_path / "a.tflite", quantize=mode, calibration=episodes)
+        return
     actor = tfrl.runtime.load(agent.export(tmp_path / "a.tflite", quantize=mode, calibration=episodes))
     found, wanted = (tfrl.evaluate(each, make, 100, seed=0)["episode_return"] for each in (actor, agent))
     assert found >= wanted - 0.05 * (wanted + 0.3)  # Random actions get about -0.3.

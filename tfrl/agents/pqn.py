@@ -37,14 +37,12 @@ class PQN(Agent, RolloutAlgorithm, ValueSettings):
     batch_size = Agent.batch_size.with_default(128)
     activation = Agent.activation.with_default("relu")
     layer_norm = Agent.layer_norm.with_default(True)
-    rollout_steps = RolloutAlgorithm.rollout_steps.with_default(64, atari=32)
     passes = RolloutAlgorithm.passes.with_default(4, atari=2)
     epsilon = ValueSettings.epsilon.with_default(Linear(1, 0.2, 50_000), atari=Linear(1, 0.001, 250_000))
     q_lambda = Setting(
         0.95, "Trades the targets' bias (0) against their variance (1).", minimum=0, maximum=1, atari=0.65
     )
 
-    default_num_envs = 32
     needs_own_samples = False
 
     def build_networks(self) -> None:

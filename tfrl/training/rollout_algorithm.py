@@ -20,7 +20,6 @@ class RolloutAlgorithm(RewardModelSettings):
     passes = Setting(10, "How many times each step is learned from.", minimum=1)
 
     reward_scaler: RewardScaler | None
-    default_num_envs = 8
     corrects_for_lag = False
     """Whether it can learn from steps that a slightly older policy took."""
     needs_own_samples = True

@@ -31,7 +31,6 @@ class RolloutLearner(Learner):
     def __init__(self, agent: Agent, algorithm: RolloutAlgorithm) -> None:
         self._agent, self._algorithm = agent, algorithm
         self._recorded = RecordedRollouts(agent.policy, agent, warns=algorithm.needs_own_samples)
-        self.default_num_envs = algorithm.default_num_envs
         self._feed = RolloutFeed(
             agent.spaces,
             LearnedOutcomes(agent.clip_rewards, agent.end_on_life_loss),

@@ -73,9 +73,10 @@ def test_an_epochs_means_weigh_every_episode_alike(agent):
     assert history["episode_length"] == pytest.approx([(21 * 3 + 40) / 22])
 
 
-def test_an_info_key_cannot_hide_a_figure_of_the_agent(agent):
-    with pytest.raises(tfrl.InputError, match="'loss', which the agent logs itself"):
-        agent.fit(lambda: Counter(70), 256, info_keys=["loss"], verbose=0)
+@pytest.mark.parametrize("key", ["loss", "dead_units", "gradient_steps", "learning_rate"])
+def test_an_info_key_cannot_hide_a_figure_of_the_agent(agent, key):
+    with pytest.raises(tfrl.InputError, match=f"'{key}', which the agent logs itself"):
+        agent.fit(lambda: Counter(70), 256, info_keys=[key], verbose=0)
 
 
 def test_initial_epoch_and_an_episode_cap(agent):

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import keras
 
@@ -59,15 +59,14 @@ def run_epochs(
         progress.plan(position.steps, max(ends, default=0), trainer)
         decay_ends = ends[-1] if ends and model.decays(callbacks) else None
         stack.callback(setattr, model.engine, "rate_share", 1.0)
-        model.dead_units()  # Compiles it before the first env step.
+        _check_apart(validation.info_keys, _figures(model))  # This also compiles them before the first env step.
         trainer.restart()
         logs: dict[str, float] = {}
         for epoch, end in enumerate(ends, position.epoch):
             position.epoch = epoch
             listeners.on_epoch_begin(epoch)
             logs = _train_epoch(model, trainer, position, end, listeners, decay_ends)
-            figures = optimizers.figures(model.optimizer) | {"dead_units": model.dead_units()}
-            logs = figures | {"learning_rate": figures["learning_rate"] * model.engine.rate_share} | logs
+            logs = _figures(model) | logs
             if validation.is_due(epoch) and math.isfinite(logs["loss"]):
                 listeners.on_test_begin()
                 scores = validation.scores()
@@ -110,13 +109,24 @@ def _train_epoch(
             "env_steps": model.env_steps,
             "steps_per_second": taken / (time.perf_counter() - started),
         }
-        for name, score in trainer.scores(new_epoch=done == 1).items():
-            if name in logs:
-                raise InputError(f"info_keys has {name!r}, which the agent logs itself. Rename it in the env's info.")
-            logs[name] = score
+        scores = trainer.scores(new_epoch=done == 1)
+        _check_apart(scores, logs)
+        logs |= scores
         for callback in listeners.callbacks:  # The list itself would take longer over the logs than a small update.
             callback.on_train_batch_end(done - 1, logs)
         if model.stop_training or position.ending:
             break
     position.ending = True
     return logs
+
+
+def _figures(model: keras.Model) -> dict[str, float]:
+    """Returns what is logged once an epoch."""
+    figures = optimizers.figures(model.optimizer) | {"dead_units": model.dead_units()}
+    return figures | {"learning_rate": figures["learning_rate"] * model.engine.rate_share}
+
+
+def _check_apart(info_keys: Collection[str], logs: Collection[str]) -> None:
+    for name in info_keys:
+        if name in logs:
+            raise InputError(f"info_keys has {name!r}, which the agent logs itself. Rename it in the env's info.")

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import tfrl
-from tests.roster import STORED
+from tests.roster import STORED, small
 from tfrl.cli import config, main
 from tfrl.cli.settings import values_of
 from tfrl.cli.train import ALGORITHMS
@@ -53,7 +53,7 @@ def test_every_tuned_setting_is_one_that_its_agent_takes():
     sections = {place: keys for place, keys in file._sections(ALGORITHMS, "").items() if keys}
     assert {place[-1] for place in sections} >= set(config.FAMILIES)
     for place, keys in sections.items():
-        own = {key: value for key, value in keys.items() if key not in config.RUN_KEYS}
+        own = {key: value for key, value in keys.items() if key not in (*config.RUN_KEYS, config.ENV_KWARGS)}
         Settings(getattr(tfrl, place[0].upper()), values_of(own, steps=1000))
 
 
@@ -134,6 +134,7 @@ def test_a_run_of_format_version_1_did_not_normalise(algorithm, tmp_path):
         ("[pppo]\npasses = 2", "Did you mean 'ppo'?"),
         ("gamma: 0.9", "not TOML in UTF-8: Expected '=' after a key in a key/value pair (at line 1"),
         ("steps = '20.000'", "may be a decimal mark or separate thousands. Write 20 or 20000"),
+        ("env_kwargs = 3", "env_kwargs is 3, but must be a table"),
         ("steps = 0.5", "steps is 0.5"),
         ("gamma = 'high'", "gamma is 'high'"),
         ("memory = '__import__(1)'", "cannot be a __import__"),
@@ -144,3 +145,47 @@ def test_a_bad_file_is_named(text, message, agents, capsys):
     Path("mine.toml").write_text(text)
     assert main(["train", "ppo", "CartPole-v1", "--config", "mine.toml"]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_file_has_arguments_for_the_env(agents):
+    Path("mine.toml").write_text("[ppo.classic]\nenv_kwargs.g = 3.0")
+    for given, gravity in ("{}", 3), ('{"g": 5}', 5):
+        assert main(["train", "ppo", "Pendulum-v1", "--config", "mine.toml", "--env-kwargs", given]) == 0
+        task = agents.pop()[1]
+        assert task["env"]().unwrapped.g == task["validation_env"]().unwrapped.g == gravity
+
+
+def test_a_game_has_the_tuned_frames_unless_a_policy_or_a_recording_had_others(agents):
+    def shape_of(algorithm, *options):
+        assert main(["train", algorithm, game, *options]) == 0
+        agent, task = agents.pop()
+        assert task["validation_env"]().observation_space.shape == agent.spaces.observation.leaves[0].shape
+        return agent.spaces.observation.leaves[0].shape
+
+    game = "PongNoFrameskip-v4"
+    earlier = small("ppo", tfrl.envs.make(game, screen_size=12))
+    earlier.save("earlier.keras")
+    tfrl.record(earlier, game, steps=4).save("earlier.npz")
+    assert shape_of("ppo") == (4, 42, 42)
+    assert shape_of("ppo", "--env-kwargs", '{"obs_type": "ram"}') == (128,)
+    assert shape_of("ppo", "--policy", "earlier.keras") == (4, 12, 12)
+    assert shape_of("bc", "--demonstrations", "earlier.npz") == (4, 12, 12)
+
+
+def test_an_unfinished_run_keeps_the_tuned_settings_that_it_began_with(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(config, "TUNED", tuned := Path("tuned.toml"))
+    monkeypatch.setattr(tfrl.Agent, "export", interrupt)
+    command = ["train", "a2c", "CartPole-v1", "--validation-episodes", "1", "--epochs", "1", "--steps"]
+    tuned.write_text("network = [4]\ngamma = 0.9")
+    assert main([*command, "160"]) == 130
+    tuned.write_text("network = [8]")
+    monkeypatch.setattr(tfrl.Agent, "export", lambda *_: None)
+    assert main([*command, "320"]) == 0
+    (folder,) = Path("runs").iterdir()
+    saved = tomllib.loads((folder / "settings.toml").read_text())
+    assert (saved["network"], saved["gamma"], saved["steps"]) == ([4], 0.9, 320)
+    assert len((folder / "history.csv").read_text().splitlines()) == 3

@@ -1,7 +1,10 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 from keras import ops
 
+import tfrl
+from tfrl.networks.encoder import Encoder
 from tfrl.networks.normalizers import RewardScaler, Standardizer
 
 pytestmark = pytest.mark.backends
@@ -24,3 +27,12 @@ def test_rewards_are_divided_by_the_root_mean_square_return(returns, scaled):
     scaler = RewardScaler()
     scaler.observe(ops.convert_to_tensor(returns, "float32"))
     assert float(scaler(np.float32([100]))[0]) == pytest.approx(scaled)
+
+
+def test_each_pixel_is_standardised_by_its_own_moments():
+    frames = np.random.default_rng(0).integers(256, size=(301, 2, 8, 8), dtype="uint8")
+    frames[:, 0, 0, 0] = 87
+    spaces = tfrl.Spaces(gym.spaces.Box(0, 255, (2, 8, 8), "uint8"), gym.spaces.Discrete(2))
+    count, mean, variance = Encoder(spaces, normalize=True).moments([frames])
+    np.testing.assert_allclose([mean, variance], [frames.mean(axis=0).ravel(), frames.var(axis=0).ravel()], rtol=1e-6)
+    assert (count, variance[0]) == (301, 0)

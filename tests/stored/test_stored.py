@@ -149,5 +149,6 @@ def test_a_run_from_before_a_default_changed_goes_on_with_the_earlier_one(tmp_pa
     assert (agent.env_steps, agent.learning_rate, float(agent.optimizer.learning_rate)) == pytest.approx(
         (480, 5e-4, 5e-4)
     )
+    assert agent.history.history["learning_rate"][-1] == pytest.approx(5e-4)  # It has not decayed.
     (path := tmp_path / "settings.toml").write_text('[run]\nformat_version = 1\nalgorithm = "a2c"\n')
     assert Config(path).choose(["a2c"], "a2c", None, "CartPole-v1") == {"learning_rate": 5e-4}

@@ -13,6 +13,7 @@ import numpy as np
 from tfrl import backend
 from tfrl.agent import storage
 from tfrl.agent.learner import Learner
+from tfrl.agent.rates import RateRules, with_rate_kept
 from tfrl.agent.signature import own_arguments, signature_with_settings
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.private import all_layers, own_variables
@@ -32,7 +33,7 @@ from tfrl.export.request import Request
 from tfrl.export.sample import ObservationSample
 from tfrl.export.steps import Subject
 from tfrl.feeds.sourcing import EnvOptions, open_source
-from tfrl.fitting.epochs import run_epochs
+from tfrl.fitting.epochs import Trainee, run_epochs
 from tfrl.fitting.plan import Plan, refuse_unknown_arguments
 from tfrl.fitting.validation import Validation
 from tfrl.internal import internal
@@ -44,14 +45,11 @@ from tfrl.networks.seeding import seeded_initializers
 from tfrl.networks.torsos import as_activation
 from tfrl.networks.untracked import Untracked
 from tfrl.policies import FlatPolicy, Policy
+from tfrl.policies.dead_units import dead_share, torso_function
 from tfrl.rewards import RewardModel
 from tfrl.runtime import Actor
 from tfrl.settings import Setting, Settings, declared_settings
 from tfrl.spaces import Nest, Spaces
-
-_DEAD = 1e-4
-"""A feature counts as constant if its deviation is below this share of the largest feature's size."""
-_RATE_CALLBACKS = keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau
 
 
 class Agent(keras.Model, Actor):
@@ -133,7 +131,7 @@ class Agent(keras.Model, Actor):
             if start.spaces == self.spaces:  # Its weights follow the order of its own keys.
                 self.spaces = self.spaces.laid_out_like(start.spaces)
         self.setting_values = Settings(
-            type(self), _with_rate_kept(settings), atari=self.spaces.preprocessing is not None
+            type(self), with_rate_kept(settings), atari=self.spaces.preprocessing is not None
         )
         self.engine, self._inference = Engine(self, self.setting_values), Cache()
         self.observation_sample = ObservationSample(self.spaces)
@@ -232,7 +230,7 @@ class Agent(keras.Model, Actor):
     @internal
     def change_settings(self, settings: Mapping[str, Any]) -> None:
         """Changes the settings of an agent that has just been loaded. Any replay buffer starts empty."""
-        self.setting_values.update(_with_rate_kept(settings))
+        self.setting_values.update(with_rate_kept(settings))
         for name in settings:
             if self.setting_values.declared[name].fixed:
                 raise InputError(f"{name} shapes the saved weights and cannot be changed. Make a new agent with it.")
@@ -262,42 +260,19 @@ class Agent(keras.Model, Actor):
     def check_can_learn(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
         backend.check_trains()
         optimizers.check_backend_runs(self.optimizer)
-        owners = self._rate_owners(callbacks)
-        if len(owners) > 1:
-            raise InputError(f"{owners[0]}, and {owners[1]} too. Keep one of them.")
-        if self.final_decay or (owners and not _sets_rate(callbacks)):
-            optimizers.check_learning_rate_is_free(self.optimizer)
+        self._rate_rules(callbacks).check(self.optimizer)
         self.engine.build_optimizers()
 
     @internal
-    def decays(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> bool:
-        """Whether a call of `fit` with these callbacks ends on a falling learning rate."""
-        if self.final_decay is None:
-            return not (self._has_own_rate or self._rate_owners(callbacks))
-        return self.final_decay
+    def trainee(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> Trainee:
+        return Trainee(self, self.engine, self._rate_rules(callbacks).decays, self._dead_units)
 
-    def _rate_owners(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> list[str]:
-        """Says what moves the learning rate during training."""
-        claims = {
-            "learning_rate is a schedule": "learning_rate" in self.setting_values.scheduled(),
-            f"{self.rate_owner()} sets the rate": self.rate_owner(),
-            "a callback sets the rate": _sets_rate(callbacks),
-        }
-        return [claim for claim, holds in claims.items() if holds]
+    def _rate_rules(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> RateRules:
+        return RateRules(self.setting_values, self.rate_owner(), callbacks, self._has_own_rate)
 
-    @internal
-    def dead_units(self) -> float:
-        """Returns the share of the torso's features that are the same on all the latest observations."""
-        policy, space = self.policy, self.spaces.observation
-
-        def make() -> backend.HostFunction:
-            specs = FlatPolicy(policy).input_specs(noise=False)[: len(space.leaves)]
-            return backend.live_function(
-                lambda *leaves: [policy.torso(policy.encoder.encode(space.unflatten(leaves)))], policy.variables, specs
-            )
-
-        (features,) = self._inference.get("features", make)(*space.flatten(self.observation_sample.repeated()))
-        return float(np.mean(features.std(axis=0) <= _DEAD * abs(features).max()))
+    def _dead_units(self) -> float:
+        torso = self._inference.get("torso", lambda: torso_function(self.policy))
+        return dead_share(*torso(*self.spaces.observation.flatten(self.observation_sample.repeated())))
 
     # Training.
 
@@ -384,7 +359,9 @@ class Agent(keras.Model, Actor):
             stack.enter_context(validation.opened(self, self.observation_sample.get(), lambda: self.seed))
             trainer = self.learner.trainer(source, info_keys)
             updates = plan.updates_by_epoch(trainer.steps_per_update)
-            return run_epochs(self, trainer, updates, plan.initial_epoch, validation, callbacks, verbose)
+            return run_epochs(
+                self.trainee(callbacks), trainer, updates, plan.initial_epoch, validation, callbacks, verbose
+            )
 
     def update(self, episodes: EpisodeSource) -> dict[str, float]:
         """Learns from steps that you collected with `act(observation, deterministic=False)`, and returns the logs.
@@ -565,15 +542,6 @@ class Agent(keras.Model, Actor):
     def __reduce__(self) -> Any:
         hidden = self._own_arguments.value, self.setting_values.given, optimizers.innermost(self.optimizer)
         return reduced_with(custom_objects_of(self, *hidden), super().__reduce__())
-
-
-def _with_rate_kept(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A learning rate that the user has chosen does not decay unless they ask for that too."""
-    return {**({"final_decay": False} if "learning_rate" in settings else {}), **settings}
-
-
-def _sets_rate(callbacks: Sequence[keras.callbacks.Callback] | None) -> bool:
-    return any(isinstance(callback, _RATE_CALLBACKS) for callback in keras.tree.flatten(callbacks))
 
 
 def _describe(env: EnvSource | Spaces) -> tuple[Spaces, bool]:

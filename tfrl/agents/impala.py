@@ -6,6 +6,7 @@ from keras import ops
 from tfrl.agents.a2c import A2C
 from tfrl.ops import v_trace
 from tfrl.training import Batch, Logs, Setting, Tensor
+from tfrl.training.advantages import next_values
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -32,13 +33,13 @@ class IMPALA(A2C):
         """Adds V-trace's `returns` and `advantages`, and the importance `ratios` π(a | s) / μ(a | s)."""
         batch, shape = rollout.flatten(), rollout.rewards.shape
         distribution, values = self.assess(batch.observations, batch.state)
-        ratios = ops.ones_like(values)
+        by_step, ratios = ops.reshape(values, shape), ops.ones_like(values)
         if batch.acted_log_probs is not None:
             ratios = ops.exp(distribution.log_prob(batch.actions) - batch.acted_log_probs)
         returns, advantages = v_trace(
             rollout.rewards,
-            ops.reshape(values, shape),
-            ops.reshape(self.critic(batch.next_observations, batch.next_state), shape),
+            by_step,
+            next_values(rollout, by_step, self.critic),
             rollout.terminations,
             rollout.truncations,
             weights=ops.reshape(ops.minimum(ratios, self.max_ratio), shape),

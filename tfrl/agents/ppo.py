@@ -32,10 +32,9 @@ class PPO(OnPolicyAgent):
     )
 
     def prepare(self, rollout: Batch) -> Batch:
-        """Adds `log_probs` under the policy that acted, and standardises the advantages."""
+        """Standardises the advantages."""
         batch = super().prepare(rollout)
-        log_probs = self.policy.distribution(batch.observations, batch.state).log_prob(batch.actions)
-        return batch.replace(log_probs=log_probs, advantages=standardize(batch.advantages))
+        return batch.replace(advantages=standardize(batch.advantages))
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The paper's equation 9, as a loss."""

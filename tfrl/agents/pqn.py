@@ -6,20 +6,21 @@ from keras import ops
 from tfrl.agent import Learner
 from tfrl.internal import internal
 from tfrl.networks.normalizers import RewardScaler
-from tfrl.ops import chosen, generalized_advantages
+from tfrl.ops import chosen
 from tfrl.policies import ValuePolicy
 from tfrl.policies.value_policy import check_discrete
 from tfrl.rewards.model import copies_for
 from tfrl.schedules import Linear
 from tfrl.spaces import Nest
 from tfrl.training import Agent, Batch, Logs, Setting, Tensor
+from tfrl.training.advantages import with_returns
+from tfrl.training.epsilon_greedy import EpsilonGreedy
 from tfrl.training.rollout_algorithm import RolloutAlgorithm
 from tfrl.training.rollout_learner import RolloutLearner
-from tfrl.training.setting_groups import ValueSettings
 
 
 @keras.saving.register_keras_serializable("tfrl")
-class PQN(Agent, RolloutAlgorithm, ValueSettings):
+class PQN(EpsilonGreedy, Agent, RolloutAlgorithm):
     """Q(λ) on parallel envs, kept stable by layer normalisation (Gallici et al. 2025, arXiv:2407.04811).
 
     It has no replay buffer and no target network. It learns from each rollout for a few passes, as PPO does.
@@ -38,7 +39,7 @@ class PQN(Agent, RolloutAlgorithm, ValueSettings):
     activation = Agent.activation.with_default("relu")
     layer_norm = Agent.layer_norm.with_default(True)
     passes = RolloutAlgorithm.passes.with_default(4, atari=2)
-    epsilon = ValueSettings.epsilon.with_default(Linear(1, 0.2, 50_000), atari=Linear(1, 0.001, 250_000))
+    epsilon = EpsilonGreedy.epsilon.with_default(Linear(1, 0.2, 50_000), atari=Linear(1, 0.001, 250_000))
     q_lambda = Setting(
         0.95, "Trades the targets' bias (0) against their variance (1).", minimum=0, maximum=1, atari=0.65
     )
@@ -57,18 +58,9 @@ class PQN(Agent, RolloutAlgorithm, ValueSettings):
 
         That is GAE on the best actions' values. Only an episode's end cuts the trace, and exploration does not.
         """
-        batch, shape = rollout.flatten(), rollout.rewards.shape
-        values = self.policy.best_values(batch.observations, batch.state)
-        advantages = generalized_advantages(
-            rollout.rewards,
-            ops.reshape(values, shape),
-            ops.reshape(self.policy.best_values(batch.next_observations, batch.next_state), shape),
-            rollout.terminations,
-            rollout.truncations,
-            gamma=self.gamma,
-            gae_lambda=self.q_lambda,
-        )
-        return batch.replace(values=values, returns=values + ops.reshape(advantages, (-1,)))
+        batch, best_values = rollout.flatten(), self.policy.best_values
+        values = best_values(batch.observations, batch.state)
+        return with_returns(rollout, values, best_values, gamma=self.gamma, decay=self.q_lambda)
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """Half the squared error of Q(s, a) against those returns."""
@@ -84,11 +76,3 @@ class PQN(Agent, RolloutAlgorithm, ValueSettings):
     @internal
     def make_learner(self) -> Learner:
         return RolloutLearner(self, self)
-
-    @internal
-    def follow_settings(self) -> None:
-        self.policy.set_epsilon(self.epsilon)
-
-    @internal
-    def review_logs(self, logs: dict[str, float]) -> dict[str, float]:
-        return {**logs, "epsilon": self.policy.epsilon}

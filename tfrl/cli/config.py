@@ -16,6 +16,8 @@ FORMAT_VERSION = 2
 TUNED = Path(__file__).with_name("tuned.toml")
 RUN_KEYS = "steps", "epochs", "envs", "validation_episodes"
 """Options of the command that a file may give, besides the agent's settings."""
+ENV_KWARGS = "env_kwargs"
+"""The key of a table of arguments for the env."""
 FAMILIES = "classic", "box2d", "mujoco", "atari"
 _ENV_ID = re.compile(r".+-v\d+")
 
@@ -59,7 +61,7 @@ class Config:
         """Refuses a key that is unknown, in any section. `settings` has the names that each algorithm takes."""
         for place, keys in self._sections(settings, env).items():
             owner = place[0] if place else algorithm
-            known = {*RUN_KEYS, *settings[owner]}
+            known = {*RUN_KEYS, ENV_KWARGS, *settings[owner]}
             for key in (key for key in keys if key not in known):
                 tables = (settings, FAMILIES, ())[len(place)] if isinstance(keys[key], dict) else ()
                 raise InputError(

@@ -2,10 +2,13 @@
 
 import argparse
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tfrl
 from tfrl.errors import InputError
+
+if TYPE_CHECKING:
+    from tfrl.cli.envs import EnvMaker
 
 IMITATORS = "gail", "bc"
 _HELP = {
@@ -38,13 +41,15 @@ def table_options(options: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(options, name) for name in _HELP if getattr(options, name) is not None}
 
 
-def read(options: argparse.Namespace, spaces: Any) -> Any:
-    """Returns the episodes, or None for an algorithm that takes none."""
+def read(options: argparse.Namespace, env: "EnvMaker") -> Any:
+    """Returns the episodes, or None for an algorithm that takes none. A game is made as it was for the recording."""
     given = table_options(options)
     if options.algorithm in IMITATORS:
         if options.demonstrations is None:
             raise InputError(f"{options.algorithm} learns from demonstrations. Give --demonstrations FILE.")
-        return tfrl.Episodes.load(options.demonstrations, spaces=spaces, **given)
+        if env.family == "atari" and options.demonstrations.endswith(".npz"):
+            env.add_preprocessing_of(tfrl.Episodes.load(options.demonstrations).spaces)
+        return tfrl.Episodes.load(options.demonstrations, spaces=env.spaces, **given)
     if given or options.demonstrations:
         raise InputError(f"Demonstrations are for {' and '.join(IMITATORS)}, not for {options.algorithm}.")
     return None

@@ -3,7 +3,7 @@
 import argparse
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +12,7 @@ import tfrl
 from tfrl.envs import atari
 from tfrl.envs.opening import spaces_of
 from tfrl.errors import whole_number
+from tfrl.spaces import Spaces
 
 SCORING_LIMIT = 5000
 _FAMILIES = {
@@ -25,6 +26,7 @@ class EnvMaker:
     """Makes the env that the options name. An unknown id fails here, before TensorFlow has taken its time to load.
 
     Attributes:
+        spaces: Those of the env as it is made now.
         family: The name of its tuned settings, or None.
     """
 
@@ -36,8 +38,22 @@ class EnvMaker:
         with self() as env:
             self.spaces = spaces_of(env)
             package = type(env.unwrapped).__module__.rpartition(".")[0]
-            self.family = "atari" if atari.is_game(options.env) else _FAMILIES.get(package)
-            self._ends = env.spec.max_episode_steps is not None or self.family == "atari"  # ALE has its own limit.
+            is_game = atari.is_game(options.env)
+            self.family = (
+                "atari" if is_game and self.spaces.observation.leaves[0].image_axes else _FAMILIES.get(package)
+            )
+            self._ends = env.spec.max_episode_steps is not None or is_game  # ALE has its own limit.
+
+    def add_defaults(self, defaults: Mapping[str, Any]) -> None:
+        """Makes the env with these keywords from now on, where it has no others of the same names yet."""
+        if defaults.keys() - self._kwargs.keys():
+            self._kwargs = {**defaults, **self._kwargs}
+            with self() as env:
+                self.spaces = spaces_of(env)
+
+    def add_preprocessing_of(self, spaces: Spaces | None) -> None:
+        """Makes a game give the frames that a policy or a recording with these spaces had."""
+        self.add_defaults(atari.remembered_options(self._options.env, spaces.preprocessing if spaces else None))
 
     def __call__(self, **defaults: Any) -> Any:
         env = tfrl.envs.make(self._options.env, **defaults | self._kwargs)

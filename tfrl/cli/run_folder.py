@@ -25,10 +25,8 @@ def claimed(options: argparse.Namespace) -> Iterator[Path]:
     import filelock
 
     command = _command(options)
-    stem = re.sub(r"[^\w.-]+", "-", f"{options.algorithm}-{options.env}")
-    numbered = (Path("runs", f"{stem}-{number}") for number in itertools.count(1))
-    unfinished = sorted(path.parent for path in Path("runs").glob(f"{stem}-*/{_COMMAND}"))
-    for folder in [options.out] if options.out else itertools.chain(filter(has_backup, unfinished), numbered):
+    numbered = (Path("runs", f"{_stem(options)}-{number}") for number in itertools.count(1))
+    for folder in [options.out] if options.out else itertools.chain(_unfinished(options), numbered):
         if not (obstacle := _obstacle(folder, command)):
             folder.mkdir(parents=True, exist_ok=True)
             try:
@@ -50,6 +48,26 @@ def check_free(options: argparse.Namespace) -> None:
     """Refuses a wrong `--out` at once."""
     if obstacle := _obstacle(options.out, _command(options)):
         raise InputError(f"{options.out} {obstacle}")
+
+
+def earlier_settings(options: argparse.Namespace) -> Path | None:
+    """Returns the file of settings of the run that this command goes on with, if there is one."""
+    import filelock
+
+    for folder in _unfinished(options):
+        if (folder / SETTINGS).exists() and not _obstacle(folder, _command(options)):
+            with contextlib.suppress(filelock.Timeout), filelock.FileLock(folder / _LOCK, timeout=0):
+                return folder / SETTINGS
+    return None
+
+
+def _stem(options: argparse.Namespace) -> str:
+    return re.sub(r"[^\w.-]+", "-", f"{options.algorithm}-{options.env}")
+
+
+def _unfinished(options: argparse.Namespace) -> list[Path]:
+    folders = [options.out] if options.out else sorted(Path("runs").glob(f"{_stem(options)}-*"))
+    return [folder for folder in folders if has_backup(folder) and (folder / _COMMAND).exists()]
 
 
 def _command(options: argparse.Namespace) -> dict[str, Any]:

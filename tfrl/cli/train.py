@@ -50,12 +50,17 @@ def run(options: argparse.Namespace) -> None:
 
     if options.algorithm not in ALGORITHMS:
         raise InputError(f"There is no algorithm {options.algorithm!r}. {suggest(options.algorithm, ALGORITHMS)}")
-    env, file = EnvMaker(options), config.Config(options.config or config.TUNED)
+    env, earlier = EnvMaker(options), None if options.config else run_folder.earlier_settings(options)
+    file = config.Config(options.config or earlier or config.TUNED)
     filed = file.choose(ALGORITHMS, options.algorithm, env.family, options.env, has_policy=bool(options.policy))
+    if earlier:
+        filed.pop("seed", None)  # The backup brings it.
+    env_kwargs = _env_kwargs(options, filed.pop(config.ENV_KWARGS, {}))
+    env.add_defaults(env_kwargs)
     flags = {key: getattr(options, key) for key in (*config.RUN_KEYS, "seed") if getattr(options, key) is not None}
     typed = settings.from_assignments(options.set) | flags
     lengths = _lengths(options, filed | typed)
-    episodes = demonstrations.read(options, env.spaces)
+    episodes = demonstrations.read(options, env)
     if options.out:
         run_folder.check_free(options)
     print("Loading Keras...", flush=True)
@@ -65,6 +70,7 @@ def run(options: argparse.Namespace) -> None:
 
     file.check_keys({name: declared_settings(each) for name, each in classes.items()}, options.algorithm, options.env)
     algorithm, start = classes[options.algorithm], options.policy and tfrl.load(options.policy).policy
+    env.add_preprocessing_of(start and start.spaces)
     inherited = start.agent_settings() if start and not options.config else {}
     keys = config.merged({key: value for key, value in filed.items() if key not in inherited}, typed, lengths)
     keys = settings.with_numbers(keys, {name: each.kind for name, each in declared_settings(algorithm).items()})
@@ -81,7 +87,16 @@ def run(options: argparse.Namespace) -> None:
         task |= {"env": env.asynchronous(count) if options.asynchronous else env, "workers": options.workers}
         task |= {} if episodes is None else {"demonstrations": episodes}
     with run_folder.claimed(options) as out:
-        _train(agent, task, out, keys, _description(options))
+        _train(agent, task, out, keys | ({config.ENV_KWARGS: env_kwargs} if env_kwargs else {}), _description(options))
+
+
+def _env_kwargs(options: argparse.Namespace, filed: Any) -> dict[str, Any]:
+    """Returns those of a file's arguments for the env that hold. Tuned ones yield to a policy's own preprocessing."""
+    if not isinstance(filed, dict):
+        raise InputError(f"env_kwargs is {filed!r}, but must be a table. Write it like env_kwargs.screen_size = 42.")
+    if options.policy and not options.config:
+        return {}
+    return {name: value for name, value in filed.items() if name not in options.env_kwargs}
 
 
 def _lengths(options: argparse.Namespace, keys: dict[str, Any]) -> dict[str, int]:

@@ -4,12 +4,13 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 import keras
 
 from tfrl.backend.private import pop_restored_epoch
-from tfrl.engine import optimizers
+from tfrl.engine import Engine, optimizers
 from tfrl.errors import InputError
 from tfrl.fitting.columns import report_epoch
 from tfrl.fitting.position import Position, ResumingCallback
@@ -21,8 +22,24 @@ _DECAYING_SHARE = 0.5
 """The last part of a call of `fit`, over which `final_decay` lowers the learning rate to 0."""
 
 
+class Trainee(NamedTuple):
+    """What the loop needs of an agent, whose optimizer is built."""
+
+    model: keras.Model
+    """Is handed to the callbacks."""
+    engine: Engine
+    decays: Callable[[], bool]
+    """Whether the learning rate falls to 0 at the end. A backup has a say in that."""
+    dead_units: Callable[[], float]
+
+    def figures(self) -> dict[str, float]:
+        """Returns what is logged once an epoch."""
+        figures = optimizers.figures(self.model.optimizer) | {"dead_units": self.dead_units()}
+        return figures | {"learning_rate": figures["learning_rate"] * self.engine.rate_share}
+
+
 def run_epochs(
-    model: keras.Model,
+    trainee: Trainee,
     trainer: Trainer,
     updates: list[int],
     initial_epoch: int,
@@ -30,8 +47,8 @@ def run_epochs(
     callbacks: Sequence[keras.callbacks.Callback] | None,
     verbose: int | str,
 ) -> keras.callbacks.History:
-    """`updates` has the number of updates in each epoch. The model is an agent whose optimizer is built."""
-    given = keras.tree.flatten(callbacks or [])
+    """`updates` has the number of updates in each epoch."""
+    model, given = trainee.model, keras.tree.flatten(callbacks or [])
     backups = [each for each in given if isinstance(each, ResumingCallback)]
     others, position = [each for each in given if each not in backups], Position()
     with contextlib.closing(Progress(verbose, validation.info_keys)) as progress, contextlib.ExitStack() as stack:
@@ -57,16 +74,16 @@ def run_epochs(
         ends = [end for end in ends if end > position.steps and not position.stopped]
         trainer.plan(ends[-1] - position.steps if ends else 0)
         progress.plan(position.steps, max(ends, default=0), trainer)
-        decay_ends = ends[-1] if ends and model.decays(callbacks) else None
-        stack.callback(setattr, model.engine, "rate_share", 1.0)
-        _check_apart(validation.info_keys, _figures(model))  # This also compiles them before the first env step.
+        decay_ends = ends[-1] if ends and trainee.decays() else None
+        stack.callback(setattr, trainee.engine, "rate_share", 1.0)
+        _check_apart(validation.info_keys, trainee.figures())  # This also compiles them before the first env step.
         trainer.restart()
         logs: dict[str, float] = {}
         for epoch, end in enumerate(ends, position.epoch):
             position.epoch = epoch
             listeners.on_epoch_begin(epoch)
-            logs = _train_epoch(model, trainer, position, end, listeners, decay_ends)
-            logs = _figures(model) | logs
+            logs = _train_epoch(trainee, trainer, position, end, listeners, decay_ends)
+            logs = trainee.figures() | logs
             if validation.is_due(epoch) and math.isfinite(logs["loss"]):
                 listeners.on_test_begin()
                 scores = validation.scores()
@@ -85,7 +102,7 @@ def run_epochs(
 
 
 def _train_epoch(
-    model: keras.Model,
+    trainee: Trainee,
     trainer: Trainer,
     position: Position,
     end: int,
@@ -93,12 +110,13 @@ def _train_epoch(
     decay_ends: int | None,
 ) -> dict[str, float]:
     """Returns the epoch's means. As in Keras, callbacks get the means so far after each batch."""
+    model = trainee.model
     model.reset_metrics()
     totals: dict[str, float] = {}
     started, taken = time.perf_counter(), 0
     for done in itertools.count(1):
         if decay_ends:
-            model.engine.rate_share = min(1.0, (1 - position.steps / decay_ends) / _DECAYING_SHARE)
+            trainee.engine.rate_share = min(1.0, (1 - position.steps / decay_ends) / _DECAYING_SHARE)
         listeners.on_train_batch_begin(done - 1)
         totals = {name: totals.get(name, 0.0) + value for name, value in trainer.update().items()}
         taken += trainer.latest_steps
@@ -118,12 +136,6 @@ def _train_epoch(
             break
     position.ending = True
     return logs
-
-
-def _figures(model: keras.Model) -> dict[str, float]:
-    """Returns what is logged once an epoch."""
-    figures = optimizers.figures(model.optimizer) | {"dead_units": model.dead_units()}
-    return figures | {"learning_rate": figures["learning_rate"] * model.engine.rate_share}
 
 
 def _check_apart(info_keys: Collection[str], logs: Collection[str]) -> None:

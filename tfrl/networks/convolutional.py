@@ -8,14 +8,7 @@ import keras
 
 from tfrl.backend import Tensor
 from tfrl.errors import InputError, whole_number
-
-
-def activated(layer: keras.Layer, activation: str, layer_norm: bool) -> list[keras.Layer]:
-    """Returns a linear layer with its activation, and with any layer normalisation between the two."""
-    if layer_norm:
-        return [layer, keras.layers.LayerNormalization(epsilon=1e-6), keras.layers.Activation(activation)]
-    layer.activation = keras.activations.get(activation)
-    return [layer]
+from tfrl.networks.layers import activated, dense
 
 
 class _Stages(keras.layers.Layer):
@@ -49,11 +42,10 @@ class _ConvNet(_Stages):
         self.features = whole_number("features", features)
         self.layer_norm = layer_norm
         convolutions = [_convolution(*sizes, self._PADDING) for sizes in self._CONVOLUTIONS]
-        dense = keras.layers.Dense(self.features, kernel_initializer=keras.initializers.Orthogonal(2**0.5))
         self.stages = [
             *(layer for each in convolutions for layer in activated(each, "relu", layer_norm)),
             keras.layers.Flatten("channels_last"),
-            *activated(dense, "relu", layer_norm),
+            *activated(dense(self.features), "relu", layer_norm),
         ]
 
     def get_config(self) -> dict[str, Any]:
@@ -100,19 +92,26 @@ class TinyCNN(_ConvNet):
 class SmallCNN(_Stages):
     """The torso of Pathak et al. 2017: four 3×3 convolutions of 32 filters, with stride 2, padding 1 and ELU.
 
-    It has no dense layer, and gives 288 features for 42×42 images.
+    Args:
+        features: The width of a dense layer after them. Without one it gives 288 features for 42×42 images.
+        layer_norm: Whether a layer normalisation, over the channels, comes before each activation.
     """
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, *, features: int | None = None, layer_norm: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.features = None if features is None else whole_number("features", features)
+        self.layer_norm = layer_norm
         stages = []
         for _ in range(4):  # Keras's "same" would pad only two sides of an even image.
-            stages += [keras.layers.ZeroPadding2D(1, "channels_last"), _convolution(32, 3, 2, "valid", "elu")]
-        self.stages = [*stages, keras.layers.Flatten("channels_last")]
+            stages.append(keras.layers.ZeroPadding2D(1, "channels_last"))
+            stages += activated(_convolution(32, 3, 2, "valid"), "elu", layer_norm)
+        stages.append(keras.layers.Flatten("channels_last"))
+        self.stages = stages + (activated(dense(self.features), "elu", layer_norm) if self.features else [])
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "features": self.features, "layer_norm": self.layer_norm}
 
 
-def _convolution(filters: int, size: int, stride: int, padding: str, activation: str | None = None) -> keras.Layer:
+def _convolution(filters: int, size: int, stride: int, padding: str) -> keras.Layer:
     initializer = keras.initializers.Orthogonal(2**0.5)
-    return keras.layers.Conv2D(
-        filters, size, stride, padding, "channels_last", activation=activation, kernel_initializer=initializer
-    )
+    return keras.layers.Conv2D(filters, size, stride, padding, "channels_last", kernel_initializer=initializer)

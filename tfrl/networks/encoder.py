@@ -85,9 +85,9 @@ class Encoder(keras.layers.Layer):
         if self.normalizer is None:
             return []
         chosen = self._chosen(self.seen.flatten(self.space.unflatten(observations)))
-        # Rounded as the policy gets them, so that a constant has a variance of exactly 0.
-        rows = np.hstack([part.reshape(-1, leaf.size) for leaf, part in chosen], dtype="float32").astype("float64")
-        return [np.array(moment, "float32") for moment in (len(rows), rows.mean(axis=0), rows.var(axis=0))]
+        means, variances = zip(*(_moments(part.reshape(-1, leaf.size)) for leaf, part in chosen), strict=True)
+        count = chosen[0][1].size // chosen[0][0].size
+        return [np.array(moment, "float32") for moment in (count, np.concatenate(means), np.concatenate(variances))]
 
     def update(self, moments: list[Tensor]) -> None:
         """Adds what `moments` returned to the running statistics."""
@@ -113,6 +113,15 @@ def arranged(leaf: Leaf, part: Tensor) -> Tensor:
     shape = _encoded_shape(leaf)
     part = ops.cast(part, "float32")
     return part if tuple(part.shape[1:]) == shape else ops.reshape(part, (-1, *shape))
+
+
+def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each column's mean and variance. A constant has a variance of exactly 0."""
+    if rows.dtype == np.uint8:  # These sums are exact, and take no copy of a rollout's frames.
+        mean = rows.mean(axis=0)
+        return mean, np.einsum("ij,ij->j", rows, rows, dtype="float64") / len(rows) - mean**2
+    rows = rows.astype("float32").astype("float64")  # Rounded as the policy gets them.
+    return rows.mean(axis=0), rows.var(axis=0)
 
 
 def _as_seen(leaf: Leaf, images: bool | None) -> Leaf:

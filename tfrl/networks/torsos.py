@@ -8,8 +8,9 @@ import keras
 from tfrl.backend.private import producer
 from tfrl.errors import InputError, suggest
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.convolutional import NatureCNN, TinyCNN, activated
+from tfrl.networks.convolutional import NatureCNN, TinyCNN
 from tfrl.networks.encoder import Encoder
+from tfrl.networks.layers import activated, dense
 from tfrl.spaces import Leaf, Nest, Space
 
 DEFAULT_WIDTHS = 64, 64
@@ -63,10 +64,6 @@ def as_activation(value: Any, name: str) -> str:
     if value not in _ACTIVATIONS:
         raise InputError(f"{name} is {value!r}. {suggest(str(value), _ACTIVATIONS)} For others, give a Keras network.")
     return value
-
-
-def dense(width: int, activation: str | None = None) -> keras.Layer:
-    return keras.layers.Dense(width, activation, kernel_initializer=keras.initializers.Orthogonal(2**0.5))
 
 
 def build_torso(encoder: Encoder, network: Blueprint | None, style: Style) -> keras.Model:

@@ -8,7 +8,8 @@ from tfrl.backend import Logs, Tensor
 from tfrl.batch import Batch
 from tfrl.networks import modes
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.torsos import DEFAULT_WIDTHS, dense, functional_model
+from tfrl.networks.layers import dense
+from tfrl.networks.torsos import DEFAULT_WIDTHS, functional_model
 from tfrl.rewards.model import RewardModel
 from tfrl.settings import Settings
 from tfrl.spaces import Nest

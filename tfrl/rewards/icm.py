@@ -11,7 +11,7 @@ from tfrl.distributions import ActionHead, Gaussian
 from tfrl.errors import real_number, whole_number
 from tfrl.networks import modes
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.torsos import dense
+from tfrl.networks.layers import dense
 from tfrl.rewards.model import RewardModel
 
 

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from keras import ops
-
 from tfrl.agent import Agent, Learner
 from tfrl.backend import Tensor
 from tfrl.batch import Batch
@@ -12,12 +10,12 @@ from tfrl.internal import internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import State
 from tfrl.networks.normalizers import RewardScaler
-from tfrl.ops.returns import generalized_advantages
 from tfrl.policies import Critic, StochasticPolicy
 from tfrl.rewards import RewardModel
 from tfrl.rewards.model import copies_for
 from tfrl.settings import Setting
 from tfrl.spaces import Nest
+from tfrl.training.advantages import with_returns
 from tfrl.training.rollout_algorithm import RolloutAlgorithm
 from tfrl.training.rollout_learner import RolloutLearner
 from tfrl.training.setting_groups import GaussianSettings
@@ -52,6 +50,8 @@ class OnPolicyAgent(Agent, GaussianSettings, RolloutAlgorithm):
     def prepare(self, rollout: Batch) -> Batch:
         """Computes what is needed once a rollout: the critic's `values`, GAE's `advantages`, and their sum, `returns`.
 
+        It also adds the actions' `log_probs`, from the same pass through the networks.
+
         Args:
             rollout: `observations`, `actions`, `rewards`, `next_observations`, `terminations` and `truncations`, of
                 shape (steps, envs, ...). Rewards are scaled, and actions are samples of `policy.distribution`.
@@ -62,19 +62,9 @@ class OnPolicyAgent(Agent, GaussianSettings, RolloutAlgorithm):
             A batch with one row for each step of each env, from which minibatches are drawn.
         """
         batch = rollout.flatten()
-        values = self.critic(batch.observations, batch.state)
-        next_values = self.critic(batch.next_observations, batch.next_state)
-        advantages = generalized_advantages(
-            rollout.rewards,
-            ops.reshape(values, rollout.rewards.shape),
-            ops.reshape(next_values, rollout.rewards.shape),
-            rollout.terminations,
-            rollout.truncations,
-            gamma=self.gamma,
-            gae_lambda=self.gae_lambda,
-        )
-        advantages = ops.reshape(advantages, (-1,))
-        return batch.replace(values=values, advantages=advantages, returns=values + advantages)
+        distribution, values = self.assess(batch.observations, batch.state)
+        batch = with_returns(rollout, values, self.critic, gamma=self.gamma, decay=self.gae_lambda)
+        return batch.replace(log_probs=distribution.log_prob(batch.actions))
 
     def assess(self, observations: Nest, state: State) -> tuple[Any, Tensor]:
         """Returns `policy.distribution` and the critic's values, with one pass through what they share."""

@@ -2,7 +2,6 @@
 
 from tfrl.distributions.gaussian import as_gaussian
 from tfrl.rewards.model import as_reward_model
-from tfrl.schedules import Linear
 from tfrl.settings import Setting
 
 
@@ -10,19 +9,6 @@ class GaussianSettings:
     gaussian = Setting(
         None, "The `tfrl.Gaussian` of Box actions. None is the default one.", kind=as_gaussian, fixed=True
     )
-
-
-class ValueSettings:
-    epsilon = Setting(
-        Linear(1, 0.05, 10_000),
-        "How often a sampled action is a random one.",
-        kind=float,
-        minimum=0,
-        maximum=1,
-        schedule=True,
-        atari=Linear(1, 0.01, 250_000),
-    )
-    dueling = Setting(False, "Splits the values into the state's and each action's advantage.", fixed=True)
 
 
 class RewardModelSettings:

@@ -80,7 +80,9 @@ class SupervisedAgent(Agent, GaussianSettings):
             validation.scorers.append(lambda: self.learner.assess(data, slice(split, None)))
         with validation.opened(self, self.observation_sample.get(), lambda: self.seed):
             trainer = DatasetTrainer(self.learner, self, data, slice(split))
-            return run_epochs(self, trainer, [1] * epochs, initial_epoch, validation, callbacks, verbose)
+            return run_epochs(
+                self.trainee(callbacks), trainer, [1] * epochs, initial_epoch, validation, callbacks, verbose
+            )
 
     def update(self, episodes: EpisodeSource) -> dict[str, float]:
         """One epoch on these demonstrations. Returns the logs."""

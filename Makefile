@@ -36,7 +36,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -m tests.structure
 
-# Full grids, then learning thresholds: all of them, or `make verify ONLY=pendulum`. After an interruption or a failure,
+# Learning thresholds, then full grids: all of them, or `make verify ONLY=pendulum`. After an interruption or a failure,
 # the whole run skips what has passed, unless the package, the tests' helpers or that test's own file has changed.
 PASSED = build/verify-$(firstword $(shell git ls-files -z '*.py' '*.toml' ':!*/test_*.py' | xargs -0 cat | cksum)).txt
 VERIFY = $(BIN)/python -m pytest -m verify -p tests.resuming
@@ -44,8 +44,8 @@ verify: $(VENV)/.torch
 ifdef ONLY
 	$(VERIFY) -v -s -k "$(ONLY)"
 else
-	$(ON_TENSORFLOW) $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED) --ignore tests/verify
 	TF_NUM_INTRAOP_THREADS=1 $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED) -rfEP tests/verify
+	$(ON_TENSORFLOW) $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED) --ignore tests/verify
 	rm $(PASSED)
 endif
 

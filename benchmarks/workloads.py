@@ -21,6 +21,8 @@ class Workload(NamedTuple):
     """Env steps before the clock starts. They hold the compilation."""
     timed_steps: int
     peers: tuple[str, ...] = "stable_baselines3", "sbx"
+    is_small: bool = False
+    """Whether a game has 42×42 frames and `TinyCNN`, in place of 84×84 and the Nature CNN."""
 
 
 def ppo(env, num_envs):
@@ -29,6 +31,15 @@ def ppo(env, num_envs):
     ours = {"network": WIDTHS, "rollout_steps": steps, "passes": 10, "batch_size": 64, **raw}
     theirs = {"policy_kwargs": {"net_arch": list(WIDTHS)}, "n_steps": steps, "n_epochs": 10, "batch_size": 64}
     return Workload("PPO", env, num_envs, ours, theirs, 2 * 2048, 6 * 2048)
+
+
+def ppo_on_frames(env, num_envs, steps, passes, *, is_small):
+    """One CNN under both heads."""
+    raw = {"normalize_observations": False, "normalize_rewards": False}
+    ours = {"share_network": True, "rollout_steps": steps, "passes": passes, "batch_size": 256, **raw}
+    theirs = {"n_steps": steps, "n_epochs": passes, "batch_size": 256}
+    rollout = num_envs * steps
+    return Workload("PPO", env, num_envs, ours, theirs, rollout, 4 * rollout, ("stable_baselines3",), is_small)
 
 
 def a2c(env, steps):
@@ -106,6 +117,8 @@ WORKLOADS = {
     "dqn-cartpole-64": dqn("CartPole-v1", WIDTHS, 64, 64, 512, 4096),
     "sac-pendulum": sac("Pendulum-v1"),
     "dqn-breakout": dqn("BreakoutNoFrameskip-v4", None, 4, 4, 192, 512, ("stable_baselines3",)),
+    "ppo-pong": ppo_on_frames("PongNoFrameskip-v4", 8, 128, 4, is_small=False),
+    "ppo-pong-small": ppo_on_frames("PongNoFrameskip-v4", 16, 64, 3, is_small=True),
 }
 
 

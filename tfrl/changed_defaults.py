@@ -1,9 +1,21 @@
-"""Defaults that have changed. A run's files of format version 1 go on with the earlier ones."""
+"""How agents behaved in the release that wrote format version 1. Its files go on with that behaviour."""
 
 from typing import Any
 
+NEW_SETTINGS = {"images": True, "key_torsos": True, "training_mode": False, "final_decay": False}
+"""The settings that its files do not have, with the values that stand for what it did."""
+
 _UNNORMALIZED = {"normalize_observations": False}
-VERSION_1_DEFAULTS: dict[str, dict[str, Any]] = {
+_EARLIER: dict[str, dict[str, Any]] = {
+    "ppo": {"learning_rate": 3e-4},
     "a2c": {"learning_rate": 5e-4},
     **dict.fromkeys(["dqn", "c51", "sac", "td3"], _UNNORMALIZED),
 }
+_PPO_ON_ATARI = {"batch_size": 64, "passes": 10, "gae_lambda": 0.95, "entropy_weight": 0.0}
+_EARLIER_ON_ATARI: dict[str, dict[str, Any]] = {"ppo": _PPO_ON_ATARI, "gail": _PPO_ON_ATARI}
+
+
+def earlier_defaults(algorithm: str, *, atari: bool) -> dict[str, Any]:
+    """Returns those of its defaults that have changed since, for an algorithm's name in lower case."""
+    on_atari = {"normalize_observations": None} | _EARLIER_ON_ATARI.get(algorithm, {})
+    return (on_atari if atari else {}) | _EARLIER.get(algorithm, {})

@@ -189,3 +189,13 @@ def test_an_unfinished_run_keeps_the_tuned_settings_that_it_began_with(tmp_path,
     saved = tomllib.loads((folder / "settings.toml").read_text())
     assert (saved["network"], saved["gamma"], saved["steps"]) == ([4], 0.9, 320)
     assert len((folder / "history.csv").read_text().splitlines()) == 3
+
+
+def test_a_games_run_of_format_version_1_is_repeated_with_its_defaults(agents):
+    Path("old.toml").write_text('passes = 4\n[run]\nformat_version = 1\nalgorithm = "ppo"')
+    command = ["train", "ppo", "PongNoFrameskip-v4", "--env-kwargs", '{"screen_size": 12}', "--config"]
+    assert main([*command, "old.toml"]) == 0
+    config.save(Path("new.toml"), config.Config(Path("old.toml")).choose(ALGORITHMS, "ppo", "atari", ""), {})
+    assert main([*command, "new.toml"]) == 0
+    found = [(agent.passes, agent.batch_size, agent.final_decay, agent.policy.normalizer) for agent, _ in agents]
+    assert found == [(4, 64, False, None)] * 2

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.stored import cases
+from tests.stored import cases, game
 from tests.stored.pin import computed, outputs, pin_of
 from tests.stored.write import NESTED, backed_up, figures
+from tfrl.changed_defaults import NEW_SETTINGS
 from tfrl.cli.config import Config
 
 FOLDERS = [path.parent for path in sorted(Path(__file__).parent.glob("*/figures.json"))]
@@ -130,6 +131,7 @@ def test_a_backup_comes_back_and_goes_on(folder, tmp_path):
 @each_folder
 def test_a_runs_settings_are_read(folder):
     assert Config(folder / "settings.toml").choose(["ppo"], "ppo", None, "CartPole-v1") == {
+        **(NEW_SETTINGS | {"learning_rate": 3e-4} if folder.name == "1" else {}),
         "gamma": 0.9,
         "network": [4],
     }
@@ -151,4 +153,15 @@ def test_a_run_from_before_a_default_changed_goes_on_with_the_earlier_one(tmp_pa
     )
     assert agent.history.history["learning_rate"][-1] == pytest.approx(5e-4)  # It has not decayed.
     (path := tmp_path / "settings.toml").write_text('[run]\nformat_version = 1\nalgorithm = "a2c"\n')
-    assert Config(path).choose(["a2c"], "a2c", None, "CartPole-v1") == {"learning_rate": 5e-4}
+    assert Config(path).choose(["a2c"], "a2c", None, "CartPole-v1") == NEW_SETTINGS | {"learning_rate": 5e-4}
+
+
+def test_a_run_on_a_game_goes_on_with_its_settings_and_with_pixels_that_are_not_standardised(tmp_path):
+    agent, values = game.make(), np.load(game.FOLDER / "values.npy")
+    assert (agent.passes, agent.normalize_observations) == (3, True)
+    agent.load_weights(*game.FOLDER.glob("*.weights.h5"))
+    np.testing.assert_allclose(agent.value(game.frames()), values, rtol=1e-5)
+
+    agent = game.run(shutil.copytree(game.FOLDER, tmp_path / "backup"), 4096)
+    assert agent.history.history["gradient_steps"][-1] == 2 * 320  # Ten passes in minibatches of 64.
+    assert (agent.entropy_weight, agent.policy.normalizer.mean.numpy().max()) == (0, 0)

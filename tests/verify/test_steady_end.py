@@ -7,12 +7,20 @@ import tfrl
 pytestmark = pytest.mark.verify
 
 
-@pytest.mark.parametrize(("algorithm", "seeds", "needed"), [("PPO", 20, 20), ("DQN", 10, 9)])
-def test_the_last_policy_of_a_default_fit_solves_cartpole(algorithm, seeds, needed):
+@pytest.mark.parametrize(
+    ("algorithm", "env", "enough", "seeds", "needed"),
+    [
+        ("PPO", "CartPole-v1", 475, 20, 20),
+        ("PPO", "Pendulum-v1", -200, 10, 10),
+        ("DQN", "CartPole-v1", 475, 10, 9),
+        ("A2C", "CartPole-v1", 475, 10, 9),
+    ],
+)
+def test_the_last_policy_of_a_default_fit_solves_its_task(algorithm, env, enough, seeds, needed):
     found = []
-    for seed in range(seeds):
-        agent = getattr(tfrl, algorithm)("CartPole-v1", seed=seed)
-        agent.fit("CartPole-v1", 100_000, verbose=0)
-        found.append(agent.evaluate("CartPole-v1", 30, seed=0)["episode_return"])
-    print(algorithm, found)
-    assert sum(score >= 475 for score in found) >= needed
+    for seed in range(100, 100 + seeds):
+        agent = getattr(tfrl, algorithm)(env, seed=seed)
+        agent.fit(env, 100_000, verbose=0)
+        found.append(agent.evaluate(env, 50, seed=0)["episode_return"])
+    print(algorithm, env, found)
+    assert sum(score >= enough for score in found) >= needed

@@ -87,7 +87,11 @@ class Agent(keras.Model, Actor):
     activation = Setting("tanh", "Of the layers that widths stand for.", kind=as_activation, fixed=True)
     layer_norm = Setting(False, "Normalises before each activation of those layers and the default CNNs.", fixed=True)
     normalize_observations = Setting(
-        None, "Standardises Box observations by running statistics. None does all but images.", kind=bool, fixed=True
+        None,
+        "Standardises Box observations by running statistics. None does all but images.",
+        kind=bool,
+        fixed=True,
+        atari=True,
     )
     images = Setting(
         None,

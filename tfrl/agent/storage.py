@@ -8,19 +8,18 @@ from typing import Any
 
 import keras
 
+from tfrl.changed_defaults import NEW_SETTINGS
 from tfrl.errors import InputError, check_version
 from tfrl.files import drafting, staged
 
 FORMAT_VERSION = 2
-_VERSION_1_SETTINGS = {"images": True, "key_torsos": True, "training_mode": False, "final_decay": False}
-"""How an agent of that version behaved, in settings that its file does not have."""
 
 
 def options_of(config: dict[str, Any]) -> dict[str, Any]:
     """Returns the keywords in a saved agent's config, brought up to today's format."""
     check_version("The saved agent", config["format_version"], FORMAT_VERSION)
     options = keras.saving.deserialize_keras_object(config)
-    return _VERSION_1_SETTINGS | options if options.pop("format_version") == 1 else options
+    return NEW_SETTINGS | options if options.pop("format_version") == 1 else options
 
 
 def save(model: keras.Model, path: Any, overwrite: bool, options: dict[str, Any]) -> None:

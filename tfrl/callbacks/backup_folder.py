@@ -12,7 +12,7 @@ import filelock
 import numpy as np
 
 from tfrl.agent import Agent
-from tfrl.changed_defaults import VERSION_1_DEFAULTS
+from tfrl.changed_defaults import NEW_SETTINGS, earlier_defaults
 from tfrl.errors import InputError, check_version
 from tfrl.files import clear_stale_drafts, staged
 from tfrl.replay import journal
@@ -143,10 +143,10 @@ class BackupFolder:
         settings, saved = self._agent.setting_values, manifest["identity"]
         if manifest["format_version"] > 1:
             return {name: value for name, value in manifest["earlier_defaults"].items() if name not in settings.chosen}
-        families = [VERSION_1_DEFAULTS.get(cls.__name__.lower(), {}) for cls in type(self._agent).__mro__]
+        atari = self._agent.spaces.preprocessing is not None
+        families = [earlier_defaults(cls.__name__.lower(), atari=atari) for cls in type(self._agent).__mro__]
         earlier = {name: value for each in families for name, value in each.items() if saved[name] == _spelled(value)}
-        earlier |= {"training_mode": False, "final_decay": False}
-        return {name: value for name, value in earlier.items() if name not in settings.chosen}
+        return {name: value for name, value in (NEW_SETTINGS | earlier).items() if name not in settings.chosen}
 
     def _unsaved(self) -> list[Any]:
         return [variable for variable in self._agent.engine.state() if variable.name in _UNSAVED]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.changed_defaults import VERSION_1_DEFAULTS
+from tfrl.changed_defaults import NEW_SETTINGS, earlier_defaults
 from tfrl.cli.settings import with_numbers
 from tfrl.errors import InputError, check_version, suggest, whole_number
 from tfrl.files import staged
@@ -19,6 +19,7 @@ RUN_KEYS = "steps", "epochs", "envs", "validation_episodes"
 ENV_KWARGS = "env_kwargs"
 """The key of a table of arguments for the env."""
 FAMILIES = "classic", "box2d", "mujoco", "atari"
+_OF_A_POLICY = "normalize_observations", "images", "key_torsos"
 _ENV_ID = re.compile(r".+-v\d+")
 
 
@@ -46,16 +47,17 @@ class Config:
     def choose(
         self, algorithms: Collection[str], algorithm: str, family: str | None, env: str, *, has_policy: bool = False
     ) -> dict[str, Any]:
-        """Returns the keys that hold for a run. One that starts from a policy normalises as that policy does."""
+        """Returns the keys that hold for a run. One that starts from a policy sees its input as that policy does."""
         sections = self._sections(algorithms, env)
         places = (), (algorithm,), (algorithm, family), (algorithm, _bare(env))
         keys = merged(*(sections.get(place, {}) for place in places))
-        earlier = VERSION_1_DEFAULTS.get(algorithm, {})
-        if self._version > 1 or earlier != VERSION_1_DEFAULTS.get(str(self.run.get("algorithm"))):
+        if self._version > 1:
             return keys
-        return {
-            key: value for key, value in earlier.items() if not has_policy or key != "normalize_observations"
-        } | keys
+        atari = family == "atari"
+        changed = earlier_defaults(algorithm, atari=atari)
+        was_for_it = changed == earlier_defaults(str(self.run.get("algorithm")), atari=atari)
+        earlier = NEW_SETTINGS | (changed if was_for_it else {})
+        return {key: value for key, value in earlier.items() if not (has_policy and key in _OF_A_POLICY)} | keys
 
     def check_keys(self, settings: Mapping[str, Collection[str]], algorithm: str, env: str) -> None:
         """Refuses a key that is unknown, in any section. `settings` has the names that each algorithm takes."""
@@ -102,7 +104,8 @@ def save(path: Path, keys: Mapping[str, Any], run: Mapping[str, Any]) -> None:
 
     with staged(path) as draft:
         about = {"format_version": FORMAT_VERSION, "tfrl": tfrl.__version__, **run}
-        draft.write_text(tomli_w.dumps({**keys, "run": about}), "utf-8")
+        spelled = {key: "none" if value is None else value for key, value in keys.items()}  # TOML has no null.
+        draft.write_text(tomli_w.dumps({**spelled, "run": about}), "utf-8")
 
 
 def _bare(env: str) -> str:

@@ -39,9 +39,8 @@ class EnvMaker:
             self.spaces = spaces_of(env)
             package = type(env.unwrapped).__module__.rpartition(".")[0]
             is_game = atari.is_game(options.env)
-            self.family = (
-                "atari" if is_game and self.spaces.observation.leaves[0].image_axes else _FAMILIES.get(package)
-            )
+            shows_frames = is_game and self.spaces.observation.leaves[0].image_axes
+            self.family = "atari" if shows_frames else _FAMILIES.get(package)
             self._ends = env.spec.max_episode_steps is not None or is_game  # ALE has its own limit.
 
     def add_defaults(self, defaults: Mapping[str, Any]) -> None:

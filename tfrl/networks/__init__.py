@@ -1,5 +1,5 @@
 """Ready-made torsos, for an agent's `network`."""
 
-from tfrl.networks.convolutional import NatureCNN, SmallCNN
+from tfrl.networks.convolutional import NatureCNN, SmallCNN, TinyCNN
 
-__all__ = ["NatureCNN", "SmallCNN"]
+__all__ = ["NatureCNN", "SmallCNN", "TinyCNN"]

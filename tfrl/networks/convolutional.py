@@ -79,7 +79,15 @@ class NatureCNN(_ConvNet):
 
 @keras.saving.register_keras_serializable("tfrl")
 class TinyCNN(_ConvNet):
-    """The default for images that are too small for `NatureCNN`."""
+    """Two 3×3 convolutions of 16 and 32 filters, with stride 2, and a dense layer.
+
+    It is the default for images that are too small for `NatureCNN`, and the quickest way to learn a game from 42×42
+    frames on a CPU.
+
+    Args:
+        features: The width of its last layer.
+        layer_norm: Whether a layer normalisation, over the channels, comes before each activation.
+    """
 
     _CONVOLUTIONS = (16, 3, 2), (32, 3, 2)
     _PADDING = "same"
@@ -92,26 +100,19 @@ class TinyCNN(_ConvNet):
 class SmallCNN(_Stages):
     """The torso of Pathak et al. 2017: four 3×3 convolutions of 32 filters, with stride 2, padding 1 and ELU.
 
-    Args:
-        features: The width of a dense layer after them. Without one it gives 288 features for 42×42 images.
-        layer_norm: Whether a layer normalisation, over the channels, comes before each activation.
+    It has no dense layer, and gives 288 features for 42×42 images.
     """
 
-    def __init__(self, *, features: int | None = None, layer_norm: bool = False, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.features = None if features is None else whole_number("features", features)
-        self.layer_norm = layer_norm
         stages = []
         for _ in range(4):  # Keras's "same" would pad only two sides of an even image.
-            stages.append(keras.layers.ZeroPadding2D(1, "channels_last"))
-            stages += activated(_convolution(32, 3, 2, "valid"), "elu", layer_norm)
-        stages.append(keras.layers.Flatten("channels_last"))
-        self.stages = stages + (activated(dense(self.features), "elu", layer_norm) if self.features else [])
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "features": self.features, "layer_norm": self.layer_norm}
+            stages += [keras.layers.ZeroPadding2D(1, "channels_last"), _convolution(32, 3, 2, "valid", "elu")]
+        self.stages = [*stages, keras.layers.Flatten("channels_last")]
 
 
-def _convolution(filters: int, size: int, stride: int, padding: str) -> keras.Layer:
+def _convolution(filters: int, size: int, stride: int, padding: str, activation: str | None = None) -> keras.Layer:
     initializer = keras.initializers.Orthogonal(2**0.5)
-    return keras.layers.Conv2D(filters, size, stride, padding, "channels_last", kernel_initializer=initializer)
+    return keras.layers.Conv2D(
+        filters, size, stride, padding, "channels_last", activation=activation, kernel_initializer=initializer
+    )

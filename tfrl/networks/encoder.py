@@ -42,7 +42,10 @@ class Encoder(keras.layers.Layer):
         self.normalizer = None
         if chosen := [leaf for leaf in self.seen.leaves if self._normalizes(leaf)]:
             shape = chosen[0].shape if len(chosen) == 1 else (sum(leaf.size for leaf in chosen),)
-            self.normalizer = Standardizer(shape, optional=normalize is None)
+            # Where it is the default, weights may come from a release that had none.
+            is_default = normalize is None or spaces.preprocessing
+            divisor = _BRIGHTEST if chosen[0].image_axes else 1
+            self.normalizer = Standardizer(shape, fallback=divisor if is_default else None)
         self.build([(None, *leaf.shape) for leaf in self.seen.leaves])
 
     def build(self, input_shape: Nest) -> None:

@@ -14,7 +14,7 @@ from tfrl.spaces.leaf import LARGEST_VALUE
 CLIP = 10.0
 """How many deviations a normalised observation may lie from the mean."""
 _OFF = -1.0
-"""The count of a standardizer that passes its inputs on as they are."""
+"""The count of a standardizer that has fallen back on a fixed divisor."""
 _VERSION_1_EPSILON = 1e-8
 """What was added to each variance before it was used, in files of version 1."""
 
@@ -58,12 +58,12 @@ class Standardizer(Moments):
     only shifted.
 
     Args:
-        optional: Whether it takes weights that were learned without it. It then passes observations on unchanged.
+        fallback: Lets it take weights that were learned without it. It then only divides observations by this.
     """
 
-    def __init__(self, shape: tuple[int, ...], *, optional: bool = False) -> None:
+    def __init__(self, shape: tuple[int, ...], *, fallback: float | None = None) -> None:
         super().__init__((math.prod(shape),), "normalizer")
-        self._shape, self._optional = shape, optional
+        self._shape, self._fallback = shape, fallback
         self.build((None, *self.mean.shape))
 
     def set(self, mean: Any, variance: Any, *, count: float = 1e6) -> None:
@@ -95,19 +95,20 @@ class Standardizer(Moments):
 
     def completed(self, variables: list[keras.Variable], weights: list[np.ndarray]) -> list[np.ndarray]:
         """Returns weights for a model's variables. If they lack only this layer's, it gets those that turn it off."""
-        if not self._optional or len(weights) != len(variables) - len(self.weights):
+        if self._fallback is None or len(weights) != len(variables) - len(self.weights):
             return weights
         own, given = dict(zip(map(id, self.weights), self._off_weights(), strict=True)), iter(weights)
         return [own[id(variable)] if id(variable) in own else next(given) for variable in variables]
 
     def load_own_variables(self, store: Any) -> None:
-        if self._optional and not len(store.keys()):
+        if self._fallback is not None and not len(store.keys()):
             self.set_weights(self._off_weights())
         else:
             super().load_own_variables(store)
 
     def _off_weights(self) -> list[np.ndarray]:
-        return [np.zeros(self.mean.shape, "float32"), np.ones(self.mean.shape, "float32"), np.array(_OFF, "float32")]
+        variance = np.full(self.mean.shape, self._fallback, "float32") ** 2
+        return [np.zeros_like(variance), variance, np.array(_OFF, "float32")]
 
     def affine_map(self) -> tuple[np.ndarray, np.ndarray, float]:
         """Returns the scale and the offset that `call` applies, and the limit at which it then clips."""

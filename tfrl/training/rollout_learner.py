@@ -31,7 +31,12 @@ class RolloutLearner(Learner):
     def __init__(self, agent: Agent, algorithm: RolloutAlgorithm) -> None:
         self._agent, self._algorithm = agent, algorithm
         self._recorded = RecordedRollouts(agent.policy, agent, warns=algorithm.needs_own_samples)
-        self._feed = RolloutFeed(
+
+    @property
+    def _feed(self) -> RolloutFeed:
+        """Follows the settings, which a backup may change as `fit` begins."""
+        agent, algorithm = self._agent, self._algorithm
+        return RolloutFeed(
             agent.spaces,
             LearnedOutcomes(agent.clip_rewards, agent.end_on_life_loss),
             algorithm.extra_rollout_fields,

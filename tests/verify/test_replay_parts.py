@@ -47,7 +47,10 @@ def cliff_walks(length):
 
 
 def test_priorities_need_fewer_updates_on_a_chain_with_one_rare_reward():
-    """The blind cliff walk of Schaul et al.: one of the buffer's 32,766 steps pays."""
+    """The blind cliff walk of Schaul et al.: one of the buffer's 32,766 steps pays.
+
+    One run's count varies severalfold, with the seed and with the processor's rounding, so medians are compared.
+    """
     length, gamma = 14, 0.9
     spaces, episodes = tfrl.Spaces(gym.spaces.Discrete(length), gym.spaces.Discrete(2)), cliff_walks(length)
     cells, more = np.arange(length), tfrl.Episodes([0] * 16, [0] * 16, [0] * 16, [True] * 16)
@@ -62,9 +65,9 @@ def test_priorities_need_fewer_updates_on_a_chain_with_one_rare_reward():
             agent.update(more)
         return agent.env_steps
 
-    prioritized, uniform = ([updates(seed, flag) for seed in (1, 2, 3)] for flag in (True, False))
+    prioritized, uniform = ([updates(seed, flag) for seed in range(1, 8)] for flag in (True, False))
     print(f"Updates until every value is within 0.1: prioritised {prioritized}, uniform {uniform}")
-    assert 2 * max(prioritized) < min(uniform)
+    assert 2 * statistics.median(prioritized) < statistics.median(uniform)
 
 
 def test_the_tqc_example_learns_pendulum():

@@ -107,7 +107,7 @@ def test_each_saved_model_is_the_next_version_and_the_newest_is_loaded(saved_mod
 
 @pytest.mark.parametrize(
     ("name", "format", "message"),
-    [("a.onnx", None, "Give a .tflite file"), ("a", "litert", "must be a .tflite file"), ("a", "onnx", "format is")],
+    [("a.pt", None, "Give a .tflite, .c"), ("a", "litert", "must be a .tflite file"), ("a", "onnx", "format is")],
 )
 def test_an_unknown_format(cartpole_agent, tmp_path, name, format, message):
     with pytest.raises(tfrl.InputError, match=message):

@@ -123,9 +123,10 @@ def test_the_noise_keeps_its_precision():
     assert (found - wanted).std() < 1e-4 < wanted.std()
 
 
-def test_an_op_that_cannot_be_integer_is_named(episodes, tmp_path):
-    agent = small("ppo", "CartPole-v1", network=keras.layers.Dense(8, "elu"))
-    with pytest.raises(tfrl.ExportError, match=r"cannot make these ops integer: ELU\..*quantize='int8'"):
+def test_an_op_that_cannot_be_integer_is_named_with_its_layer(episodes, tmp_path):
+    network = keras.Sequential([keras.layers.Dense(8), keras.layers.LayerNormalization(name="evened")])
+    agent = small("ppo", "CartPole-v1", network=network)
+    with pytest.raises(tfrl.ExportError, match=r"cannot make these ops integer: .*\(in evened\).*quantize='int8'"):
         agent.export(tmp_path / "a.tflite", quantize="full_int8", calibration=episodes)
     assert not list(tmp_path.iterdir())
 
@@ -183,7 +184,7 @@ def test_the_command_reports_or_refuses(episodes, tmp_path, capsys):
     [
         ("a.tflite", {"quantize": "in8"}, "Did you mean 'int8'"),
         ("a.tflite", {"quantize": True}, "Choose from: dynamic, float16"),
-        ("a.tflit", {}, "Give a .tflite file"),
+        ("a.tflit", {}, "Give a .tflite, .c"),
         ("a", {"quantize": "float16"}, "would be a SavedModel"),
         ("a.tflite", {"min_agreement": 98}, "from 0 to 1"),
         ("a.tflite", {"quantize": "int8", "calibration": np.zeros((500, 4))}, "must be a tfrl.Episodes"),
@@ -198,8 +199,9 @@ def test_bad_arguments(agent, name, options, message, tmp_path):
 
 @pytest.mark.verify
 def test_the_int8_nature_cnn_is_under_30_percent_of_the_float_one(tmp_path):
+    """Standardised pixels would add two constants each, in every mode."""
     game = "BreakoutNoFrameskip-v4"
-    agent = shaken(tfrl.PPO(game, seed=0))
+    agent = shaken(tfrl.PPO(game, seed=0, normalize_observations=False))
     episodes = tfrl.record(agent, game, steps=400, deterministic=False, seed=0)
     sizes = [
         agent.export(tmp_path / "a.tflite", quantize=mode, calibration=episodes).stat().st_size

@@ -425,20 +425,26 @@ class Agent(keras.Model, Actor):
         min_agreement: float | None = None,
         validation_env: EnvSource | None = None,
         validation_episodes: int = VALIDATION_EPISODES,
+        info_keys: Sequence[str] = (),
+        portable: bool = False,
         verbose: bool = True,
     ) -> Path:
         """Writes the policy for deployment, checks it against the agent, and returns the path written.
 
         Args:
-            path: A `.tflite` file, a `.h` file for C, or a folder that gets the next numbered SavedModel.
-            format: Keras's name for the format, "litert" or "tf_saved_model". The suffix is enough.
-            quantize: For a file: "float16", "dynamic", "int8" or "full_int8".
+            path: A `.tflite` or `.onnx` file, a `.c` file for plain C, a `.h` file for a TFLite model in C, or a folder
+                that gets the next numbered SavedModel.
+            format: Keras's name for the format: "litert", "onnx" or "tf_saved_model". The suffix is enough.
+            quantize: For a TFLite model: "float16", "dynamic", "int8" or "full_int8". For plain C: "int8".
             calibration: Episodes, or their path. 8 bits calibrate on three quarters, and are checked on the rest.
             min_agreement: The share of the checked steps on which the actions must agree. By default 0.99, and for
                 8 bits 0.95, or 0.8 with a `validation_env`.
             validation_env: Where the export must keep 95% of the return that the agent gains over random play.
                 Without `calibration`, that is recorded here too.
             validation_episodes: How many episodes each of the three plays.
+            info_keys: Entries of each episode's last info there to report for all three, such as `is_success`.
+            portable: Gives a `.tflite` file only the greedy signature and a batch of one, so that LiteRT.js and LiteRT
+                for Microcontrollers load it too.
             verbose: Whether to print `export_report`.
 
         Raises:
@@ -452,6 +458,8 @@ class Agent(keras.Model, Actor):
             min_agreement=min_agreement,
             validation_env=validation_env,
             validation_episodes=validation_episodes,
+            info_keys=info_keys,
+            portable=portable,
         )
         if self._env_normalizes:
             warn_of_observation_statistics()

@@ -22,7 +22,7 @@ def add_env_options(parser: argparse.ArgumentParser) -> None:
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", help="a .keras or .tflite file, a SavedModel folder, or a Serving URL"
+        "model", metavar="MODEL", help="a .keras, .tflite, .c, .h or .onnx file, a SavedModel folder, or a Serving URL"
     )
 
 

@@ -13,7 +13,9 @@ from tfrl.export.modes import NAMES, VALIDATION_EPISODES
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a .keras file")
-    parser.add_argument("out", metavar="OUT", help="a .tflite file, a .h file, or a folder for the next SavedModel")
+    parser.add_argument(
+        "out", metavar="OUT", help="a .tflite, .c, .h or .onnx file, or a folder for the next SavedModel"
+    )
     parser.add_argument("--quantize", choices=NAMES, metavar="MODE", help=", ".join(NAMES))
     parser.add_argument(
         "--calibration", metavar="EPISODES", help="steps to calibrate and check on, recorded or a table"
@@ -24,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--episodes", type=int, default=VALIDATION_EPISODES, metavar="N", help="on ENV; default: %(default)s"
     )
+    parser.add_argument("--info-keys", nargs="+", default=(), metavar="KEY", help="also report these on ENV")
+    parser.add_argument("--portable", action="store_true", help="a .tflite file for browsers and microcontrollers too")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     demonstrations.add_table_options(parser)
 
@@ -45,6 +49,8 @@ def run(options: argparse.Namespace) -> None:
         min_agreement=options.min_agreement,
         validation_env=make and make.for_actor(agent, whole_episodes=True),
         validation_episodes=options.episodes,
+        info_keys=options.info_keys,
+        portable=options.portable,
         verbose=not options.json,
     )
     if options.json:

@@ -14,6 +14,7 @@ from tfrl.files import size_of
 from tfrl.runtime.description import GREEDY, Description, TensorSpec
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.loading import saved_model_in
+from tfrl.runtime.micro import MicroActor
 from tfrl.runtime.serving.endpoint import Endpoint, is_url, predict_body
 
 _REST_PORT = 8501
@@ -32,11 +33,15 @@ def run(options: argparse.Namespace) -> None:
         "action": description.spaces.action,
         "action words": description.spaces.action_words,
         "preprocessing": description.spaces.preprocessing,
+        "frame stacks": description.spaces.to_json().get("frame_stacks"),
+        "arena": f"{actor.arena_size:,} bytes" if isinstance(actor, MicroActor) else None,
     }
     for name in description.signatures:
         facts[name] = f"{_listed(description.inputs(name))} -> {_listed(description.outputs(name))}"
     for name, (scale, offset) in description.scaling.items():
         facts[f"real {name}"] = f"int8 * {_brief(scale)} + {_brief(offset)}"
+    for name, (low, high) in description.ranges.items():
+        facts[f"calibrated {name}"] = f"{_brief(low)} to {_brief(high)}"
     for name, fact in facts.items():
         if fact is not None:
             print(f"{name + ':':<18} {fact}")
@@ -54,7 +59,7 @@ def _origin(model: str, actor: Any, description: Description) -> dict[str, Any]:
     elif path.is_dir():
         path, kind = saved_model_in(path), "a SavedModel"
     else:
-        kind = f"a TFLite model in {description.quantization or 'float32'}"
+        kind = f"{actor.KIND} in {description.quantization or 'float32'}"
     return {"model": f"{path}, {kind}", "size": f"{size_of(path):,} bytes"}
 
 

@@ -99,7 +99,7 @@ class CategoricalHead(Head):
         return self._shifted(action, -self.leaf.low.astype("int32"))
 
     def encode(self, sample: Tensor) -> Tensor:
-        return ops.cast(one_hot(self.to_action(sample), self.leaf), "float32")
+        return one_hot(self.to_action(sample), self.leaf)
 
     def _shifted(self, choices: Tensor, shift: np.ndarray) -> Tensor:
         return self.shaped(ops.reshape(choices, (-1, self.leaf.size)) + shift.ravel()) if shift.any() else choices

@@ -20,10 +20,10 @@ def with_action_mask(env: gym.Env) -> gym.Env:
         raise InputError(f"env is {env!r}, but with_action_mask wraps one gymnasium.Env. Wrap each env as it is made.")
     if isinstance(env.observation_space, gym.spaces.Dict) and KEY in env.observation_space.spaces:
         return env
-    return _ObserveMask(env)
+    return ObserveMask(env)
 
 
-class _ObserveMask(gym.Wrapper):
+class ObserveMask(gym.Wrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self._size = sum(branches_of(read_space("action", env.action_space)))

@@ -9,8 +9,8 @@ import numpy as np
 
 from tfrl.envs.atari import STANDARD, preprocessing_of, recipe_of
 from tfrl.envs.batch import EnvBatch, Step
+from tfrl.envs.reading import read_spaces
 from tfrl.envs.stalling import StallGuard
-from tfrl.spaces import Spaces
 
 _FREE = {"frame_skip", "screen_size", "stack_size", "noop_max", "full_action_space"}
 """The keywords of the preprocessing that may have any value. The others must have their defaults."""
@@ -33,10 +33,8 @@ class NativeGames(EnvBatch):
 
     def __init__(self, envs: Sequence[gym.Env], limit: int | None) -> None:
         first: Any = envs[0]
-        preprocessing: Any = preprocessing_of(first)
-        super().__init__(
-            Spaces(first.observation_space, first.action_space, preprocessing=preprocessing), len(envs), first
-        )
+        super().__init__(read_spaces(first), len(envs), first)
+        preprocessing: Any = self.spaces.preprocessing
         options, given = preprocessing["atari"], first.unwrapped.spec.kwargs
         self._games = importlib.import_module("ale_py.vector_env").AtariVectorEnv(
             num_envs=self.size,

@@ -9,6 +9,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tfrl.envs.atari import remembered_options
 from tfrl.envs.batch import EnvBatch
+from tfrl.envs.frames import with_frame_stack
 from tfrl.envs.making import make, missing_dependency
 from tfrl.envs.native_atari import NativeGames, can_run_natively
 from tfrl.envs.plain import PlainEnvs
@@ -44,7 +45,8 @@ def open_envs(
 
     Args:
         source: An id, an env, a vector env, or a function that makes either.
-        spaces: Those of the policy that will act. The env must have them, and an id gets their preprocessing.
+        spaces: Those of the policy that will act. The env must have them. An id gets their preprocessing, and an
+            env that gives single frames gets their stack.
         num_envs: How many envs the user asked for.
         default_num_envs: How many to make from an id or a function otherwise.
         max_episode_steps: Truncates episodes. For an id it replaces the registered limit.
@@ -67,6 +69,7 @@ def open_envs(
                 f"The env's render_mode is {envs[0].render_mode!r}, so it cannot be shown or filmed. "
                 f'Make it with render_mode="{render_mode}", or give its id.'
             )
+        envs = [with_frame_stack(env, spaces) for env in envs] if spaces else envs
         envs = list(map(wrap, envs)) if wrap else envs
         is_native = native and can_run_natively(envs)
         batch = NativeGames(envs, max_episode_steps) if is_native else _as_batch(envs, max_episode_steps)

@@ -7,16 +7,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfrl.envs.atari import preprocessing_of
 from tfrl.envs.batch import EnvBatch, Step, with_rows
+from tfrl.envs.reading import read_spaces
 from tfrl.errors import InputError
 from tfrl.spaces import Spaces
 
 
 class PlainEnvs(EnvBatch):
     def __init__(self, envs: Sequence[gym.Env]) -> None:
-        spaces = Spaces(envs[0].observation_space, envs[0].action_space, preprocessing=preprocessing_of(envs[0]))
-        super().__init__(spaces, len(envs), envs[0])
+        super().__init__(read_spaces(envs[0]), len(envs), envs[0])
         for env in envs[1:]:
             self.spaces.check_env(Spaces(env.observation_space, env.action_space))
         self._envs = envs

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from tfrl.envs.atari import preprocessing_of
 from tfrl.envs.batch import EnvBatch, Step, with_rows
+from tfrl.envs.reading import read_spaces
 from tfrl.errors import InputError
-from tfrl.spaces import Nest, Spaces
+from tfrl.spaces import Nest
 
 
 class VectorEnvs(EnvBatch):
     def __init__(self, env: VectorEnv) -> None:
-        spaces = Spaces(env.single_observation_space, env.single_action_space, preprocessing=preprocessing_of(env))
-        super().__init__(spaces, env.num_envs, env)
+        super().__init__(read_spaces(env), env.num_envs, env)
         self._env, inner = env, env.unwrapped
         if getattr(inner, "batch_size", self.size) != self.size and type(inner).__module__.startswith("ale_py"):
             raise InputError("ALE's vector env has a batch_size, so it steps only some of its envs. Leave that out.")

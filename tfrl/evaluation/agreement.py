@@ -35,11 +35,24 @@ def _compare_leaf(leaf: Leaf, found: np.ndarray, wanted: np.ndarray, tolerance: 
     if leaf.kind != "Box":
         return Comparison(found == wanted, (found != wanted).astype("float64"))
     found, wanted = found.astype("float64"), wanted.astype("float64")
-    low, high = (np.where(leaf.bounded, bound, 0).astype("float64") for bound in (leaf.low, leaf.high))
-    size = np.where(low < high, high - low, np.maximum(abs(wanted), 1))
+    distance = abs(found - wanted)
+    errors = np.nan_to_num(distance / _size(leaf, wanted), nan=1, posinf=1)
+    return Comparison(distance <= allowed_distance(leaf, wanted, tolerance), errors)
+
+
+def allowed_distance(leaf: Leaf, wanted: np.ndarray, tolerance: float) -> np.ndarray:
+    """Returns how far each element of a batch of actions may be off."""
+    wanted = wanted.astype("float64")
+    if leaf.kind != "Box":
+        return np.zeros_like(wanted)
+    size = _size(leaf, wanted)
     # The last digit may round either way, which matters in a narrow dtype, far from zero, or among many integers.
     digit = abs(wanted) * np.finfo("float16" if leaf.dtype == "float16" else "float32").eps
     if leaf.dtype.kind != "f":
         digit = np.maximum(digit, size > 100)
-    distance = abs(found - wanted)
-    return Comparison(distance <= tolerance * size + digit, np.nan_to_num(distance / size, nan=1, posinf=1))
+    return tolerance * size + digit
+
+
+def _size(leaf: Leaf, wanted: np.ndarray) -> np.ndarray:
+    low, high = (np.where(leaf.bounded, bound, 0).astype("float64") for bound in (leaf.low, leaf.high))
+    return np.where(low < high, high - low, np.maximum(abs(wanted), 1))

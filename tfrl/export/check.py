@@ -3,7 +3,8 @@
 import math
 import statistics
 import timeit
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,7 +28,12 @@ _TIMED_CALLS = 30
 class Agreement(NamedTuple):
     share: float
     """Of the steps, for the element of the action that agrees least."""
-    max_error: float
+    errors: np.ndarray
+    """The largest of each element."""
+
+    @property
+    def max_error(self) -> float:
+        return float(self.errors.max())
 
 
 def agreement(
@@ -37,7 +43,7 @@ def agreement(
     found, wanted = (_actions(actor, steps, signature) for actor in (exported, reference))
     same, errors = compare(reference.spaces.action, found, wanted, tolerance)
     # Each element by itself: in a large action, rounding would decide some near-tie on most rows.
-    return Agreement(float((same | ties).mean(axis=0).min()), float(np.where(ties, 0, errors).max()))
+    return Agreement(float((same | ties).mean(axis=0).min()), np.where(ties, 0, errors).max(axis=0))
 
 
 def _actions(actor: Actor, steps: Steps, signature: str) -> list[np.ndarray]:
@@ -60,16 +66,16 @@ def latency(exported: Actor, steps: Steps) -> float:
 class Returns:
     """What the agent and random play get on some episodes, and the least that an export may get on the same ones."""
 
-    def __init__(self, agent: Actor, env: EnvSource, episodes: int) -> None:
-        self._options = env, episodes
-        scores = evaluate(agent, env, episodes, seed=_VALIDATION_SEED)
-        self.agent, self.random = scores["episode_return"], self.of(_RandomActor(agent.spaces))
+    def __init__(self, agent: Actor, env: EnvSource, episodes: int, info_keys: Sequence[str]) -> None:
+        self._options, self._info_keys = (env, episodes), info_keys
+        self.agent, self.random = self.of(agent), self.of(_RandomActor(agent.spaces))
+        own, gain = self.agent["episode_return"], self.agent["episode_return"] - self.random["episode_return"]
         # Two runs of the agent itself would differ by this much, which matters where it has gained little.
-        noise = 2 * scores["episode_return_std"] * math.sqrt(2 / episodes)
-        self.least = self.agent - max((1 - KEPT_RETURN) * abs(self.agent - self.random), noise)
+        noise = 2 * self.agent["episode_return_std"] * math.sqrt(2 / episodes)
+        self.least = own - max((1 - KEPT_RETURN) * abs(gain), noise)
 
-    def of(self, actor: Actor) -> float:
-        return evaluate(actor, *self._options, seed=_VALIDATION_SEED)["episode_return"]
+    def of(self, actor: Actor) -> dict[str, Any]:
+        return evaluate(actor, *self._options, seed=_VALIDATION_SEED, info_keys=self._info_keys)
 
 
 class _RandomActor(Actor):

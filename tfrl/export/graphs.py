@@ -8,7 +8,7 @@ from keras import ops
 from tfrl.backend import Tensor
 from tfrl.networks.encoder import arranged
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.runtime.description import Description, Scaling
+from tfrl.runtime.description import Description, Range, Scaling
 from tfrl.spaces.leaf import LARGEST_VALUE
 
 _SAME = Scaling(np.ones((), "float32"), np.zeros((), "float32"))
@@ -24,10 +24,12 @@ class Equalized:
 
     Attributes:
         scalings: For each float tensor of `integer`, how it stands for the env's own numbers.
+        ranges: For each Box but images, the values that the inputs covered, in the env's own numbers.
     """
 
     def __init__(self, policy: Policy, calibration: list[np.ndarray]) -> None:
         self._policy, self._seen = policy, policy.encoder.seen
+        self.ranges: dict[str, Range] = {}
         space, description = policy.spaces.observation, Description.of(policy)
         names = dict(zip(space.paths, description.observation_names, strict=True))
         self.scalings = {
@@ -41,6 +43,7 @@ class Equalized:
         ):
             spread = None
             if leaf.kind == "Box" and not leaf.image_axes:
+                self.ranges[names[path]] = _range(part, (-limit - offset) / scale, (limit - offset) / scale)
                 spread, limit = _spread(np.clip(part * scale + offset, -limit, limit)), 1
             if not leaf.branches:
                 self.scalings[names[path]] = chained(spread or _SAME, Scaling(1 / scale, -offset / scale))
@@ -117,3 +120,10 @@ def chained(first: Scaling, second: Scaling) -> Scaling:
 def _spread(rows: np.ndarray) -> Scaling:
     low, high = rows.min(axis=0), rows.max(axis=0)
     return chained(Scaling(np.where(low < high, (high - low) / 2, 1), (high + low) / 2), _SAME)
+
+
+def _range(rows: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> Range:
+    """The agent itself clips at `lowest` and `highest`, so a range that reaches one has no end on that side."""
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    ends = np.where(low > lowest, low, -LARGEST_VALUE), np.where(high < highest, high, LARGEST_VALUE)
+    return Range(*(end.astype("float32") for end in ends))

@@ -2,6 +2,9 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
+
+_SHOWN_ERRORS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -9,7 +12,7 @@ class ExportReport:
     """What the check of an export measured. It prints as a summary.
 
     Attributes:
-        size: The model's bytes.
+        size: The model's bytes. For plain C, those of its weights and other constants.
         latency: The median seconds of one `act` on this machine.
         steps: How many steps were compared.
         agreement: The share of them on which the greedy action agrees, ties aside, for its worst element.
@@ -18,6 +21,10 @@ class ExportReport:
         episode_return: With a `validation_env`, the export's mean return there.
         agent_return: The agent's, on the same episodes.
         random_return: That of uniformly random actions.
+        checked_in: The runtime that ran the export.
+        arena_size: The bytes of arena that LiteRT for Microcontrollers needed, if that ran it.
+        errors: For each action tensor, `max_error` of each of its elements.
+        info: For each of `info_keys`, its mean for the `export`, the `agent` and `random` actions.
     """
 
     path: Path
@@ -31,6 +38,10 @@ class ExportReport:
     episode_return: float | None = None
     agent_return: float | None = None
     random_return: float | None = None
+    checked_in: str = ""
+    arena_size: int | None = None
+    errors: dict[str, list[float]] = dataclasses.field(default_factory=dict, hash=False)
+    info: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:
         kind = (self.quantize or "float32") + ", distilled" * self.distilled
@@ -38,11 +49,18 @@ class ExportReport:
             f"Wrote {self.path} ({kind}): {self.size / 1e3:,.0f} kB, {self.latency * 1e6:,.0f} µs an action. "
             f"It agrees with the agent on {self.agreement:.1%} of {self.steps:,} steps."
         )
-        if 0 < self.max_error < 1:
-            text += f" Its largest error is {self.max_error:.2g} of the action's range."
-        if self.episode_return is None:
-            return text
-        return (
-            f"{text} Its return is {self.episode_return:.5g}, the agent's {self.agent_return:.5g}, "
-            f"and a random policy's {self.random_return:.5g}."
-        )
+        errors = [(name, index, error) for name, each in self.errors.items() for index, error in enumerate(each)]
+        if moved := sorted((each for each in errors if 0 < each[2] < 1), key=lambda each: -each[2])[:_SHOWN_ERRORS]:
+            listed = ", ".join(f"{error:.2g} in {name}[{index}]" for name, index, error in moved)
+            text += f" Its largest error, as a share of the range, is {listed}."
+        if self.episode_return is not None:
+            returns: dict[str, Any] = {
+                "export": self.episode_return,
+                "agent": self.agent_return,
+                "random": self.random_return,
+            }
+            for name, each in [("return", returns), *self.info.items()]:
+                found, agent, random = (f"{each[who]:.5g}" for who in returns)
+                text += f" Its {name} is {found}, the agent's {agent}, and a random policy's {random}."
+        arena = f", with an arena of {self.arena_size:,} bytes" if self.arena_size else ""
+        return text + f" It was checked in {self.checked_in}{arena}." * bool(self.checked_in)

@@ -1,36 +1,35 @@
 """What a caller asked `export` for, checked before any work starts."""
 
 import errno
+import importlib.util
 import os
+import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from tfrl.envs.opening import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
-from tfrl.errors import InputError, real_number, whole_number
+from tfrl.errors import InputError, missing_extra, real_number, whole_number
+from tfrl.evaluation.scores import as_keys
 from tfrl.export.modes import VALIDATION_EPISODES, mode_named
 from tfrl.runtime.loading import is_saved_model, newest_version
+from tfrl.runtime.plain_c import MARK
 
-TFLITE, HEADER, SAVED_MODEL = ".tflite", ".h", ""
+TFLITE, HEADER, PLAIN_C, ONNX, SAVED_MODEL = ".tflite", ".h", ".c", ".onnx", ""
+PORTABLE = "portable"
+"""The kind of a `.tflite` file that small runtimes load too."""
+_FILES = "a .tflite, .c, .h or .onnx file"
 _MIN_AGREEMENT_WITH_RETURN = 0.8
 """A steep policy, as TD3 learns, moves its switching points in 8 bits at no cost."""
 # Keras's names for the formats.
-_FORMATS = {"tf_saved_model": (SAVED_MODEL, "a folder"), "litert": (TFLITE, "a .tflite file")}
-_MISSPELT = {".lite", ".tfl", ".tflit", ".tflight", ".tf_lite"}
-_OTHER_SUFFIXES = _MISSPELT | {
-    ".keras",
-    ".h5",
-    ".c",
-    ".cc",
-    ".cpp",
-    ".hpp",
-    ".onnx",
-    ".pb",
-    ".pt",
-    ".pt2",
-    ".xml",
-    ".zip",
+_FORMATS = {
+    "tf_saved_model": (SAVED_MODEL, "a folder"),
+    "litert": (TFLITE, "a .tflite file"),
+    "onnx": (ONNX, "an .onnx file"),
 }
+_MISSPELT = {".lite", ".tfl", ".tflit", ".tflight", ".tf_lite"}
+_OTHER_SUFFIXES = _MISSPELT | {".keras", ".h5", ".cc", ".cpp", ".hpp", ".pb", ".pt", ".pt2", ".xml", ".zip"}
 
 
 class Request:
@@ -46,13 +45,21 @@ class Request:
         min_agreement: float | None = None,
         validation_env: EnvSource | None = None,
         validation_episodes: int = VALIDATION_EPISODES,
+        info_keys: str | Sequence[str] = (),
+        portable: bool = False,
     ) -> None:
         self._path = Path(path).expanduser()
         self.kind = _kind(self._path, format)
         self.mode = mode_named(quantize)
-        if quantize and self.kind == SAVED_MODEL:
-            raise InputError(f"quantize is for a .tflite or .h file, but {path} would be a SavedModel. Leave it out.")
-        if self.mode.needs_episodes and calibration is None and validation_env is None:
+        self.info_keys = as_keys(info_keys)
+        _check_target(self._path, self.kind, quantize)
+        if portable:
+            if self.kind != TFLITE:
+                raise InputError(f"portable is for a .tflite file, but the path is {path}. Leave it out.")
+            self.kind = PORTABLE
+        if self.info_keys and validation_env is None:
+            raise InputError("info_keys are read from the episodes on a validation_env. Give one too.")
+        if self.mode.needs_episodes and self.kind != PLAIN_C and calibration is None and validation_env is None:
             raise InputError(
                 f"quantize={quantize!r} must see the policy at work. Give calibration, which is episodes from "
                 "tfrl.record, or a validation_env to record them on."
@@ -73,6 +80,8 @@ class Request:
 
     def publish(self, draft: Path) -> Path:
         """Moves a draft into place. If another process has just taken the next version, it gets the one after."""
+        if self.kind == PLAIN_C:
+            draft.with_suffix(HEADER).replace(self._path.with_suffix(HEADER))
         while True:
             try:
                 return draft.replace(self.target())
@@ -83,22 +92,49 @@ class Request:
 
 def _kind(path: Path, format: str | None) -> str:
     suffix = path.suffix.lower()
-    kind = suffix if suffix in (TFLITE, HEADER) else SAVED_MODEL
+    kind = suffix if suffix in (TFLITE, HEADER, PLAIN_C, ONNX) else SAVED_MODEL
     if format is not None and format not in _FORMATS:
-        raise InputError(f"format is {format!r}, but must be 'tf_saved_model' or 'litert'. Or let the suffix choose.")
+        raise InputError(
+            f"format is {format!r}, but must be 'tf_saved_model', 'litert' or 'onnx'. Or let the suffix choose."
+        )
     if format is not None and _FORMATS[format][0] != kind:
         raise InputError(f"format is {format!r}, so the path must be {_FORMATS[format][1]}, but it is {path}.")
     if kind != SAVED_MODEL:
         if path.is_dir():
             raise InputError(f"{path} is a folder, so a file cannot be written there. Choose another name.")
     elif suffix in _OTHER_SUFFIXES or path.is_file():
-        raise InputError(f"Cannot export to {path}. Give a .tflite file, a .h file, or a folder for a SavedModel.")
+        raise InputError(f"Cannot export to {path}. Give {_FILES}, or a folder for a SavedModel.")
     elif is_saved_model(path):
         raise InputError(f"{path} is itself a SavedModel. Give the folder that holds the numbered versions.")
     elif suffix[1:2].isalpha() and format is None and not path.exists():
         warnings.warn(
-            f"{suffix} is no format of tfrl's, so {path} becomes a folder of SavedModels. The formats are a .tflite "
-            "file, a .h file for C, and a folder.",
+            f"{suffix} is no format of tfrl's, so {path} becomes a folder of SavedModels. The formats are "
+            f"{_FILES}, and a folder.",
             stacklevel=1,
         )
     return kind
+
+
+def _check_target(path: Path, kind: str, quantize: str | None) -> None:
+    if quantize and kind in (SAVED_MODEL, ONNX):
+        what = "an ONNX model" if kind == ONNX else "a SavedModel"
+        raise InputError(f"quantize is for a .tflite, .c or .h file, but {path} would be {what}. Leave it out.")
+    if kind == ONNX and not all(map(importlib.util.find_spec, ("onnxruntime", "tf2onnx"))):
+        raise missing_extra("An .onnx file", "onnx")
+    if kind == PLAIN_C and quantize not in (None, "int8", "dynamic"):
+        raise InputError(
+            f"quantize is {quantize!r}, but plain C computes in float32. Give 'int8' for int8 weights, or export a .h "
+            "file for an interpreter."
+        )
+    if kind == PLAIN_C and re.search(r'["\\\x00-\x1f\ud800-\udfff]|\?\?', path.name):
+        raise InputError(f"{path.name!r} has a character that C does not allow in an #include. Choose another name.")
+    header = path.with_suffix(HEADER) if kind == PLAIN_C else path
+    if kind in (PLAIN_C, HEADER) and header.exists():
+        is_plain = header.is_file() and MARK in header.read_text("utf-8", "replace")
+        if kind == PLAIN_C and not is_plain:
+            raise InputError(
+                f"{path} needs the header {header}, but that name is taken by a model's header or a file of your own. "
+                "Choose another name, or move that file away."
+            )
+        if kind == HEADER and is_plain and path.with_suffix(PLAIN_C).exists():
+            raise InputError(f"{path} is the header of the plain C beside it. Choose another name, or delete both.")

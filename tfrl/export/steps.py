@@ -22,6 +22,7 @@ _RECORDINGS = 8
 _RECORDING_SEED = 2**19
 """Far from the seeds that people evaluate with."""
 _KEPT_EPISODE = 8
+_MOST_EXAMPLES, _EXAMPLE_BYTES = 8, 512
 
 
 class Steps(NamedTuple):
@@ -68,6 +69,15 @@ def gather(subject: Subject, request: Request) -> tuple[list[np.ndarray], Steps]
     if request.calibration is not None and subject.observations.is_real:  # A log may lack where the agent goes.
         calibration = list(map(np.concatenate, zip(calibration, [*leaves, *kept.states(agent)], strict=True)))
     return calibration, held_out
+
+
+def examples(inputs: list[np.ndarray], ties: np.ndarray) -> list[np.ndarray]:
+    """Returns the few rows that a self-test has room for. It avoids ties, which rounding may decide either way."""
+    count = int(np.clip(_EXAMPLE_BYTES // sum(array[0].nbytes for array in inputs), 1, _MOST_EXAMPLES))
+    is_tie = ties.any(axis=1)
+    clear = np.flatnonzero(is_tie == is_tie.min())
+    rows = clear[np.unique(np.linspace(len(clear) - 1, 0, count).astype(int))]
+    return [array[rows] for array in inputs]
 
 
 def _steps_of(episodes: Episodes, agent: Actor) -> Steps:

@@ -7,34 +7,55 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 from tensorflow.lite.python import convert
 
 from tfrl.backend import litert
 from tfrl.errors import ExportError
-from tfrl.export import flatbuffer, saved_model
+from tfrl.export import flatbuffer, micro, saved_model
+from tfrl.export.blame import ops_in_layers
 from tfrl.export.calibrating import add_ranges
 from tfrl.export.graphs import Equalized, bounded_actions, chained
+from tfrl.export.request import PORTABLE, TFLITE
 from tfrl.logs import library_logs_hidden
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import GREEDY, SAMPLE, Description
 
+_ELU_SLOPE = 12345 / 2**16
 
-def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndarray], *, greedy_only: bool) -> bytes:
+
+def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndarray], kind: str) -> bytes:
+    """A model with only the greedy signature is made fit for a microcontroller, as far as it can be."""
     description = dataclasses.replace(Description.of(policy), quantization=quantize)
-    if greedy_only or quantize == "full_int8":
+    if greedy_only := kind != TFLITE or quantize == "full_int8":
         description = dataclasses.replace(description, signatures=(GREEDY,))
+    if quantize in ("int8", "full_int8"):
+        graph = Equalized(policy, calibration)
+        description = dataclasses.replace(description, ranges=graph.ranges)
     if quantize == "full_int8":
-        return _full_int8(policy, description, calibration)
-    if quantize in ("dynamic", "int8"):
-        act = Equalized(policy, calibration).mixed
+        model, description = _full_int8(policy, graph, description, calibration)
     else:
-        act = functools.partial(bounded_actions, policy) if quantize else FlatPolicy(policy).actions
-    model = _convert(policy, saved_model.signatures(act, description), dynamic=quantize == "dynamic")
+        signatures = saved_model.signatures(_float_graph(policy, quantize, calibration), description)
+        model = _convert(policy, signatures, dynamic=quantize == "dynamic")
     if quantize == "float16":
         flatbuffer.halve_weights(model)
     elif quantize == "int8":  # The normaliser, the noise and the actions' bounds would not survive 8 bits.
         add_ranges(model, _by_signature(description, calibration), of_ops=flatbuffer.WEIGHTED_OPS)
         model = _quantized(model, denylisted_ops=sorted(flatbuffer.op_names(model) - flatbuffer.WEIGHTED_OPS))
+    if not greedy_only:
+        return flatbuffer.finished(model, description, named=() if quantize else None)
+    micro.lower(model)
+    if kind == PORTABLE:
+        flatbuffer.declare_batch_of_one(model)
+    return flatbuffer.finished(model, description, named=[op.outputs[0] for _, op, _ in micro.missing_ops(model)])
+
+
+def model_for_c(policy: Policy, quantize: str | None, calibration: list[np.ndarray]) -> bytes:
+    """Returns the greedy signature in floats. If it is quantised, its kernels have the values that int8 will hold."""
+    description = dataclasses.replace(Description.of(policy), quantization=quantize, signatures=(GREEDY,))
+    model = _convert(policy, saved_model.signatures(_float_graph(policy, quantize, calibration), description))
+    if quantize:
+        flatbuffer.round_weights(model)
     return flatbuffer.finished(model, description)
 
 
@@ -49,23 +70,38 @@ def collecting_model(policy: Policy, batch_size: int) -> bytes:
         raise ExportError(f"The policy does not convert. {error} Change that part of the network.") from error
 
 
-def _full_int8(policy: Policy, description: Description, calibration: list[np.ndarray]) -> bytes:
-    graph = Equalized(policy, calibration)
+def _float_graph(policy: Policy, quantize: str | None, calibration: list[np.ndarray]) -> saved_model.Act:
+    if quantize in ("dynamic", "int8"):
+        return Equalized(policy, calibration).mixed
+    return functools.partial(bounded_actions, policy) if quantize else FlatPolicy(policy).actions
+
+
+def _full_int8(
+    policy: Policy, graph: Equalized, description: Description, calibration: list[np.ndarray]
+) -> tuple[Any, Description]:
     outer = graph.scalings
     specs = description.inputs(GREEDY)
     inputs = {name: spec._replace(dtype="float32") if name in outer else spec for name, spec in specs.items()}
     model = _convert(policy, {GREEDY: saved_model.trace(graph.integer, inputs, list(description.outputs(GREEDY)))})
     scaled = list(map(graph.for_integer, inputs, calibration))
     add_ranges(model, _by_signature(description, scaled))
+    # The runtimes have an integer ELU, but the quantiser does not. So it is shown a leaky ReLU with a telltale slope.
+    for _, op, name in flatbuffer.operators(model):
+        if name == "ELU":
+            flatbuffer.become(model, op, "LEAKY_RELU", schema.LeakyReluOptionsT(_ELU_SLOPE))
     model = _quantized(model, input_data_type=tf.int8, output_data_type=tf.int8)
-    if names := flatbuffer.float_ops(model):
+    for _, op, name in flatbuffer.operators(model):
+        if name == "LEAKY_RELU" and op.builtinOptions.alpha == _ELU_SLOPE:
+            flatbuffer.become(model, op, "ELU")
+    if floats := ops_in_layers(flatbuffer.origins(flatbuffer.float_ops(model)), policy):
         raise ExportError(
-            f"full_int8 cannot make these ops integer: {', '.join(sorted(names))}. Nothing was written. Change that "
-            "part of the network, or use quantize='int8', which leaves them in floats."
+            f"full_int8 cannot make these ops integer: {floats}. Nothing was written. "
+            "Use quantize='int8', which leaves them in floats and runs on a microcontroller too, or train without "
+            "those layers: dense and convolutional ones with ReLU, ELU or tanh all have an integer form."
         )
     inner = flatbuffer.outer_quantization(model)
     scaling = {name: chained(inner[name], each) for name, each in outer.items()}
-    return flatbuffer.finished(model, dataclasses.replace(description, scaling=scaling))
+    return model, dataclasses.replace(description, scaling=scaling)
 
 
 def _convert(policy: Policy, signatures: Mapping[str, Any], *, dynamic: bool = False) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tfrl import backend
 from tfrl.errors import ExportError
-from tfrl.export.request import HEADER, SAVED_MODEL
+from tfrl.export.request import ONNX, PLAIN_C, SAVED_MODEL
 from tfrl.files import NO_ROOM
 from tfrl.networks.custom_objects import custom_objects_of
 from tfrl.policies import FlatPolicy, Policy
@@ -27,7 +27,7 @@ _REFUSED, _NO_ROOM = 3, 4
 
 
 def write(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: list[np.ndarray]) -> None:
-    """`inputs` are real ones, to calibrate and warm up on. For a header it writes the model that goes into one."""
+    """`inputs` are real ones, to calibrate and warm up on. For C it writes the TFLite model that C is made from."""
     (_write_here if backend.TRACES_TO_TENSORFLOW else _write_in_subprocess)(policy, path, kind, quantize, inputs)
 
 
@@ -44,10 +44,16 @@ def _write_here(policy: Policy, path: Path, kind: str, quantize: str | None, inp
 
     if kind == SAVED_MODEL:
         saved_model.write_for_serving(policy, path, inputs)
+    elif kind == ONNX:
+        from tfrl.export import onnx
+
+        path.write_bytes(onnx.onnx_model(policy))
+    elif kind == PLAIN_C:
+        path.write_bytes(tflite.model_for_c(policy, quantize, inputs))
     elif kind == _COLLECTING:
         path.write_bytes(tflite.collecting_model(policy, len(inputs[0])))
     else:
-        path.write_bytes(tflite.tflite_model(policy, quantize, inputs, greedy_only=kind == HEADER))
+        path.write_bytes(tflite.tflite_model(policy, quantize, inputs, kind))
 
 
 def _write_in_subprocess(policy: Policy, path: Path, kind: str, quantize: str | None, inputs: list[np.ndarray]) -> None:

@@ -112,7 +112,7 @@ def arranged(leaf: Leaf, part: Tensor) -> Tensor:
     if leaf.image_axes:
         part = _channels_last(ops.reshape(part, (-1, *leaf.shape)), leaf.image_axes)
     elif leaf.branches:
-        part = ops.where(one_hot(part, leaf), 1.0, 0.0)  # A cast would not become an integer op.
+        part = one_hot(part, leaf)
     shape = _encoded_shape(leaf)
     part = ops.cast(part, "float32")
     return part if tuple(part.shape[1:]) == shape else ops.reshape(part, (-1, *shape))

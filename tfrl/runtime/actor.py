@@ -24,6 +24,7 @@ class Actor:
     noise_steps = 1
     _carried: np.ndarray | None = None
     _noise: Noise | None = None
+    _stacks: dict[str, np.ndarray] | None = None
     noise_generator: np.random.Generator
 
     @property
@@ -31,15 +32,26 @@ class Actor:
         """For each action tensor whose choices the demonstrations named, the words in order. Otherwise None."""
         return self.spaces.action_words
 
+    @property
+    def saturated_steps(self) -> int:
+        """How many observations an 8-bit export has had beyond the ranges that it was calibrated on."""
+        return 0
+
     def act(self, observation: Nest, deterministic: bool = True) -> Nest:
-        """Returns the action for one observation, as a member of the action space. Memory lasts until `reset`."""
+        """Returns the action for one observation, as a member of the action space. Memory lasts until `reset`.
+
+        A policy that was trained behind `FrameStackObservation` also takes single frames, and then keeps the stack.
+        """
+        stacks = None
+        if self.spaces.frame_stacks:
+            observation, stacks = self._stacked(observation)
         tensors = self.spaces.observation.to_row(observation)
         noise = None
         if not deterministic:
             self.__dict__["_noise"] = held = self._noise or Noise(self.noise_generator, 1, NoiseShape.of(self))
             noise = held.draw()
         actions, state = self._act(self._with_state(tensors, self._carried), noise)
-        self.__dict__["_carried"] = state  # Past an agent's tracking of attributes, which is slow.
+        self.__dict__.update(_carried=state, _stacks=stacks)  # Past an agent's tracking of attributes, which is slow.
         return self.spaces.action.from_row(actions)
 
     def act_batch(
@@ -74,12 +86,24 @@ class Actor:
 
     def reset(self) -> None:
         """Marks the start of an episode for `act`, which forgets the last."""
-        self._carried = self._noise = None
+        self._carried = self._noise = self._stacks = None
         self.begin_episodes()
 
     @internal
     def begin_episodes(self) -> None:
         """Marks a moment at which the policy may change."""
+
+    def _stacked(self, observation: Nest) -> tuple[Nest, dict[str, np.ndarray]]:
+        """Returns the observation with a stack in place of each single frame, and those stacks."""
+        space, stacks = self.spaces.observation, {}
+        parts = dict(zip(space.tensor_names, space.flatten(observation), strict=True))
+        for name, leaf in zip(space.tensor_names, space.leaves, strict=True):
+            stack = self.spaces.frame_stacks.get(name)
+            if stack and np.shape(parts[name]) == stack.shape:
+                parts[name] = stacks[name] = stack.pushed((self._stacks or {}).get(name), parts[name]).reshape(
+                    leaf.shape
+                )
+        return space.unflatten(parts.values()), stacks
 
     def _act(self, inputs: list[np.ndarray], noise: np.ndarray | None) -> tuple[list[np.ndarray], np.ndarray | None]:
         if self.spaces.mask:

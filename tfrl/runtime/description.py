@@ -34,6 +34,13 @@ class Scaling(NamedTuple):
         return integers * self.scale + self.offset
 
 
+class Range(NamedTuple):
+    """The values of an observation that an 8-bit policy tells apart. Both broadcast to one row."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True)
 class Description:
     """What an export says about itself. The names are those of the tensors, one for each leaf."""
@@ -49,6 +56,8 @@ class Description:
     quantization: str | None = None
     scaling: dict[str, Scaling] = dataclasses.field(default_factory=dict)
     """For each tensor that is int8."""
+    ranges: dict[str, Range] = dataclasses.field(default_factory=dict)
+    """For each observation tensor that saturates beyond what calibration saw."""
 
     @classmethod
     def of(cls, policy: Any) -> Self:
@@ -70,10 +79,8 @@ class Description:
                 data["noise_steps"],
                 tuple(data["signatures"]),
                 data["quantization"],
-                {
-                    name: Scaling(*(np.array(each[field], "float32") for field in Scaling._fields))
-                    for name, each in data["scaling"].items()
-                },
+                _named_arrays(Scaling, data["scaling"]),
+                _named_arrays(Range, data.get("ranges", {})),
             )
         except InputError:
             raise
@@ -95,8 +102,9 @@ class Description:
             "signatures": self.signatures,
             "quantization": self.quantization,
             "scaling": {name: each._asdict() for name, each in self.scaling.items()},
+            **({"ranges": {name: each._asdict() for name, each in self.ranges.items()}} if self.ranges else {}),
         }
-        return json.dumps(data, allow_nan=False, default=np.ndarray.tolist)
+        return json.dumps(data, allow_nan=False, default=_shortest)
 
     def inputs(self, signature: str) -> dict[str, TensorSpec]:
         """Returns a signature's inputs, in the order in which a policy takes them."""
@@ -114,6 +122,15 @@ class Description:
         specs = {name: TensorSpec(leaf.shape, leaf.tensor_dtype) for name, leaf in zip(names, leaves, strict=True)}
         specs |= {name: TensorSpec((width,), "float32") for name, width in widths.items() if width}
         return {name: spec._replace(dtype="int8") if name in self.scaling else spec for name, spec in specs.items()}
+
+
+def _shortest(values: np.ndarray) -> Any:
+    """Spells float32s in the fewest digits that give them back. An image may have two for each pixel."""
+    return values.astype("float32").astype(str).astype("float64").tolist()
+
+
+def _named_arrays(kind: Any, data: dict[str, Any]) -> dict[str, Any]:
+    return {name: kind(*(np.array(each[field], "float32") for field in kind._fields)) for name, each in data.items()}
 
 
 def foreign_model(source: str, signatures: Collection[str]) -> InputError:

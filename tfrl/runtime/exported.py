@@ -5,15 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.errors import InputError
 from tfrl.runtime.actor import Actor
 from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, Description, foreign_model
+from tfrl.runtime.saturation import Saturation
 
 
 class ExportedActor(Actor):
-    """An actor that knows its policy from a description. A subclass adds `_open` and `_call`."""
+    """Knows its policy from a description. A subclass adds `connect`, and `call_signature` or `run_greedy`."""
 
+    KIND: str
+    """What it was loaded from, in a few words."""
     HANDLES: tuple[str, ...]
-    """The attributes that `_open` sets. They belong to one actor in one process, so a copy opens its own."""
+    """The attributes that `connect` sets. They belong to one actor in one process, so a copy opens its own."""
 
     def __init__(self, description: Description, seed: int | None) -> None:
         self.noise_generator = np.random.default_rng(seed)
@@ -38,6 +42,11 @@ class ExportedActor(Actor):
         self.input_names = {signature: list(description.inputs(signature)) for signature in (GREEDY, SAMPLE)}
         self._output_types = {name: spec.dtype for name, spec in description.outputs(GREEDY).items()}
         self.output_names = list(self._output_types)
+        self.saturation = Saturation(description)
+
+    @property
+    def saturated_steps(self) -> int:
+        return self.saturation.steps
 
     def call_signature(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
         """Runs a signature, from named arrays to named arrays."""
@@ -50,6 +59,26 @@ class ExportedActor(Actor):
         return Description.loads(np.asarray(texts)[0], source)
 
     def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
-        signature = SAMPLE if sample else GREEDY
+        if self.saturation.limits:
+            self.saturation.watch(inputs)
+        if sample:
+            if SAMPLE not in self.description.signatures:
+                raise InputError(
+                    f"This export, {self.KIND}, has only the greedy signature, so it cannot sample. Leave "
+                    "deterministic at True, or export a .tflite file without quantize or with quantize='int8'."
+                )
+            return self._call(SAMPLE, inputs)
+        if not (scaling := self.description.scaling):
+            return self.run_greedy(inputs)
+        named = zip(self.input_names[GREEDY], inputs, strict=True)
+        integers = [scaling[name].to_integers(array) if name in scaling else array for name, array in named]
+        named = zip(self.output_names, self.run_greedy(integers), strict=True)
+        return [scaling[name].to_reals(array) if name in scaling else array for name, array in named]
+
+    def run_greedy(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        """Runs the greedy signature, on its tensors in the description's order."""
+        return self._call(GREEDY, inputs)
+
+    def _call(self, signature: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
         outputs = self.call_signature(signature, dict(zip(self.input_names[signature], inputs, strict=True)))
         return [np.array(outputs[name], dtype) for name, dtype in self._output_types.items()]

@@ -21,6 +21,7 @@ class TFLiteActor(ExportedActor):
     An interpreter holds the tensors of one call, so threads take turns.
     """
 
+    KIND = "a TFLite model"
     HANDLES = "_lock", "_greedy", "_rows", "_sampler"
 
     def __init__(
@@ -67,18 +68,8 @@ class TFLiteActor(ExportedActor):
             model_content=self._model, num_threads=self._num_threads, experimental_delegates=self._delegates
         )
 
-    def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
-        if sample:
-            return super().run_policy(inputs, sample)
-        if not (scaling := self.description.scaling):
-            return self._invoke(inputs)
-        named = zip(self.input_names[GREEDY], inputs, strict=True)
-        integers = [scaling[name].to_integers(array) if name in scaling else array for name, array in named]
-        named = zip(self.output_names, self._invoke(integers), strict=True)
-        return [scaling[name].to_reals(array) if name in scaling else array for name, array in named]
-
-    def _invoke(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        """The greedy signature. A signature runner would resize at every call, for longer than a small policy takes."""
+    def run_greedy(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        """A signature runner would resize at every call, for longer than a small policy takes."""
         interpreter = self._greedy
         with self._lock:
             if len(inputs[0]) != self._rows:
@@ -99,11 +90,6 @@ class TFLiteActor(ExportedActor):
     @functools.cached_property
     def _sampler(self) -> Any:
         """On an interpreter of its own, since one that has a runner refuses a plain `invoke`."""
-        if SAMPLE not in self.description.signatures:
-            raise InputError(
-                f"{self._source} has only the greedy signature, so it cannot sample. "
-                "Leave deterministic at True, or export with quantize='int8'."
-            )
         return self._interpreter().get_signature_runner(SAMPLE)
 
 
@@ -111,6 +97,15 @@ def greedy_slots(interpreter: Interpreter) -> dict[str, int]:
     """Returns the index of each of the greedy signature's tensors."""
     runner = interpreter.get_signature_runner(GREEDY)
     return {name: each["index"] for name, each in (runner.get_input_details() | runner.get_output_details()).items()}
+
+
+def greedy_places(model: bytes) -> dict[str, int]:
+    """Returns the place of each of the greedy signature's tensors among the interpreter's inputs or outputs."""
+    with library_logs_hidden(main_thread_only=True):
+        interpreter = Interpreter(model_content=model)
+    sides = interpreter.get_input_details(), interpreter.get_output_details()
+    places = {detail["index"]: place for side in sides for place, detail in enumerate(side)}
+    return {name: places[slot] for name, slot in greedy_slots(interpreter).items()}
 
 
 def _description_in(model: bytes, source: str, interpreter: Interpreter) -> Description:

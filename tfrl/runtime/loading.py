@@ -8,7 +8,10 @@ from typing import Any
 from tfrl.errors import InputError, real_number, whole_number
 from tfrl.logs import library_logs_hidden
 from tfrl.runtime.actor import Actor
+from tfrl.runtime.header import header_actor
 from tfrl.runtime.litert import TFLiteActor
+from tfrl.runtime.onnx import OnnxActor
+from tfrl.runtime.plain_c import CActor
 from tfrl.runtime.serving.client import ServingActor
 from tfrl.runtime.serving.endpoint import is_url
 
@@ -24,10 +27,11 @@ def load(
     """Returns an actor for an exported policy.
 
     Args:
-        path_or_url: A `.tflite` file, a SavedModel, a folder of numbered SavedModels, whose newest is used, or a model
-            on TF Serving: `http://host:8501/v1/models/name` or `grpc://host:8500/name`.
+        path_or_url: A `.tflite`, `.onnx`, `.c` or `.h` file, a SavedModel, a folder of numbered SavedModels, whose
+            newest is used, or a model on TF Serving: `http://host:8501/v1/models/name` or `grpc://host:8500/name`.
+            A `.c` file is compiled and run, so load only one that you would run as a program.
         seed: Seeds the noise of `deterministic=False`.
-        num_threads: LiteRT's threads, for a `.tflite` file.
+        num_threads: The threads of LiteRT or ONNX Runtime, for a `.tflite` or `.onnx` file.
         delegates: LiteRT's delegates, from `ai_edge_litert.interpreter.load_delegate`, for a `.tflite` file.
         timeout: For a URL, the seconds that one call may take, with any retries.
     """
@@ -38,13 +42,18 @@ def load(
     path = Path(path_or_url).expanduser()
     if not path.exists():
         raise FileNotFoundError(
-            f"{path} does not exist. Give a .tflite file, a SavedModel folder, or a URL with http:// or grpc://."
+            f"{path} does not exist. Give an exported file, a SavedModel folder, or a URL with http:// or grpc://."
         )
     if path.suffix == ".keras":
         raise InputError(f"{path} is a saved agent. Open it with tfrl.load, or for a device export it to .tflite.")
-    if path.suffix == ".h":
-        raise InputError(f"{path} is C source, for a compiler. For Python, export a .tflite file.")
     if path.is_file():
+        match path.suffix.lower():
+            case ".c":
+                return CActor(path)
+            case ".h":
+                return header_actor(path)
+            case ".onnx":
+                return OnnxActor(path.read_bytes(), str(path), num_threads=num_threads)
         return TFLiteActor(path.read_bytes(), str(path), seed=seed, num_threads=num_threads, delegates=delegates)
     folder = saved_model_in(path)
     try:

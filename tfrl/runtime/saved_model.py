@@ -19,6 +19,7 @@ _MODEL_FILES = "saved_model.pb", "variables/*", "assets/*"
 class SavedModelActor(ExportedActor):
     """Keeps the model's files in memory, so that a copy of the actor has the same policy wherever it is made."""
 
+    KIND = "a SavedModel"
     HANDLES = ("_signatures",)
 
     def __init__(self, path: Path, seed: int | None) -> None:

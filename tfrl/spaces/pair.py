@@ -5,6 +5,7 @@ from typing import Any, Self, TypeAlias
 
 from tfrl.errors import InputError
 from tfrl.internal import internal
+from tfrl.spaces.frames import FrameStack
 from tfrl.spaces.mask import KEY, Mask
 from tfrl.spaces.reading import read_space
 from tfrl.spaces.space import Space
@@ -23,6 +24,8 @@ class Spaces:
 
     Attributes:
         action_words: None, or for each action tensor whose choices the demonstrations named, the words in order.
+        frame_stacks: For each observation tensor that `FrameStackObservation` made, the stack's `size`, one frame's
+            `shape`, and the `padding` of a new stack.
     """
 
     def __init__(self, observation: Any, action: Any, *, preprocessing: Preprocessing = None) -> None:
@@ -30,6 +33,7 @@ class Spaces:
         self.observation = observation if isinstance(observation, Space) else read_space("observation", observation)
         self.action = action if isinstance(action, Space) else read_space("action", action)
         self.action_words: dict[str, list[str]] | None = None
+        self.frame_stacks: dict[str, FrameStack] = {}
         masked = any(path[:1] == (KEY,) for path in self.observation.paths)
         self.mask = Mask(self.observation, self.action) if masked else None
 
@@ -39,19 +43,21 @@ class Spaces:
         pair = (Space.from_json(name, data[name]) for name in ("observation", "action"))
         spaces = cls(*pair, preprocessing=data["preprocessing"])
         spaces.action_words = data.get("action_words")
+        spaces.frame_stacks = {name: FrameStack.from_json(each) for name, each in data.get("frame_stacks", {}).items()}
         return spaces
 
     def to_json(self) -> dict[str, Any]:
         """Returns the spaces as an export's description has them."""
         pair = {space.name: space.to_json() for space in (self.observation, self.action)}
-        words = {"action_words": self.action_words} if self.action_words else {}
-        return {**pair, "preprocessing": self.preprocessing, **words}
+        stacks = {name: each.to_json() for name, each in self.frame_stacks.items()}
+        optional = {"action_words": self.action_words, "frame_stacks": stacks}
+        return {**pair, "preprocessing": self.preprocessing, **{key: each for key, each in optional.items() if each}}
 
     @internal
     def laid_out_like(self, equal: "Spaces") -> "Spaces":
         """Returns these spaces with the order of keys, the dtypes and the words of equal ones."""
         spaces = copy.copy(equal)
-        spaces.preprocessing = self.preprocessing
+        spaces.preprocessing, spaces.frame_stacks = self.preprocessing, self.frame_stacks or equal.frame_stacks
         return spaces
 
     @internal

@@ -24,6 +24,7 @@ class ServingActor(ExportedActor):
         version: That version.
     """
 
+    KIND = "a served model"
     HANDLES = ("_transports",)
 
     def __init__(self, url: str, seed: int | None, timeout: float) -> None:

@@ -1,0 +1,89 @@
+"""Building a policy's C for a Cortex-M4, and running it bare in QEMU. Needs three of Debian's packages."""
+
+import shlex
+import shutil
+import subprocess
+
+import numpy as np
+
+from tests.export.firmware import STRICT
+from tfrl.export.c import text
+
+PACKAGES = "gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm"
+IS_INSTALLED = all(map(shutil.which, ("arm-none-eabi-gcc", "qemu-system-arm")))
+COMPILE = shlex.split("arm-none-eabi-gcc -std=c99 -O2 -mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16")
+# With -icount shift=0 an instruction takes a nanosecond, and the board's SysTick counts at 25 MHz.
+EMULATE = shlex.split("qemu-system-arm -M mps2-an386 -nographic -semihosting -nic none -icount shift=0 -kernel")
+_INSTRUCTIONS_A_TICK = 40
+_MAIN = """
+#include <stdio.h>
+#include "policy.h"
+
+#define REGISTER(address) (*(volatile uint32_t *) (address))
+extern void _start(void);
+static void on_reset(void) {{
+    REGISTER(0xE000ED88) |= 0xFu << 20; /* Turns the floating-point unit on. */
+    _start();
+}}
+__attribute__((section(".vectors"), used))
+static void (*const vectors[])(void) = {{(void (*)(void)) 0x20100000, on_reset}};
+
+{tables}
+static policy_memory_t memory;
+
+int main(void) {{
+    {action_type} action[POLICY_ACTION_SIZE];
+    REGISTER(0xE000E014) = 0xFFFFFF;
+    REGISTER(0xE000E010) = 5; /* Starts SysTick on the processor's clock. */
+    printf("%d %d\\n", policy_self_test(&memory), (int) sizeof memory);
+    for (unsigned step = 0; step < sizeof starts; step++) {{
+        if (starts[step]) policy_reset(&memory);
+        uint32_t before = REGISTER(0xE000E018);
+        int status = policy_act(&memory, observations + step * POLICY_OBSERVATION_SIZE, action);
+        printf("%d %d", status, (int) ((before - REGISTER(0xE000E018)) & 0xFFFFFF));
+        for (int i = 0; i < POLICY_ACTION_SIZE; i++) printf(" %.9g", (double) action[i]);
+        puts("");
+    }}
+    return 0;
+}}
+"""
+
+
+def play_on_emulator(source, episodes):
+    """Returns the actions of a `policy.c` for a Box observation, and its flash, RAM and instructions an action."""
+    folder, is_float = source.parent, episodes.actions.dtype.kind == "f"
+    tables = [
+        text.array("static const float observations", episodes.observations),
+        text.array("static const uint8_t starts", np.append(True, episodes.ends[:-1])),
+    ]
+    main = _MAIN.format(tables="\n".join(tables), action_type="float" if is_float else "int32_t")
+    (folder / "main.c").write_text(main)
+
+    def run(*command):
+        return subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, check=True, timeout=300
+        ).stdout
+
+    run(*COMPILE, *STRICT, "-fstack-usage", "-c", "policy.c")
+    run(
+        *COMPILE,
+        "--specs=rdimon.specs",
+        "-Wl,--section-start=.vectors=0",
+        "main.c",
+        "policy.o",
+        "-lm",
+        "-o",
+        "main.elf",
+    )
+    first, *lines = run(*EMULATE, "main.elf").splitlines()
+    (failures, memory), rows = map(int, first.split()), np.loadtxt(lines)
+    assert not failures
+    assert not rows[:, 0].any()
+    # Linked by itself, the policy's size includes what it takes from libm and libc.
+    run(*COMPILE, "-nostartfiles", "-Wl,-e,policy_act", "policy.o", "-lm", "-o", "alone.elf")
+    code, data, zeros = map(int, run("arm-none-eabi-size", "alone.elf").splitlines()[1].split()[:3])
+    stack = sum(int(line.split("\t")[1]) for line in (folder / "policy.su").read_text().splitlines())
+    costs = {"flash": code + data, "ram": memory + data + zeros, "stack": stack}
+    return rows[:, 2:].reshape(episodes.actions.shape), costs | {
+        "instructions": int(np.median(rows[:, 1])) * _INSTRUCTIONS_A_TICK
+    }

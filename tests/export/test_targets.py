@@ -1,0 +1,81 @@
+"""Across agents, spaces and modes, each export acts like the agent in the runtime that it is for."""
+
+import warnings
+
+import keras
+import pytest
+from gymnasium import spaces
+
+import tfrl
+from tests.conformance.test_spaces import EVERYTHING
+from tests.export.firmware import assert_c_acts_as_its_actor
+from tests.export.test_quantization import shaken
+from tests.probes import Sampled
+from tests.roster import BOX_ONLY, DISCRETE_ONLY, SMALL, small
+from tfrl.runtime.micro import MicroActor
+
+VECTOR, CHOICE, AMOUNTS = spaces.Box(-1, 1, (3,)), spaces.Discrete(3), spaces.Box(-1, 1, (2,))
+IMAGE = spaces.Box(0, 255, (2, 12, 12), "uint8")
+
+
+class Masked(Sampled):
+    def allowing_one(self, observation, *rest):
+        observation["action_mask"][[0, 3]] = 1
+        return observation, *rest
+
+    def reset(self, **options):
+        return self.allowing_one(*super().reset(**options))
+
+    def step(self, action):
+        return self.allowing_one(*super().step(action))
+
+
+CASES = {
+    "vector": (VECTOR, None, {}),
+    "choices": (spaces.Tuple([spaces.Discrete(4), spaces.MultiDiscrete([2, 2, 5], start=[0, 1, -2])]), None, {}),
+    "image": (IMAGE, None, {"network": None, "normalize_observations": False}),
+    "small_cnn": (IMAGE, None, {"network": tfrl.networks.SmallCNN(), "memory": keras.layers.GRUCell(4)}),
+    "lstm": (VECTOR, None, {"memory": keras.layers.LSTMCell(4)}),
+    "masked_hybrid": (
+        spaces.Dict(seen=VECTOR, action_mask=spaces.MultiBinary(5)),
+        spaces.Dict(aim=AMOUNTS, flags=spaces.MultiBinary(2), pick=spaces.MultiDiscrete([3, 2])),
+        {},
+    ),
+    "everything": (spaces.Dict({**EVERYTHING, "camera": IMAGE}), EVERYTHING, {}),
+}
+"""Each has an observation space, any action space that it needs, and settings."""
+TARGETS = [(".c", None), (".c", "int8"), (".h", None), (".h", "int8"), (".h", "full_int8"), (".onnx", None)]
+IN_MAKE_TEST = {("ppo", "masked_hybrid"), ("sac", "choices"), ("a2c", "small_cnn"), ("c51", "vector")}
+
+
+def grid():
+    for algorithm in SMALL:
+        for case, (_, action, _) in CASES.items():
+            if not (action and algorithm in BOX_ONLY | DISCRETE_ONLY):
+                marks = [] if (algorithm, case) in IN_MAKE_TEST else [pytest.mark.verify]
+                yield pytest.param(algorithm, case, marks=marks)
+
+
+@pytest.mark.parametrize(("algorithm", "case"), list(grid()))
+def test_each_target_acts_like_the_agent(algorithm, case, tmp_path):
+    observation, action, settings = CASES[case]
+    action = action or (CHOICE if algorithm in DISCRETE_ONLY | {"a2c", "bc"} else AMOUNTS)
+    env = (Masked if case == "masked_hybrid" else Sampled)(observation, action)
+    agent = shaken(small(algorithm, env, **settings))
+    calibration, unseen = (tfrl.record(agent, env, steps=steps, seed=steps) for steps in (400, 60))
+    for index, (suffix, mode) in enumerate(TARGETS):
+        path = tmp_path / f"policy{index}{suffix}"
+        if mode == "full_int8" and agent.policy.style.value.layer_norm and case != "small_cnn":
+            with pytest.raises(tfrl.ExportError, match=r"\(in layer_normalization"):
+                agent.export(path, quantize=mode, calibration=calibration)
+            continue
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*needs full LiteRT")
+            warnings.filterwarnings("ignore", ".*It saturates there")
+            # These policies are random, so more of their choices are close than in a trained one.
+            agent.export(path, quantize=mode, calibration=calibration, min_agreement=0.8 if mode else 1)
+            actor = tfrl.runtime.load(path)
+            assert tfrl.verify(actor, unseen, min_agreement=0.7 if mode else 1).passed
+        assert isinstance(actor, MicroActor) == (suffix == ".h")
+        if suffix == ".c":
+            assert_c_acts_as_its_actor(path, unseen)

@@ -1,0 +1,194 @@
+"""The functions that firmware calls, which are the same around plain C and around an interpreter."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.evaluation.agreement import TOLERANCE, allowed_distance
+from tfrl.export.c import text
+from tfrl.runtime.description import Description
+from tfrl.runtime.saturation import tolerated
+from tfrl.spaces import Leaf
+from tfrl.spaces.leaf import LARGEST_VALUE
+
+_STATUSES = """\
+#define {NAME}_OK 0
+#define {NAME}_SATURATED 1 /* It acted, but on an observation beyond the ranges that 8 bits were calibrated on. */
+#define {NAME}_BAD_OBSERVATION (-1) /* NaN, infinity, no such choice, or no legal action. Nothing was changed. */
+#define {NAME}_FAILED (-2) /* The interpreter reported an error. */"""
+_OTHER_KERNELS = 0.02
+"""The self-test's tolerance for a quantised model, whose last bits depend on the interpreter's kernels."""
+_COMMENTS = {
+    "reset": "Call this before the first step of every episode.",
+    "act": "Writes the greedy action for one observation, both in the env's own units, and returns a status.",
+    "act_on_frame": "The same for one frame of what was stacked in training. The memory keeps the stack.",
+    "self_test": "Replays some recorded steps, and returns how many gave another action. It leaves the memory reset.",
+}
+
+
+class Recording(NamedTuple):
+    """A few steps, as batches: the observation's leaves and any state, and the action's leaves."""
+
+    inputs: list[np.ndarray]
+    actions: list[np.ndarray]
+
+
+class Interface:
+    """Writes them around a function `run`, which takes what `act` takes and moves the memory's state on.
+
+    Args:
+        interpreted: Whether the functions are C++ templates whose first argument is an interpreter.
+    """
+
+    def __init__(self, name: str, description: Description, *, interpreted: bool) -> None:
+        self._name, self._description, self._interpreted = name, description, interpreted
+        spaces = description.spaces
+        self._stacks = spaces.frame_stacks
+        self.observations = dict(zip(description.observation_names, spaces.observation.leaves, strict=True))
+        self.actions = dict(zip(description.action_names, spaces.action.leaves, strict=True))
+
+    def types(self, scratch: dict[str, int]) -> str:
+        """Returns the statuses and the memory's type. `scratch` has the length of a further array of each dtype."""
+        fields = ["uint32_t saturated_steps; /* Since the last reset. */"]
+        fields += [f"float state[{size}];" for size in [self._description.state_size] if size]
+        fields += ["uint8_t has_frames;"] * bool(self._stacks)
+        fields += [f"{_type(self.observations[name])} {name}[{self.observations[name].size}];" for name in self._stacks]
+        fields += [f"{text.TYPES[dtype]} scratch_{dtype}[{length}];" for dtype, length in scratch.items()]
+        comment = "/* All that changes while the policy acts. Each robot, or each thread, needs its own. */"
+        memory = f"{text.block('typedef struct', *fields)} {self._name}_memory_t;"
+        return f"{_STATUSES.format(NAME=self._name.upper())}\n\n{comment}\n{memory}"
+
+    def head(self, function: str) -> str:
+        parameters = [f"{self._name}_memory_t *memory"]
+        if function not in ("reset", "self_test"):
+            parameters += [f"const {_type(leaf)} *{name}" for name, leaf in self.observations.items()]
+            parameters += [f"{_type(leaf)} *{name}" for name, leaf in self.actions.items()]
+        start = f"{'void' if function == 'reset' else 'int'} {self._name}_{function}"
+        if self._interpreted and function != "reset":
+            return f"template <class Interpreter>\nstatic {start}(Interpreter &interpreter, {', '.join(parameters)})"
+        return f"{'static inline ' * self._interpreted}{start}({', '.join(parameters)})"
+
+    def declarations(self) -> list[str]:
+        return [f"/* {_COMMENTS[each]} */\n{self.head(each)};" for each in self._functions()]
+
+    def definitions(self, recording: Recording) -> list[str]:
+        bodies = {
+            "reset": self._reset,
+            "act": self._act,
+            "act_on_frame": self._act_on_frame,
+            "self_test": lambda: self._self_test(recording),
+        }
+        return [
+            f"/* {_COMMENTS[each]} */\n{text.block(self.head(each), *bodies[each]())}" for each in self._functions()
+        ]
+
+    def _functions(self) -> list[str]:
+        return [each for each in _COMMENTS if self._stacks or each != "act_on_frame"]
+
+    def _call(self, function: str, observations: list[str]) -> str:
+        arguments = [*["interpreter"] * self._interpreted, "memory", *observations, *self.actions]
+        return f"{self._name}_{function}({', '.join(arguments)})"
+
+    def _reset(self) -> list[str]:
+        lines = ["memory->saturated_steps = 0;"] + ["memory->has_frames = 0;"] * bool(self._stacks)
+        return lines + ["memset(memory->state, 0, sizeof memory->state);"] * bool(self._description.state_size)
+
+    def _act(self) -> list[str]:
+        macro = self._name.upper()
+        lines = [f"int status = {macro}_OK;", *self._refusals({})]
+        for name, (low, high) in tolerated(self._description).items():
+            test = f"if ({name}[i] < {{low}} || {name}[i] > {{high}}) status = {macro}_SATURATED;"
+            lines.append(for_each(len(low), test, low=low, high=high))
+        return [
+            *lines,
+            f"if ({self._call('run', list(self.observations))} != {macro}_OK) return {macro}_FAILED;",
+            f"if (status == {macro}_SATURATED) memory->saturated_steps++;",
+            "return status;",
+        ]
+
+    def _refusals(self, frames: dict[str, int]) -> list[str]:
+        """`frames` has the number of frames in each tensor of which only one is given."""
+        lines, refuse = [], f"return {self._name.upper()}_BAD_OBSERVATION;"
+        for name, leaf in self.observations.items():
+            size = leaf.size // frames.get(name, 1)
+            if leaf.tensor_dtype == "float32":
+                test = f"if (!(fabsf({name}[i]) < {{limit}})) {refuse}"
+                lines.append(for_each(size, test, limit=np.array(LARGEST_VALUE)))
+            elif leaf.kind != "Box":
+                test = f"if ({name}[i] < {{low}} || {name}[i] > {{high}}) {refuse}"
+                lines.append(for_each(size, test, low=_flat(leaf, leaf.low)[:size], high=_flat(leaf, leaf.high)[:size]))
+        if mask := self._description.spaces.mask:
+            flags = list(self.observations)[mask.index]
+            search = (
+                f"int32_t k = {{start}};\nwhile (k < {{stop}} && {flags}[k] == 0) k++;\nif (k == {{stop}}) {refuse}"
+            )
+            edges = np.array([*mask.starts, mask.size], "int32")
+            lines.append(for_each(len(mask.starts), search, start=edges[:-1], stop=edges[1:]))
+        return lines
+
+    def _act_on_frame(self) -> list[str]:
+        lines = self._refusals({name: stack.size for name, stack in self._stacks.items()})
+        for name, stack in self._stacks.items():
+            leaf = self.observations[name]
+            size = leaf.size // stack.size
+            older = leaf.size - size
+            fill = f"for (int32_t k = i; k < {leaf.size}; k += {size}) memory->{name}[k] = "
+            if stack.padding is None:
+                padding = for_each(size, f"{fill}{name}[i];")
+            else:
+                padding = for_each(size, f"{fill}{{padding}};", padding=_flat(leaf, stack.padding))
+            lines += [
+                text.block("if (!memory->has_frames)", padding),
+                f"memmove(memory->{name}, memory->{name} + {size}, {older} * sizeof *{name});",
+                f"memcpy(memory->{name} + {older}, {name}, {size} * sizeof *{name});",
+            ]
+        stacked = [f"memory->{name}" if name in self._stacks else name for name in self.observations]
+        return [*lines, "memory->has_frames = 1;", f"return {self._call('act', stacked)};"]
+
+    def _self_test(self, recording: Recording) -> list[str]:
+        names, is_rounded = [*self.observations, "state"], self._interpreted and self._description.quantization
+        lines = [
+            text.array(f"static const {text.TYPES[values.dtype.name]} {name}", values)
+            for name, values in zip(names, recording.inputs, strict=False)
+        ]
+        step = [
+            f"memcpy(memory->state, state + step * {size}, sizeof memory->state);"
+            for size in [self._description.state_size]
+            if size
+        ]
+        run = self._call("run", [f"{name} + step * {leaf.size}" for name, leaf in self.observations.items()])
+        step.append(f"int differs = {run} != {self._name.upper()}_OK;")
+        for (name, leaf), wanted in zip(self.actions.items(), recording.actions, strict=True):
+            slack = allowed_distance(leaf, wanted, _OTHER_KERNELS if is_rounded else TOLERANCE)
+            for end, values in ("least", wanted - slack), ("most", wanted + slack):
+                limits = np.clip(np.rint(values), leaf.low, leaf.high) if leaf.tensor_dtype != "float32" else values
+                lines.append(text.array(f"static const {_type(leaf)} {end}_{name}", _flat(leaf, limits)))
+            lines.append(f"{_type(leaf)} {name}[{leaf.size}] = {{0}};")
+            at = f"[step * {leaf.size} + i]"
+            step.append(
+                for_each(leaf.size, f"differs |= !(least_{name}{at} <= {name}[i] && {name}[i] <= most_{name}{at});")
+            )
+        loop = text.block(
+            f"for (int32_t step = 0; step < {len(recording.actions[0])}; step++)", *step, "failures += differs;"
+        )
+        return [*lines, "int failures = 0;", loop, f"{self._name}_reset(memory);", "return failures;"]
+
+
+def for_each(count: int, statement: str, **constants: np.ndarray) -> str:
+    """Returns a loop over `i`. The statement names each array in braces, which stands for its element `i`."""
+    terms, tables = {}, []
+    for key, values in constants.items():
+        if (values == values.flat[0]).all():
+            terms[key] = text.literals(values.flat[0])[0]
+        else:
+            terms[key] = f"{key}[i]"
+            tables.append(text.array(f"static const {text.TYPES[values.dtype.name]} {key}", values))
+    return text.block(f"for (int32_t i = 0; i < {count}; i++)", *tables, statement.format(**terms))
+
+
+def _type(leaf: Leaf) -> str:
+    return text.TYPES[leaf.tensor_dtype]
+
+
+def _flat(leaf: Leaf, values: np.ndarray) -> np.ndarray:
+    return np.ravel(values).astype(leaf.tensor_dtype)

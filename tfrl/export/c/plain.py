@@ -1,0 +1,133 @@
+"""A policy as C99 that needs no interpreter, written from the converted graph."""
+
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from tfrl.export import flatbuffer
+from tfrl.export.c import text
+from tfrl.export.c.interface import Interface, Recording
+from tfrl.export.c.kernels import KERNELS, TANH, Op
+from tfrl.export.c.loops import Program, new
+from tfrl.runtime.description import GREEDY, Description, TensorSpec
+from tfrl.runtime.litert import greedy_slots
+from tfrl.runtime.plain_c import DESCRIPTION, FORMAT_VERSION, MARK
+
+_HEADER = """\
+/* {mark}. It needs libm, and neither an interpreter nor a heap. */
+#ifndef {guard}
+#define {guard}
+
+#include <stdint.h>
+
+#define {NAME}_FORMAT_VERSION {version}
+#define {NAME}_CHECKSUM {checksum:#010x}
+
+/* The elements of each argument, in row-major order. */
+{sizes}
+
+{types}
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+{declarations}
+
+#ifdef __cplusplus
+}}
+#endif
+#endif
+"""
+_SOURCE = """\
+/* {mark}. Its header says how to call it. Compile it as C99 or later, without -ffast-math. */
+#include <math.h>
+#include <string.h>
+
+#include "{header}"
+#if {NAME}_CHECKSUM != {checksum:#010x}
+#error "The header is from another export than this file. Copy both."
+#endif
+
+/* {tag}{description} */
+
+{code}
+"""
+
+
+class NoCode(Exception):
+    """Holds an op that has no kernel, as `flatbuffer.origins` gives it."""
+
+
+class Files(NamedTuple):
+    source: str
+    header: str
+    constant_bytes: int
+
+
+def plain_files(path: Path, model: bytes, description: Description, recording: Recording) -> Files:
+    name = text.identifier(path.stem)
+    program, interface = _program(name, model, description), Interface(name, description, interpreted=False)
+    calls, scratch = program.planned()
+    unused = [f"(void) {each};" for each in ["memory", *interface.observations] if each not in "".join(calls)]
+    functions = [f"static void {function}{rest}" for rest, function in program.functions.items()]
+    helpers = [TANH.format(name=name)] * any(f"{name}_tanh(" in each for each in functions)
+    run = text.block(f"static {interface.head('run')}", *unused, *calls, f"return {name.upper()}_OK;")
+    tensors = interface.observations | interface.actions
+    checksum = zlib.crc32(model)
+    shared = {"mark": MARK, "NAME": name.upper(), "checksum": checksum}
+    source = _SOURCE.format(
+        header=path.with_suffix(".h").name,
+        tag=DESCRIPTION,
+        # These two occur only in JSON's strings, where a user's key could end the comment or begin a trigraph.
+        description=description.dumps().replace("/", r"\u002f").replace("?", r"\u003f"),
+        code="\n\n".join([*program.constants, *helpers, *functions, run, *interface.definitions(recording)]),
+        **shared,
+    )
+    header = _HEADER.format(
+        guard=f"{name.upper()}_{checksum:08X}_H_",
+        version=FORMAT_VERSION,
+        sizes="\n".join(f"#define {name.upper()}_{key.upper()}_SIZE {leaf.size}" for key, leaf in tensors.items()),
+        types=interface.types(scratch),
+        declarations="\n\n".join(interface.declarations()),
+        **shared,
+    )
+    return Files(source, header, program.constant_bytes)
+
+
+def _program(name: str, content: bytes, description: Description) -> Program:
+    """One run on a batch of one gives every shape, and the values of all that depends on shapes and weights alone."""
+    interpreter = Interpreter(
+        model_content=content,
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        experimental_preserve_all_tensors=True,
+    )
+    slots, inputs = greedy_slots(interpreter), description.inputs(GREEDY)
+    interpreter.allocate_tensors()
+    for tensor, spec in inputs.items():
+        interpreter.set_tensor(slots[tensor], np.zeros((1, *spec.shape), spec.dtype))
+    interpreter.invoke()
+
+    def argument(tensor: str, spec: TensorSpec) -> Any:
+        return new((1, *spec.shape), spec.dtype, "memory->state" if tensor in ("state", "next_state") else tensor)
+
+    def value(slot: int) -> Any:
+        return varying[slot] if slot in varying else interpreter.get_tensor(slot)
+
+    program, varying = Program(name), {slots[tensor]: argument(tensor, spec) for tensor, spec in inputs.items()}
+    model = flatbuffer.unpacked(content)
+    for subgraph, op, kind in flatbuffer.operators(model):
+        if kind == "SHAPE" or not varying.keys() & set(op.inputs) or subgraph is not model.subgraphs[0]:
+            continue
+        outputs = [TensorSpec(each.shape, each.dtype.name) for each in map(interpreter.get_tensor, op.outputs)]
+        if kind not in KERNELS or not {spec.dtype for spec in outputs} <= text.TYPES.keys():
+            raise NoCode(*flatbuffer.origins([(subgraph, op, kind)]))
+        operands = [value(slot) for slot in op.inputs if slot >= 0]
+        results = KERNELS[kind](Op(program, operands, outputs, op.builtinOptions, bool(description.quantization)))
+        varying.update(zip(op.outputs, results if isinstance(results, list) else [results], strict=True))
+    for tensor, spec in description.outputs(GREEDY).items():
+        program.loop("{y} = {x};", y=argument(tensor, spec), x=value(slots[tensor]))
+    return program

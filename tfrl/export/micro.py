@@ -1,0 +1,84 @@
+"""What LiteRT for Microcontrollers can run, and the changes that bring a converted model within that."""
+
+from typing import Any
+
+from ai_edge_litert import schema_py_generated as schema
+
+from tfrl.export import flatbuffer
+
+_TYPE_NAMES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+_OPS_BY_TYPES = {
+    "float32": "CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD LOG NEG ROUND SIN SQRT SQUARE",
+    "float32 int8": "ABS ADD_N ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_MATMUL CONV_2D CUMSUM DEPTHWISE_CONV_2D ELU "
+    "FULLY_CONNECTED GATHER GATHER_ND HARD_SWISH L2_NORMALIZATION LEAKY_RELU LOG_SOFTMAX LOGISTIC MAX_POOL_2D MEAN "
+    "MIRROR_PAD PAD PADV2 PRELU QUANTIZE REDUCE_MAX REDUCE_MIN RELU RELU6 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR "
+    "RSQRT SELECT_V2 SOFTMAX SUM TANH TRANSPOSE TRANSPOSE_CONV",
+    "float32 int8 int32": "ADD DIV FILL GREATER GREATER_EQUAL LESS LESS_EQUAL MAXIMUM MINIMUM MUL PACK SPLIT SPLIT_V "
+    "SQUARED_DIFFERENCE SUB UNPACK ZEROS_LIKE",
+    "float32 int8 int32 bool": "BROADCAST_TO CAST CONCATENATION EQUAL EXPAND_DIMS NOT_EQUAL RESHAPE REVERSE_V2 SHAPE "
+    "SLICE SQUEEZE STRIDED_SLICE",
+    "bool": "LOGICAL_AND LOGICAL_NOT LOGICAL_OR",
+    "int8 uint8": "DEQUANTIZE",
+}
+OPS = {op: set(types.split()) for types, ops in _OPS_BY_TYPES.items() for op in ops.split()}
+"""The ops that it has, with the types of data that each takes."""
+_DATA_INPUT = {"FILL": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
+"""Which input is the data, where that is not the first."""
+_METHODS = {"BATCH_MATMUL": "BatchMatMul", "CUMSUM": "CumSum", "PADV2": "PadV2"}
+
+
+def missing_ops(model: Any) -> list[tuple[Any, Any, str]]:
+    """Returns the `flatbuffer.operators` that it lacks, or lacks for their types."""
+    found = []
+    for subgraph, op, name in flatbuffer.operators(model):
+        types = [_TYPE_NAMES[subgraph.tensors[index].type] for index in op.inputs]
+        data = types[_DATA_INPUT.get(name, 0)]
+        is_hybrid = name in flatbuffer.WEIGHTED_OPS and types[1] != data
+        if data not in OPS.get(name, ()) or is_hybrid:
+            found.append((subgraph, op, name))
+    return found
+
+
+def resolver_methods(model: Any) -> list[str]:
+    """Returns the methods of `MicroMutableOpResolver` that add the model's ops."""
+    return [f"Add{_METHODS.get(name, name.title().replace('_', ''))}" for name in sorted(flatbuffer.op_names(model))]
+
+
+def lower(model: Any) -> None:
+    """Replaces the ops that it lacks with equal ones, where there are some. Full LiteRT runs those too."""
+    for subgraph, op, name in flatbuffer.operators(model):
+        if name == "RELU_N1_TO_1":
+            _clip_in_an_addition(model, subgraph, op)
+    (subgraph,) = model.subgraphs
+    _dequantize_images(model, subgraph)
+
+
+def _clip_in_an_addition(model: Any, subgraph: Any, op: Any) -> None:
+    """It has this clip only as the activation of another op, so zero is added."""
+    source = subgraph.tensors[op.inputs[0]]
+    is_integer = source.type == schema.TensorType.INT8
+    zero = schema.TensorT([1], source.type, flatbuffer.add_buffer(model, bytes(1 if is_integer else 4)), b"zero")
+    if is_integer:
+        zero.quantization = schema.QuantizationParametersT(scale=source.quantization.scale, zeroPoint=[0])
+    subgraph.tensors.append(zero)
+    op.inputs = [op.inputs[0], len(subgraph.tensors) - 1]
+    options = schema.AddOptionsT(schema.ActivationFunctionType.RELU_N1_TO_1)
+    flatbuffer.become(model, op, "ADD", options, version=1 + is_integer)
+
+
+def _dequantize_images(model: Any, subgraph: Any) -> None:
+    """DEQUANTIZE is its only op for uint8. So that comes first, and what moved the pixels about now moves floats."""
+    images = [index for index in subgraph.inputs if subgraph.tensors[index].type == schema.TensorType.UINT8]
+    outer = {*subgraph.inputs, *subgraph.outputs}
+    for index, tensor in enumerate(subgraph.tensors):
+        if tensor.type == schema.TensorType.UINT8 and index not in outer:
+            tensor.type = schema.TensorType.FLOAT32
+    for index in images:
+        image = subgraph.tensors[index]
+        image.quantization = schema.QuantizationParametersT(scale=[1.0], zeroPoint=[0])
+        floats = schema.TensorT(image.shape, schema.TensorType.FLOAT32, 0, b"", shapeSignature=image.shapeSignature)
+        subgraph.tensors.append(floats)
+        for op in subgraph.operators:
+            op.inputs = [len(subgraph.tensors) - 1 if each == index else each for each in op.inputs]
+        subgraph.operators.insert(0, schema.OperatorT(0, [index], [len(subgraph.tensors) - 1]))
+        flatbuffer.become(model, subgraph.operators[0], "DEQUANTIZE")

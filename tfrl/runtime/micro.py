@@ -1,0 +1,80 @@
+"""Acting in the desktop build of LiteRT for Microcontrollers, which is the `micro` extra."""
+
+import importlib.util
+import subprocess
+import sys
+import threading
+
+import numpy as np
+
+from tfrl.logs import library_logs_hidden
+from tfrl.runtime.description import GREEDY, Description
+from tfrl.runtime.exported import ExportedActor
+from tfrl.runtime.litert import greedy_places
+
+ARENA_STEP = 64
+"""The arena is measured to so many bytes."""
+# That runtime ends its process on some models, and on some arenas that are too small. So it is tried in another one,
+# which prints each size that worked. The search comes from above, and a crash only ends it early.
+_MEASURE = f"""
+import sys
+from tflite_micro import runtime
+model, works = sys.stdin.buffer.read(), 2**26
+runtime.Interpreter.from_bytes(model, arena_size=works).invoke()
+step = works // 2
+while step >= {ARENA_STEP}:
+    print(works, flush=True)
+    try:
+        runtime.Interpreter.from_bytes(model, arena_size=works - step)
+        works -= step
+    except RuntimeError:
+        pass
+    step //= 2
+print(works)
+"""
+
+
+class DoesNotRun(Exception):
+    """Holds what the runtime said."""
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("tflite_micro") is not None
+
+
+def measured_arena(model: bytes) -> int:
+    """Returns the smallest arena in which the model runs."""
+    result = subprocess.run([sys.executable, "-c", _MEASURE], input=model, capture_output=True, check=False)
+    if not result.stdout.split():
+        said = result.stderr.decode(errors="replace").partition("Traceback")[0]
+        raise DoesNotRun(" ".join(said.split())[:300] or "It crashed.")
+    return int(result.stdout.split()[-1])
+
+
+class MicroActor(ExportedActor):
+    """That runtime fixes every shape, so a batch runs row by row."""
+
+    KIND = "a C header"
+    HANDLES = "_lock", "_interpreter"
+
+    def __init__(self, model: bytes, description: Description) -> None:
+        self._model, self.arena_size, self._places = model, measured_arena(model), greedy_places(model)
+        super().__init__(description, None)
+        self.connect()
+
+    def connect(self) -> None:
+        with library_logs_hidden(main_thread_only=True):
+            from tflite_micro import runtime
+
+        self._interpreter = runtime.Interpreter.from_bytes(self._model, arena_size=self.arena_size)
+        self._lock = threading.Lock()
+
+    def run_greedy(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        rows = []
+        with self._lock:
+            for row in range(len(inputs[0])):
+                for name, array in zip(self.input_names[GREEDY], inputs, strict=True):
+                    self._interpreter.set_input(array[row : row + 1], self._places[name])
+                self._interpreter.invoke()
+                rows.append([self._interpreter.get_output(self._places[name]).copy() for name in self.output_names])
+        return list(map(np.concatenate, zip(*rows, strict=True)))

@@ -42,6 +42,11 @@ class Interpreter(ctypes.Structure):
     _fields_ = (("tensors", ctypes.c_void_p), ("invoke", INVOKE))
 
 
+class Repeated(keras.layers.Layer):
+    def call(self, inputs):
+        return keras.ops.fori_loop(0, 3, lambda _, values: keras.ops.sin(values), inputs)
+
+
 def model_in(header):
     return bytes(map(int, re.search(r"_model\[\] = \{(.*?)\}", header.read_text(), re.DOTALL)[1].split(",")))
 
@@ -101,6 +106,7 @@ def test_the_headers_function_takes_and_gives_real_numbers_and_carries_the_memor
     [
         ("float16", (8,), "no quantize='float16'. Use no quantize, 'int8' or 'full_int8'"),
         (None, keras.layers.Dense(4, "gelu", name="smooth"), r"lacks GELU \(in smooth\)"),
+        (None, Repeated(), "WHILE"),
     ],
 )
 def test_a_header_for_full_litert_is_written_with_a_warning(mode, network, cause, tmp_path):

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 
 import tfrl
+from tests.export.test_quantization import shaken
 from tests.roster import STORED, small
 
 
@@ -51,6 +52,13 @@ def test_damage_is_refused_but_another_tools_changes_are_not(exported, tmp_path)
     onnx.save(model, path)
     with pytest.raises(tfrl.InputError, match="not exported by tfrl"):
         tfrl.runtime.load(path)
+
+
+def test_activations_whose_ops_the_opset_lacks(tmp_path):
+    layers = [keras.layers.Dense(4, each) for each in ("gelu", "celu", "softplus", "mish")]
+    agent = shaken(small("ppo", "Pendulum-v1", network=keras.Sequential(layers)))
+    agent.export(tmp_path / "policy.onnx")
+    assert agent.export_report.max_error < 1e-5
 
 
 class InverseError(keras.layers.Layer):

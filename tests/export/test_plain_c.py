@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 import shutil
 import subprocess
 
@@ -134,6 +135,9 @@ def test_neither_kind_of_header_replaces_the_other(cartpole, source, tmp_path):
     with pytest.raises(tfrl.InputError, match="that name is taken"):
         cartpole.export(tmp_path / "policy.c")
     assert [path.read_text() for path in tmp_path.iterdir()] == [model]
+    (tmp_path / "main.c").write_text("int main(void) {}")
+    with pytest.raises(tfrl.InputError, match="a file of your own"):
+        cartpole.export(tmp_path / "main.c")
     with pytest.raises(tfrl.InputError, match="the header of the plain C beside it"):
         cartpole.export(source.with_suffix(".h"))
     assert cartpole.export(source) == source
@@ -154,6 +158,13 @@ def test_damage_is_named(source, tmp_path, suffix, old, new, message):
     damaged.write_text(damaged.read_text().replace(old, new))
     with pytest.raises(tfrl.InputError, match=message):
         tfrl.runtime.load(tmp_path / "policy.c")
+
+
+def test_the_self_test_sees_a_lost_state(tmp_path):
+    source = tfrl.load(STORED / "recurrent" / "agent.keras").export(tmp_path / "policy.c")
+    source.write_text(re.sub(r"policy_loop_\d+\(memory->state, .*", "", source.read_text()))
+    with pytest.raises(tfrl.InputError, match="fails its self-test"):
+        tfrl.runtime.load(source)
 
 
 def test_without_a_compiler_the_report_says_so(cartpole, source, tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from tfrl.backend import Tensor
 from tfrl.networks.encoder import arranged
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import Description, Range, Scaling
+from tfrl.runtime.saturation import MARGIN
 from tfrl.spaces.leaf import LARGEST_VALUE
 
 _SAME = Scaling(np.ones((), "float32"), np.zeros((), "float32"))
@@ -24,7 +25,7 @@ class Equalized:
 
     Attributes:
         scalings: For each float tensor of `integer`, how it stands for the env's own numbers.
-        ranges: For each Box but images, the values that the inputs covered, in the env's own numbers.
+        ranges: For each Box but images, the values that the inputs covered and a margin, in the env's own numbers.
     """
 
     def __init__(self, policy: Policy, calibration: list[np.ndarray]) -> None:
@@ -43,8 +44,8 @@ class Equalized:
         ):
             spread = None
             if leaf.kind == "Box" and not leaf.image_axes:
-                self.ranges[names[path]] = _range(part, (-limit - offset) / scale, (limit - offset) / scale)
-                spread, limit = _spread(np.clip(part * scale + offset, -limit, limit)), 1
+                spread = _spread(np.clip(part * scale + offset, -limit, limit))
+                self.ranges[names[path]], limit = _range(spread, scale, offset, limit), 1
             if not leaf.branches:
                 self.scalings[names[path]] = chained(spread or _SAME, Scaling(1 / scale, -offset / scale))
                 self._limits[names[path]] = limit
@@ -122,8 +123,9 @@ def _spread(rows: np.ndarray) -> Scaling:
     return chained(Scaling(np.where(low < high, (high - low) / 2, 1), (high + low) / 2), _SAME)
 
 
-def _range(rows: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> Range:
-    """The agent itself clips at `lowest` and `highest`, so a range that reaches one has no end on that side."""
-    low, high = rows.min(axis=0), rows.max(axis=0)
-    ends = np.where(low > lowest, low, -LARGEST_VALUE), np.where(high < highest, high, LARGEST_VALUE)
-    return Range(*(end.astype("float32") for end in ends))
+def _range(spread: Scaling, scale: np.ndarray, offset: np.ndarray, limit: float) -> Range:
+    """The agent's normaliser clips at `limit` too, so a range that reaches that has no end on that side."""
+    ends = {sign: spread.to_reals(np.array(sign * (1 + 2 * MARGIN))) for sign in (-1, 1)}
+    return Range(
+        *(np.where(sign * end < limit, (end - offset) / scale, sign * LARGEST_VALUE) for sign, end in ends.items())
+    )

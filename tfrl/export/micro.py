@@ -32,9 +32,8 @@ def missing_ops(model: Any) -> list[tuple[Any, Any, str]]:
     found = []
     for subgraph, op, name in flatbuffer.operators(model):
         types = [_TYPE_NAMES[subgraph.tensors[index].type] for index in op.inputs]
-        data = types[_DATA_INPUT.get(name, 0)]
-        is_hybrid = name in flatbuffer.WEIGHTED_OPS and types[1] != data
-        if data not in OPS.get(name, ()) or is_hybrid:
+        is_hybrid = name in flatbuffer.WEIGHTED_OPS and types[1] != types[0]
+        if name not in OPS or types[_DATA_INPUT.get(name, 0)] not in OPS[name] or is_hybrid:
             found.append((subgraph, op, name))
     return found
 
@@ -49,8 +48,7 @@ def lower(model: Any) -> None:
     for subgraph, op, name in flatbuffer.operators(model):
         if name == "RELU_N1_TO_1":
             _clip_in_an_addition(model, subgraph, op)
-    (subgraph,) = model.subgraphs
-    _dequantize_images(model, subgraph)
+    _dequantize_images(model, model.subgraphs[0])
 
 
 def _clip_in_an_addition(model: Any, subgraph: Any, op: Any) -> None:

@@ -14,6 +14,12 @@ from tfrl.runtime.description import DESCRIBE, GREEDY, Description
 from tfrl.runtime.onnx import empty_seal, sealed
 
 OPSET = 17
+_IDENTITIES = {
+    "Erfc": [("Erf", "x"), ("Sub", "one", "last")],
+    "Expm1": [("Exp", "x"), ("Sub", "last", "one")],
+    "Log1p": [("Add", "x", "one"), ("Log", "last")],
+}
+"""Ops of Keras's activations that this opset lacks, each as two that it has."""
 
 
 def onnx_model(policy: Policy) -> bytes:
@@ -29,10 +35,11 @@ def onnx_model(policy: Policy) -> bytes:
     act.get_concrete_function(*specs)  # Outside the next block, which would hide the warnings of the user's layers.
     with library_logs_hidden():
         model, _ = tf2onnx.convert.from_function(act, specs, opset=OPSET)
+    nodes = [each for node in model.graph.node for each in _spelled_out(node)]
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
     # tf2onnx leaves an op that it cannot convert as it was, in a file that no runtime loads.
-    if unknown := [
-        (node.op_type, node.name) for node in model.graph.node if not onnx.defs.has(node.op_type, node.domain)
-    ]:
+    if unknown := [(node.op_type, node.name) for node in nodes if not onnx.defs.has(node.op_type, OPSET, node.domain)]:
         raise ExportError(
             f"ONNX has no op for {ops_in_layers(unknown, policy)}, so nothing was written. Change that part of the "
             "network, or export a .tflite file or a SavedModel."
@@ -48,3 +55,14 @@ def onnx_model(policy: Policy) -> bytes:
         tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.helper.set_model_props(model, {DESCRIBE: description.dumps(), "tfrl_seal": empty_seal(0).decode()})
     return sealed(model.SerializeToString())
+
+
+def _spelled_out(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    if node.op_type not in _IDENTITIES:
+        return [node]
+    names = {"x": node.input[0], "one": f"{node.name}/one", "last": f"{node.name}/last"}
+    steps = zip(_IDENTITIES[node.op_type], [names["last"], node.output[0]], strict=True)
+    return [
+        onnx.helper.make_node("Constant", [], [names["one"]], value_float=1.0),
+        *(onnx.helper.make_node(op, [names[key] for key in inputs], [output]) for (op, *inputs), output in steps),
+    ]

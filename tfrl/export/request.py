@@ -128,13 +128,16 @@ def _check_target(path: Path, kind: str, quantize: str | None) -> None:
         )
     if kind == PLAIN_C and re.search(r'["\\\x00-\x1f\ud800-\udfff]|\?\?', path.name):
         raise InputError(f"{path.name!r} has a character that C does not allow in an #include. Choose another name.")
-    header = path.with_suffix(HEADER) if kind == PLAIN_C else path
-    if kind in (PLAIN_C, HEADER) and header.exists():
-        is_plain = header.is_file() and MARK in header.read_text("utf-8", "replace")
-        if kind == PLAIN_C and not is_plain:
-            raise InputError(
-                f"{path} needs the header {header}, but that name is taken by a model's header or a file of your own. "
-                "Choose another name, or move that file away."
-            )
-        if kind == HEADER and is_plain and path.with_suffix(PLAIN_C).exists():
-            raise InputError(f"{path} is the header of the plain C beside it. Choose another name, or delete both.")
+    if kind == PLAIN_C:
+        for each in path, path.with_suffix(HEADER):
+            if each.exists() and not _is_plain_c(each):
+                raise InputError(
+                    f"Plain C would replace {each}, but that name is taken by a model's header or a file of your own. "
+                    "Choose another name, or move that file away."
+                )
+    if kind == HEADER and _is_plain_c(path) and _is_plain_c(path.with_suffix(PLAIN_C)):
+        raise InputError(f"{path} is the header of the plain C beside it. Choose another name, or delete both.")
+
+
+def _is_plain_c(path: Path) -> bool:
+    return path.is_file() and MARK in path.read_text("utf-8", "replace")

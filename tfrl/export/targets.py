@@ -48,6 +48,14 @@ class Finisher(NamedTuple):
     """Whether an actor acts like the agent."""
 
     def finish(self, path: Path) -> Draft:
+        try:
+            return self._finish(path)
+        except InputError as error:  # The runtime takes it for a user's damaged file.
+            raise ExportError(
+                f"The export does not run, so nothing was written. Try another format. {error}"
+            ) from error
+
+    def _finish(self, path: Path) -> Draft:
         kind = self.request.kind
         if kind in _RUNTIMES:
             actor = runtime.load(path)
@@ -76,10 +84,7 @@ class Finisher(NamedTuple):
         path.with_suffix(HEADER).write_text(files.header, "utf-8")
         if plain_c.compiler() is None:
             return Draft(interpreted, "LiteRT only: there is no C compiler here to run the code", files.constant_bytes)
-        try:
-            return Draft(plain_c.CActor(path), "compiled C", files.constant_bytes)
-        except InputError as error:
-            raise ExportError(f"The C code failed its check, so nothing was written. Try a .h file. {error}") from error
+        return Draft(plain_c.CActor(path), "compiled C", files.constant_bytes)
 
     def _on_microcontroller(self, draft: Draft, model: bytes) -> Draft:
         """Returns the draft in that runtime if it works there, and otherwise as it is, with a warning."""
@@ -102,9 +107,8 @@ class Finisher(NamedTuple):
         return draft._replace(warning=f"{self.request.target()} needs full LiteRT. {finding}")
 
     def _recording(self, actor: ExportedActor) -> Recording:
-        space = actor.spaces.action
-        actions = actor.run_policy(self.examples, False)[: len(space.leaves)]
-        return Recording(self.examples, space.from_tensors(actions))
+        space, outputs = actor.spaces.action, actor.run_policy(self.examples, False)
+        return Recording(self.examples, [*space.from_tensors(outputs), *outputs[len(space.leaves) :]])
 
 
 def _quiet(actor: _Actor) -> _Actor:

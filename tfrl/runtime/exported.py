@@ -65,7 +65,7 @@ class ExportedActor(Actor):
             if SAMPLE not in self.description.signatures:
                 raise InputError(
                     f"This export, {self.KIND}, has only the greedy signature, so it cannot sample. Leave "
-                    "deterministic at True, or export a .tflite file without quantize or with quantize='int8'."
+                    "deterministic at True, or export a .tflite file without portable or quantize='full_int8'."
                 )
             return self._call(SAMPLE, inputs)
         if not (scaling := self.description.scaling):

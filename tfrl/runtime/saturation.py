@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 
 from tfrl.runtime.description import Description, Range, Scaling
-from tfrl.spaces.leaf import LARGEST_VALUE
 
 MARGIN = 0.05
 """The share of a calibrated range by which it may be passed. Ordinary episodes pass it a little, and lose nothing."""
@@ -19,14 +18,12 @@ def tolerated(description: Description) -> dict[str, Range]:
         if not description.ranges and name in description.scaling and leaf.kind == "Box" and not leaf.image_axes:
             known = _of_scaling(description.scaling[name])  # An earlier release recorded no ranges.
         if known:
-            low, high = (np.broadcast_to(end, leaf.shape).ravel() for end in known)
-            slack = np.where(np.maximum(-low, high) < LARGEST_VALUE, MARGIN * (high - low), 0)
-            found[name] = Range(low - slack, high + slack)
+            found[name] = Range(*(np.broadcast_to(end, leaf.shape).ravel() for end in known))
     return found
 
 
 def _of_scaling(scaling: Scaling) -> Range:
-    return Range(*(scaling.to_reals(np.array(end, "int8")) for end in (-128, 127)))
+    return Range(*(scaling.to_reals(np.array(sign * 128 * (1 + 2 * MARGIN))) for sign in (-1, 1)))
 
 
 class Saturation:

@@ -123,7 +123,7 @@ def _run(name: str, interface: Interface, description: Description) -> str:
             f"auto *stored_{tensor} = {stored};",
             for_each(int(np.prod(spec.shape)), f"stored_{tensor}[i] = {real};"),
         ]
-    lines.append(f"if (interpreter.Invoke() != 0) return {name.upper()}_FAILED;")
+    lines.append(f"if (interpreter.Invoke() != 0) return {name.upper()}_ACT_FAILED;")
     for tensor, spec in description.outputs(GREEDY).items():
         real, stored, scale, offset = names(tensor, "output")
         value, leaf = f"stored_{tensor}[i]", interface.actions.get(tensor)
@@ -133,4 +133,4 @@ def _run(name: str, interface: Interface, description: Description) -> str:
             value = f"fminf(fmaxf({value}, {name}_{tensor}_low[i]), {name}_{tensor}_high[i])"
             value = value if leaf.dtype.kind == "f" else f"({text.TYPES[leaf.tensor_dtype]}) rintf({value})"
         lines += [f"auto *stored_{tensor} = {stored};", for_each(int(np.prod(spec.shape)), f"{real} = {value};")]
-    return text.block(interface.head("run"), *lines, f"return {name.upper()}_OK;")
+    return text.block(interface.head("run"), *lines, f"return {name.upper()}_ACT_OK;")

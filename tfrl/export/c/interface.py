@@ -12,25 +12,27 @@ from tfrl.spaces import Leaf
 from tfrl.spaces.leaf import LARGEST_VALUE
 
 _STATUSES = """\
-#define {NAME}_OK 0
-#define {NAME}_SATURATED 1 /* It acted, but on an observation beyond the ranges that 8 bits were calibrated on. */
-#define {NAME}_BAD_OBSERVATION (-1) /* NaN, infinity, no such choice, or no legal action. Nothing was changed. */
-#define {NAME}_FAILED (-2) /* The interpreter reported an error. */"""
+#define {NAME}_ACT_OK 0
+#define {NAME}_ACT_SATURATED 1 /* It acted, but on an observation beyond the calibrated ranges. */
+#define {NAME}_ACT_BAD_OBSERVATION (-1) /* NaN, infinity, no such choice or no legal action. Nothing changed. */
+#define {NAME}_ACT_FAILED (-2) /* The interpreter reported an error. */"""
 _OTHER_KERNELS = 0.02
 """The self-test's tolerance for a quantised model, whose last bits depend on the interpreter's kernels."""
+_STATE_SLACK = 5
+"""A state has no range to measure an error against, so it may be off by so many times the tolerance."""
 _COMMENTS = {
     "reset": "Call this before the first step of every episode.",
     "act": "Writes the greedy action for one observation, both in the env's own units, and returns a status.",
     "act_on_frame": "The same for one frame of what was stacked in training. The memory keeps the stack.",
-    "self_test": "Replays some recorded steps, and returns how many gave another action. It leaves the memory reset.",
+    "self_test": "Replays some recorded steps, and returns how many gave another result. It leaves the memory reset.",
 }
 
 
 class Recording(NamedTuple):
-    """A few steps, as batches: the observation's leaves and any state, and the action's leaves."""
+    """A few steps: the observation's leaves and any state, then the action's leaves and any next state."""
 
     inputs: list[np.ndarray]
-    actions: list[np.ndarray]
+    outputs: list[np.ndarray]
 
 
 class Interface:
@@ -95,20 +97,20 @@ class Interface:
 
     def _act(self) -> list[str]:
         macro = self._name.upper()
-        lines = [f"int status = {macro}_OK;", *self._refusals({})]
+        lines = [f"int status = {macro}_ACT_OK;", *self._refusals({})]
         for name, (low, high) in tolerated(self._description).items():
-            test = f"if ({name}[i] < {{low}} || {name}[i] > {{high}}) status = {macro}_SATURATED;"
+            test = f"if ({name}[i] < {{low}} || {name}[i] > {{high}}) status = {macro}_ACT_SATURATED;"
             lines.append(for_each(len(low), test, low=low, high=high))
         return [
             *lines,
-            f"if ({self._call('run', list(self.observations))} != {macro}_OK) return {macro}_FAILED;",
-            f"if (status == {macro}_SATURATED) memory->saturated_steps++;",
+            f"if ({self._call('run', list(self.observations))} != {macro}_ACT_OK) return {macro}_ACT_FAILED;",
+            f"if (status == {macro}_ACT_SATURATED) memory->saturated_steps++;",
             "return status;",
         ]
 
     def _refusals(self, frames: dict[str, int]) -> list[str]:
         """`frames` has the number of frames in each tensor of which only one is given."""
-        lines, refuse = [], f"return {self._name.upper()}_BAD_OBSERVATION;"
+        lines, refuse = [], f"return {self._name.upper()}_ACT_BAD_OBSERVATION;"
         for name, leaf in self.observations.items():
             size = leaf.size // frames.get(name, 1)
             if leaf.tensor_dtype == "float32":
@@ -146,31 +148,28 @@ class Interface:
         return [*lines, "memory->has_frames = 1;", f"return {self._call('act', stacked)};"]
 
     def _self_test(self, recording: Recording) -> list[str]:
-        names, is_rounded = [*self.observations, "state"], self._interpreted and self._description.quantization
+        state_size, outputs = self._description.state_size, dict(self.actions)
+        tolerance = _OTHER_KERNELS if self._interpreted and self._description.quantization else TOLERANCE
         lines = [
             text.array(f"static const {text.TYPES[values.dtype.name]} {name}", values)
-            for name, values in zip(names, recording.inputs, strict=False)
+            for name, values in zip([*self.observations, "state"], recording.inputs, strict=False)
         ]
-        step = [
-            f"memcpy(memory->state, state + step * {size}, sizeof memory->state);"
-            for size in [self._description.state_size]
-            if size
-        ]
+        lines += [f"{_type(leaf)} {name}[{leaf.size}] = {{0}};" for name, leaf in outputs.items()]
         run = self._call("run", [f"{name} + step * {leaf.size}" for name, leaf in self.observations.items()])
-        step.append(f"int differs = {run} != {self._name.upper()}_OK;")
-        for (name, leaf), wanted in zip(self.actions.items(), recording.actions, strict=True):
-            slack = allowed_distance(leaf, wanted, _OTHER_KERNELS if is_rounded else TOLERANCE)
+        step = [f"int differs = {run} != {self._name.upper()}_ACT_OK;"]
+        if state_size:
+            outputs["next_state"] = Leaf("Box", *np.full((2, state_size), [[-np.inf], [np.inf]], "float32"))
+            lines.append("const float *next_state = memory->state;")
+            step.insert(0, f"memcpy(memory->state, state + step * {state_size}, sizeof memory->state);")
+        for (name, leaf), wanted in zip(outputs.items(), recording.outputs, strict=True):
+            slack = allowed_distance(leaf, wanted, tolerance if name in self.actions else _STATE_SLACK * tolerance)
             for end, values in ("least", wanted - slack), ("most", wanted + slack):
-                limits = np.clip(np.rint(values), leaf.low, leaf.high) if leaf.tensor_dtype != "float32" else values
+                limits = values if leaf.tensor_dtype == "float32" else np.clip(np.rint(values), leaf.low, leaf.high)
                 lines.append(text.array(f"static const {_type(leaf)} {end}_{name}", _flat(leaf, limits)))
-            lines.append(f"{_type(leaf)} {name}[{leaf.size}] = {{0}};")
-            at = f"[step * {leaf.size} + i]"
-            step.append(
-                for_each(leaf.size, f"differs |= !(least_{name}{at} <= {name}[i] && {name}[i] <= most_{name}{at});")
-            )
-        loop = text.block(
-            f"for (int32_t step = 0; step < {len(recording.actions[0])}; step++)", *step, "failures += differs;"
-        )
+            least, most = (f"{end}_{name}[step * {leaf.size} + i]" for end in ("least", "most"))
+            step.append(for_each(leaf.size, f"differs |= !({least} <= {name}[i] && {name}[i] <= {most});"))
+        loop = f"for (int32_t step = 0; step < {len(recording.inputs[0])}; step++)"
+        loop = text.block(loop, *step, "failures += differs;")
         return [*lines, "int failures = 0;", loop, f"{self._name}_reset(memory);", "return failures;"]
 
 

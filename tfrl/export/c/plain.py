@@ -72,10 +72,10 @@ def plain_files(path: Path, model: bytes, description: Description, recording: R
     name = text.identifier(path.stem)
     program, interface = _program(name, model, description), Interface(name, description, interpreted=False)
     calls, scratch = program.planned()
-    unused = [f"(void) {each};" for each in ["memory", *interface.observations] if each not in "".join(calls)]
+    unused = [f"(void) {each};" for each in ["memory", *interface.observations]]  # A network may ignore one.
     functions = [f"static void {function}{rest}" for rest, function in program.functions.items()]
     helpers = [TANH.format(name=name)] * any(f"{name}_tanh(" in each for each in functions)
-    run = text.block(f"static {interface.head('run')}", *unused, *calls, f"return {name.upper()}_OK;")
+    run = text.block(f"static {interface.head('run')}", *unused, *calls, f"return {name.upper()}_ACT_OK;")
     tensors = interface.observations | interface.actions
     checksum = zlib.crc32(model)
     shared = {"mark": MARK, "NAME": name.upper(), "checksum": checksum}

@@ -9,12 +9,11 @@ import tfrl
 pytestmark = pytest.mark.verify
 
 SEEDS = 1, 2, 3
-# The car needs over 100 steps of the same noise to swing up. With 64, about half of all runs never find the goal.
+# With a gamma of 0.9999 the values climb past the goal's reward, and a policy that has found the goal then avoids it.
 MOUNTAIN_CAR = {
     "gaussian": tfrl.Gaussian(sde_steps=200, std_init=3),
     "network": (64, 64),
     "normalize_observations": True,
-    "gamma": 0.9999,
     "entropy_weight": 0.1,
     "warmup_steps": 0,
     "update_every": 32,

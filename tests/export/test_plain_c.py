@@ -175,6 +175,7 @@ def test_without_a_compiler_the_report_says_so(cartpole, source, tmp_path, monke
         tfrl.runtime.load(source)
 
 
+@pytest.mark.backends
 @pytest.mark.parametrize("suffix", [".c", ".h", ".onnx"])
 def test_the_commands_and_copies(suffix, cartpole, tmp_path, capsys):
     path, recording = str(tmp_path / f"policy{suffix}"), tmp_path / "episodes.npz"

@@ -108,6 +108,13 @@ def test_an_export_acts_as_recorded_and_samples(folder, name):
     assert len(np.unique(amounts)) > 12
 
 
+@pytest.mark.parametrize("name", ["1b/ppo_model.h", "2/ppo_model.h", "2/ppo.c", "2/ppo.onnx"])
+def test_a_greedy_export_acts_as_recorded(name):
+    """The header in 1b is of the agent in 1."""
+    here = Path(__file__).parent
+    assert tfrl.verify(tfrl.runtime.load(here / name), here / name[0] / "ppo.npz", min_agreement=1).passed
+
+
 @each_folder
 def test_episodes_have_every_field(folder):
     episodes = tfrl.Episodes.load(folder / "ppo.npz")

@@ -55,8 +55,8 @@ def write_agent(folder, name):
     agent.save(folder / f"{name}.keras")
     tfrl.record(agent, env, steps=12, seed=0).save(folder / f"{name}.npz")
     if name == "ppo":
-        agent.export(folder / "ppo.tflite")
-        agent.export(folder / "ppo")
+        for each in "ppo", "ppo.tflite", "ppo.c", "ppo.onnx", "ppo_model.h":
+            agent.export(folder / each)
     return figures(agent)
 
 

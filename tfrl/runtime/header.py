@@ -11,7 +11,7 @@ from tfrl.runtime.litert import TFLiteActor
 
 
 def header_actor(path: Path) -> ExportedActor:
-    """Runs the model in LiteRT for Microcontrollers if that is installed and can, and otherwise in LiteRT."""
+    """Runs it in LiteRT for Microcontrollers if that is installed and the header is for it, and else in LiteRT."""
     text = path.read_text("utf-8", "replace")
     if plain_c.MARK in text:
         raise InputError(f"{path} only declares a policy in plain C. Give its .c file.")
@@ -20,7 +20,7 @@ def header_actor(path: Path) -> ExportedActor:
     model = bytes(int(number) % 256 for number in re.findall(r"\d+", array[1]))
     actor = TFLiteActor(model, str(path))
     actor.KIND = micro.MicroActor.KIND
-    if micro.is_installed():
+    if "_OP_COUNT " in text and micro.is_installed():
         with contextlib.suppress(micro.DoesNotRun):
             return micro.MicroActor(model, actor.description)
     return actor

@@ -29,10 +29,18 @@ def only_actions(algorithm):
     return CHOICE if algorithm in DISCRETE_ONLY else BOXES if algorithm in BOX_ONLY else None
 
 
+def exact_ties(agent, observations):
+    """Under wild weights, C51 may put two actions' whole probability on one atom. Rounding then chooses."""
+    if not isinstance(agent, tfrl.C51):
+        return np.False_
+    values = np.array(agent.policy.q_values(stacked(observations)))
+    return (values == values.max(axis=1, keepdims=True)).sum(axis=1) > 1
+
+
 def assert_acts_alike(actors, env):
     """Greedy and sampled actions are in the space, and the same from every actor."""
     observations = [env.reset(seed=seed)[0] for seed in range(5)]
-    space = actors[0].spaces.action
+    space, is_tie = actors[0].spaces.action, exact_ties(actors[0], observations)
     for deterministic in True, False:
         batches = [
             space.flatten(actor.act_batch(stacked(observations), deterministic=deterministic, seed=0)[0])
@@ -48,7 +56,7 @@ def assert_acts_alike(actors, env):
                 allowed = 1e-4 * reach + digit * abs(wanted.astype(float)) if leaf.kind == "Box" else 0
                 if leaf.kind == "Box" and leaf.dtype.kind != "f":  # A half may round either way.
                     allowed = np.maximum(allowed, 1)
-                assert (abs(found.astype(float) - wanted.astype(float)) <= allowed).all()
+                assert ((abs(found.astype(float) - wanted.astype(float)) <= allowed) | is_tie).all()
 
 
 @pytest.mark.parametrize("examples", [4, pytest.param(150, marks=pytest.mark.verify)])

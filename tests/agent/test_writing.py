@@ -82,7 +82,7 @@ def test_any_legal_path_takes_every_format(cartpole_agent, tmp_path):
 
 
 def test_an_unknown_suffix_gets_a_warning_that_lists_the_formats(cartpole_agent, tmp_path):
-    with pytest.warns(UserWarning, match=r"\.json is no format.*\.tflite file, a \.h file for C, and a folder"):
+    with pytest.warns(UserWarning, match=r"\.json is no format.*\.tflite, \.c, \.h or \.onnx file, and a folder"):
         assert cartpole_agent.export(tmp_path / "model.json") == tmp_path / "model.json" / "1"
 
 

@@ -14,13 +14,13 @@ from tfrl.schedules import Linear
 from tfrl.spaces import Nest
 from tfrl.training import Agent, Batch, Logs, Setting, Tensor
 from tfrl.training.advantages import with_returns
-from tfrl.training.epsilon_greedy import EpsilonGreedy
 from tfrl.training.rollout_algorithm import RolloutAlgorithm
 from tfrl.training.rollout_learner import RolloutLearner
+from tfrl.training.setting_groups import EpsilonGreedySettings
 
 
 @keras.saving.register_keras_serializable("tfrl")
-class PQN(EpsilonGreedy, Agent, RolloutAlgorithm):
+class PQN(Agent, RolloutAlgorithm, EpsilonGreedySettings):
     """Q(λ) on parallel envs, kept stable by layer normalisation (Gallici et al. 2025, arXiv:2407.04811).
 
     It has no replay buffer and no target network. It learns from each rollout for a few passes, as PPO does.
@@ -39,7 +39,7 @@ class PQN(EpsilonGreedy, Agent, RolloutAlgorithm):
     activation = Agent.activation.with_default("relu")
     layer_norm = Agent.layer_norm.with_default(True)
     passes = RolloutAlgorithm.passes.with_default(4, atari=2)
-    epsilon = EpsilonGreedy.epsilon.with_default(Linear(1, 0.2, 50_000), atari=Linear(1, 0.001, 250_000))
+    epsilon = EpsilonGreedySettings.epsilon.with_default(Linear(1, 0.2, 50_000), atari=Linear(1, 0.001, 250_000))
     q_lambda = Setting(
         0.95, "Trades the targets' bias (0) against their variance (1).", minimum=0, maximum=1, atari=0.65
     )
@@ -76,3 +76,11 @@ class PQN(EpsilonGreedy, Agent, RolloutAlgorithm):
     @internal
     def make_learner(self) -> Learner:
         return RolloutLearner(self, self)
+
+    @internal
+    def follow_settings(self) -> None:
+        self.policy.set_epsilon(self.epsilon)
+
+    @internal
+    def review_logs(self, logs: dict[str, float]) -> dict[str, float]:
+        return {**logs, "epsilon": self.policy.epsilon}

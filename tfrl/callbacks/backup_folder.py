@@ -119,7 +119,9 @@ class BackupFolder:
     def _identity(self) -> dict[str, str]:
         agent = self._agent
         settings = {name: _spelled(value) for name, value in agent.setting_values.given.items() if name != "seed"}
-        return {"algorithm": type(agent).__name__, "spaces": json.dumps(agent.spaces.to_json()), **settings}
+        spaces = agent.spaces.to_json()
+        spaces.pop("frame_stacks", None)  # The first release did not record them.
+        return {"algorithm": type(agent).__name__, "spaces": json.dumps(spaces), **settings}
 
     def _check_same_run(self, manifest: dict[str, Any]) -> None:
         ours, theirs = self._identity(), {**_LATER_PARTS, **manifest["identity"], "seed": str(manifest["seed"])}

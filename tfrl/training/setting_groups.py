@@ -2,6 +2,7 @@
 
 from tfrl.distributions.gaussian import as_gaussian
 from tfrl.rewards.model import as_reward_model
+from tfrl.schedules import Linear
 from tfrl.settings import Setting
 
 
@@ -14,3 +15,16 @@ class GaussianSettings:
 class RewardModelSettings:
     reward_model = Setting(None, "A `tfrl.RewardModel` that replaces the rewards.", kind=as_reward_model, fixed=True)
     curiosity = Setting(None, "A `tfrl.ICM` that adds to them.", kind=as_reward_model, fixed=True)
+
+
+class EpsilonGreedySettings:
+    epsilon = Setting(
+        Linear(1, 0.05, 10_000),
+        "How often a sampled action is a random one.",
+        kind=float,
+        minimum=0,
+        maximum=1,
+        schedule=True,
+        atari=Linear(1, 0.01, 250_000),
+    )
+    dueling = Setting(False, "Splits the values into the state's and each action's advantage.", fixed=True)

@@ -14,12 +14,12 @@ from tfrl.policies.value_policy import check_discrete
 from tfrl.rewards.model import copies_for
 from tfrl.settings import Setting
 from tfrl.spaces import Nest
-from tfrl.training.epsilon_greedy import EpsilonGreedy
 from tfrl.training.replay_algorithm import ReplayAlgorithm
 from tfrl.training.replay_learner import ReplayLearner
+from tfrl.training.setting_groups import EpsilonGreedySettings
 
 
-class ValueAgent(EpsilonGreedy, Agent, ReplayAlgorithm):
+class ValueAgent(Agent, ReplayAlgorithm, EpsilonGreedySettings):
     """The base of DQN and C51. An algorithm adds `compute_loss`, and may ask `build_networks` for more outputs.
 
     A minibatch has `observations`, `actions` counted from 0, `next_observations` up to `n_step` steps later, the
@@ -81,3 +81,11 @@ class ValueAgent(EpsilonGreedy, Agent, ReplayAlgorithm):
         learner = ReplayLearner(self, self)
         self.replay = learner.replay
         return learner
+
+    @internal
+    def follow_settings(self) -> None:
+        self.policy.set_epsilon(self.epsilon)
+
+    @internal
+    def review_logs(self, logs: dict[str, float]) -> dict[str, float]:
+        return {**logs, "epsilon": self.policy.epsilon}

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import onnx
 import tensorflow as tf
 import tf2onnx
@@ -32,7 +33,7 @@ def onnx_model(policy: Policy) -> bytes:
     def act(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         return dict(zip(outputs, FlatPolicy(policy).actions(*tensors), strict=True))
 
-    act.get_concrete_function(*specs)  # Outside the next block, which would hide the warnings of the user's layers.
+    traced = act.get_concrete_function(*specs)  # Outside the next block, which would hide the user's warnings.
     with library_logs_hidden():
         model, _ = tf2onnx.convert.from_function(act, specs, opset=OPSET)
     nodes = [each for node in model.graph.node for each in _spelled_out(node)]
@@ -51,8 +52,14 @@ def onnx_model(policy: Policy) -> bytes:
     ]
     model.graph.ClearField("output")
     model.graph.output.extend(ordered)
-    for tensor in model.graph.input:
-        tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
+    # A tensor that a layer keeps, as Keras's Normalization does, comes out as a further input.
+    kept = {inner.name: outer for outer, inner in traced.graph.captures}
+    for tensor in list(model.graph.input):
+        if tensor.name in kept:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(kept[tensor.name]), tensor.name))
+            model.graph.input.remove(tensor)
+        else:
+            tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.helper.set_model_props(model, {DESCRIBE: description.dumps(), "tfrl_seal": empty_seal(0).decode()})
     return sealed(model.SerializeToString())
 

@@ -19,7 +19,7 @@ from tfrl.export.graphs import Equalized, bounded_actions, chained
 from tfrl.export.request import PORTABLE, TFLITE
 from tfrl.logs import library_logs_hidden
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.runtime.description import GREEDY, SAMPLE, Description
+from tfrl.runtime.description import GREEDY, SAMPLE, Description, Range
 
 _ELU_SLOPE = 12345 / 2**16
 
@@ -29,14 +29,12 @@ def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndar
     description = dataclasses.replace(Description.of(policy), quantization=quantize)
     if greedy_only := kind != TFLITE or quantize == "full_int8":
         description = dataclasses.replace(description, signatures=(GREEDY,))
-    if quantize in ("int8", "full_int8"):
-        graph = Equalized(policy, calibration)
-        description = dataclasses.replace(description, ranges=graph.ranges)
     if quantize == "full_int8":
-        model, description = _full_int8(policy, graph, description, calibration)
+        model, description = _full_int8(policy, description, calibration)
     else:
-        signatures = saved_model.signatures(_float_graph(policy, quantize, calibration), description)
-        model = _convert(policy, signatures, dynamic=quantize == "dynamic")
+        act, ranges = _float_graph(policy, quantize, calibration)
+        description = dataclasses.replace(description, ranges=ranges if quantize == "int8" else {})
+        model = _convert(policy, saved_model.signatures(act, description), dynamic=quantize == "dynamic")
     if quantize == "float16":
         flatbuffer.halve_weights(model)
     elif quantize == "int8":  # The normaliser, the noise and the actions' bounds would not survive 8 bits.
@@ -53,7 +51,8 @@ def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndar
 def model_for_c(policy: Policy, quantize: str | None, calibration: list[np.ndarray]) -> bytes:
     """Returns the greedy signature in floats. If it is quantised, its kernels have the values that int8 will hold."""
     description = dataclasses.replace(Description.of(policy), quantization=quantize, signatures=(GREEDY,))
-    model = _convert(policy, saved_model.signatures(_float_graph(policy, quantize, calibration), description))
+    act, _ = _float_graph(policy, quantize, calibration)
+    model = _convert(policy, saved_model.signatures(act, description))
     if quantize:
         flatbuffer.round_weights(model)
     return flatbuffer.finished(model, description)
@@ -70,15 +69,18 @@ def collecting_model(policy: Policy, batch_size: int) -> bytes:
         raise ExportError(f"The policy does not convert. {error} Change that part of the network.") from error
 
 
-def _float_graph(policy: Policy, quantize: str | None, calibration: list[np.ndarray]) -> saved_model.Act:
+def _float_graph(
+    policy: Policy, quantize: str | None, calibration: list[np.ndarray]
+) -> tuple[saved_model.Act, dict[str, Range]]:
+    """Returns the function to convert, and for 8 bits the ranges that it was laid out for."""
     if quantize in ("dynamic", "int8"):
-        return Equalized(policy, calibration).mixed
-    return functools.partial(bounded_actions, policy) if quantize else FlatPolicy(policy).actions
+        graph = Equalized(policy, calibration)
+        return graph.mixed, graph.ranges
+    return functools.partial(bounded_actions, policy) if quantize else FlatPolicy(policy).actions, {}
 
 
-def _full_int8(
-    policy: Policy, graph: Equalized, description: Description, calibration: list[np.ndarray]
-) -> tuple[Any, Description]:
+def _full_int8(policy: Policy, description: Description, calibration: list[np.ndarray]) -> tuple[Any, Description]:
+    graph = Equalized(policy, calibration)
     outer = graph.scalings
     specs = description.inputs(GREEDY)
     inputs = {name: spec._replace(dtype="float32") if name in outer else spec for name, spec in specs.items()}
@@ -101,7 +103,7 @@ def _full_int8(
         )
     inner = flatbuffer.outer_quantization(model)
     scaling = {name: chained(inner[name], each) for name, each in outer.items()}
-    return model, dataclasses.replace(description, scaling=scaling)
+    return model, dataclasses.replace(description, scaling=scaling, ranges=graph.ranges)
 
 
 def _convert(policy: Policy, signatures: Mapping[str, Any], *, dynamic: bool = False) -> Any:

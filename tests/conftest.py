@@ -31,6 +31,9 @@ def short_training(monkeypatch, tmp_path):
         if isinstance(self, tfrl.OnPolicyAgent | tfrl.PQN):
             self.change_settings({"passes": 1, "rollout_steps": min(self.rollout_steps or 32, 32)})
             most = 256
+        if isinstance(self, tfrl.BC):
+            self.change_settings({"passes": 1, "rollout_steps": 32})
+            most = 256
         if self.spaces.preprocessing:  # A game takes a second to load, and minutes to play out.
             options |= {"num_envs": 1, "max_episode_steps": 20}
             most = 20

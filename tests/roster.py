@@ -36,12 +36,14 @@ SMALL = {
     "sac": {**_CONTINUOUS, "entropy_weight": 0.001},
     "td3": {**_CONTINUOUS, "exploration_noise": 0.3, "learning_rate": 1e-3},
 }
+SMALL["td7"] = {**SMALL["td3"], "target_update_every": 16, "tau": 1.0}
 SMALL["pqn"] = {**SMALL["ppo"], "batch_size": 64, "epsilon": 0.3}
 SMALL |= {"impala": SMALL["a2c"], "gail": SMALL["ppo"], "bc": {"network": (16,), "learning_rate": 1e-2}}
 IMITATORS = {"gail", "bc"}
 """These learn from demonstrations, and have a suite of their own in agents/test_imitation.py."""
 DISCRETE_ONLY = {"dqn", "c51", "pqn"}
-BOX_ONLY = {"sac", "td3"}
+BOX_ONLY = {"td3", "td7"}
+SQUASHING = {"sac", *BOX_ONLY}
 FIRST_OF_A_FAMILY = {"ppo", "dqn"}
 """`make test` gives these the whole suite, and the others its `core` tests. `make verify` runs the rest."""
 

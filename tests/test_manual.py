@@ -72,7 +72,7 @@ FAMILIES = [
     (tfrl.PPO, tfrl.A2C, tfrl.IMPALA, tfrl.GAIL),
     (tfrl.DQN, tfrl.C51),
     (tfrl.PQN,),
-    (tfrl.SAC, tfrl.TD3),
+    (tfrl.SAC, tfrl.TD3, tfrl.TD7),
     (tfrl.BC,),
 ]
 

@@ -22,6 +22,7 @@ __all__ = [
     "PQN",
     "SAC",
     "TD3",
+    "TD7",
     "Agent",
     "Batch",
     "ContinuousAgent",
@@ -38,6 +39,7 @@ __all__ = [
     "callbacks",
     "envs",
     "evaluate",
+    "from_sb3",
     "load",
     "networks",
     "ops",
@@ -52,7 +54,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 if TYPE_CHECKING:
     from tfrl import callbacks, envs, networks, ops, runtime, schedules
-    from tfrl.agents import A2C, BC, C51, DQN, GAIL, IMPALA, PPO, PQN, SAC, TD3, load
+    from tfrl.agents import A2C, BC, C51, DQN, GAIL, IMPALA, PPO, PQN, SAC, TD3, TD7, from_sb3, load
     from tfrl.distributions import Gaussian
     from tfrl.episodes import Episodes
     from tfrl.errors import ExportError, InputError, ServingError
@@ -74,6 +76,8 @@ else:
         "PQN": "agents",
         "SAC": "agents",
         "TD3": "agents",
+        "TD7": "agents",
+        "from_sb3": "agents",
         "load": "agents",
         "Gaussian": "distributions",
         "Episodes": "episodes",

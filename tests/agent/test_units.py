@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete
 
 import tfrl
 from tests.probes import Counter
-from tests.roster import BOX_ONLY, small
+from tests.roster import SQUASHING, small
 
 
 class Signs(gym.Env):
@@ -42,9 +42,9 @@ def score(algorithm, seed, units, **settings):
     """Returns 1 for a perfect policy and 0 for chance."""
 
     def make():
-        return Signs(algorithm.lower() in BOX_ONLY, **units)
+        return Signs(algorithm.lower() in SQUASHING, **units)
 
-    smaller = {"network": (64, 64), "batch_size": 64} if algorithm.lower() in BOX_ONLY else {}
+    smaller = {"network": (64, 64), "batch_size": 64} if algorithm.lower() in SQUASHING else {}
     agent = getattr(tfrl, algorithm)(make, seed=seed, **smaller, **settings)
     agent.fit(make, STEPS[algorithm], verbose=0)
     return agent.evaluate(make, 50, seed=0)["episode_return"] / 5 / make().pay, agent, make

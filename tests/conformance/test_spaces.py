@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import tfrl
 from tests.probes import Aim, Menu, Sampled, stacked
-from tests.roster import BOX_ONLY, DISCRETE_ONLY, small
+from tests.roster import BOX_ONLY, DISCRETE_ONLY, SQUASHING, small
 from tests.strategies import nested_spaces
 
 CHOICE = spaces.Discrete(3, start=-5, dtype="int8")
@@ -22,11 +22,22 @@ BOXES = spaces.Dict(
         "é": spaces.Dict({2: spaces.Box(-3, 3, (2,), "int16"), 10: spaces.Box(2, 2, (1,))}),
     }
 )
+MIXED = spaces.Dict(
+    {**BOXES, "x": CHOICE, "y": spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([[2], [3]])])}
+)
 
 
 def only_actions(algorithm):
     """Returns an odd action space for an agent that cannot take every one."""
-    return CHOICE if algorithm in DISCRETE_ONLY else BOXES if algorithm in BOX_ONLY else None
+    return (
+        CHOICE
+        if algorithm in DISCRETE_ONLY
+        else BOXES
+        if algorithm in BOX_ONLY
+        else MIXED
+        if algorithm == "sac"
+        else None
+    )
 
 
 def exact_ties(agent, observations):
@@ -119,7 +130,7 @@ def test_wide_and_narrow_bounds_learn_as_well_as_unit_ones(box_algorithm):
 def test_infinite_bounds_are_left_unscaled_and_cannot_be_squashed(box_algorithm):
     action_space = spaces.Box(np.float32([0, 0.5, -np.inf]), np.float32([10, np.inf, np.inf]))
     both = tfrl.Spaces(spaces.Discrete(1), action_space)
-    if box_algorithm in BOX_ONLY:
+    if box_algorithm in SQUASHING:
         with pytest.raises(tfrl.InputError, match="needs finite bounds, but dimension 1 of action has none"):
             small(box_algorithm, both)
         return

@@ -8,7 +8,7 @@ from keras import layers, ops
 
 import tfrl
 from tests.probes import Counter, Sampled
-from tests.roster import BOX_ONLY, assert_same, differ, small
+from tests.roster import SQUASHING, assert_same, differ, small
 
 pytestmark = pytest.mark.backends
 
@@ -30,7 +30,7 @@ def find(model, kind):
 
 
 def trained(algorithm, *middle, **settings):
-    action = gym.spaces.Box(-1, 1, (1,)) if algorithm in BOX_ONLY else gym.spaces.Discrete(2)
+    action = gym.spaces.Box(-1, 1, (1,)) if algorithm in SQUASHING else gym.spaces.Discrete(2)
 
     def env():
         return Sampled(gym.spaces.Box(4, 6, (2,)), action)

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +39,7 @@ from tfrl.fitting.validation import Validation
 from tfrl.internal import internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.custom_objects import custom_objects_of, reduced_with
+from tfrl.networks.encoder import Encoder
 from tfrl.networks.memory import as_cell
 from tfrl.networks.precision import check_dtype_policy
 from tfrl.networks.seeding import seeded_initializers
@@ -50,6 +51,7 @@ from tfrl.rewards import RewardModel
 from tfrl.runtime import Actor
 from tfrl.settings import Setting, Settings, declared_settings
 from tfrl.spaces import Nest, Spaces
+from tfrl.spaces.privileged import policy_spaces
 
 
 class Agent(keras.Model, Actor):
@@ -63,6 +65,7 @@ class Agent(keras.Model, Actor):
 
     Attributes:
         policy: The Keras model from observations to actions, which is all that `export` writes.
+        env_spaces: The env's spaces. `spaces` are the policy's, which lack any privileged entries.
         env_steps: How many env steps the agent has learned from in its lifetime.
         export_report: What the check of the latest `export` measured.
     """
@@ -128,15 +131,13 @@ class Agent(keras.Model, Actor):
         start = policy.policy if isinstance(policy, Agent) else policy
         if not isinstance(start, Policy | None):
             raise InputError(f"policy is {policy!r}, but must be another agent's `policy`. For a torso, use network=.")
-        self.spaces, self._env_normalizes = _describe(env)
-        if start:
-            declared = declared_settings(type(self))
-            settings = {key: value for key, value in start.agent_settings().items() if key in declared} | settings
-            if start.spaces == self.spaces:  # Its weights follow the order of its own keys.
-                self.spaces = self.spaces.laid_out_like(start.spaces)
-        self.setting_values = Settings(
-            type(self), with_rate_kept(settings), atari=self.spaces.preprocessing is not None
-        )
+        spaces, self._env_normalizes, example = _describe(env)
+        settings = _inherited(start, spaces, declared_settings(type(self))) | settings if start else settings
+        self.setting_values = Settings(type(self), with_rate_kept(settings), atari=spaces.preprocessing is not None)
+        self.spaces = policy_spaces(spaces, self.setting_values.given.get("privileged") or ())
+        if start and start.spaces == self.spaces:  # Its weights follow the order of its own keys.
+            self.spaces = self.spaces.laid_out_like(start.spaces)
+        self.env_spaces = self.spaces.extended_to(spaces)
         self.engine, self._inference = Engine(self, self.setting_values), Cache()
         self.observation_sample = ObservationSample(self.spaces)
         backend.start()
@@ -150,6 +151,8 @@ class Agent(keras.Model, Actor):
         self.noise_generator = np.random.default_rng(self.seed)
         self.compile()
         self.learner = self.make_learner()
+        if example is not None:
+            self.learner.examine(lambda: example)
 
     # What an algorithm defines, and what it calls.
 
@@ -252,13 +255,26 @@ class Agent(keras.Model, Actor):
 
     @internal
     def observe(self, observations: list[np.ndarray]) -> None:
-        """Adds the leaves of some observations to the normaliser's statistics."""
-        if self.policy.normalizer is not None:
-            self.engine.run(self._add_moments, self.policy.encoder.moments(observations))
+        """Adds the leaves of some observations to the statistics of the normalisers."""
+        if moments := self.moments(observations):
+            self.engine.run(self.add_moments, moments)
 
-    def _add_moments(self, moments: list[Tensor]) -> tuple[Logs]:
-        self.policy.encoder.update(moments)
+    @internal
+    def moments(self, observations: list[np.ndarray]) -> list[list[np.ndarray]]:
+        """The half of `observe` that runs on the host."""
+        return [encoder.moments(observations) for encoder in self._normalizing_encoders()]
+
+    @internal
+    def add_moments(self, moments: list[list[Tensor]]) -> tuple[Logs]:
+        """The half of `observe` that may be part of a compiled update."""
+        for encoder, own in zip(self._normalizing_encoders(), moments, strict=True):
+            encoder.update(own)
         return ({},)
+
+    def _normalizing_encoders(self) -> list[Encoder]:
+        return self._inference.get(
+            "encoders", lambda: [each for each in all_layers(self) if isinstance(each, Encoder) and each.normalizer]
+        )
 
     @internal
     def check_can_learn(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
@@ -292,7 +308,7 @@ class Agent(keras.Model, Actor):
 
         Args:
             optimizer: A Keras optimizer, which keeps its own learning rate unless the agent's is a schedule, or the
-                name of one, which gets the agent's. SAC and TD3 also take a dict with one for each part.
+                name of one, which gets the agent's. SAC, TD3 and TD7 also take a dict with one for each part.
             run_eagerly: Runs `prepare` and `train_step` as plain Python, for a debugger.
             jit_compile: Whether TensorFlow uses XLA. By default it does, but not to learn convolutions on a CPU.
         """
@@ -352,7 +368,9 @@ class Agent(keras.Model, Actor):
         plan = Plan(steps, epochs, steps_per_epoch, initial_epoch)
         info_keys = as_keys(info_keys, "episodes")
         validation = Validation(validation_env, validation_episodes, validation_freq, info_keys, max_episode_steps)
-        options = EnvOptions(env, num_envs, self.learner.default_num_envs, max_episode_steps, render, workers)
+        options = EnvOptions(
+            env, self.env_spaces, num_envs, self.learner.default_num_envs, max_episode_steps, render, workers
+        )
         with contextlib.ExitStack() as stack:
             source = stack.enter_context(
                 open_source(self.policy, options, self._inference, jit=self.engine.may_use_xla)
@@ -361,6 +379,7 @@ class Agent(keras.Model, Actor):
             if self._env_normalizes:
                 warn_of_observation_statistics()
             stack.enter_context(validation.opened(self, self.observation_sample.get(), lambda: self.seed))
+            self.learner.examine(source.example_env)
             trainer = self.learner.trainer(source, info_keys)
             updates = plan.updates_by_epoch(trainer.steps_per_update)
             return run_epochs(
@@ -373,8 +392,8 @@ class Agent(keras.Model, Actor):
         Args:
             episodes: The steps since the last call, with rewards. The last episode may be unfinished.
         """
-        episodes = as_episodes(episodes, self.spaces)
-        transitions = transitions_of(episodes, self.spaces, needs_rewards=self.needs_rewards())
+        episodes = as_episodes(episodes, self.env_spaces)
+        transitions = transitions_of(episodes, self.env_spaces, needs_rewards=self.needs_rewards())
         self.check_can_learn()
         logs = self.learner.learn_recorded(transitions, len(episodes))
         return {**optimizers.figures(self.optimizer), **logs, "env_steps": self.env_steps}
@@ -394,16 +413,17 @@ class Agent(keras.Model, Actor):
 
     def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
         """Returns the discounted return that the agent expects after each observation, in the env's reward units."""
+        space = self.env_spaces.observation
 
         def make() -> backend.HostFunction:
-            flat = FlatPolicy(self.policy)
+            flat = FlatPolicy(self.policy, space)
             return backend.live_function(
                 lambda *inputs: [self.state_values(*flat.split(inputs)[:2])],
                 self.variables,
                 flat.input_specs(noise=False),
             )
 
-        return self._inference.get("value", make)(*self.checked_inputs(observations, state))[0]
+        return self._inference.get("value", make)(*self.with_checked_state(space.to_tensors(observations), state))[0]
 
     @internal
     def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
@@ -498,7 +518,8 @@ class Agent(keras.Model, Actor):
 
     def get_config(self) -> dict[str, Any]:
         settings = keras.saving.serialize_keras_object(self._own_arguments.value | self.setting_values.given)
-        about = {"format_version": storage.FORMAT_VERSION, "name": self.name, "spaces": self.spaces.to_json()}
+        spaces = self.spaces.extended_to(self.env_spaces)  # Demonstrations may have given the policy's their words.
+        about = {"format_version": storage.FORMAT_VERSION, "name": self.name, "spaces": spaces.to_json()}
         return about | settings
 
     @classmethod
@@ -556,9 +577,15 @@ class Agent(keras.Model, Actor):
         return reduced_with(custom_objects_of(self, *hidden), super().__reduce__())
 
 
-def _describe(env: EnvSource | Spaces) -> tuple[Spaces, bool]:
-    """Returns the spaces, and whether a wrapper, whose statistics no file holds, normalises the observations."""
+def _describe(env: EnvSource | Spaces) -> tuple[Spaces, bool, Any]:
+    """Returns the spaces, whether a wrapper normalises the observations, and any env object to read attributes from."""
     if isinstance(env, Spaces):
-        return copy.copy(env), False
+        return copy.copy(env), False, None
     with open_envs(env) as envs:
-        return envs.spaces, envs.normalizes_observations
+        return envs.spaces, envs.normalizes_observations, envs.first
+
+
+def _inherited(start: Policy, env: Spaces, declared: Collection[str]) -> dict[str, Any]:
+    """Returns the settings that come with another agent's policy. Entries that it does not see are privileged."""
+    settings = start.agent_settings() | {"privileged": env.keys_beyond(start.spaces) or None}
+    return {name: value for name, value in settings.items() if name in declared}

@@ -1,6 +1,7 @@
 """The part that a family of algorithms gives its agents, to get from experience to `train_step`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tfrl.collection import Transitions
 from tfrl.collection.source import Source
@@ -12,13 +13,16 @@ from tfrl.replay.samplers import PrioritizedSampler
 class Learner:
     """Joins a feed to the engine. It lives as long as its agent, so it compiles once for all calls of `fit`.
 
-    A family whose agents learn from envs defines both methods. One that learns from a dataset has a `fit` of its own.
+    A family whose agents learn from rewards in envs defines the last two methods. Any other has a `fit` of its own.
     """
 
     default_num_envs = 8
     replay: Replay | None = None
     priorities: PrioritizedSampler | None = None
     """These two are what a backup must keep beside the agent's weights."""
+
+    def examine(self, example_env: Callable[[], Any]) -> None:
+        """Called for the env of the constructor and of each `fit`, to take from it what it needs beyond steps."""
 
     def trainer(self, source: Source, info_keys: Sequence[str]) -> Trainer:
         """Returns what steps these envs and learns from them during one call of `fit`."""

@@ -10,6 +10,8 @@ from tfrl.agents.loading import load
 from tfrl.agents.ppo import PPO
 from tfrl.agents.pqn import PQN
 from tfrl.agents.sac import SAC
+from tfrl.agents.sb3 import from_sb3
 from tfrl.agents.td3 import TD3
+from tfrl.agents.td7 import TD7
 
-__all__ = ["A2C", "BC", "C51", "DQN", "GAIL", "IMPALA", "PPO", "PQN", "SAC", "TD3", "load"]
+__all__ = ["A2C", "BC", "C51", "DQN", "GAIL", "IMPALA", "PPO", "PQN", "SAC", "TD3", "TD7", "from_sb3", "load"]

@@ -3,12 +3,13 @@
 import keras
 from keras import ops
 
+from tfrl.distributions.cloning import cloning_log_prob
 from tfrl.training import Batch, Logs, SupervisedAgent, Tensor
 
 
 @keras.saving.register_keras_serializable("tfrl")
 class BC(SupervisedAgent):
-    """Behaviour cloning (Pomerleau 1991): makes the demonstrated actions likely, and never steps an env to learn.
+    """Behaviour cloning (Pomerleau 1991): makes likely the actions of demonstrations, or those that a teacher gives.
 
     ```python
     agent = tfrl.BC("Pendulum-v1", seed=0)
@@ -18,6 +19,7 @@ class BC(SupervisedAgent):
     """
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
-        """The negative log-likelihood of the actions."""
+        """The negative log-likelihood of the actions. For a squashed Gaussian, of their errors after the squash."""
         distribution = self.policy.distribution(batch.observations, batch.state)
-        return -ops.mean(distribution.log_prob(batch.actions)), {"entropy": distribution.entropy()}
+        actions = getattr(batch, "exact_actions", batch.actions)
+        return -ops.mean(cloning_log_prob(distribution, actions)), {"entropy": distribution.entropy()}

@@ -90,7 +90,7 @@ class GAIL(PPO):
             )
         shape = terminations.shape
         drawn = random.integers(len(expert), size=shape)
-        return {
+        return super().extra_rollout_fields(terminations, rows, random) | {
             "expert_observations": self.spaces.observation.unflatten(leaf[drawn] for leaf in expert.observations),
             "expert_actions": self.spaces.action.unflatten(leaf[drawn] for leaf in expert.actions),
             "expert_ending_rate": np.full(shape, expert.terminations.mean(), "float32"),

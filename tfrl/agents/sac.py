@@ -2,15 +2,21 @@
 
 import dataclasses
 import math
+import operator
 from typing import Any
 
 import keras
 from keras import ops
 
+from tfrl.agent import Learner
+from tfrl.distributions.action_head import Proposal
 from tfrl.distributions.gaussian import Gaussian, as_gaussian
+from tfrl.errors import InputError
 from tfrl.internal import internal
 from tfrl.policies import Policy, StochasticPolicy
 from tfrl.training import Batch, ContinuousAgent, Logs, Setting, Tensor
+
+_ENTROPIES, _TEMPERATURES = ("entropy", "choice_entropy"), ("temperature", "choice_temperature")
 
 
 def _squashed(value: Any, name: str) -> Gaussian:
@@ -19,7 +25,10 @@ def _squashed(value: Any, name: str) -> Gaussian:
 
 @keras.saving.register_keras_serializable("tfrl")
 class SAC(ContinuousAgent):
-    """Soft actor-critic with a learned temperature (Haarnoja et al. 2018, arXiv:1812.05905).
+    """Soft actor-critic with a learned temperature (Haarnoja et al. 2018, arXiv:1812.05905), for any action.
+
+    Expectations over choices are exact sums (Christodoulou 2019, arXiv:1910.07207). In an action that has Boxes too,
+    the choices have a temperature of their own (Delalleau et al. 2019, arXiv:1912.11077).
 
     ```python
     agent = tfrl.SAC("Pendulum-v1", seed=0)
@@ -33,43 +42,81 @@ class SAC(ContinuousAgent):
         None, "Any `tfrl.Gaussian`, which SAC squashes. None has contextual deviations.", kind=_squashed, fixed=True
     )
     entropy_weight = Setting(None, "The temperature. None learns it, from 1.", kind=float, minimum=0, schedule=True)
-    target_entropy = Setting(None, "What a learned temperature aims at. None is −1 a dimension.", kind=float)
+    target_entropy = Setting(
+        None,
+        "What a learned temperature aims at. None is −1 a dimension, or without a Box `choice_entropy`.",
+        kind=float,
+    )
+    choice_entropy = Setting(
+        0.5, "The target entropy of choices, as a share of even odds over the legal ones.", minimum=0, maximum=1
+    )
+
+    takes_choices = True
 
     def build_networks(self) -> None:  # type: ignore[override]
         super().build_networks()
-        self.log_temperature = self.add_weight(shape=(), initializer="zeros", dtype="float32", autocast=False)
+        self._dimensions = sum(leaf.size for leaf in self.spaces.action.leaves if leaf.kind == "Box")
+        scalar = {"shape": (), "initializer": "zeros", "dtype": "float32", "autocast": False}
+        self.log_temperature = self.add_weight(**scalar)
+        is_hybrid = self._dimensions and self.policy.head.choice_counts
+        self.log_choice_temperature = self.add_weight(**scalar) if is_hybrid else None
 
     @property
     def temperature(self) -> Tensor:
-        """The weight of the entropy."""
-        return ops.exp(self.log_temperature) if self.entropy_weight is None else self.entropy_weight
+        """The weight of the entropy. In a hybrid action, that of the Boxes'."""
+        return self._temperatures()[0]
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The critics' error against r + γ (min Q'(s', a') − α log π(a' | s')), where a' is a new sample."""
-        actions, log_probs = self.policy.sample_with_log_prob(
-            batch.next_observations, batch.next_noise, batch.next_state
-        )
+        proposal = self.policy.propose(batch.next_observations, batch.next_noise, batch.next_state)
         with self.target.applied():
-            values = ops.min(self.critic(batch.next_observations, actions, batch.next_state), axis=0)
-        return self.critic_loss(batch, values - self.temperature * log_probs)
+            values = self.critic.lowest_expected(batch.next_observations, proposal, batch.next_state)
+        return self.critic_loss(batch, values + self._bonus(proposal))
 
     def compute_policy_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """α log π(a | s) − min Q(s, a), differentiated through the sample a."""
-        actions, log_probs = self.policy.sample_with_log_prob(batch.observations, batch.noise, batch.state)
-        values = ops.min(self.critic(batch.observations, actions, batch.state), axis=0)
-        return ops.mean(self.temperature * log_probs - values), {"entropy": -ops.mean(log_probs)}
+        proposal = self.policy.propose(batch.observations, batch.noise, batch.state)
+        values = self.critic.lowest_expected(batch.observations, proposal, batch.state)
+        entropies = zip(_ENTROPIES, map(ops.mean, proposal.entropies()), strict=False)
+        return -ops.mean(values + self._bonus(proposal)), dict(entropies)
 
     def train_step(self, batch: Batch) -> Logs:
         """The critics, then the policy, then the temperature."""
-        logs = super().train_step(batch)
+        logs, variables = super().train_step(batch), self._log_temperatures()
         if self.entropy_weight is None:
-            dimensions = sum(math.prod(leaf.shape) for leaf in self.spaces.action.leaves)
-            excess = logs["entropy"] - (-dimensions if self.target_entropy is None else self.target_entropy)
-            self.minimize(lambda: self.log_temperature * excess, [self.log_temperature])
-        return {**logs, "temperature": self.temperature}
+            excesses = [logs[name] - target for name, target in zip(_ENTROPIES, self._aims(batch), strict=False)]
+            self.minimize(lambda: sum(map(operator.mul, variables, excesses)), variables)
+        return logs | dict(zip(_TEMPERATURES, self._temperatures(), strict=False))
 
     def optimizer_parts(self) -> dict[str, list[keras.Variable]]:
-        return super().optimizer_parts() | {"temperature": [self.log_temperature]}
+        return super().optimizer_parts() | {"temperature": self._log_temperatures()}
+
+    def _log_temperatures(self) -> list[keras.Variable]:
+        """This and the next two have an entry for the Boxes, if there are any, and then one for any choices."""
+        return [each for each in (self.log_temperature, self.log_choice_temperature) if each is not None]
+
+    def _temperatures(self) -> list[Tensor]:
+        fixed = self.entropy_weight
+        return [ops.exp(each) if fixed is None else fixed for each in self._log_temperatures()]
+
+    def _aims(self, batch: Batch) -> list[Tensor]:
+        head, aims = self.policy.head, [-self._dimensions] if self._dimensions else []
+        if head.choice_counts:
+            aims.append(self.choice_entropy * ops.mean(head.most_choice_entropy(self.policy.legal(batch.observations))))
+        return aims if self.target_entropy is None else [self.target_entropy, *aims[1:]]
+
+    def _bonus(self, proposal: Proposal) -> Tensor:
+        return sum(map(operator.mul, self._temperatures(), proposal.entropies()))
+
+    @internal
+    def make_learner(self) -> Learner:
+        most = sum(map(math.log, self.policy.head.choice_counts))
+        if not (self._dimensions or self.target_entropy is None or 0 < self.target_entropy < most):
+            raise InputError(
+                f"target_entropy is {self.target_entropy}, but the entropy of {self.spaces.action} lies between 0 and "
+                f"{most:.3g}. Give a number in between, or use choice_entropy."
+            )
+        return super().make_learner()
 
     @internal
     def make_policy(self) -> Policy:

@@ -119,7 +119,7 @@ class BackupFolder:
     def _identity(self) -> dict[str, str]:
         agent = self._agent
         settings = {name: _spelled(value) for name, value in agent.setting_values.given.items() if name != "seed"}
-        spaces = agent.spaces.to_json()
+        spaces = agent.env_spaces.to_json()
         spaces.pop("frame_stacks", None)  # The first release did not record them.
         return {"algorithm": type(agent).__name__, "spaces": json.dumps(spaces), **settings}
 

@@ -26,6 +26,7 @@ _HELP = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("for gail and bc")
     group.add_argument("--demonstrations", metavar="FILE", help="an .npz, .csv or .tsv file, or a Minari dataset")
+    group.add_argument("--teacher", metavar="MODEL", help="for bc: an agent or an export to learn from, in the env")
     add_table_options(parser)
 
 
@@ -44,6 +45,10 @@ def table_options(options: argparse.Namespace) -> dict[str, Any]:
 def read(options: argparse.Namespace, env: "EnvMaker") -> Any:
     """Returns the episodes, or None for an algorithm that takes none. A game is made as it was for the recording."""
     given = table_options(options)
+    if options.teacher is not None:
+        if options.algorithm != "bc" or given or options.demonstrations:
+            raise InputError("--teacher is for bc, in place of --demonstrations. Leave out one of them.")
+        return None
     if options.algorithm in IMITATORS:
         if options.demonstrations is None:
             raise InputError(f"{options.algorithm} learns from demonstrations. Give --demonstrations FILE.")

@@ -42,6 +42,8 @@ def run(options: argparse.Namespace) -> None:
         print(json.dumps(scores))
         return
     print("Returns:", " ".join(f"{score:.6g}" for score in scores["episode_returns"]))
+    if "action_change" in scores:
+        print(f"Mean change of action: {scores['action_change']:.3g}")
     print(
         f"{options.model}: mean return {scores['episode_return']:.1f} ± {scores['episode_return_std']:.1f} "
         f"over {options.episodes} episodes of {scores['episode_length']:.0f} steps"

@@ -13,7 +13,7 @@ from tfrl.errors import InputError, suggest, whole_number
 if TYPE_CHECKING:
     from tfrl.agent import Agent
 
-ALGORITHMS = "ppo", "a2c", "impala", "dqn", "c51", "pqn", "sac", "td3", "gail", "bc"
+ALGORITHMS = "ppo", "a2c", "impala", "dqn", "c51", "pqn", "sac", "td3", "td7", "gail", "bc"
 DEFAULT_STEPS, BC_EPOCHS = 100_000, 50
 
 
@@ -70,7 +70,9 @@ def run(options: argparse.Namespace) -> None:
 
     file.check_keys({name: declared_settings(each) for name, each in classes.items()}, options.algorithm, options.env)
     algorithm, start = classes[options.algorithm], options.policy and tfrl.load(options.policy).policy
-    env.add_preprocessing_of(start and start.spaces)
+    teacher = options.teacher and arguments.load_actor(options.teacher)
+    for source in filter(None, [start, teacher]):
+        env.add_preprocessing_of(source.spaces)
     inherited = start.agent_settings() if start and not options.config else {}
     keys = config.merged({key: value for key, value in filed.items() if key not in inherited}, typed, lengths)
     keys = settings.with_numbers(keys, {name: each.kind for name, each in declared_settings(algorithm).items()})
@@ -80,12 +82,13 @@ def run(options: argparse.Namespace) -> None:
 
     task: dict[str, Any] = {"num_envs" if key == "envs" else key: value for key, value in lengths.items()}
     task["validation_env"] = env.for_actor(agent, whole_episodes=True)
-    if options.algorithm == "bc":
+    if _learns_offline(options):
         task["episodes"] = episodes
     else:
         count = lengths.get("envs", agent.learner.default_num_envs)
         task |= {"env": env.asynchronous(count) if options.asynchronous else env, "workers": options.workers}
         task |= {} if episodes is None else {"demonstrations": episodes}
+        task |= {} if options.teacher is None else {"teacher": teacher}
     with run_folder.claimed(options) as out:
         _train(agent, task, out, keys | ({config.ENV_KWARGS: env_kwargs} if env_kwargs else {}), _description(options))
 
@@ -99,12 +102,16 @@ def _env_kwargs(options: argparse.Namespace, filed: Any) -> dict[str, Any]:
     return {name: value for name, value in filed.items() if name not in options.env_kwargs}
 
 
+def _learns_offline(options: argparse.Namespace) -> bool:
+    return options.algorithm == "bc" and options.teacher is None
+
+
 def _lengths(options: argparse.Namespace, keys: dict[str, Any]) -> dict[str, int]:
     """Returns those of the keys that are not the agent's, checked."""
-    is_bc = options.algorithm == "bc"
+    is_bc = _learns_offline(options)
     if is_bc and (keys.keys() & {"steps", "envs"} or options.workers or options.asynchronous):
         raise InputError(
-            "bc learns without stepping an env. Give --epochs in place of --steps, and no options for envs."
+            "Without --teacher, bc steps no env. Give --epochs in place of --steps, and no options for envs."
         )
     keys = settings.with_numbers(keys, dict.fromkeys(config.RUN_KEYS, int))
     keys = ({"epochs": BC_EPOCHS} if is_bc else {"steps": DEFAULT_STEPS}) | keys
@@ -112,7 +119,7 @@ def _lengths(options: argparse.Namespace, keys: dict[str, Any]) -> dict[str, int
 
 
 def _description(options: argparse.Namespace) -> dict[str, Any]:
-    names = "env_kwargs", "max_episode_steps", "mask_actions", "policy", "demonstrations"
+    names = "env_kwargs", "max_episode_steps", "mask_actions", "policy", "demonstrations", "teacher"
     given = {name: value for name in names if (value := getattr(options, name))}
     spelled = {name: json.dumps(value) if isinstance(value, dict) else str(value) for name, value in given.items()}
     return {"algorithm": options.algorithm, "env": options.env} | ({"options": spelled} if spelled else {})

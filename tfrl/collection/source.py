@@ -2,14 +2,15 @@
 
 import abc
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.collection.stepping import Collector, Sampler, random_sampler
+from tfrl.collection.stepping import Collector, Sampler, random_sampler, without_privileged
 from tfrl.collection.transitions import Transitions
 from tfrl.envs.batch import EnvBatch, Episode
 from tfrl.runtime.noise import NoiseShape
+from tfrl.spaces import Spaces
 
 
 class Rollout(NamedTuple):
@@ -48,6 +49,10 @@ class Source(abc.ABC):
         """Returns at least `count` steps, or for None one episode, and for each step the id of its env."""
 
     @abc.abstractmethod
+    def example_env(self) -> Any:
+        """Returns one of the envs, or a copy that is closed, to read its attributes."""
+
+    @abc.abstractmethod
     def pop_finished(self) -> list[Episode]:
         """Returns the episodes that have ended since the last call."""
 
@@ -56,25 +61,43 @@ class Source(abc.ABC):
         """Returns the episodes in progress."""
 
 
+class PolicyShape(NamedTuple):
+    """What a source must know of the policy that it calls."""
+
+    spaces: Spaces
+    noise: NoiseShape
+    state_size: int
+
+
 class LocalSource(Source):
-    def __init__(self, envs: EnvBatch, sampler: Callable[[], Sampler], noise: NoiseShape, state_size: int) -> None:
-        self._envs, self._sampler, self._noise, self._state_size = envs, sampler, noise, state_size
+    def __init__(self, envs: EnvBatch, sampler: Callable[[], Sampler], policy: PolicyShape) -> None:
+        self.envs, self._sampler, self._policy = envs, sampler, policy
         self.size, self.origin = envs.size, envs.origin
         self.normalizes_observations = envs.normalizes_observations
 
     def restart(self, random: np.random.Generator) -> None:
         self._random = random
-        self._collector = Collector(self._envs, random, self._noise, self._state_size)
+        self._collector = Collector(self.envs, random, self._policy.noise, self._policy.state_size)
 
     def rollouts(self, steps: int, *, may_lag: bool) -> list[Rollout]:
-        return [Rollout(self._collector.rollout(self._sampler(), steps), slice(self.size))]
+        return [Rollout(self._collector.rollout(self._current(), steps), slice(self.size))]
 
     def rows(self, count: int | None, *, at_random: bool) -> tuple[Transitions, list[int]]:
-        sample = random_sampler(self._envs.spaces, self._random) if at_random else self._sampler()
+        sample = random_sampler(self.envs.spaces, self._random) if at_random else self._current()
         return self._collector.episode(sample) if count is None else self._collector.at_least(sample, count)
 
+    def example_env(self) -> Any:
+        return self.envs.first
+
+    def with_sampler(self, wrap: Callable[[Sampler], Sampler]) -> "LocalSource":
+        """Returns a source on the same envs, whose sampler is made from this one's."""
+        return LocalSource(self.envs, lambda: wrap(self._sampler()), self._policy)
+
     def pop_finished(self) -> list[Episode]:
-        return self._envs.pop_finished()
+        return self.envs.pop_finished()
 
     def running(self) -> list[Episode]:
-        return self._envs.running()
+        return self.envs.running()
+
+    def _current(self) -> Sampler:
+        return without_privileged(self._sampler(), self._policy.spaces, self.envs.spaces)

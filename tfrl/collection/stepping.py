@@ -95,6 +95,12 @@ def random_sampler(spaces: Spaces, random: np.random.Generator) -> Sampler:
     return lambda *inputs: [*draw_actions(spaces, inputs[:count], random), *inputs[count:-1]]
 
 
+def without_privileged(sample: Sampler, policy: Spaces, env: Spaces) -> Sampler:
+    """Returns a sampler that takes all leaves of the env's observation, from one that takes the policy's."""
+    seen, count = len(policy.observation.leaves), len(env.observation.leaves)
+    return sample if seen == count else lambda *inputs: sample(*inputs[:seen], *inputs[count:])
+
+
 def _real_rows(transitions: Transitions, real: np.ndarray) -> tuple[Transitions, list[int]]:
     return transitions.map(lambda array: array[real]), real.nonzero()[1].tolist()
 

@@ -1,7 +1,7 @@
 """The head for a whole action, however it is nested."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 
@@ -11,6 +11,22 @@ from tfrl.distributions.heads import BernoulliHead, CategoricalHead, GaussianHea
 from tfrl.distributions.product import Product
 from tfrl.errors import InputError
 from tfrl.spaces import Leaf, Nest, Space
+
+
+class Proposal(NamedTuple):
+    """A sampled action, with what a soft actor-critic needs of its distribution. What the action lacks is None."""
+
+    actions: Nest
+    box_log_probs: Tensor | None
+    """Of the action's Boxes together. Gradients flow through these, and through the Boxes."""
+    choice_log_probs: Tensor | None
+    """(batch, choices): of every choice, sampled or not, with the branches end to end."""
+
+    def entropies(self) -> list[Tensor]:
+        """Returns an estimate for each row of the Boxes' entropy, if there are any, and then the choices' exact one."""
+        boxes, choices = self.box_log_probs, self.choice_log_probs
+        found = [] if boxes is None else [-boxes]
+        return found if choices is None else [*found, -keras.ops.sum(keras.ops.exp(choices) * choices, axis=-1)]
 
 
 class ActionHead(keras.layers.Layer):
@@ -47,6 +63,37 @@ class ActionHead(keras.layers.Layer):
         """Returns the leaves of the sample that uniform noise stands for, or without noise of the likeliest one."""
         noises = _columns(noise, [part.noise_size for part in self.parts])
         return [part.sample(features, *own) for part, *own in zip(self.parts, self._masks(legal), noises, strict=True)]
+
+    def propose(self, features: Tensor, legal: Tensor | None, noises: Sequence[Tensor]) -> Proposal:
+        """Takes noise for each leaf: for a Box a standard normal number a dimension, and otherwise `sample`'s."""
+        samples, boxes, choices = [], [], []
+        for part, mask, noise in zip(self.parts, self._masks(legal), noises, strict=True):
+            if part.choice_counts:
+                samples.append(part.sample(features, mask, noise))
+                choices.append(part.choice_log_probs(features, mask))
+            else:
+                sample, log_prob = part.outputs.sample_with_log_prob(features, noise)
+                samples.append(sample)
+                boxes.append(log_prob)
+        return Proposal(
+            self.space.unflatten(samples),
+            sum(boxes) if boxes else None,
+            keras.ops.concatenate(choices, -1) if choices else None,
+        )
+
+    @property
+    def choice_counts(self) -> list[int]:
+        return [count for part in self.parts for count in part.choice_counts]
+
+    def most_choice_entropy(self, legal: Tensor | None) -> Tensor:
+        """Returns the entropy of even odds over the legal choices: one number, or with a mask one a row."""
+        counts: list[Any] = []
+        for part, mask in zip(self.parts, self._masks(legal), strict=True):
+            if mask is None:
+                counts += map(float, part.choice_counts)
+            else:
+                counts += (keras.ops.count_nonzero(own, axis=-1) for own in _columns(mask, part.choice_counts))
+        return sum(keras.ops.log(keras.ops.cast(count, "float32")) for count in counts)
 
     def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
         parts = zip(self.parts, self._masks(legal), strict=True)

@@ -40,6 +40,19 @@ class Head(keras.layers.Layer):
         """Returns the sample that uniform noise stands for, or without noise the likeliest one."""
         raise NotImplementedError
 
+    @property
+    def choice_counts(self) -> list[int]:
+        """How many choices each branch has. A flag is a branch of two, and a Box has none."""
+        return []
+
+    def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
+        """Returns the log-probability of every choice, with the branches end to end."""
+        raise NotImplementedError
+
+    def picked(self, sample: Tensor) -> Tensor:
+        """Returns a sample as a 1 among zeros for each branch, laid out like `choice_log_probs`."""
+        raise NotImplementedError
+
     def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
         """Returns (rows, elements): where the best two scores are within the share `margin` of all scores' range."""
         return ops.zeros((features.shape[0], self.leaf.size), "bool")
@@ -77,6 +90,17 @@ class CategoricalHead(Head):
     def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
         # Masked after the noise, so that nothing can lift an illegal choice.
         return self.best(self.choice_scores(features, noise), legal)
+
+    @property
+    def choice_counts(self) -> list[int]:
+        return self.leaf.branches
+
+    def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
+        padded, counts = ops.log_softmax(self._by_branch(self.outputs(features), legal, ILLEGAL)), self.leaf.branches
+        return ops.concatenate([padded[:, branch, :count] for branch, count in enumerate(counts)], -1)
+
+    def picked(self, sample: Tensor) -> Tensor:
+        return self.encode(sample)
 
     def best(self, scores: Tensor, legal: Tensor | None) -> Tensor:
         """Returns each branch's legal choice with the highest score."""
@@ -133,9 +157,23 @@ class BernoulliHead(Head):
         logits = self.outputs(features)
         return self.shaped(ops.cast(logits > 0 if noise is None else noise < ops.sigmoid(logits), "int32"))
 
+    @property
+    def choice_counts(self) -> list[int]:
+        return [2] * self.leaf.size
+
+    def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
+        logits = self.outputs(features)
+        return self._paired(-ops.softplus(logits), -ops.softplus(-logits))
+
+    def picked(self, sample: Tensor) -> Tensor:
+        return self._paired(1 - self.encode(sample), self.encode(sample))
+
     def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
         logits = self.outputs(features)
         return ops.abs(logits) < margin * (ops.max(logits) - ops.min(logits))
+
+    def _paired(self, off: Tensor, on: Tensor) -> Tensor:
+        return ops.reshape(ops.stack([off, on], axis=-1), (-1, 2 * self.leaf.size))
 
 
 class BoxHead(Head):

@@ -19,7 +19,7 @@ class Product(tfd.Distribution):
     """
 
     def __init__(self, leaves: Sequence[Any], space: Space) -> None:
-        self._leaves, self._space = tuple(leaves), space
+        self.leaves, self.space = tuple(leaves), space
         super().__init__(
             dtype=self._each(lambda leaf: leaf.dtype),
             reparameterization_type=self._each(lambda leaf: leaf.reparameterization_type),
@@ -31,42 +31,42 @@ class Product(tfd.Distribution):
 
     @property
     def parts(self) -> Nest:
-        return self._space.unflatten(self._leaves)
+        return self.space.unflatten(self.leaves)
 
     @property
     def batch_shape(self) -> Any:
-        return self._leaves[0].batch_shape
+        return self.leaves[0].batch_shape
 
     @property
     def event_shape(self) -> Nest:
         return self._each(lambda leaf: leaf.event_shape)
 
     def batch_shape_tensor(self, name: str = "batch_shape_tensor") -> Tensor:
-        return self._leaves[0].batch_shape_tensor()
+        return self.leaves[0].batch_shape_tensor()
 
     def event_shape_tensor(self, name: str = "event_shape_tensor") -> Nest:
         return self._each(lambda leaf: leaf.event_shape_tensor())
 
     def sample(self, sample_shape: Any = (), seed: Any = None, name: str = "sample") -> Nest:
-        seeds = iter(tfp.random.split_seed(seed, len(self._leaves)))
+        seeds = iter(tfp.random.split_seed(seed, len(self.leaves)))
         return self._each(lambda leaf: leaf.sample(sample_shape, seed=next(seeds)))
 
     def log_prob(self, value: Nest, name: str = "log_prob") -> Tensor:
-        return sum(leaf.log_prob(part) for leaf, part in zip(self._leaves, self._space.flatten(value), strict=True))
+        return sum(leaf.log_prob(part) for leaf, part in zip(self.leaves, self.space.flatten(value), strict=True))
 
     def prob(self, value: Nest, name: str = "prob") -> Tensor:
         return ops.exp(self.log_prob(value))
 
     def _entropy(self) -> Tensor:
-        return sum(leaf.entropy() for leaf in self._leaves)
+        return sum(leaf.entropy() for leaf in self.leaves)
 
     def _mode(self) -> Nest:
         return self._each(lambda leaf: leaf.mode())
 
     def _each(self, function: Callable[[Any], Any]) -> Nest:
-        return self._space.unflatten(map(function, self._leaves))
+        return self.space.unflatten(map(function, self.leaves))
 
 
 @tfd.RegisterKL(Product, Product)
 def _product_kl(first: Product, second: Product, name: str | None = None) -> Tensor:
-    return sum(tfd.kl_divergence(*pair) for pair in zip(first._leaves, second._leaves, strict=True))
+    return sum(tfd.kl_divergence(*pair) for pair in zip(first.leaves, second.leaves, strict=True))

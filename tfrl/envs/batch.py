@@ -55,6 +55,7 @@ class EnvBatch(abc.ABC):
         self.env_actions = spaces.action
         self.normalizes_observations = wrappers.normalizes_observations(first)
         self._normalizes_rewards = wrappers.normalizes_rewards(first)
+        self.first = first
         self.origin: object = first.unwrapped
         """The innermost env object, which tells whether two batches drive the same env."""
         self._steps = 0
@@ -114,6 +115,11 @@ class EnvBatch(abc.ABC):
                 self._finished.append(self._episode(env, self.info_of(env)))
                 self._returns[env], self._lengths[env], self._lives[env] = 0.0, 0, 0
         return step
+
+    @property
+    def starts(self) -> list[bool]:
+        """For each env, whether its next step is the first of an episode."""
+        return [not length for length in self._lengths]
 
     @property
     def has_ended(self) -> bool:

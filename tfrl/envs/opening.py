@@ -40,6 +40,7 @@ def open_envs(
     render_mode: str | None = None,
     wrap: Callable[[Any], gym.Env] | None = None,
     native: bool = False,
+    exact: bool = False,
 ) -> Iterator[EnvBatch]:
     """Yields `source` as a batch, and afterwards closes the envs that were made for it and no others.
 
@@ -53,6 +54,7 @@ def open_envs(
         render_mode: How the first env must draw itself.
         wrap: Puts one more wrapper on each env.
         native: Lets ALE's vector env stand in for Atari games. It is faster, but cannot seed each episode.
+        exact: Refuses a Dict observation with more entries than `spaces` has. Otherwise their leaves come last.
     """
     if num_envs is not None:
         num_envs = whole_number("num_envs", num_envs)
@@ -74,7 +76,7 @@ def open_envs(
         is_native = native and can_run_natively(envs)
         batch = NativeGames(envs, max_episode_steps) if is_native else _as_batch(envs, max_episode_steps)
         if spaces:
-            batch.adapt_to(spaces)
+            batch.adapt_to(spaces if exact else spaces.extended_to(batch.spaces))
         if num_envs not in (None, batch.size):
             raise InputError(
                 f"num_envs is {num_envs}, but the env that was given runs {batch.size} and is never copied. "

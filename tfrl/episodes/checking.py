@@ -6,6 +6,7 @@ from tfrl.episodes.nests import leaves_of, map_nest
 from tfrl.errors import InputError
 from tfrl.spaces import Leaf, Nest, Space, Spaces
 from tfrl.spaces.leaf import with_shape
+from tfrl.spaces.mask import KEY as MASK_KEY
 
 
 def checked_steps(spaces: Spaces, observations: Nest, actions: Nest) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -24,7 +25,12 @@ def checked_leaves(space: Space, field: Nest) -> list[np.ndarray]:
 
 
 def shaped_leaves(space: Space, field: Nest) -> list[np.ndarray]:
-    """Checks the nesting and the shapes alone. Axes of size 1 are added or dropped."""
+    """Checks the nesting and the shapes alone. Axes of size 1 are added or dropped.
+
+    Entries of the observations that the space lacks are left out, since they may be privileged ones.
+    """
+    if space.name == "observation" and isinstance(field, dict) and space.entries.keys() <= field.keys():
+        field = {key: part for key, part in field.items() if key in space.entries or key == MASK_KEY} or field
     if len(leaves_of(field)) != len(space.leaves) or isinstance(field, np.ndarray) != isinstance(space.structure, Leaf):
         shapes = map_nest(lambda leaf: [*leaf.shape[1:]], field)
         raise InputError(

@@ -1,10 +1,12 @@
 """The `.npz` file of episodes: one array for each leaf of each field."""
 
+import contextlib
 import itertools
 import json
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,27 +50,31 @@ def check_path(path: Path) -> None:
 
 def read(path: Path, max_bytes: int) -> tuple[dict[str, Any], Notes]:
     """Returns the arguments of `Episodes`."""
+    with opened(path, max_bytes, pickle_error(str(path))) as file:
+        if "format_version" not in file:
+            return npz_foreign.read(file, str(path)), Notes()
+        check_version(str(path), int(file["format_version"]), FORMAT_VERSION)
+        description = json.loads(str(file["description"]))
+        keys = {name: _from_json(description["layout"][name]) for name in FIELDS if name in description["layout"]}
+        spaces = description["spaces"] and Spaces.from_json(description["spaces"])
+        fields = map_nest(file.__getitem__, keys) | {"spaces": spaces, "action_words": description.get("action_words")}
+        return fields, Notes(guessed_words=description.get("guessed_words", False))
+
+
+@contextlib.contextmanager
+def opened(path: Path, max_bytes: int, if_pickled: InputError) -> Iterator[np.lib.npyio.NpzFile]:
+    """Yields any `.npz` file, and turns what goes wrong in reading it into an error that names it."""
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is truncated, or is not an .npz file. Copy or save it again.")
     try:
         with np.load(path, allow_pickle=False) as file:
             check_size(str(path), sum(entry.file_size for entry in file.zip.infolist()), max_bytes)
-            if "format_version" not in file:
-                return npz_foreign.read(file, str(path)), Notes()
-            check_version(str(path), int(file["format_version"]), FORMAT_VERSION)
-            description = json.loads(str(file["description"]))
-            keys = {name: _from_json(description["layout"][name]) for name in FIELDS if name in description["layout"]}
-            spaces = description["spaces"] and Spaces.from_json(description["spaces"])
-            fields = map_nest(file.__getitem__, keys) | {
-                "spaces": spaces,
-                "action_words": description.get("action_words"),
-            }
-            return fields, Notes(guessed_words=description.get("guessed_words", False))
+            yield file
     except InputError:
         raise
     except (EOFError, LookupError, MemoryError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         if "allow_pickle" in str(error):
-            raise pickle_error(str(path)) from None
+            raise if_pickled from None
         raise InputError(f"{path} is damaged. Copy or save it again. NumPy said: {error}") from error
 
 

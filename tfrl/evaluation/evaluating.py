@@ -3,15 +3,16 @@
 import contextlib
 import os
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tfrl.envs.batch import EnvBatch, Episode
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.errors import InputError, whole_number
+from tfrl.evaluation.action_change import ActionChange
 from tfrl.evaluation.controllers import Controller, spaces_of_actor
-from tfrl.evaluation.playing import moves
+from tfrl.evaluation.playing import Move, moves
 from tfrl.evaluation.scores import as_keys, mean_scores
 from tfrl.evaluation.video import filming
 from tfrl.runtime import Actor
@@ -47,6 +48,7 @@ def evaluate(
 
     Returns:
         `episode_return`, `episode_return_std`, `episode_length`, the list `episode_returns`, and each of `info_keys`.
+        With Box actions also `action_change`: how far an element of those moves from one step to the next, on average.
     """
     spaces = spaces_of_actor(actor)
     episodes, info_keys = whole_number("episodes", episodes), as_keys(info_keys)
@@ -64,18 +66,26 @@ def evaluate(
                 wrap=None if video is None else stack.enter_context(filming(Path(video).expanduser())),
             )
         )
-        played = play(actor, envs, episodes, deterministic=deterministic, seed=seed)
+        change = ActionChange(envs.spaces.action, episodes)
+        played = play(actor, envs, episodes, deterministic=deterministic, seed=seed, watch=change.watch)
     returns = [episode.total_reward for episode in played]
     spread = {"episode_return_std": statistics.pstdev(returns), "episode_returns": returns}
-    return {**mean_scores(played, info_keys), **spread}
+    return change.scores() | mean_scores(played, info_keys) | spread
 
 
 def play(
-    actor: Actor | Controller, envs: EnvBatch, episodes: int, *, deterministic: bool, seed: int | None
+    actor: Actor | Controller,
+    envs: EnvBatch,
+    episodes: int,
+    *,
+    deterministic: bool,
+    seed: int | None,
+    watch: Callable[[Move], None] = lambda _: None,
 ) -> list[Episode]:
     """Returns the figures of the first episodes by their numbers. Taking the first to end would favour short ones."""
     played: dict[int, Episode] = {}
     for move in moves(actor, envs, deterministic=deterministic, seed=seed):
+        watch(move)
         played |= {number: episode for number, episode in move.finished.items() if number < episodes}
         if len(played) == episodes:
             break

@@ -27,34 +27,46 @@ class Move(NamedTuple):
     """The episodes that the step ended, by number."""
 
 
+class Player:
+    """An actor or a controller that chooses actions for some envs, and carries its memory through their episodes."""
+
+    def __init__(self, actor: Actor | Controller, envs: EnvBatch) -> None:
+        if isinstance(actor, Actor):
+            actor.begin_episodes()
+        elif envs.size > 1:
+            raise InputError(
+                f"A controller plays one episode at a time, but the env runs {envs.size}. Give a single env."
+            )
+        self._actor, self._envs = actor, envs
+        self._state: np.ndarray | None = None
+
+    def actions(self, noise: np.ndarray | None = None) -> list[np.ndarray]:
+        """Returns the leaves of the actions for the envs' present observations. Call it once for each step."""
+        actor, envs, spaces = self._actor, self._envs, self._envs.spaces
+        observations = envs.observe()
+        if not isinstance(actor, Actor):
+            if envs.starts[0]:
+                actor.reset()
+            own_copy = spaces.observation.rows([leaf.copy() for leaf in observations])[0]
+            return as_batch(spaces.action, actor.act(own_copy))
+        state = None if self._state is None else np.where(np.array(envs.starts)[:, None], 0, self._state)
+        chosen, self._state = actor.act_batch(spaces.observation.unflatten(observations), state, noise=noise)
+        return spaces.action.flatten(chosen)
+
+
 def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, seed: int | None) -> Iterator[Move]:
     """Starts new episodes, number `i` from `seed + i`, and plays for as long as the caller asks."""
-    if not isinstance(actor, Actor) and envs.size > 1:
-        raise InputError(f"A controller plays one episode at a time, but the env runs {envs.size}. Give a single env.")
     seed = None if seed is None else whole_number("seed", seed, minimum=0)
-    observation_space, action_space = envs.spaces.observation, envs.spaces.action
     random = np.random.default_rng(seed).spawn(1)[0]  # Not the stream that the first env draws from.
-    numbers = list(range(envs.size))
-    if isinstance(actor, Actor):
-        actor.begin_episodes()
-        noise = Noise(random, envs.size, NoiseShape.of(actor))
+    player, numbers, waited = Player(actor, envs), list(range(envs.size)), 0
+    noise = Noise(random, envs.size, NoiseShape.of(actor)) if isinstance(actor, Actor) and not deterministic else None
     envs.start(seed, seed_every_episode=True)
-    waited, state = 0, None
     while True:
         observations = envs.observe()
-        if isinstance(actor, Actor):
-            batch = observation_space.unflatten(observations)
-            chosen, state = actor.act_batch(batch, state, noise=None if deterministic else noise.draw())
-            actions = action_space.flatten(chosen)
-        else:
-            if not waited:
-                actor.reset()
-            own_copy = observation_space.rows([leaf.copy() for leaf in observations])[0]
-            actions = as_batch(action_space, actor.act(own_copy))
+        actions = player.actions(noise.draw() if noise else None)
         step = envs.step(actions)
-        if isinstance(actor, Actor):
+        if noise:
             noise.end(step.terminations, step.truncations)
-            state = None if state is None else step.carry(state)
         finished = {numbers[episode.env]: episode for episode in envs.pop_finished()}
         yield Move(numbers, observations, actions, step, finished)
         numbers = [number + envs.size * (number in finished) for number in numbers]

@@ -22,6 +22,7 @@ class ObservationSample:
 
     def add(self, leaves: list[np.ndarray]) -> None:
         """Keeps evenly spaced rows of a batch, and as many older ones as there is room for."""
+        leaves = self._space.as_tensors(leaves)
         stride = -(-len(leaves[0]) // self._rows)
         older = self._leaves or [leaf[:0] for leaf in leaves]
         self._leaves = [

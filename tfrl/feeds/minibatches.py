@@ -9,6 +9,7 @@ from keras import ops
 from tfrl import backend
 from tfrl.backend import Tensor
 from tfrl.batch import Batch
+from tfrl.collection import Transitions
 from tfrl.networks.memory import Sequences
 
 
@@ -59,3 +60,12 @@ def draw_minibatches(
         dealt.append(ring[(firsts.reshape(per_pass, 1, width) + np.arange(length)[:, None]) % rows])
     most = passes * math.ceil(math.ceil(room / length) / width)
     return Minibatches(np.concatenate(dealt)[np.arange(most) % (passes * per_pass)], np.array(per_pass, "int32"))
+
+
+def fresh_rows(rollout: Transitions) -> np.ndarray | None:
+    """With memory, marks the rows of the flattened rollout that do not follow from the step before them.
+
+    That goes by the env's own episodes, since memory outlasts a lost life, as it does in play.
+    """
+    ends = rollout.terminations | rollout.truncations
+    return np.concatenate([np.ones_like(ends[:1]), ends[:-1]]).ravel() if rollout.states else None

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.batch import Batch
 from tfrl.collection import Transitions
-from tfrl.feeds.minibatches import Minibatches, draw_minibatches
+from tfrl.feeds.minibatches import Minibatches, draw_minibatches, fresh_rows
 from tfrl.feeds.outcomes import LearnedOutcomes
 from tfrl.spaces import Spaces
 
@@ -54,12 +54,8 @@ class RolloutFeed(NamedTuple):
             acted_log_probs=acted_log_probs,
             **self.extra_fields(terminations, rows, random),
         )
-        fresh = None
-        if steps.states:  # By the env's own episodes, since memory outlasts a lost life, as it does in play.
-            ends = steps.terminations | steps.truncations
-            fresh = np.concatenate([np.ones_like(ends[:1]), ends[:-1]]).ravel()
         minibatches = draw_minibatches(
             rewards.shape, rows, size=self.batch_size, length=self.sequence_length, passes=self.passes, random=random
         )
         seen = [leaf.reshape(-1, *leaf.shape[2:])[:rows] for leaf in observations]
-        return RolloutInputs(rollout, fresh, minibatches, seen)
+        return RolloutInputs(rollout, fresh_rows(steps), minibatches, seen)

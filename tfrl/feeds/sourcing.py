@@ -9,22 +9,25 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl import backend
-from tfrl.collection.source import LocalSource, Source
+from tfrl.collection.source import LocalSource, PolicyShape, Source
 from tfrl.engine import Cache
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.errors import ExportError, InputError, whole_number
 from tfrl.export import worker as export_worker
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.noise import NoiseShape
+from tfrl.spaces import Spaces
 from tfrl.workers.cluster import connected
 from tfrl.workers.pool import WorkerPool
 from tfrl.workers.worker import Assignment
 
 
 class EnvOptions(NamedTuple):
-    """The arguments of `fit` that say which envs run, and where."""
+    """Which envs `fit` runs, and where."""
 
     env: EnvSource
+    spaces: Spaces
+    """What the env must have: the policy's spaces, with any privileged entries."""
     num_envs: int | None
     default_num_envs: int
     max_episode_steps: int | None
@@ -48,12 +51,13 @@ def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: boo
     """Compiles the policy in the form that is cheapest to call."""
     with open_envs(
         options.env,
-        spaces=policy.spaces,
+        spaces=options.spaces,
         num_envs=options.num_envs,
         default_num_envs=options.default_num_envs,
         max_episode_steps=options.max_episode_steps,
         render_mode="human" if options.render else None,
         native=True,
+        exact=True,
     ) as envs:
         flat = FlatPolicy(policy)
         specs: list[Any] = flat.input_specs(envs.size, noise=True)
@@ -62,7 +66,7 @@ def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: boo
             lambda: backend.snapshot_function(flat.actions_and_samples, flat.variables, specs, jit=jit),
         )
         sampler()(*(np.zeros(spec.shape, spec.dtype) for spec in specs))  # JAX compiles at the first call.
-        yield LocalSource(envs, sampler, NoiseShape.of(policy), policy.state_size)
+        yield LocalSource(envs, sampler, _shape_of(policy))
 
 
 @contextlib.contextmanager
@@ -87,12 +91,15 @@ def _worker_source(policy: Policy, options: EnvOptions, compiled: Cache, workers
             gym.registry.get(env) if isinstance(env, str) else None,
             each,
             options.max_episode_steps,
-            policy.spaces,
+            options.spaces,
             model,
             len(variables),
-            NoiseShape.of(policy),
-            policy.state_size,
+            _shape_of(policy),
         )
         pool = WorkerPool(ray, workers, assignment, lambda: [np.array(variable.numpy()) for variable in variables])
         with contextlib.closing(pool):
             yield pool
+
+
+def _shape_of(policy: Policy) -> PolicyShape:
+    return PolicyShape(policy.spaces, NoiseShape.of(policy), policy.state_size)

@@ -32,6 +32,12 @@ class Style(NamedTuple):
     layer_norm: bool = False
     key_torsos: bool | None = None
 
+    def mlp(self, features: keras.KerasTensor, widths: Sequence[int]) -> keras.KerasTensor:
+        for width in widths:
+            for layer in activated(dense(width), self.activation, self.layer_norm):
+                features = layer(features)
+        return features
+
 
 class _Part(NamedTuple):
     """Some of the observation: its leaves, and their encoded tensors, nested alike."""
@@ -45,12 +51,6 @@ class _Part(NamedTuple):
         keys = self.space if isinstance(self.space, dict) else range(len(self.space))
         parts = {key: self._replace(space=self.space[key], inputs=self.inputs[key]) for key in keys}
         return {key: part for key, part in parts.items() if keras.tree.flatten(part.inputs)}
-
-    def mlp(self, features: keras.KerasTensor, widths: Sequence[int]) -> keras.KerasTensor:
-        for width in widths:
-            for layer in activated(dense(width), self.style.activation, self.style.layer_norm):
-                features = layer(features)
-        return features
 
 
 class _Without(keras.layers.Layer):
@@ -69,21 +69,29 @@ def as_activation(value: Any, name: str) -> str:
 def build_torso(encoder: Encoder, network: Blueprint | None, style: Style) -> keras.Model:
     """Returns a new model from the encoder's outputs to flat features, which are float32 under any dtype policy."""
     inputs, whole = _whole(encoder, style)
-    return _model(inputs, _torso(whole, network), "torso")
+    return features_model(inputs, _torso(whole, network), "torso")
 
 
 def build_action_torso(encoder: Encoder, network: Blueprint | None, style: Style, action_width: int) -> keras.Model:
     """`build_torso` with flat actions as a last input. They join before widths, and after any other network."""
-    inputs, whole = _whole(encoder, style)
+    inputs, features = before_widths(encoder, network, style)
     action = keras.Input((action_width,))
+    return features_model([*inputs, action], style.mlp(joined([features, action]), widths_of(network)))
+
+
+def before_widths(
+    encoder: Encoder, network: Blueprint | None, style: Style
+) -> tuple[list[keras.KerasTensor], keras.KerasTensor]:
+    """Returns new inputs for the encoder's outputs, and the flat features that `widths_of` the network go on from."""
+    inputs, whole = _whole(encoder, style)
     if network is None or network.widths is not None:
-        features = _gathered(encoder.seen.leaves, inputs, style)
-    else:
-        features = _features(whole, network, _JOINING_WIDTHS[:1])
-    widths = DEFAULT_WIDTHS if network is None else network.widths
-    return _model(
-        [*inputs, action], whole.mlp(_joined([features, action]), _JOINING_WIDTHS if widths is None else widths), None
-    )
+        return inputs, _gathered(encoder.seen.leaves, inputs, style)
+    return inputs, _features(whole, network, _JOINING_WIDTHS[:1])
+
+
+def widths_of(network: Blueprint | None) -> Sequence[int]:
+    """Returns the network's own widths, or those of the layers that join something else to its features."""
+    return DEFAULT_WIDTHS if network is None else _JOINING_WIDTHS if network.widths is None else network.widths
 
 
 def _whole(encoder: Encoder, style: Style) -> tuple[list[keras.KerasTensor], _Part]:
@@ -91,7 +99,9 @@ def _whole(encoder: Encoder, style: Style) -> tuple[list[keras.KerasTensor], _Pa
     return inputs, _Part(encoder.seen.structure, encoder.seen.unflatten(inputs), style)
 
 
-def _model(inputs: list[keras.KerasTensor], features: keras.KerasTensor, name: str | None) -> keras.Model:
+def features_model(
+    inputs: list[keras.KerasTensor], features: keras.KerasTensor, name: str | None = None
+) -> keras.Model:
     return functional_model(inputs, keras.layers.Activation("linear", dtype="float32")(features), name)
 
 
@@ -110,12 +120,12 @@ def functional_model(inputs: Nest, outputs: keras.KerasTensor, name: str | None 
 def _torso(whole: _Part, network: Blueprint | None) -> keras.KerasTensor:
     """A Dict gets a torso for each key, and layers that join them: without those, no key could bear on another."""
     if network is not None and network.parts is not None:
-        return whole.mlp(_features(whole, network, DEFAULT_WIDTHS[:1]), DEFAULT_WIDTHS[1:])
+        return whole.style.mlp(_features(whole, network, DEFAULT_WIDTHS[:1]), DEFAULT_WIDTHS[1:])
     widths = DEFAULT_WIDTHS if network is None else network.widths
     keys, apart = len(whole.children()) if isinstance(whole.space, dict) else 0, whole.style.key_torsos
     if widths is not None and keys > 1 and (keys <= _MOST_KEY_TORSOS if apart is None else apart):
         torsos = [_features(part, None, widths[:1]) for part in whole.children().values()]
-        return whole.mlp(_joined(torsos), widths[1:] or widths)
+        return whole.style.mlp(joined(torsos), widths[1:] or widths)
     return _features(whole, network, DEFAULT_WIDTHS)
 
 
@@ -125,16 +135,16 @@ def _features(part: _Part, network: Blueprint | None, default_widths: Sequence[i
         kept = {key: blueprint for key in children if (blueprint := network.parts.get(key)) is not False}
         if not kept:
             raise InputError(f"{network.name} leaves out every key. Keep at least one.")
-        features = _joined([_features(children[key], blueprint, default_widths) for key, blueprint in kept.items()])
+        features = joined([_features(children[key], blueprint, default_widths) for key, blueprint in kept.items()])
         unused = keras.tree.flatten([child.inputs for key, child in children.items() if key not in kept])
         return _Without()([features, *unused]) if unused else features
     space = Space("observation", part.space)
     leaves, inputs = space.leaves, space.flatten(part.inputs)
     if network is None:
         lone_image = len(leaves) == 1 and leaves[0].image_axes
-        return part.mlp(_gathered(leaves, inputs, part.style), () if lone_image else default_widths)
+        return part.style.mlp(_gathered(leaves, inputs, part.style), () if lone_image else default_widths)
     if network.widths is not None:
-        return part.mlp(_gathered(leaves, inputs, part.style), network.widths)
+        return part.style.mlp(_gathered(leaves, inputs, part.style), network.widths)
     if network.takes_nest and not isinstance(part.space, Leaf):
         return _flat(network.apply_layer(part.inputs))
     return _flat(network.apply_layer(inputs[0] if len(leaves) == 1 else _gathered(leaves, inputs, part.style)))
@@ -161,10 +171,10 @@ def _gathered(leaves: Sequence[Leaf], inputs: Sequence[keras.KerasTensor], style
             layer_norm=style.layer_norm
         )(tensor)
 
-    return _joined(list(map(vector, leaves, inputs)))
+    return joined(list(map(vector, leaves, inputs)))
 
 
-def _joined(vectors: list[keras.KerasTensor]) -> keras.KerasTensor:
+def joined(vectors: list[keras.KerasTensor]) -> keras.KerasTensor:
     return vectors[0] if len(vectors) == 1 else keras.layers.Concatenate()(vectors)
 
 

@@ -1,16 +1,19 @@
-"""The model of a continuous action's value."""
+"""The model of an action's value, for policies that climb it."""
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfrl.backend import Tensor
+from tfrl.distributions.action_head import Proposal
 from tfrl.networks import modes
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import Memory, State
 from tfrl.networks.torsos import build_action_torso, build_torso
+from tfrl.networks.untracked import Untracked
 from tfrl.policies.policy import Policy
 from tfrl.runtime.actor import check_no_state
-from tfrl.spaces import Nest
+from tfrl.spaces import Nest, Spaces
 
 
 class ActionCritic(keras.Model):
@@ -19,13 +22,19 @@ class ActionCritic(keras.Model):
     With memory, the critics share one recurrent state, which is not the policy's. It is made from observations alone,
     and joins each critic beside the action, so trying another action leaves it as it is (Ni et al. 2022).
 
+    Where the action has choices, a critic gives a value for each choice of one branch, and takes the rest of the action
+    as its input. It runs once for each branch, so the cost grows with the branches and not with their combinations.
+    Each of those runs counts as one more critic in the result.
+
     Args:
+        spaces: The policy's own, or those with privileged entries.
         outputs: Makes the values (critics, batch, outputs), as for quantiles of the return.
     """
 
     def __init__(
         self,
         policy: Policy,
+        spaces: Spaces,
         network: Blueprint | None,
         count: int,
         *,
@@ -33,34 +42,81 @@ class ActionCritic(keras.Model):
         outputs: int | None = None,
     ) -> None:
         super().__init__(name="critic", autocast=False)
-        self.encoder, self._action_space, self._output_count = policy.encoder, policy.spaces.action, outputs
-        width = sum(leaf.size for leaf in self._action_space.leaves)
+        self.encoder, self._head, self._output_count = policy.encoder_for(spaces), Untracked(policy.head), outputs
+        self.action_space = policy.spaces.action
+        counts, style = policy.head.choice_counts, policy.style.value
+        self._branches = np.repeat(np.eye(len(counts), dtype="float32"), counts, axis=1)[:, None]
+        """(branches, 1, choices): which choices are each branch's."""
+        width = sum(sum(part.choice_counts) or part.leaf.size for part in policy.head.parts)
         self.memory = None
         if memory is not None:
-            self.memory_torso = build_torso(self.encoder, network, policy.style.value)
+            self.memory_torso = build_torso(self.encoder, network, style)
             self.memory = Memory(memory, self.memory_torso.output_shape, uses_stored_states=False)
             width += self.memory.width
-        self.torsos = [build_action_torso(self.encoder, network, policy.style.value, width) for _ in range(count)]
-        self.heads = [keras.layers.Dense(outputs or 1, dtype="float32") for _ in range(count)]
+        self.torsos = self.make_torsos(policy, network, count, width)
+        self.heads = [keras.layers.Dense(outputs or sum(counts) or 1, dtype="float32") for _ in range(count)]
         for torso, head in zip(self.torsos, self.heads, strict=True):
             head.build(torso.output_shape)
         self.build(self.encoder.space.batch_shapes())
+
+    def make_torsos(self, policy: Policy, network: Blueprint | None, count: int, width: int) -> list[keras.Model]:
+        """Returns new models from `torso_inputs`, whose last tensor has this width, to features."""
+        return [build_action_torso(self.encoder, network, policy.style.value, width) for _ in range(count)]
+
+    def torso_inputs(self, observations: Nest, actions: Nest, state: State) -> list[Tensor]:
+        """Returns the encoder's outputs, and then one tensor with the action's Boxes and what the memory holds."""
+        parts = zip(self._head.value.parts, self.action_space.flatten(actions), strict=True)
+        beside = [sample for part, sample in parts if not part.choice_counts]
+        if self.memory is None:
+            check_no_state(state)
+        else:
+            beside.append(self.memory.advance(self._embed(observations), state, self._embed)[0])
+        if len(self._branches):
+            beside.append(self._picked(actions))
+        return [*self.encoder.encode(observations), ops.concatenate(beside, -1)]
 
     def build(self, input_shape: Nest) -> None:
         """The layers are built already. Keras notes the shape, for `summary`."""
 
     def compute_output_shape(self, input_shape: Nest) -> tuple[int | None, ...]:
-        return (len(self.heads), None, self._output_count) if self._output_count else (len(self.heads), None)
+        shape = len(self.heads) * max(1, len(self._branches)), None
+        return (*shape, self._output_count) if self._output_count else shape
 
     def call(self, observations: Nest, actions: Nest, state: State = None) -> Tensor:
-        beside = self._action_space.flatten(actions)
-        if self.memory is None:
-            check_no_state(state)
-        else:
-            beside.append(self.memory.advance(self._embed(observations), state, self._embed)[0])
-        inputs = [*self.encoder.encode(observations), ops.concatenate(beside, -1)]
-        values = [head(modes.run(self, torso, inputs)) for torso, head in zip(self.torsos, self.heads, strict=True)]
+        if len(self._branches):
+            taken = self._choice_values(observations, actions, state) * self._picked(actions)
+            return ops.concatenate(ops.unstack(ops.sum(taken, axis=-1)))
+        values = self._run(self.torso_inputs(observations, actions, state))
         return ops.stack(values if self._output_count else [each[:, 0] for each in values])
+
+    def lowest_expected(self, observations: Nest, proposal: Proposal, state: State) -> Tensor:
+        """Returns each row's value by the lowest critic: at the sampled Boxes, and summed over the choices' odds.
+
+        Each branch's sum, with the other branches as sampled, estimates the whole value. So the value is their mean,
+        but each branch's odds get the full gradient of its own sum.
+        """
+        if proposal.choice_log_probs is None:
+            return ops.min(self(observations, proposal.actions, state), axis=0)
+        values = ops.min(ops.sum(self._choice_values(observations, proposal.actions, state), axis=1), axis=0)
+        odds = ops.exp(proposal.choice_log_probs)
+        fixed = ops.stop_gradient(odds)
+        return ops.sum(fixed * values / len(self._branches) + (odds - fixed) * ops.stop_gradient(values), axis=-1)
+
+    def _choice_values(self, observations: Nest, actions: Nest, state: State) -> Tensor:
+        """Returns (critics, branches, batch, choices), with zeros for the choices of other branches."""
+        *encoded, beside = self.torso_inputs(observations, actions, state)
+        count, _, choices = self._branches.shape
+        shown = np.pad(1 - self._branches, [(0, 0), (0, 0), (beside.shape[-1] - choices, 0)], constant_values=1)
+        tiled = [ops.concatenate([each] * count) for each in encoded]
+        values = self._run([*tiled, ops.reshape(beside * shown, (-1, beside.shape[-1]))])
+        return ops.reshape(ops.stack(values), (len(values), count, -1, choices)) * self._branches
+
+    def _picked(self, actions: Nest) -> Tensor:
+        parts = zip(self._head.value.parts, self.action_space.flatten(actions), strict=True)
+        return ops.concatenate([part.picked(sample) for part, sample in parts if part.choice_counts], -1)
+
+    def _run(self, inputs: list[Tensor]) -> list[Tensor]:
+        return [head(modes.run(self, torso, inputs)) for torso, head in zip(self.torsos, self.heads, strict=True)]
 
     def _embed(self, observations: Nest) -> Tensor:
         return modes.run(self, self.memory_torso, self.encoder.encode(observations))

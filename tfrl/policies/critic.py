@@ -10,7 +10,7 @@ from tfrl.networks.memory import State
 from tfrl.networks.torsos import build_torso
 from tfrl.networks.untracked import Untracked
 from tfrl.policies.policy import Policy
-from tfrl.spaces import Nest
+from tfrl.spaces import Nest, Spaces
 
 _JOINING_WIDTH = 64
 
@@ -20,13 +20,16 @@ class Critic(keras.Model):
 
     A shared critic is only a head on the policy's features. Any other has a torso of its own, and reads the policy's
     memory without training it. Either way the policy's state is all the state that there is.
+
+    Args:
+        spaces: The policy's own, or those with privileged entries, which only a torso of its own can read.
     """
 
-    def __init__(self, policy: Policy, network: Blueprint | None, *, shared: bool) -> None:
+    def __init__(self, policy: Policy, spaces: Spaces, network: Blueprint | None, *, shared: bool) -> None:
         super().__init__(name="critic", autocast=False)
-        self.encoder = policy.encoder
+        self.encoder = policy.encoder_for(spaces)
         self._policy = Untracked(policy)
-        self.torso = None if shared else build_torso(policy.encoder, network, policy.style.value)
+        self.torso = None if shared else build_torso(self.encoder, network, policy.style.value)
         width = policy.width if self.torso is None else self.torso.output_shape[-1]
         self.joiner = None
         if policy.state_size and not shared:

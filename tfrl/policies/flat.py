@@ -4,28 +4,31 @@ from collections.abc import Sequence
 
 from tfrl.backend import ArraySpec, Tensor
 from tfrl.policies.policy import Policy
-from tfrl.spaces import Nest
+from tfrl.spaces import Nest, Space
 
 
 class FlatPolicy:
     """Every function takes the observation's leaves, then with memory the state, then for a sampled action the noise.
 
+    Args:
+        space: The observation space, if it has more entries than the policy's own.
+
     Attributes:
         variables: All that those functions read.
     """
 
-    def __init__(self, policy: Policy) -> None:
-        self._policy, self.variables = policy, policy.variables
+    def __init__(self, policy: Policy, space: Space | None = None) -> None:
+        self._policy, self._space, self.variables = policy, space or policy.spaces.observation, policy.variables
 
     def input_specs(self, batch_size: int | None = None, *, noise: bool) -> list[ArraySpec]:
         policy = self._policy
-        specs = [ArraySpec((batch_size, *leaf.shape), leaf.tensor_dtype) for leaf in policy.spaces.observation.leaves]
+        specs = [ArraySpec((batch_size, *leaf.shape), leaf.tensor_dtype) for leaf in self._space.leaves]
         widths = policy.state_size, noise * policy.noise_size
         return specs + [ArraySpec((batch_size, width), "float32") for width in widths if width]
 
     def split(self, inputs: Sequence[Tensor]) -> tuple[Nest, Tensor | None, Tensor | None]:
         """Returns the observations, the state and the noise."""
-        space = self._policy.spaces.observation
+        space = self._space
         rest = iter(inputs[len(space.leaves) :])
         return space.unflatten(inputs), next(rest) if self._policy.state_size else None, next(rest, None)
 

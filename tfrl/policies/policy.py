@@ -55,8 +55,9 @@ class Policy(keras.Model):
         )
         if images is None and network is not None and network.has_layer:  # It may well convolve a small grid.
             images = True
-        self.encoder = Encoder(spaces, normalize=normalize_observations, images=images)
-        self.torso = build_torso(self.encoder, network, self.style.value)
+        self._encoding: Untracked[dict[str, Any]] = Untracked({"normalize": normalize_observations, "images": images})
+        self.encoder = Encoder(spaces, **self._encoding.value)
+        self.torso = self.make_torso(network)
         self.memory = None if memory is None else Memory(memory, self.torso.output_shape)
         self.head = head
         self.head.build((None, self.width))
@@ -129,6 +130,15 @@ class Policy(keras.Model):
         return mask and ops.not_equal(ops.reshape(ops.cast(leaves[mask.index], "float32"), (-1, mask.size)), 0)
 
     @internal
+    def make_torso(self, network: Blueprint | None) -> keras.Model:
+        return build_torso(self.encoder, network, self.style.value)
+
+    @internal
+    def encoder_for(self, spaces: Spaces) -> Encoder:
+        """Returns the encoder of a critic that sees these spaces. With privileged entries it has its own statistics."""
+        return self.encoder if spaces is self.spaces else Encoder(spaces, **self._encoding.value)
+
+    @internal
     def decide(self, observations: Nest, state: Tensor | None, noise: Tensor | None) -> tuple[list[Tensor], ...]:
         """Returns three lists: the action's leaves, any next state, and the leaves of the sample behind the action."""
         encoded = self.encoder.encode(observations)
@@ -143,6 +153,13 @@ class Policy(keras.Model):
         with in_float32(self):  # Only learning is in mixed precision, since TFLite has no bfloat16.
             features, next_states = self._advance(encoded, state)
         return self.head.sample(features, legal, noise), next_states
+
+    @internal
+    def greedy_box_samples(self, encoded: list[Tensor], state: State) -> Tensor:
+        """From the encoder's outputs to the greedy action's Boxes side by side, in the units of `distribution`."""
+        features, _ = self._advance(encoded, state)
+        heads = [head for head in self.head.parts if head.leaf.kind == "Box"]
+        return ops.concatenate([head.sample(features, None, None) for head in heads], -1)
 
     def _advance(self, encoded: list[Tensor], state: State) -> tuple[Tensor, list[Tensor]]:
         features = modes.run(self, self.torso, encoded)
@@ -165,8 +182,8 @@ class Policy(keras.Model):
         if other.weights_form() != self.weights_form():
             raise InputError(
                 "policy has other weights than this agent's, or would act differently in it. Leave out the settings "
-                "that shape them, which come with it. DQN, C51 and TD3 start only from their own kind, and SAC from a "
-                "policy whose Gaussian is squashed."
+                "that shape them, which come with it. DQN, C51, TD3 and TD7 start only from their own kind, and SAC "
+                "from a policy whose Gaussian is squashed."
             )
         self.set_weights(other.get_weights())
 

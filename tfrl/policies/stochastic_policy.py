@@ -6,6 +6,7 @@ import keras
 
 from tfrl.backend import Tensor
 from tfrl.distributions import ActionHead, Gaussian
+from tfrl.distributions.action_head import Proposal
 from tfrl.internal import internal
 from tfrl.networks.memory import State
 from tfrl.policies.policy import Policy
@@ -22,12 +23,13 @@ class StochasticPolicy(Policy):
     def sample_with_log_prob(self, observations: Nest, noise: Nest, state: State = None) -> tuple[Nest, Tensor]:
         """For Box actions, returns the samples of `distribution` that standard normal noise stands for, and their
         log-probabilities. Gradients flow through both."""
-        features, space = self.features(observations, state), self.spaces.action
-        parts = zip(self.head.parts, space.flatten(noise), strict=True)
-        samples, log_probs = zip(
-            *(head.outputs.sample_with_log_prob(features, own) for head, own in parts), strict=True
-        )
-        return space.unflatten(samples), sum(log_probs)
+        return self.propose(observations, noise, state)[:2]
+
+    @internal
+    def propose(self, observations: Nest, noise: Nest, state: State) -> Proposal:
+        """`sample_with_log_prob` for any action."""
+        features = self.features(observations, state)
+        return self.head.propose(features, self.legal(observations), self.spaces.action.flatten(noise))
 
     @internal
     def weights_form(self) -> Any:

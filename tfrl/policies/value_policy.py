@@ -95,5 +95,5 @@ def check_discrete(spaces: Spaces, algorithm: str) -> None:
     if not isinstance(space, Leaf) or space.kind != "Discrete":
         raise InputError(
             f"action_space is {space}, but {algorithm} needs Discrete. "
-            "Use SAC, TD3 or PPO for continuous actions, and PPO for multiple and nested ones."
+            "Use SAC, TD3 or PPO for continuous actions, and SAC or PPO for multiple and nested ones."
         )

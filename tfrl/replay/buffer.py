@@ -95,9 +95,14 @@ class Replay:
         )
 
     @internal
-    def observations(self, rows: np.ndarray, *, after: bool) -> list[np.ndarray]:
-        """Returns the leaves of the observations before or after these steps."""
-        return [store.read(rows, after=after) for store in self._stores]
+    def observations(self, rows: np.ndarray, *, after: bool, leaves: Sequence[int] = ()) -> list[np.ndarray]:
+        """Returns the leaves of the observations before or after these steps: all, or those with these indices."""
+        return [self._stores[index].read(rows, after=after) for index in leaves or range(len(self._stores))]
+
+    @internal
+    def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the rewards, the terminations and the lost lives."""
+        return self.columns["rewards"][rows], self.columns["terminations"][rows], self.columns["lives_lost"][rows]
 
     @internal
     def actions(self, rows: np.ndarray) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.replay.buffer import Replay
+from tfrl.replay.hindsight import Relabelled
 from tfrl.replay.sum_tree import SumTree
 
 _SMALLEST_ERROR = 1e-5
@@ -20,6 +21,8 @@ class Draw(NamedTuple):
     rows: np.ndarray
     weights: np.ndarray | None = None
     """The importance weights, unless all rows were equally likely."""
+    relabelled: Relabelled | None = None
+    """With hindsight, what the steps are read from in place of the buffer."""
 
 
 class UniformSampler:
@@ -33,11 +36,12 @@ class UniformSampler:
 class PrioritizedSampler:
     """Draws rows in proportion to a power of their latest errors (Schaul et al. 2016, arXiv:1511.05952).
 
-    A step that has not been learned from yet has the largest priority that there has been.
+    A step that has not been learned from yet has the largest priority that there has been. An error below
+    `floor` counts as that.
     """
 
-    def __init__(self, replay: Replay, exponent: float) -> None:
-        self._replay, self._exponent = replay, exponent
+    def __init__(self, replay: Replay, exponent: float, floor: float = 0.0) -> None:
+        self._replay, self._exponent, self._floor = replay, exponent, floor
         self._generation: int | None = None
         self._largest = 1.0
 
@@ -45,6 +49,8 @@ class PrioritizedSampler:
         """Each minibatch takes one row from each equal slice of the total, and its weights are at most 1."""
         self._catch_up()
         rows = self._tree.find((np.arange(shape[1]) + random.random(shape)) / shape[1])
+        if not importance_exponent:
+            return Draw(rows, np.ones(shape, "float32"))
         priorities = self._tree.get(rows)
         # A minibatch of a few sequences has too few draws to hold a low priority of its own.
         usual_lowest = self._tree.get(self._tree.find(_REFERENCE_SHARES)).min()
@@ -58,7 +64,7 @@ class PrioritizedSampler:
         """
         sizes = np.nan_to_num(abs(errors.astype("float64")), nan=_LARGEST_ERROR, posinf=_LARGEST_ERROR)
         sizes = _SHARE_OF_LARGEST * sizes.max(axis=1) + (1 - _SHARE_OF_LARGEST) * sizes.mean(axis=1)
-        priorities = (sizes.ravel() + _SMALLEST_ERROR) ** self._exponent
+        priorities = np.maximum(sizes.ravel() + _SMALLEST_ERROR, self._floor) ** self._exponent
         self._tree.set(rows.ravel(), priorities)
         self._largest = max(self._largest, float(priorities.max()))
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from tfrl.replay.buffer import NO_ROW, Replay
 
-Outcomes = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From rewards, terminations and lost lives to the rewards and terminations that are learned from."""
+OutcomesAt = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From rows to the rewards and terminations that are learned from."""
 
 
 class NSteps(NamedTuple):
@@ -26,19 +26,15 @@ class NSteps(NamedTuple):
     """How much the value after the last step counts."""
 
 
-def outcomes_at(replay: Replay, rows: np.ndarray, outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray]:
-    return outcomes(*(replay.columns[name][rows] for name in ("rewards", "terminations", "lives_lost")))
-
-
-def n_steps(replay: Replay, rows: np.ndarray, *, n: int, gamma: float, outcomes: Outcomes) -> NSteps:
-    returns, ended = outcomes_at(replay, rows, outcomes)
+def n_steps(replay: Replay, rows: np.ndarray, *, n: int, gamma: float, outcomes_at: OutcomesAt) -> NSteps:
+    returns, ended = outcomes_at(rows)
     steps, weights, discounts = [rows], [np.ones(rows.shape)], gamma * ~ended
     for _ in range(n - 1):
         following = replay.next_in_episode(rows)
         goes_on = (following != NO_ROW) & (discounts > 0)
         steps.append(rows := np.where(goes_on, following, rows))
         weights.append(discounts * goes_on)
-        rewards, ended = outcomes_at(replay, rows, outcomes)
+        rewards, ended = outcomes_at(rows)
         returns = returns + weights[-1] * rewards
         discounts = np.where(goes_on, discounts * (gamma * ~ended), discounts)
     return NSteps(steps, weights, returns, discounts)

@@ -73,7 +73,7 @@ class Actor:
             seed: Where sampling draws its noise, in place of the actor's own generator.
             noise: Samples with these `noise_size` numbers in [0, 1] a row. With gSDE, give the same for `noise_steps`.
         """
-        inputs = self.checked_inputs(observations, state)
+        inputs = self.with_checked_state(self.spaces.observation.to_tensors(observations), state)
         shape = len(inputs[0]), self.noise_size
         if noise is not None:
             noise = np.ascontiguousarray(noise, "float32")
@@ -118,9 +118,8 @@ class Actor:
         return actions, np.empty((0, self.state_size), "float32") if self.state_size else None
 
     @internal
-    def checked_inputs(self, observations: Nest, state: np.ndarray | None) -> list[np.ndarray]:
-        """Checks what a caller gave, and returns the observations' leaves, then with memory the state."""
-        tensors = self.spaces.observation.to_tensors(observations)
+    def with_checked_state(self, tensors: list[np.ndarray], state: np.ndarray | None) -> list[np.ndarray]:
+        """Returns the observations' leaves, then with memory the state that a caller gave for them."""
         shape = len(tensors[0]), self.state_size
         if not self.state_size:
             check_no_state(state)
@@ -140,7 +139,7 @@ class Actor:
 
     @internal
     def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
-        """From `checked_inputs`, then noise if it samples, to the actions' leaves, then with memory the next state."""
+        """From `with_checked_state` and any noise to the actions' leaves, then with memory the next state."""
         raise NotImplementedError
 
 

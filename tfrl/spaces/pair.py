@@ -1,6 +1,7 @@
 """An observation space and an action space together."""
 
 import copy
+from collections.abc import Collection
 from typing import Any, Self, TypeAlias
 
 from tfrl.errors import InputError
@@ -8,7 +9,7 @@ from tfrl.internal import internal
 from tfrl.spaces.frames import FrameStack
 from tfrl.spaces.mask import KEY, Mask
 from tfrl.spaces.reading import read_space
-from tfrl.spaces.space import Space
+from tfrl.spaces.space import Nest, Space
 
 Preprocessing: TypeAlias = dict[str, dict[str, Any]] | None
 """For an Atari game, `{"atari": the keywords of tfrl.envs.make}`."""
@@ -58,6 +59,31 @@ class Spaces:
         """Returns these spaces with the order of keys, the dtypes and the words of equal ones."""
         spaces = copy.copy(equal)
         spaces.preprocessing, spaces.frame_stacks = self.preprocessing, self.frame_stacks or equal.frame_stacks
+        return spaces
+
+    @internal
+    def keys_beyond(self, policy: "Spaces") -> list[Any]:
+        """Returns the keys of this Dict observation that a policy's lacks. A mask is never optional, and not listed."""
+        known = policy.observation.entries
+        return [key for key in self.observation.entries if known and key not in known and key != KEY]
+
+    @internal
+    def without(self, keys: Collection[Any]) -> "Spaces":
+        """Returns the spaces of a policy that does not see these entries of the observation."""
+        kept = {key: part for key, part in self.observation.entries.items() if key not in keys}
+        return self._with_entries(kept, self) if keys else self
+
+    @internal
+    def extended_to(self, env: "Spaces") -> "Spaces":
+        """Returns these spaces with any further entries of an env's observation. Their leaves come last."""
+        further = {key: env.observation.entries[key] for key in env.keys_beyond(self)}
+        return self._with_entries(self.observation.entries | further, env) if further else self
+
+    def _with_entries(self, entries: dict[Any, Nest], stacked_like: "Spaces") -> "Spaces":
+        spaces = Spaces(Space(self.observation.name, entries), self.action, preprocessing=self.preprocessing)
+        stacks, names = stacked_like.frame_stacks | self.frame_stacks, spaces.observation.tensor_names
+        spaces.action_words = self.action_words
+        spaces.frame_stacks = {name: stacks[name] for name in names if name in stacks}
         return spaces
 
     @internal

@@ -51,8 +51,13 @@ class Space:
             names.append(next(name for name in candidates if name not in names))
         return names
 
+    @property
+    def entries(self) -> dict[Any, Nest]:
+        """The parts of a Dict by their keys. Any other space has none."""
+        return self.structure if isinstance(self.structure, dict) else {}
+
     def flatten(self, value: Nest) -> list[Any]:
-        """Returns the leaves of a value, or of a batch of values."""
+        """Returns the leaves of a value, or of a batch of values. Entries that the space lacks are left out."""
         return [column[0] for column in self.columns([value])]
 
     def columns(self, values: Sequence[Nest]) -> list[Sequence[Any]]:
@@ -105,8 +110,8 @@ class Space:
         return self.unflatten(map(Leaf.from_row, self.leaves, tensors))
 
     def as_tensors(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Returns leaves that have been checked already as a policy takes them."""
-        return [np.asarray(array, leaf.tensor_type) for leaf, array in zip(self.leaves, arrays, strict=True)]
+        """Returns leaves that have been checked already as a policy takes them, without privileged ones after those."""
+        return [np.asarray(array, leaf.tensor_type) for leaf, array in zip(self.leaves, arrays, strict=False)]
 
     def from_tensors(self, tensors: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Returns the leaves of a batch of a policy's actions as an env takes them."""

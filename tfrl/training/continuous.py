@@ -1,4 +1,4 @@
-"""Off-policy agents whose policy climbs a critic of continuous actions."""
+"""Off-policy agents whose policy climbs a critic of its actions."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from tfrl.agent import Agent, Learner
 from tfrl.backend import Logs, Tensor
 from tfrl.batch import Batch
 from tfrl.distributions.gaussian import Gaussian
+from tfrl.distributions.heads import Head
 from tfrl.engine.part_optimizers import PartOptimizers, for_parts
 from tfrl.errors import InputError, whole_number
 from tfrl.internal import internal
@@ -21,10 +22,12 @@ from tfrl.settings import Setting
 from tfrl.spaces import Nest
 from tfrl.training.replay_algorithm import ReplayAlgorithm
 from tfrl.training.replay_learner import ReplayLearner
+from tfrl.training.setting_groups import PrivilegedSettings
+from tfrl.training.smoothness import Smoothing
 
 
-class ContinuousAgent(Agent, ReplayAlgorithm):
-    """The base of SAC and TD3. An algorithm adds `compute_loss` for the critics, and `compute_policy_loss`.
+class ContinuousAgent(Agent, PrivilegedSettings, Smoothing, ReplayAlgorithm):
+    """The base of SAC, TD3 and TD7. An algorithm adds `compute_loss` for the critics, and `compute_policy_loss`.
 
     A minibatch is as for `tfrl.ValueAgent`, with `actions` whose bounds are ±1. It also has `noise` and `next_noise`,
     standard normal numbers that are laid out like the actions, for `policy.sample_with_log_prob`.
@@ -53,6 +56,9 @@ class ContinuousAgent(Agent, ReplayAlgorithm):
     value_network = Setting(None, "Each critic's torso. None copies `network`.", kind=Blueprint.of, fixed=True)
     critics = Setting(2, "How many critics there are. The lowest value counts.", minimum=1, fixed=True)
 
+    takes_choices = False
+    """Whether the algorithm learns actions that are no Box too."""
+
     def build_networks(self, *, outputs: int | None = None) -> None:
         """Makes `policy`, `critic` and `target`.
 
@@ -61,10 +67,10 @@ class ContinuousAgent(Agent, ReplayAlgorithm):
         """
         space, name = self.spaces.action, type(self).__name__
         for leaf, label in zip(space.leaves, space.labels, strict=True):
-            if leaf.kind != "Box":
+            if leaf.kind != "Box" and (outputs or not self.takes_choices):
                 raise InputError(
                     f"action_space is {space}, but {name} needs a Box, or a Tuple or Dict of them. "
-                    "Use DQN or C51 for Discrete actions, or PPO for any."
+                    "Use DQN or C51 for Discrete actions, or SAC or PPO for any."
                 )
             if not leaf.bounded.all():
                 raise InputError(
@@ -72,8 +78,9 @@ class ContinuousAgent(Agent, ReplayAlgorithm):
                     f"{label} has none: {leaf}. Give the space bounds, or use PPO."
                 )
         self.policy = self.make_policy()
-        self.critic = ActionCritic(
+        self.critic = self.make_critic(
             self.policy,
+            self.env_spaces,
             self.value_network or self.network,
             self.critics,
             memory=self.memory,
@@ -97,8 +104,19 @@ class ContinuousAgent(Agent, ReplayAlgorithm):
     def train_step(self, batch: Batch) -> Logs:
         """The critics, then the policy. The target weights follow afterwards."""
         logs = self.minimize(lambda: self.compute_loss(batch), self.critic.trainable_variables)
-        actor = self.minimize(lambda: self.compute_policy_loss(batch), self.policy.trainable_variables)
+        actor = self.train_policy(batch)
         return {**logs, "policy_loss": actor.pop("loss"), **actor}
+
+    def train_policy(self, batch: Batch) -> Logs:
+        """Takes one step on `compute_policy_loss`, and on any penalty for `smoothness`. Returns the logs."""
+
+        def loss() -> Any:
+            result = self.compute_policy_loss(batch)
+            if not self.smoothness:
+                return result
+            return self.smoothed(result, batch, batch.successors, batch.successor_state if self.state_size else None)
+
+        return self.minimize(loss, self.policy.trainable_variables)
 
     def optimizer_parts(self) -> dict[str, list[keras.Variable]]:
         """Returns the groups of variables that have an optimizer each. Any others go with the critic's.
@@ -118,7 +136,12 @@ class ContinuousAgent(Agent, ReplayAlgorithm):
     @internal
     def make_policy(self) -> Policy:
         gaussian = Gaussian(contextual="diagonal", squash=True)
-        return StochasticPolicy(self.spaces, gaussian=gaussian, **self.policy_options())
+        has_box = any(leaf.kind == "Box" for leaf in self.spaces.action.leaves)
+        return StochasticPolicy(self.spaces, gaussian=gaussian if has_box else None, **self.policy_options())
+
+    @internal
+    def make_critic(self, *arguments: Any, **options: Any) -> ActionCritic:
+        return ActionCritic(*arguments, **options)
 
     @internal
     def make_optimizer(self, given: Any) -> PartOptimizers:
@@ -131,14 +154,22 @@ class ContinuousAgent(Agent, ReplayAlgorithm):
 
     @internal
     def extra_replay_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
-        space = self.spaces.action
-        return {
-            name: space.unflatten(random.standard_normal((*shape, leaf.size), "float32") for leaf in space.leaves)
-            for name in ("noise", "next_noise")
-        }
+        def noise(part: Head) -> np.ndarray:
+            if part.choice_counts:
+                return random.random((*shape, part.noise_size), "float32")
+            return random.standard_normal((*shape, part.leaf.size), "float32")
+
+        head = self.policy.head
+        fields = {name: head.space.unflatten(map(noise, head.parts)) for name in ("noise", "next_noise")}
+        return fields | self.sensor_noise_fields(shape, random)
+
+    @internal
+    def needs_successors(self) -> bool:
+        return bool(self.smoothness)
 
     @internal
     def make_learner(self) -> Learner:
+        self.check_smoothing()
         learner = ReplayLearner(self, self)
         self.replay = learner.replay
         return learner

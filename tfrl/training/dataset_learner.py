@@ -9,7 +9,7 @@ from tfrl.agent import Agent, Learner
 from tfrl.backend import Logs, Tensor
 from tfrl.batch import Batch
 from tfrl.engine import pooled_logs
-from tfrl.feeds.dataset import DatasetFeed
+from tfrl.feeds.dataset import DatasetFeed, DatasetInputs
 from tfrl.feeds.demonstrations import Demonstrations
 from tfrl.feeds.minibatches import Minibatches
 from tfrl.fitting.trainer import Trainer
@@ -28,6 +28,9 @@ class DatasetLearner(Learner):
 
     def assess(self, data: Demonstrations, part: slice) -> dict[str, float]:
         return self._one_pass(self._assess_call, data, part, np.random.default_rng(0))
+
+    def learn_minibatches(self, inputs: DatasetInputs) -> dict[str, float]:
+        return self._agent.engine.run(self._learn_call, vars(inputs.batch), *inputs[1:])[0]
 
     def _one_pass(
         self, call: Callable[..., Any], data: Demonstrations, part: slice, random: np.random.Generator
@@ -56,7 +59,10 @@ class DatasetLearner(Learner):
         self, step: Callable[[Batch], Logs], fields: dict[str, Any], fresh: Tensor, minibatches: Minibatches
     ) -> tuple[Logs]:
         agent, space, batch = self._agent, self._agent.spaces.action, Batch(**fields)
-        batch = batch.replace(actions=space.unflatten(agent.policy.head.to_targets(space.flatten(batch.actions))))
+        head, actions = agent.policy.head, space.flatten(batch.actions)
+        batch = batch.replace(
+            actions=space.unflatten(head.to_targets(actions)), exact_actions=space.unflatten(head.to_samples(actions))
+        )
 
         def one(index: Tensor) -> Logs:
             return step(minibatches.take(batch, index, fresh))

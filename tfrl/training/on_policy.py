@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from tfrl.agent import Agent, Learner
-from tfrl.backend import Tensor
+from tfrl.backend import Logs, Tensor
 from tfrl.batch import Batch
 from tfrl.errors import InputError
 from tfrl.internal import internal
@@ -18,10 +20,11 @@ from tfrl.spaces import Nest
 from tfrl.training.advantages import with_returns
 from tfrl.training.rollout_algorithm import RolloutAlgorithm
 from tfrl.training.rollout_learner import RolloutLearner
-from tfrl.training.setting_groups import GaussianSettings
+from tfrl.training.setting_groups import GaussianSettings, PrivilegedSettings
+from tfrl.training.smoothness import Smoothing
 
 
-class OnPolicyAgent(Agent, GaussianSettings, RolloutAlgorithm):
+class OnPolicyAgent(Agent, GaussianSettings, PrivilegedSettings, Smoothing, RolloutAlgorithm):
     """An actor and a critic. An algorithm adds `compute_loss`, and to `prepare` whatever else that needs.
 
     Attributes:
@@ -40,10 +43,14 @@ class OnPolicyAgent(Agent, GaussianSettings, RolloutAlgorithm):
     def build_networks(self) -> None:
         if self.share_network and self.value_network is not None:
             raise InputError("share_network=True leaves the critic no torso of its own. Leave out value_network.")
+        if self.share_network and self.privileged:
+            raise InputError("share_network=True leaves the critic no torso to read privileged entries. Leave out one.")
         self.policy = StochasticPolicy(self.spaces, gaussian=self.gaussian, **self.policy_options())
         # The policy gradient holds only if the policy that learns is the very function that acted.
         self.engine.in_inference = [self.policy, self.policy.memory]
-        self.critic = Critic(self.policy, self.value_network or self.network, shared=self.share_network)
+        self.critic = Critic(
+            self.policy, self.env_spaces, self.value_network or self.network, shared=self.share_network
+        )
         self.reward_scaler = RewardScaler() if self.normalize_rewards else None
         self.reward_models = copies_for(self.policy, self.reward_model, self.curiosity)
 
@@ -66,6 +73,14 @@ class OnPolicyAgent(Agent, GaussianSettings, RolloutAlgorithm):
         batch = with_returns(rollout, values, self.critic, gamma=self.gamma, decay=self.gae_lambda)
         return batch.replace(log_probs=distribution.log_prob(batch.actions))
 
+    def train_step(self, batch: Batch) -> Logs:
+        """One step on `compute_loss`, and on any penalty for `smoothness`."""
+        if not self.smoothness:
+            return super().train_step(batch)
+        return self.minimize(
+            lambda: self.smoothed(self.compute_loss(batch), batch, batch.next_observations, batch.next_state)
+        )
+
     def assess(self, observations: Nest, state: State) -> tuple[Any, Tensor]:
         """Returns `policy.distribution` and the critic's values, with one pass through what they share."""
         features = self.policy.features(observations, state)
@@ -77,5 +92,10 @@ class OnPolicyAgent(Agent, GaussianSettings, RolloutAlgorithm):
         return self.critic(observations, state) * (1.0 if self.reward_scaler is None else self.reward_scaler.scale)
 
     @internal
+    def extra_rollout_fields(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
+        return self.sensor_noise_fields(terminations.shape, random)
+
+    @internal
     def make_learner(self) -> Learner:
+        self.check_smoothing()
         return RolloutLearner(self, self)

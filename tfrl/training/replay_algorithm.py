@@ -4,8 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.backend import Tensor
+from tfrl.backend.private import all_layers
 from tfrl.errors import whole_number
 from tfrl.internal import internal
+from tfrl.policies import Target
+from tfrl.policies.checkpoint import PolicyCheckpoint
 from tfrl.schedules import Linear
 from tfrl.settings import Setting
 from tfrl.training.setting_groups import RewardModelSettings
@@ -42,6 +46,7 @@ class ReplayAlgorithm(RewardModelSettings):
     burn_in = Setting(8, "With memory, the steps before a sequence that only bring its state up to date.", minimum=0)
     prioritized = Setting(False, "Replays the steps with large errors more often.")
     priority_exponent = Setting(0.6, "The power of its error in proportion to which a step is drawn.", minimum=0)
+    priority_floor = Setting(0.0, "Errors below this count as this, so those steps are drawn alike.", minimum=0)
     importance_exponent = Setting(
         Linear(0.4, 1, 100_000),
         "How much of the bias of prioritised replay the loss's weights correct.",
@@ -51,6 +56,35 @@ class ReplayAlgorithm(RewardModelSettings):
         schedule=True,
         atari=Linear(0.4, 1, 10_000_000),
     )
+    hindsight = Setting(False, "Replays steps as if a goal that was reached later had been the aim.")
+    hindsight_share = Setting(0.8, "The share of the replayed steps that get such a goal.", minimum=0, maximum=1)
+
+    checkpoint: PolicyCheckpoint | None = None
+
+    @internal
+    def checkpoint_episodes(self) -> int:
+        """Returns on how many episodes a policy must keep up with the checkpoint, to replace it."""
+        return 1
+
+    @internal
+    def needs_successors(self) -> bool:
+        """Whether minibatches need the observations one step on, as `successors`."""
+        return False
+
+    @internal
+    def reset_targets(self) -> None:
+        """Called before the first step, since the user may have set the weights after the targets were made."""
+        for target in self._targets():
+            target.copy()
+
+    @internal
+    def move_targets(self, due: Tensor | None) -> None:
+        """Called after each `train_step`. None stands for a condition that always holds."""
+        for target in self._targets():
+            target.follow(due, self.tau)
+
+    def _targets(self) -> list[Target]:
+        return [layer for layer in all_layers(self) if isinstance(layer, Target)]
 
     @internal
     def policy_period(self) -> int:

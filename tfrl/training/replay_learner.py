@@ -5,32 +5,33 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
 from tfrl import backend
 from tfrl.agent import Agent, Learner
 from tfrl.backend import Logs, Tensor
-from tfrl.backend.private import all_layers
 from tfrl.batch import Batch
 from tfrl.collection import Transitions
 from tfrl.collection.source import Source
 from tfrl.engine import pooled_logs
+from tfrl.envs.goals import GoalRules
 from tfrl.errors import InputError
+from tfrl.export.sample import ObservationSample
 from tfrl.feeds.outcomes import LearnedOutcomes
 from tfrl.feeds.replay import ReplayFeed, SequenceShape
-from tfrl.fitting.trainer import EnvTrainer, Trainer
-from tfrl.policies import Target
+from tfrl.fitting.trainer import Trainer
 from tfrl.replay import Replay
+from tfrl.replay.hindsight import Hindsight
 from tfrl.replay.samplers import Draw, PrioritizedSampler, UniformSampler
 from tfrl.rewards import applying
 from tfrl.spaces.drawing import draw_actions
 from tfrl.training.replay_algorithm import EPISODE, ReplayAlgorithm
+from tfrl.training.replay_trainer import USUAL_EPISODE, ReplayTrainer
 
 _KEEP_OBSERVATIONS_EVERY = 256
 _SMALLEST_REWARDS, _LARGEST_REWARDS = 5e-3, 200
-_USUAL_EPISODE = 64
-"""The env steps whose minibatches go into one compiled call, where the number between updates is not known."""
 
 
 class ReplayLearner(Learner):
@@ -38,10 +39,18 @@ class ReplayLearner(Learner):
 
     def __init__(self, agent: Agent, algorithm: ReplayAlgorithm) -> None:
         self._agent, self._algorithm = agent, algorithm
-        self.replay = Replay(agent.spaces, algorithm.replay_size, state_size=agent.state_size, on_add=self._note_added)
+        self.replay = Replay(
+            agent.env_spaces, algorithm.replay_size, state_size=agent.state_size, on_add=self._note_added
+        )
         if algorithm.prioritized:
-            self.priorities = PrioritizedSampler(self.replay, algorithm.priority_exponent)
+            self.priorities = PrioritizedSampler(self.replay, algorithm.priority_exponent, algorithm.priority_floor)
         self._sampler = self.priorities or UniformSampler(self.replay)
+        self._hindsight = Hindsight(self.replay, algorithm.hindsight_share) if algorithm.hindsight else None
+        if self._hindsight and agent.state_size:
+            raise InputError(
+                "hindsight=True changes the goal of single steps, but with memory an agent learns from sequences. "
+                "Leave out one, and for a short history use gymnasium's FrameStackObservation on the other entries."
+            )
         self._feed = ReplayFeed(
             LearnedOutcomes(agent.clip_rewards, agent.end_on_life_loss, algorithm.reward_scale),
             agent.batch_size,
@@ -49,8 +58,9 @@ class ReplayLearner(Learner):
             agent.gamma,
             SequenceShape(agent.sequence_length, algorithm.burn_in) if agent.state_size else None,
             bool(agent.reward_models),
+            algorithm.needs_successors(),
         )
-        self._minibatch_bytes = self._feed.observations_per_minibatch * agent.spaces.observation.tensor_nbytes
+        self._minibatch_bytes = self._feed.observations_per_minibatch * agent.env_spaces.observation.tensor_nbytes
         if algorithm.update_every == EPISODE:
             self.default_num_envs = 1
         self._logs: dict[str, float] = {}
@@ -62,21 +72,26 @@ class ReplayLearner(Learner):
     def warmup_left(self) -> int:
         return max(0, min(self._algorithm.warmup_steps, self.replay.capacity) - len(self.replay))
 
+    def examine(self, example_env: Callable[[], Any]) -> None:
+        if self._hindsight:
+            self._hindsight.rules = GoalRules(example_env(), self._hindsight.entries.space)
+
     def trainer(self, source: Source, info_keys: Sequence[str]) -> Trainer:
         self.replay.check_fits()
-        every = self._algorithm.update_every
-        if every == EPISODE and (source.size > 1 or source.origin is None):
-            raise InputError(
-                f'update_every="{EPISODE}" is for one env, but there are {source.size}. '
-                "Give one, without workers, or a number of steps."
-            )
-        steps_per_env = None if every == EPISODE else math.ceil(every / source.size)
-        self._compile(_USUAL_EPISODE if steps_per_env is None else steps_per_env * source.size)
-        return _ReplayTrainer(self, self._agent, source, info_keys, steps_per_env, self._algorithm.warmup_steps)
+        trainer = ReplayTrainer(self, self._agent, self._algorithm, source, info_keys)
+        self._compile(trainer.usual_steps)
+        return trainer
 
     def learn_recorded(self, transitions: Transitions, steps: int) -> dict[str, float]:
+        if self._algorithm.checkpoint:
+            raise InputError("With checkpoints=True, the policy that learns plays only within fit. Use fit instead.")
+        if self._hindsight and not self._hindsight.rules:
+            raise InputError(
+                "hindsight=True needs an env's compute_reward, and this agent has seen no env since it was made from "
+                "spaces or loaded. Make a new agent from the env, and give it any saved file with load_weights."
+            )
         self.replay.append_recorded(transitions)
-        return self.learn(transitions, steps, _USUAL_EPISODE, self._agent.update_generator())
+        return self.learn(transitions, steps, USUAL_EPISODE, self._agent.update_generator())
 
     def learn(self, added: Transitions, steps: int, usual_steps: int, random: np.random.Generator) -> dict[str, float]:
         """Takes the gradient steps that so many more env steps allow, once the buffer holds those.
@@ -85,10 +100,9 @@ class ReplayLearner(Learner):
         that it has doubled, since callbacks need every figure from the start.
         """
         agent, rate, size = self._agent, self._algorithm.updates_per_step, self._minibatches_per_call(usual_steps)
-        agent.observe(added.observations)
-        if not agent.env_steps:  # The user may have set the weights since the targets were made.
-            for target in self._targets():
-                target.copy()
+        agent.observe(self._for_statistics(added))
+        if not agent.env_steps:
+            self._algorithm.reset_targets()
         # Gradient steps are numbered over the agent's lifetime, so that fractions of one carry over.
         first, stop = (math.floor(count * rate + 1e-9) for count in (agent.env_steps, agent.env_steps + steps))
         if first < stop and not self.warmup_left:
@@ -111,6 +125,8 @@ class ReplayLearner(Learner):
     ) -> dict[str, float]:
         """Takes `count` gradient steps from number `first` on, in a call that has room for `size`."""
         draw = self._sampler.draw((size, self._feed.draws_per_minibatch), random, self._algorithm.importance_exponent)
+        if self._hindsight:
+            draw = draw._replace(relabelled=self._hindsight.relabel(draw.rows, random))
         logs, errors = self._call(self.replay, draw, first, count, random, keep=keep)
         if self.priorities:
             self.priorities.update(draw.rows[:count], errors[0][:count].reshape(count, -1, draw.rows.shape[1]))
@@ -128,9 +144,10 @@ class ReplayLearner(Learner):
         agent, size = self._agent, self._minibatches_per_call(usual_steps)
 
         def call_once() -> None:
-            seen = [leaf[:1] for leaf in agent.spaces.observation.flatten(agent.observation_sample.get())]
-            actions, no = draw_actions(agent.spaces, seen, np.random.default_rng(0)), np.zeros(1, bool)
-            scratch = Replay(agent.spaces, 1, state_size=agent.state_size)
+            spaces = agent.env_spaces
+            seen = [leaf[:1] for leaf in spaces.observation.flatten(ObservationSample(spaces).get())]
+            actions, no = draw_actions(spaces, seen, np.random.default_rng(0)), np.zeros(1, bool)
+            scratch = Replay(spaces, 1, state_size=agent.state_size)
             scratch.append(Transitions(seen, actions, [], np.zeros(1), seen, no, no, no, [], []), [0])
             with agent.engine.changing_nothing():
                 agent.observe(seen)
@@ -163,8 +180,7 @@ class ReplayLearner(Learner):
             batch, logs = self._rewarded(batches.take(index))
             samples = action.unflatten(agent.policy.head.to_samples(action.flatten(batch.actions)))
             learned = agent.train_step(batch.replace(actions=samples))
-            for target in self._targets():
-                target.follow(None if always_due else backend.take(targets_due, index, axis=0), algorithm.tau)
+            algorithm.move_targets(None if always_due else backend.take(targets_due, index, axis=0))
             return logs | learned if isinstance(learned, dict) else learned
 
         def errors(logs: Logs) -> Tensor:
@@ -191,15 +207,14 @@ class ReplayLearner(Learner):
             steps = steps.replace(rewards=ops.reshape(rewards, steps.rewards.shape))
         return batch.replace(rewards=ops.sum(steps.reward_weights * steps.rewards, axis=0)), logs
 
-    def _targets(self) -> list[Target]:
-        return [layer for layer in all_layers(self._agent) if isinstance(layer, Target)]
+    def _for_statistics(self, added: Transitions) -> list[np.ndarray]:
+        return self._hindsight.for_statistics(added.observations) if self._hindsight else added.observations
 
     def _note_added(self, transitions: Transitions) -> None:
         """Called with the steps that the user gives to `replay.add`."""
-        agent = self._agent
-        moments = agent.policy.encoder.moments(transitions.observations)
-        agent.policy.encoder.update(list(map(ops.convert_to_tensor, moments)))
-        agent.observation_sample.add(agent.spaces.observation.as_tensors(transitions.observations))
+        moments = self._agent.moments(self._for_statistics(transitions))
+        self._agent.add_moments(keras.tree.map_structure(ops.convert_to_tensor, moments))
+        self._agent.observation_sample.add(transitions.observations)
 
     def _warn_of_reward_size(self) -> None:
         """Warns once, as learning starts or at the first reward after that, if the rewards are far from 1 in size."""
@@ -219,48 +234,3 @@ class ReplayLearner(Learner):
 
 def _always(batch: Batch) -> Callable[[Tensor], Batch]:
     return lambda _: batch
-
-
-class _ReplayTrainer(EnvTrainer):
-    """Without `steps_per_env`, an update takes one episode."""
-
-    def __init__(
-        self,
-        learner: ReplayLearner,
-        agent: Agent,
-        source: Source,
-        info_keys: Sequence[str],
-        steps_per_env: int | None,
-        warmup_steps: int,
-    ) -> None:
-        super().__init__(source, info_keys, steps_per_env or 1)
-        self._learner, self._agent, self._warmup_steps = learner, agent, warmup_steps
-        self._by_episode = steps_per_env is None
-
-    def plan(self, steps: int) -> None:
-        if 0 < steps < (missing := self._learner.warmup_left):
-            warnings.warn(
-                f"Nothing will be learned in these {steps:,} steps: the replay buffer needs {missing:,} more first. "
-                "Train for longer, lower warmup_steps, or use replay.add.",
-                stacklevel=1,
-            )
-
-    def restart(self) -> None:
-        self._random = self._agent.update_generator()
-        self.source.restart(self._random)
-        self._learner.replay.cut_episodes()
-        self._ahead = 0
-        """Steps beyond those asked for so far. Envs that spend steps on resets do not make whole rows."""
-
-    def update(self) -> dict[str, float]:
-        learner = self._learner
-        # A loaded agent is past its warm-up steps, and refills the empty buffer with its own policy.
-        is_new = self._agent.env_steps < self._warmup_steps and learner.warmup_left > 0
-        wanted = None if self._by_episode else max(1, self.steps_per_update - self._ahead)
-        transitions, envs = self.source.rows(wanted, at_random=is_new)
-        if self._by_episode:
-            self.latest_steps = len(envs)
-        self._ahead += len(envs) - self.latest_steps
-        learner.replay.append(transitions, envs)
-        usual_steps = _USUAL_EPISODE if self._by_episode else self.steps_per_update
-        return learner.learn(transitions, len(envs), usual_steps, self._random)

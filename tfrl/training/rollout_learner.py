@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -37,7 +38,7 @@ class RolloutLearner(Learner):
         """Follows the settings, which a backup may change as `fit` begins."""
         agent, algorithm = self._agent, self._algorithm
         return RolloutFeed(
-            agent.spaces,
+            agent.env_spaces,
             LearnedOutcomes(agent.clip_rewards, agent.end_on_life_loss),
             algorithm.extra_rollout_fields,
             agent.batch_size,
@@ -67,7 +68,7 @@ class RolloutLearner(Learner):
         """Learns from the first `rows` steps of a rollout. `returns` are each env's running ones, before and after."""
         agent = self._agent
         rollout, fresh, minibatches, seen = self._feed.inputs(steps, rows, random, acted_log_probs)
-        moments = agent.policy.encoder.moments(seen)
+        moments = agent.moments(seen)
         logs, (returns,) = agent.engine.run(self._update, vars(rollout), fresh, minibatches, returns, moments)
         agent.observation_sample.add(seen)
         return agent.review_logs(logs), returns
@@ -88,7 +89,7 @@ class RolloutLearner(Learner):
             return {}, distribution.log_prob(policy.spaces.action.unflatten(samples))
 
     def _update(
-        self, fields: dict[str, Tensor], fresh: Tensor, minibatches: Minibatches, returns: Tensor, moments: list[Tensor]
+        self, fields: dict[str, Tensor], fresh: Tensor, minibatches: Minibatches, returns: Tensor, moments: Any
     ) -> tuple[Logs, Tensor]:
         """The whole of one update, which is one compiled call."""
         agent, algorithm, rollout = self._agent, self._algorithm, Batch(**fields)
@@ -112,7 +113,7 @@ class RolloutLearner(Learner):
         count, most = minibatches.per_pass * self._feed.passes, minibatches.rows.shape[0]
         logs |= agent.engine.repeat(step, count, most, until=algorithm.ends_update)[0]
         # The statistics change last, so that learning sees the observations as the policy that acted on them did.
-        agent.policy.encoder.update(moments)
+        agent.add_moments(moments)
         if agent.training_mode and agent.policy in agent.engine.in_inference and batch_statistics(agent.policy.torso):
             agent.policy.torso(agent.policy.encoder.encode(rollout.flatten().observations), training=True)
         return logs, returns

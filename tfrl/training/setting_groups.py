@@ -4,11 +4,18 @@ from tfrl.distributions.gaussian import as_gaussian
 from tfrl.rewards.model import as_reward_model
 from tfrl.schedules import Linear
 from tfrl.settings import Setting
+from tfrl.spaces.privileged import as_keys
 
 
 class GaussianSettings:
     gaussian = Setting(
         None, "The `tfrl.Gaussian` of Box actions. None is the default one.", kind=as_gaussian, fixed=True
+    )
+
+
+class PrivilegedSettings:
+    privileged = Setting(
+        None, "The keys of a Dict observation that only critics and teachers see.", kind=as_keys, fixed=True
     )
 
 

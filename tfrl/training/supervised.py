@@ -1,7 +1,8 @@
-"""Agents that learn from demonstrations alone."""
+"""Agents that learn from demonstrations or a teacher alone."""
 
+import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -12,38 +13,63 @@ from tfrl.engine import optimizers
 from tfrl.envs.opening import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.errors import InputError, real_number, suggest, whole_number
+from tfrl.evaluation.controllers import Controller
 from tfrl.evaluation.scores import as_keys
 from tfrl.feeds.demonstrations import Demonstrations
 from tfrl.fitting.epochs import run_epochs
 from tfrl.fitting.validation import Validation
 from tfrl.internal import internal
 from tfrl.policies import StochasticPolicy
+from tfrl.runtime import Actor
+from tfrl.settings import Setting
 from tfrl.spaces import Nest
-from tfrl.training.dataset_learner import DatasetLearner, DatasetTrainer
-from tfrl.training.setting_groups import GaussianSettings
+from tfrl.training.dataset_learner import DatasetTrainer
+from tfrl.training.distillation import TaughtLearner
+from tfrl.training.setting_groups import GaussianSettings, PrivilegedSettings
 
 DEFAULT_EPOCHS = 100
 
 
-class SupervisedAgent(Agent, GaussianSettings):
+def _or_from_a_teacher(fit: Callable[..., keras.callbacks.History]) -> Callable[..., keras.callbacks.History]:
+    """With a teacher the arguments are those of `Agent.fit`, where `epochs` is no longer the second."""
+
+    @functools.wraps(fit)
+    def either(agent: "SupervisedAgent", *arguments: Any, teacher: Any = None, **options: Any) -> Any:
+        if teacher is None:
+            return fit(agent, *arguments, **options)
+        with agent.learner.taught_by(teacher):
+            return Agent.fit(agent, *arguments, **options)
+
+    return either
+
+
+class SupervisedAgent(Agent, GaussianSettings, PrivilegedSettings):
     """A minibatch has `observations`, `actions` as samples of `policy.distribution`, and `state`.
 
-    Its `env_steps`, on which schedules run, counts each demonstrated step once for each epoch.
+    Its `env_steps`, on which schedules run, counts each demonstrated step once for each epoch, and each
+    step with a teacher once.
     """
 
     learning_rate = Agent.learning_rate.with_default(1e-3)
     clip_rewards = end_on_life_loss = gamma = None  # No settings here: it sees no rewards.
 
-    learner: DatasetLearner
+    rollout_steps = Setting(
+        None, "With a teacher, steps of each env between updates. None makes 2,048 in all.", kind=int, minimum=1
+    )
+    passes = Setting(10, "With a teacher, how many times each step is learned from.", minimum=1)
+
+    learner: TaughtLearner
 
     def build_networks(self) -> None:
         self.policy = StochasticPolicy(self.spaces, gaussian=self.gaussian, **self.policy_options())
 
-    def fit(  # type: ignore[override]
+    @_or_from_a_teacher
+    def fit(
         self,
         episodes: EpisodeSource,
         epochs: int = DEFAULT_EPOCHS,
         *,
+        teacher: Actor | Controller | None = None,
         initial_epoch: int = 0,
         validation_split: float = 0.0,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
@@ -60,12 +86,17 @@ class SupervisedAgent(Agent, GaussianSettings):
         Args:
             episodes: A `tfrl.Episodes`, or the path of one.
             epochs: How many times each step is learned from. To a callback an epoch is one batch.
+            teacher: Makes the call `fit(env, steps, teacher=...)`, with the keywords of other agents. This agent then
+                plays, and learns what the teacher would have done at each step (DAgger, Ross et al. 2011). A teacher is
+                an agent, an export, or any object with `act(observation)` and `reset()`.
             validation_split: The share of the episodes, the last ones, that is held out for `val_loss`.
         """
         for name in unknown:
             advice = suggest(name, inspect.signature(self.fit).parameters.keys() - {"unknown"})
             if name in self.setting_values.declared:
                 advice = "Give it to the constructor."
+            elif name in ("steps", "num_envs"):
+                advice = "To learn in an env, give teacher= too."
             elif "_column" in name:
                 advice = "Give it to tfrl.Episodes.load, and the result to fit."
             raise InputError(f"{type(self).__name__}.fit learns from episodes, and has no argument {name!r}. {advice}")
@@ -96,8 +127,8 @@ class SupervisedAgent(Agent, GaussianSettings):
         raise InputError(f"{type(self).__name__} learns no values. Start tfrl.PPO from it with policy=agent.policy.")
 
     @internal
-    def make_learner(self) -> DatasetLearner:
-        return DatasetLearner(self)
+    def make_learner(self) -> TaughtLearner:
+        return TaughtLearner(self)
 
 
 def _training_steps(lengths: np.ndarray, validation_split: float) -> int:

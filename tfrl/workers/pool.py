@@ -11,6 +11,7 @@ import numpy as np
 from tfrl.collection import Transitions
 from tfrl.collection.source import Rollout, Source
 from tfrl.envs.batch import Episode
+from tfrl.envs.opening import open_envs
 from tfrl.errors import InputError
 from tfrl.workers.capacity import cpus_per_worker
 from tfrl.workers.worker import Assignment, Delivery, Worker
@@ -43,7 +44,7 @@ class _WorkerSlot:
 
 class WorkerPool(Source):
     def __init__(self, ray: Any, count: int, assignment: Assignment, weights: Callable[[], list[np.ndarray]]) -> None:
-        self._ray, self._weights = ray, weights
+        self._ray, self._weights, self._env = ray, weights, assignment.env
         each = assignment.num_envs
         self.size = count * each
         self._assignment = _stored(ray, assignment)
@@ -57,6 +58,10 @@ class WorkerPool(Source):
         self._random = random
         for slot in self._slots:
             self._start_worker(slot)
+
+    def example_env(self) -> Any:
+        with open_envs(self._env) as envs:
+            return envs.first
 
     def close(self) -> None:
         """Gives the envs a moment to close."""

@@ -7,11 +7,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from tfrl.collection.source import LocalSource
+from tfrl.collection.source import LocalSource, PolicyShape
 from tfrl.envs.batch import Episode
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.errors import InputError
-from tfrl.runtime.noise import NoiseShape
 from tfrl.runtime.weighted import WeightedModel
 from tfrl.spaces import Spaces
 
@@ -24,11 +23,10 @@ class Assignment(NamedTuple):
     """The id's entry in the learner's registry. A worker has not run the code that registered it."""
     num_envs: int
     max_episode_steps: int | None
-    spaces: Spaces
+    env_spaces: Spaces
     model: bytes
     weight_count: int
-    noise: NoiseShape
-    state_size: int
+    policy: PolicyShape
 
 
 class Delivery(NamedTuple):
@@ -64,8 +62,10 @@ class Worker:
             if isinstance(job.spec.entry_point, str):  # Its package may register the id, and warn if that is taken.
                 load_env_creator(job.spec.entry_point)
             gym.registry.setdefault(job.spec.id, job.spec)
-        opening = open_envs(job.env, spaces=job.spaces, num_envs=job.num_envs, max_episode_steps=job.max_episode_steps)
-        source = LocalSource(self._stack.enter_context(opening), lambda: self._model, job.noise, job.state_size)
+        opening = open_envs(
+            job.env, spaces=job.env_spaces, num_envs=job.num_envs, max_episode_steps=job.max_episode_steps, exact=True
+        )
+        source = LocalSource(self._stack.enter_context(opening), lambda: self._model, job.policy)
         source.restart(self._random)
         return source
 

@@ -1,0 +1,48 @@
+"""The manual's way from Stable-Baselines3 to an int8 file, on policies that the library itself has trained."""
+
+import re
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+
+import tfrl
+
+pytestmark = pytest.mark.verify
+PAGE = Path(__file__).parents[2] / "docs" / "migrating.md"
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "steps", "options"),
+    [
+        ("PPO", "Pendulum-v1", 30_000, {"gamma": 0.9, "learning_rate": 1e-3, "n_steps": 256}),
+        ("A2C", "Pendulum-v1", 2000, {"use_sde": True}),
+        ("SAC", "Pendulum-v1", 2000, {"policy_kwargs": {"net_arch": [32, 32]}}),
+        ("TD3", "Pendulum-v1", 2000, {"policy_kwargs": {"net_arch": [32, 16]}}),
+        ("DQN", "CartPole-v1", 10_000, {"learning_rate": 2e-3, "target_update_interval": 200}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_agent_and_its_int8_file_get_the_original_return(name, env, steps, options, tmp_path, monkeypatch):
+    import stable_baselines3 as sb3
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    venv = VecNormalize(DummyVecEnv([lambda: gym.make(env)] * 4), clip_obs=5, norm_reward=name in ("PPO", "A2C"))
+    model = getattr(sb3, name)("MlpPolicy", venv, seed=1, **options).learn(steps)
+    namespace = {"model": model, "venv": venv}
+    monkeypatch.chdir(tmp_path)
+    for block in re.findall(r"^```py\n(.*?)^```", PAGE.read_text("utf-8"), re.MULTILINE | re.DOTALL):
+        exec(block.replace("Pendulum-v1", env), namespace)
+
+    class Original:
+        def act(self, observation):
+            return model.predict(venv.normalize_obs(observation), deterministic=True)[0]
+
+        def reset(self):
+            pass
+
+    actors = Original(), namespace["agent"], tfrl.runtime.load("policy.tflite")
+    original, agent, int8 = (tfrl.evaluate(actor, env, 20, seed=0)["episode_return"] for actor in actors)
+    print(f"{name} on {env}: Stable-Baselines3 {original:.1f}, the agent {agent:.1f}, int8 {int8:.1f}")
+    assert agent == pytest.approx(original, rel=0.01)
+    assert int8 == pytest.approx(original, rel=0.1)

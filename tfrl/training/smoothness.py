@@ -1,0 +1,67 @@
+"""A penalty on jerky continuous actions: CAPS (Mysore et al. 2021, arXiv:2012.06644)."""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from tfrl.backend import Logs, Tensor
+from tfrl.batch import Batch
+from tfrl.errors import InputError
+from tfrl.internal import internal
+from tfrl.networks import modes
+from tfrl.networks.memory import State
+from tfrl.policies import Policy
+from tfrl.settings import Setting
+from tfrl.spaces import Nest
+
+_TINY = 1e-8
+"""Added under the root, whose slope at 0 is infinite."""
+
+
+class Smoothing:
+    """The settings of the penalty, and what a family of algorithms calls to apply it."""
+
+    smoothness = Setting(0.0, "The weight of a penalty on how far continuous actions move in a step.", minimum=0)
+    sensor_noise = Setting(
+        0.0, "`smoothness` also counts their move under this much noise on the standardised observation.", minimum=0
+    )
+
+    policy: Policy
+
+    @internal
+    def check_smoothing(self) -> None:
+        space = self.policy.spaces.action
+        if self.smoothness and all(leaf.kind != "Box" for leaf in space.leaves):
+            raise InputError(f"smoothness is for Box actions, but action_space is {space}. Leave it out.")
+        if self.sensor_noise and not self.smoothness:
+            raise InputError(
+                f"sensor_noise is {self.sensor_noise}, but only the penalty reads it. Give smoothness too."
+            )
+
+    @internal
+    def sensor_noise_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
+        """Returns what to add to so many steps: noise for each leaf of `encoder.encode`, which is zero on choices."""
+        if not self.sensor_noise:
+            return {}
+        encoder = self.policy.encoder
+        shapes: list[Any] = encoder.compute_output_shape()
+        return {
+            "sensor_shifts": [
+                self.sensor_noise * (leaf.kind == "Box") * random.standard_normal((*shape, *own[1:]), "float32")
+                for leaf, own in zip(encoder.seen.leaves, shapes, strict=True)
+            ]
+        }
+
+    @internal
+    def smoothed(self, result: Any, batch: Batch, successors: Nest, successor_state: State) -> tuple[Tensor, Logs]:
+        """Adds the penalty to a policy's loss, or to a loss and its logs. `successors` are one step on."""
+        loss, logs = result if isinstance(result, tuple) else (result, {})
+        policy, encoded = self.policy, self.policy.encoder.encode(batch.observations)
+        with modes.inference():  # Dropout would look like jerks.
+            actions = policy.greedy_box_samples(encoded, batch.state)
+            others = [policy.greedy_box_samples(policy.encoder.encode(successors), successor_state)]
+            if self.sensor_noise:
+                others.append(policy.greedy_box_samples(list(map(ops.add, encoded, batch.sensor_shifts)), batch.state))
+        moves = [ops.mean(ops.sqrt(ops.sum(ops.square(actions - each), axis=-1) + _TINY)) for each in others]
+        return loss + self.smoothness * sum(moves), {**logs, "smoothness_loss": sum(moves)}

@@ -76,7 +76,7 @@ $(VENV)/.base $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BI
 
 $(VENV)/.torch: $(VENV)/.dev
 	$(BIN)/pip install -q --no-compile torch==2.13.0
-	$(BIN)/pip install -q --no-compile stable-baselines3==2.9.0 highway-env
+	$(BIN)/pip install -q --no-compile stable-baselines3==2.9.0
 	touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt

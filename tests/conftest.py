@@ -22,7 +22,7 @@ def cartpole_agent():
 @pytest.fixture
 def short_training(monkeypatch, tmp_path):
     """Runs examples and docs in an empty folder, with each `fit` cut short."""
-    fit = tfrl.Agent.fit
+    fit, offline_fit = tfrl.Agent.fit, tfrl.IQL.fit
 
     def shortened(self, env, steps=None, **options):
         options |= {"validation_episodes": 1, "workers": min(options.get("workers", 0), 1)}
@@ -32,13 +32,18 @@ def short_training(monkeypatch, tmp_path):
             self.change_settings({"passes": 1, "rollout_steps": min(self.rollout_steps or 32, 32)})
             most = 256
         if isinstance(self, tfrl.BC):
-            self.change_settings({"passes": 1, "rollout_steps": 32})
+            self.setting_values.update({"passes": 1, "rollout_steps": 32})
             most = 256
         if self.spaces.preprocessing:  # A game takes a second to load, and minutes to play out.
             options |= {"num_envs": 1, "max_episode_steps": 20}
             most = 20
         return fit(self, env, min(steps, most), **options)
 
+    def one_epoch(self, episodes, epochs=None, **options):
+        self.setting_values.update({"min_minibatches": 10})
+        return offline_fit(self, episodes, 1, **options | {"validation_freq": 1})
+
     monkeypatch.setattr(tfrl.Agent, "fit", shortened)
+    monkeypatch.setattr(tfrl.IQL, "fit", one_epoch)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "saved_models").symlink_to(STORED)

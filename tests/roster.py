@@ -39,8 +39,9 @@ SMALL = {
 SMALL["td7"] = {**SMALL["td3"], "target_update_every": 16, "tau": 1.0}
 SMALL["pqn"] = {**SMALL["ppo"], "batch_size": 64, "epsilon": 0.3}
 SMALL |= {"impala": SMALL["a2c"], "gail": SMALL["ppo"], "bc": {"network": (16,), "learning_rate": 1e-2}}
-IMITATORS = {"gail", "bc"}
-"""These learn from demonstrations, and have a suite of their own in agents/test_imitation.py."""
+SMALL["iql"] = {"network": (16,), "learning_rate": 1e-2, "batch_size": 64, "min_minibatches": 20, "tau": 0.2}
+IMITATORS = {"gail", "bc", "iql"}
+"""These learn from recorded episodes, and have suites of their own in agents/test_imitation.py and test_iql.py."""
 DISCRETE_ONLY = {"dqn", "c51", "pqn"}
 BOX_ONLY = {"td3", "td7"}
 SQUASHING = {"sac", *BOX_ONLY}

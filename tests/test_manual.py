@@ -74,6 +74,7 @@ FAMILIES = [
     (tfrl.PQN,),
     (tfrl.SAC, tfrl.TD3, tfrl.TD7),
     (tfrl.BC,),
+    (tfrl.IQL,),
 ]
 
 

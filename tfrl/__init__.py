@@ -18,6 +18,7 @@ __all__ = [
     "GAIL",
     "ICM",
     "IMPALA",
+    "IQL",
     "PPO",
     "PQN",
     "SAC",
@@ -38,6 +39,7 @@ __all__ = [
     "ValueAgent",
     "callbacks",
     "envs",
+    "estimate",
     "evaluate",
     "from_sb3",
     "load",
@@ -54,10 +56,11 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 if TYPE_CHECKING:
     from tfrl import callbacks, envs, networks, ops, runtime, schedules
-    from tfrl.agents import A2C, BC, C51, DQN, GAIL, IMPALA, PPO, PQN, SAC, TD3, TD7, from_sb3, load
+    from tfrl.agents import A2C, BC, C51, DQN, GAIL, IMPALA, IQL, PPO, PQN, SAC, TD3, TD7, from_sb3, load
     from tfrl.distributions import Gaussian
     from tfrl.episodes import Episodes
     from tfrl.errors import ExportError, InputError, ServingError
+    from tfrl.estimation import estimate
     from tfrl.evaluation.evaluating import evaluate
     from tfrl.evaluation.recording import record
     from tfrl.evaluation.verifying import verify
@@ -72,6 +75,7 @@ else:
         "DQN": "agents",
         "GAIL": "agents",
         "IMPALA": "agents",
+        "IQL": "agents",
         "PPO": "agents",
         "PQN": "agents",
         "SAC": "agents",
@@ -84,6 +88,7 @@ else:
         "ExportError": "errors",
         "InputError": "errors",
         "ServingError": "errors",
+        "estimate": "estimation",
         "evaluate": "evaluation.evaluating",
         "record": "evaluation.recording",
         "verify": "evaluation.verifying",

@@ -125,8 +125,8 @@ def test_each_part_has_its_optimizer_and_all_are_saved(tmp_path):
 
 
 def test_what_they_refuse():
-    with pytest.raises(tfrl.InputError, match=r"is Discrete\(2\), but SAC needs a Box.*Use DQN"):
-        tfrl.SAC("CartPole-v1")
+    with pytest.raises(tfrl.InputError, match=r"is Discrete\(2\), but TD3 needs a Box.*Use DQN"):
+        tfrl.TD3("CartPole-v1")
     with pytest.raises(tfrl.InputError, match="TD3 squashes actions, which needs finite bounds, but dimension 1"):
         tfrl.TD3(tfrl.Spaces(spaces.Discrete(1), spaces.Box(np.float32([0, 0]), np.float32([1, np.inf]))))
     with pytest.raises(tfrl.InputError, match="would act differently"):

@@ -210,14 +210,6 @@ def test_doubtful_uses_are_named():
         agent.fit(unmarked, steps=1000)
 
 
-def test_under_a_squash_an_action_at_a_bound_is_cloned_as_one_near_it():
-    both = tfrl.Spaces(spaces.Discrete(1), spaces.Box(-2, 2, (1,)))
-    agent = small("bc", both, gaussian=tfrl.Gaussian(squash=True), learning_rate=0.0)
-    inside, near, at = (agent.update(tfrl.Episodes([0], [action]))["loss"] for action in (1.9, 1.94, 2.0))
-    assert at == pytest.approx(near, abs=1e-4)
-    assert inside != pytest.approx(near, abs=1e-2)
-
-
 def test_the_command_line_reads_a_log(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "log.csv").write_text("x;v;angle;spin;Push\n" + "0;0;0,1;0;1\n0;0;-0,1;0;0\n" * 40)

@@ -58,8 +58,8 @@ def test_verify_reads_a_table_with_the_actors_spaces(tmp_path):
     class Corner(tfrl.runtime.Actor):
         spaces = tfrl.Spaces(Box(0, 1, (2, 2)), Discrete(2))
 
-        def _act(self, inputs, noise):
-            return [inputs[0][:, 1, 0].astype("int32")], None
+        def run_policy(self, inputs, sample):
+            return [inputs[0][:, 1, 0].astype("int32")]
 
     (path := tmp_path / "log.csv").write_text("obs0,obs1,obs2,obs3,action\n0,0,1,0,1\n1,1,0,1,0\n0,0,0,0,7\n")
     assert tfrl.verify(Corner(), path).differing_steps == [2]

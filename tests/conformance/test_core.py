@@ -18,6 +18,8 @@ def first_state(request, tmp_path_factory):
     patch, name = probes_for(request.param), request.param
     settings = {"bc": {}, "gail": {"gamma": 0.9, "discriminator_learning_rate": 0, "env_reward_weight": 1}}
     network = keras.layers.Dense(16, "tanh")  # ReLU is dead on a constant.
+    if name == "td7":  # After a Keras layer, it would add many layers of 256. Its critics have ELUs.
+        network = (16,)
     agent = small(name, Counter(), network=network, **settings.get(name, {"gamma": 0.9}))
     agent.save_weights(path := tmp_path_factory.mktemp("core") / "first.weights.h5")
     yield agent, path
@@ -34,9 +36,12 @@ def agent(first_state):
 
 def train(agent, env, steps):
     """The imitators get episodes of the same env that end in the same way, with actions that alternate."""
-    if not isinstance(agent, tfrl.BC | tfrl.GAIL):
+    if not isinstance(agent, tfrl.BC | tfrl.GAIL | tfrl.IQL):
         return agent.fit(env, steps, num_envs=2, verbose=0).history
     played = tfrl.record(agent, env, 4, seed=0)
+    if isinstance(agent, tfrl.IQL):
+        played.actions = np.arange(len(played)) % 2
+        return agent.fit(played, 3 if steps < 1000 else 40, verbose=0).history
     shown = tfrl.Episodes(
         played.observations, np.arange(len(played)) % 2, None, played.terminations, played.truncations
     )

@@ -64,7 +64,7 @@ def test_other_bytes_outside_the_wanted_columns_do_no_harm(load):
 
 
 def test_rows_are_counted_across_chunks(load, monkeypatch):
-    monkeypatch.setattr("tfrl.episodes.table_cells._CHUNK_ROWS", 2)
+    monkeypatch.setattr("tfrl.episodes.table_text.CHUNK_ROWS", 2)
     assert_equal(load(VARIANTS["blank rows"]), load(CLEAN))
     with pytest.raises(tfrl.InputError, match="row 6, column 'obs1' is 'six'"):
         load("Title\n" + CLEAN.replace("5,6", "5,six"))

@@ -107,7 +107,7 @@ def test_only_numbers_that_read_either_way_are_refused(load, monkeypatch):
     assert observations("1,250", "1,250,000") == [1250, 1250000]
     assert observations("1,250", "0,500") == [1.25, 0.5]
     assert observations("1,250", "7", decimal=".") == [1250, 7]
-    monkeypatch.setattr("tfrl.episodes.table_layout._SAMPLE_ROWS", 1)
+    monkeypatch.setattr("tfrl.episodes.table_layout.SAMPLE_ROWS", 1)
     assert observations(*["0"] * 150, "1.250", "0,5")[-2:] == [1250, 0.5]
     with pytest.raises(tfrl.InputError, match=r"'1,250' in row 152.* decimal=',', and if not, decimal='.'"):
         observations(*["0"] * 150, "1,250")

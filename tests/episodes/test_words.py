@@ -25,7 +25,7 @@ def said(episodes, start=0):
 
 
 def test_the_numbers_do_not_depend_on_the_order_of_rows(load, monkeypatch):
-    monkeypatch.setattr("tfrl.episodes.table_cells._CHUNK_ROWS", 2)
+    monkeypatch.setattr("tfrl.episodes.table_text.CHUNK_ROWS", 2)
     for rows in itertools.permutations([*ORDER, " HEAT"]):
         episodes = load(log(*rows))
         assert episodes.action_words == {"action": ["cool", "heat", "off"]}

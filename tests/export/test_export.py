@@ -33,11 +33,12 @@ def saved_model(cartpole_agent, tmp_path_factory):
     return cartpole_agent.export(tmp_path_factory.mktemp("export") / "cartpole")
 
 
-def test_the_tflite_file_has_the_three_signatures_and_builtin_ops_alone(tflite):
+def test_the_tflite_file_has_the_four_signatures_and_builtin_ops_alone(tflite):
     interpreter = Interpreter(str(tflite))
     assert interpreter.get_signature_list() == {
         "serving_default": {"inputs": ["observation"], "outputs": ["action"]},
         "sample": {"inputs": ["noise", "observation"], "outputs": ["action"]},
+        "sample_with_log_prob": {"inputs": ["noise", "observation"], "outputs": ["action", "log_prob"]},
         "tfrl_description": {"inputs": ["index"], "outputs": ["description"]},
     }
     assert not any(code.customCode for code in schema.ModelT.InitFromPackedBuf(tflite.read_bytes()).operatorCodes)
@@ -73,7 +74,12 @@ def test_the_saved_model_runs_in_the_session_loader_and_so_do_its_warm_up_reques
     assert (actions == cartpole_agent.predict(OBSERVATIONS)).all()
     records = tf.data.TFRecordDataset(saved_model / "assets.extra" / "tf_serving_warmup_requests")
     requests = [PredictionLog.FromString(record.numpy()).predict_log.request for record in records]
-    assert [each.model_spec.signature_name for each in requests] == ["serving_default", "sample", "tfrl_description"]
+    assert [each.model_spec.signature_name for each in requests] == [
+        "serving_default",
+        "sample",
+        "sample_with_log_prob",
+        "tfrl_description",
+    ]
 
 
 class Unservable(keras.layers.Layer):

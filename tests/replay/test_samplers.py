@@ -34,12 +34,12 @@ def test_rows_are_drawn_by_a_power_of_their_errors_and_the_weights_undo_that(rep
     sampler, random = PrioritizedSampler(replay, 0.5), np.random.default_rng(0)
     sampler.draw((1, 1), random, 1.0)
     sampler.update(np.array([[0, 1, 2, 3]]), np.array([[[1, -4, 9, 16]]]))
-    rows, weights = sampler.draw((100, 100), random, 1.0)
+    rows, weights, _ = sampler.draw((100, 100), random, 1.0)
     assert np.bincount(rows.ravel()) / rows.size == pytest.approx([0.1, 0.2, 0.3, 0.4], abs=0.005)
     np.testing.assert_allclose(weights, 1 / (rows + 1), rtol=1e-4)
-    rows, weights = sampler.draw((1, 100), random, 0.5)
+    rows, weights, _ = sampler.draw((1, 100), random, 0.5)
     np.testing.assert_allclose(weights, (rows + 1) ** -0.5, rtol=1e-4)
-    rows, weights = sampler.draw((20, 1), random, 1.0)  # As for minibatches of one sequence.
+    rows, weights, _ = sampler.draw((20, 1), random, 1.0)  # As for minibatches of one sequence.
     np.testing.assert_allclose(weights, 1 / (rows + 1), rtol=1e-4)
 
 

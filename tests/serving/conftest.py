@@ -16,7 +16,7 @@ import urllib3
 
 from tests.roster import STORED
 
-CHANGING = "http", "grpc", "followed"
+CHANGING = "http", "grpc", "followed", "logged"
 """Models to which tests add versions. The server keeps two."""
 COMPOSE = (STORED / "compose.yaml").read_text()
 COMPOSE_FLAGS = re.findall(r"^ +- (--\S+)$", COMPOSE, re.MULTILINE)

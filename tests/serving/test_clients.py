@@ -113,6 +113,23 @@ def test_an_episode_stays_on_its_version(server, protocol, tmp_path):
     assert (actor.act(LEANING), actor.version) == (0, 2)
 
 
+def test_a_client_logs_each_versions_steps_with_the_probabilities_that_it_gives(server, cartpole_agent, tmp_path):
+    actors = [tfrl.runtime.load(server.url(each, "logged"), log=tmp_path / each) for each in ("http", "grpc")]
+
+    def step(actor):
+        actor.act(LEANING, deterministic=False)
+        actor.reward(actor.version, truncated=True)
+
+    list(map(step, actors))
+    cartpole_agent.export(server.folder / "logged")
+    server.wait_for("logged/versions/2")
+    list(map(step, actors))
+    for log in map(tfrl.Episodes.load, (tmp_path / "http", tmp_path / "grpc")):
+        assert log.model_versions.tolist() == log.rewards.tolist() == [1, 2]
+        wanted = float(cartpole_agent.policy.distribution([LEANING]).log_prob(log.actions[1:])[0])
+        assert log.log_probs == pytest.approx([np.nan, wanted], abs=1e-5, nan_ok=True)  # The first export gives none.
+
+
 def test_a_server_follows_training_and_the_printed_request_works(server, capsys):
     def make():
         camera, mask = spaces.Box(0, 255, (130, 130, 3), "uint8"), spaces.Box(1, 1, (2,), "int8")

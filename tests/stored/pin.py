@@ -33,7 +33,7 @@ def outputs(agent, episodes):
         found["action_outputs"] = policy.action_outputs(observations)
         with agent.target.applied():
             found["target_outputs"] = policy.action_outputs(observations)
-    if isinstance(agent, tfrl.SAC | tfrl.TD3):
+    if type(agent).__name__ in ("SAC", "TD3", "TD7", "IQL"):
         found["critics"] = agent.critic(observations, mode)
         with agent.target.applied():
             found["target_critics"] = agent.critic(observations, mode)
@@ -44,7 +44,7 @@ def outputs(agent, episodes):
 
 def variables(agent):
     """Returns each part's variables, in their order."""
-    parts = {name: getattr(agent, name, None) for name in ("policy", "critic", "target", "policy_target")}
+    parts = {name: getattr(agent, name, None) for name in ("policy", "critic", "target", "policy_target", "baseline")}
     found = {name: part.get_weights() for name, part in parts.items() if part is not None}
     optimizers = dict(getattr(agent.optimizer, "parts", {"agent": agent.optimizer}))
     for index, model in enumerate(getattr(agent, "reward_models", [])):

@@ -172,3 +172,16 @@ def test_a_run_on_a_game_goes_on_with_its_settings_and_with_pixels_that_are_not_
     agent = game.run(shutil.copytree(game.FOLDER, tmp_path / "backup"), 4096)
     assert agent.history.history["gradient_steps"][-1] == 2 * 320  # Ten passes in minibatches of 64.
     assert (agent.entropy_weight, agent.policy.normalizer.mean.numpy().max()) == (0, 0)
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", ["log", "logged.npz"])
+def test_a_log_has_its_rewards_and_the_actions_and_probabilities_that_its_policy_gave(folder, name):
+    log, actor = tfrl.Episodes.load(folder / name), tfrl.runtime.load(folder / "ppo.tflite")
+    assert (log.rewards.tolist(), log.terminations.tolist()) == ([0, 1, 2] * 4, [False, False, True] * 4)
+    assert set(log.model_versions) == {actor.model_version}
+    first = {key: part[:1] for key, part in log.observations.items()}
+    (choice, amounts), _, log_probs = actor.sample_batch(first, seed=0)
+    assert (choice[0], *amounts[0], log_probs[0]) == pytest.approx(
+        (log.actions[0][0], *log.actions[1][0], log.log_probs[0]), abs=1e-4
+    )

@@ -48,7 +48,7 @@ def write_agent(folder, name):
         settings |= {"discriminator_network": 4}
     agent = small(name, env, **settings)
     episodes = tfrl.record(agent, env, steps=256, seed=0)
-    if name == "bc":
+    if name in ("bc", "iql"):
         agent.fit(episodes, 1, verbose=0)
     else:
         agent.fit(env, 256, verbose=0, **({"demonstrations": episodes} if name in IMITATORS else {}))
@@ -60,9 +60,21 @@ def write_agent(folder, name):
     return figures(agent)
 
 
+def write_log(folder):
+    """Twelve steps of the stored PPO export's sampled play, as its log and as an `.npz` file."""
+    actor, env = tfrl.runtime.load(folder / "ppo.tflite", seed=0, log=folder / "log"), Sampled(*NESTED)
+    for seed in range(4):
+        observation = env.reset(seed=seed)[0]
+        for step in range(3):
+            observation, _, *flags, _ = env.step(actor.act(observation, deterministic=False))
+            actor.reward(step, *flags)
+    tfrl.Episodes.load(folder / "log").save(folder / "logged.npz")
+
+
 def write(folder):
     folder.mkdir()
     known = {name: write_agent(folder, name) for name in SMALL}
+    write_log(folder)
     agent, history = backed_up(folder / "backup", 256)
     (folder / "backup" / "backup.lock").unlink(missing_ok=True)
     agent.replay.to_episodes().save(folder / "replay.npz")

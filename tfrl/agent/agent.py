@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -22,7 +23,8 @@ from tfrl.collection import transitions_of
 from tfrl.engine import Cache, Engine, optimizers
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.envs.wrappers import warn_of_observation_statistics
-from tfrl.episodes.episodes import EpisodeSource, as_episodes
+from tfrl.episodes.episodes import EpisodeSource, as_episodes, is_episode_source
+from tfrl.episodes.inferring import spaces_of_episodes
 from tfrl.errors import InputError, check_version
 from tfrl.evaluation.evaluating import evaluate
 from tfrl.evaluation.scores import as_keys
@@ -59,6 +61,7 @@ class Agent(keras.Model, Actor):
 
     Args:
         env: An id, an env, a vector env, a function that makes one, or `tfrl.Spaces`. Only the spaces are kept.
+            Episodes, their path or a data frame do too, and the spaces then follow from their steps.
         name: The Keras model's name.
         policy: Another agent's policy, whose networks, weights and statistics this one starts from.
         **settings: The hyperparameters that the class declares with `tfrl.Setting`.
@@ -73,6 +76,7 @@ class Agent(keras.Model, Actor):
     policy: Policy
     export_report: ExportReport | None = None
     reward_models: Sequence[RewardModel] = ()
+    gives_log_probs = True
 
     seed = Setting(None, "Seeds weights, exploration, shuffling and env resets. None draws one.", kind=int, minimum=0)
     learning_rate = Setting(3e-4, "Of the default optimizer, or of one given by name.", minimum=0, schedule=True)
@@ -124,14 +128,14 @@ class Agent(keras.Model, Actor):
         return agent
 
     def __init__(
-        self, env: EnvSource | Spaces, *, name: str | None = None, policy: Any = None, **settings: Any
+        self, env: EnvSource | Spaces | EpisodeSource, *, name: str | None = None, policy: Any = None, **settings: Any
     ) -> None:
         super().__init__(name=name or type(self).__name__.lower(), autocast=False)
         check_dtype_policy(self.dtype_policy)
         start = policy.policy if isinstance(policy, Agent) else policy
         if not isinstance(start, Policy | None):
             raise InputError(f"policy is {policy!r}, but must be another agent's `policy`. For a torso, use network=.")
-        spaces, self._env_normalizes, example = _describe(env)
+        spaces, self._env_normalizes, example = _describe(start.spaces if start and is_episode_source(env) else env)
         settings = _inherited(start, spaces, declared_settings(type(self))) | settings if start else settings
         self.setting_values = Settings(type(self), with_rate_kept(settings), atari=spaces.preprocessing is not None)
         self.spaces = policy_spaces(spaces, self.setting_values.given.get("privileged") or ())
@@ -427,11 +431,19 @@ class Agent(keras.Model, Actor):
 
     @internal
     def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+        return self._acting(noise=sample, with_log_prob=False)(*inputs)
+
+    @internal
+    def run_with_log_probs(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        return self._acting(noise=True, with_log_prob=True)(*inputs)
+
+    def _acting(self, *, noise: bool, with_log_prob: bool) -> backend.HostFunction:
         def make() -> backend.HostFunction:
             flat = FlatPolicy(self.policy)
-            return backend.live_function(flat.actions, flat.variables, flat.input_specs(noise=sample))
+            actions = functools.partial(flat.actions, with_log_prob=with_log_prob)
+            return backend.live_function(actions, flat.variables, flat.input_specs(noise=noise))
 
-        return self._inference.get(("act", sample), make)(*inputs)
+        return self._inference.get(("act", noise, with_log_prob), make)
 
     # Files.
 
@@ -577,10 +589,12 @@ class Agent(keras.Model, Actor):
         return reduced_with(custom_objects_of(self, *hidden), super().__reduce__())
 
 
-def _describe(env: EnvSource | Spaces) -> tuple[Spaces, bool, Any]:
+def _describe(env: Any) -> tuple[Spaces, bool, Any]:
     """Returns the spaces, whether a wrapper normalises the observations, and any env object to read attributes from."""
     if isinstance(env, Spaces):
         return copy.copy(env), False, None
+    if is_episode_source(env):
+        return spaces_of_episodes(as_episodes(env)), False, None
     with open_envs(env) as envs:
         return envs.spaces, envs.normalizes_observations, envs.first
 

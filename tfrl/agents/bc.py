@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from tfrl.distributions.cloning import cloning_log_prob
+from tfrl.distributions.cloning import agreement, cloning_log_prob
 from tfrl.training import Batch, Logs, SupervisedAgent, Tensor
 
 
@@ -22,4 +22,5 @@ class BC(SupervisedAgent):
         """The negative log-likelihood of the actions. For a squashed Gaussian, of their errors after the squash."""
         distribution = self.policy.distribution(batch.observations, batch.state)
         actions = getattr(batch, "exact_actions", batch.actions)
-        return -ops.mean(cloning_log_prob(distribution, actions)), {"entropy": distribution.entropy()}
+        logs = {"entropy": distribution.entropy(), **agreement(self.spaces.action, distribution.mode(), actions)}
+        return -ops.mean(cloning_log_prob(distribution, actions)), logs

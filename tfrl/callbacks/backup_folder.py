@@ -120,7 +120,8 @@ class BackupFolder:
         agent = self._agent
         settings = {name: _spelled(value) for name, value in agent.setting_values.given.items() if name != "seed"}
         spaces = agent.env_spaces.to_json()
-        spaces.pop("frame_stacks", None)  # The first release did not record them.
+        for name in "frame_stacks", "columns":  # The first release did not record these.
+            spaces.pop(name, None)
         return {"algorithm": type(agent).__name__, "spaces": json.dumps(spaces), **settings}
 
     def _check_same_run(self, manifest: dict[str, Any]) -> None:

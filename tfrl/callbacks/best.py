@@ -19,7 +19,7 @@ from tfrl.internal import internal
 def monitored(callback: keras.callbacks.Callback, monitor: str, logs: dict[str, float]) -> float | None:
     """Returns an epoch's figure, or None where it says nothing yet."""
     validated = any(name.startswith("val_") for name in logs)
-    if monitor.startswith("val_") and callback.params["validates"] and not validated:
+    if monitor.startswith("val_") and not validated and callback.params["scores"]:
         return None
     if monitor not in logs:
         advice = (
@@ -49,9 +49,15 @@ class KeepBest(keras.callbacks.Callback):
             raise InputError(f"{type(self).__name__} follows val_episode_return. Give fit a validation_env.")
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        score = monitored(self, self.monitor, logs)
-        if score is not None and (score > self.best or (self.keeps_ties and score == self.best)) and self.keep():
-            self.best = score
+        if (figure := monitored(self, self.monitor, logs)) is not None:
+            score = self.score(figure)
+            if (score > self.best or (self.keeps_ties and score == self.best)) and self.keep():
+                self.best = score
+
+    @internal
+    def score(self, figure: float) -> float:
+        """Returns what must rise."""
+        return figure
 
     @internal
     def keep(self) -> bool:

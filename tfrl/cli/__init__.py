@@ -5,12 +5,13 @@ import sys
 from collections.abc import Sequence
 
 import tfrl
-from tfrl.cli import evaluate, export, inspect, plot, record, train, verify
+from tfrl.cli import estimate, evaluate, export, inspect, plot, record, train, verify
 from tfrl.errors import ExportError, InputError
 
 _COMMANDS = {
     "train": train,
     "evaluate": evaluate,
+    "estimate": estimate,
     "export": export,
     "record": record,
     "verify": verify,

@@ -5,12 +5,14 @@ import json
 from typing import TYPE_CHECKING, Any
 
 import tfrl
+from tfrl.episodes import loading
 from tfrl.errors import InputError
 
 if TYPE_CHECKING:
     from tfrl.cli.envs import EnvMaker
 
-IMITATORS = "gail", "bc"
+IMITATORS = "gail", "bc", "iql"
+OFFLINE = "bc", "iql"
 _HELP = {
     "observation_columns": "names or patterns, with commas between, or for a nested space a JSON object; default: obs*",
     "action_columns": "likewise; default: action*",
@@ -20,20 +22,28 @@ _HELP = {
     "reward_column": "default: reward, rewards or rews",
     "action_words": "an action's words in the order of its choices, with commas between, or a JSON object",
     "decimal": ". or , where the numbers leave it in doubt",
+    "observation_words": "a JSON object from columns that hold words to the order of those",
+    "cost_column": "is subtracted from the rewards; default: cost, if there are no rewards",
+    "probability_column": "how likely each action was; default: probability, propensity or the like",
+    "time_column": "sorts the rows, and ends an episode where steps are missing",
+    "max_gap": "the most seconds between two steps of an episode; default: 1.5 times the median",
+    "empty_cells": "refuse, skip or previous; default: refuse",
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for gail and bc")
-    group.add_argument("--demonstrations", metavar="FILE", help="an .npz, .csv or .tsv file, or a Minari dataset")
+    group = parser.add_argument_group("for gail, bc and iql")
+    group.add_argument(
+        "--demonstrations", metavar="FILE", help="an .npz file, a table, a log's folder or a Minari dataset"
+    )
     group.add_argument("--teacher", metavar="MODEL", help="for bc: an agent or an export to learn from, in the env")
     add_table_options(parser)
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for episodes in a .csv or .tsv file")
+    group = parser.add_argument_group("for episodes in a .csv, .tsv or .parquet file")
     for name, text in _HELP.items():
-        kind = _names if name.endswith("s") else str
+        kind = float if name == "max_gap" else _names if name.endswith(("columns", "words")) else str
         group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="TEXT", help=text)
 
 
@@ -56,9 +66,28 @@ def read(options: argparse.Namespace, env: "EnvMaker") -> Any:
             env.add_preprocessing_of(tfrl.Episodes.load(options.demonstrations).spaces)
         return tfrl.Episodes.load(options.demonstrations, spaces=env.spaces, **given)
     if given or options.demonstrations:
-        raise InputError(f"Demonstrations are for {' and '.join(IMITATORS)}, not for {options.algorithm}.")
+        raise InputError(f"Demonstrations are for gail and bc, and as a log for iql, not for {options.algorithm}.")
     return None
 
 
 def _names(text: str) -> Any:
     return json.loads(text) if text.lstrip().startswith(("{", "[")) else text.split(",")
+
+
+def read_alone(options: argparse.Namespace, spaces: Any) -> Any:
+    """Returns the log that stands in the place of the env, followed by any demonstrations."""
+    if options.algorithm not in OFFLINE:
+        raise InputError(f"{options.algorithm} learns in an env, so give a Gymnasium id. Only bc and iql take a log.")
+    if options.teacher or options.env_kwargs or options.mask_actions:
+        raise InputError("--teacher, --env-kwargs and --mask-actions need an env. Give one, or leave them out.")
+    sources = list(filter(None, [options.env, options.demonstrations]))
+    if not sources:
+        raise InputError(f"{options.algorithm} needs something to learn from. Give a log in the place of ENV.")
+    parts: list[Any] = []
+    for source in sources:
+        given = table_options(options) if loading.is_table(source) or len(sources) == 1 else {}
+        parts.append(tfrl.Episodes.load(source, spaces=spaces or (parts[0].spaces if parts else None), **given))
+    if len(parts) > 1 and len({part.final_observations is None for part in parts}) > 1:
+        for part in parts:
+            part.final_observations = None
+    return parts[0] if len(parts) == 1 else tfrl.Episodes.concatenate(parts)

@@ -10,6 +10,8 @@ from tfrl.callbacks.best import KeepBest
 from tfrl.cli import config
 from tfrl.cli.run_folder import SETTINGS, has_backup
 
+_HELD_OUT = "estimated_return", "estimated_low", "estimated_high", "logged_return", "loss", "accuracy", "action_error"
+
 
 class Announce(keras.callbacks.Callback):
     """Prints and saves the settings once any backup has been read, which may bring the seed."""
@@ -35,9 +37,29 @@ class SaveBest(KeepBest):
 
     keeps_ties = True
 
-    def __init__(self, path: Path) -> None:
-        super().__init__()
+    def __init__(self, path: Path, monitor: str) -> None:
+        super().__init__(monitor)
         self._path = path
+
+    def score(self, figure: float) -> float:
+        """A policy that the log cannot judge is kept only until one comes that it can."""
+        return -math.inf if math.isnan(figure) else -figure if self.monitor == "val_loss" else figure
+
+    def summary(self, history: dict[str, list[float]], steps: int) -> str:
+        """Describes the agent that was kept after so many steps."""
+        if self.monitor == "val_episode_return":
+            return f"Best validation return: {self.best:.1f}, after {steps:,} steps"
+        if self.monitor == "env_steps":
+            return "Nothing was held out, so the last epoch was kept."
+        if self.best == -math.inf:
+            return (
+                "The last epoch was kept, since the held-out log is too short or does not cover the policy. "
+                "Try a larger --validation-split or a lower --max-episode-steps."
+            )
+        epoch = history["env_steps"].index(steps)
+        shown = [name for name in _HELD_OUT if f"val_{name}" in history]
+        figures = (f"{name.replace('_', ' ')} {history[f'val_{name}'][epoch]:.4g}" for name in shown)
+        return f"Best on the held-out log, after epoch {epoch + 1}: {', '.join(figures)}"
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         if not math.isfinite(logs["loss"]):

@@ -62,7 +62,7 @@ def earlier_settings(options: argparse.Namespace) -> Path | None:
 
 
 def _stem(options: argparse.Namespace) -> str:
-    return re.sub(r"[^\w.-]+", "-", f"{options.algorithm}-{options.env}")
+    return re.sub(r"[^\w.-]+", "-", f"{options.algorithm}-{options.env or options.demonstrations}")
 
 
 def _unfinished(options: argparse.Namespace) -> list[Path]:

@@ -8,23 +8,31 @@ from typing import TYPE_CHECKING, Any
 import tfrl
 from tfrl.cli import arguments, config, demonstrations, run_folder, settings
 from tfrl.cli.run_folder import AGENT, BACKUP, CURVE, HISTORY, SAVED_MODEL, SETTINGS, TFLITE
+from tfrl.episodes.loading import names_episodes
 from tfrl.errors import InputError, suggest, whole_number
 
 if TYPE_CHECKING:
     from tfrl.agent import Agent
 
-ALGORITHMS = "ppo", "a2c", "impala", "dqn", "c51", "pqn", "sac", "td3", "td7", "gail", "bc"
-DEFAULT_STEPS, BC_EPOCHS = 100_000, 50
+ALGORITHMS = "ppo", "a2c", "impala", "dqn", "c51", "pqn", "sac", "td3", "td7", "gail", "bc", "iql"
+DEFAULT_STEPS, OFFLINE_EPOCHS, HELD_OUT = 100_000, 50, 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("algorithm", type=str.lower, metavar="ALGORITHM", help=", ".join(ALGORITHMS))
-    arguments.add_env(parser)
+    parser.add_argument("env", nargs="?", metavar="ENV", help="a Gymnasium id or module:id; for bc and iql, or a log")
+    arguments.add_env_options(parser)
     parser.add_argument("--steps", type=float, metavar="N", help=f"env steps; default: as tuned, or {DEFAULT_STEPS:,}")
     parser.add_argument(
-        "--epochs", type=int, metavar="N", help=f"parts of the steps, or for bc passes; default: 10, or {BC_EPOCHS}"
+        "--epochs",
+        type=int,
+        metavar="N",
+        help=f"parts of the steps, or for bc and iql passes; default: 10, or {OFFLINE_EPOCHS}",
     )
     parser.add_argument("--validation-episodes", type=int, metavar="N", help="after each epoch; default: 10")
+    parser.add_argument(
+        "--validation-split", type=float, metavar="SHARE", help=f"of a log in the place of ENV; default: {HELD_OUT}"
+    )
     parser.add_argument("--envs", type=int, metavar="N", help="how many envs run side by side; default: 8")
     apart = parser.add_mutually_exclusive_group()
     apart.add_argument("--workers", type=int, default=0, metavar="N", help="share the envs among so many Ray actors")
@@ -50,47 +58,63 @@ def run(options: argparse.Namespace) -> None:
 
     if options.algorithm not in ALGORITHMS:
         raise InputError(f"There is no algorithm {options.algorithm!r}. {suggest(options.algorithm, ALGORITHMS)}")
-    env, earlier = EnvMaker(options), None if options.config else run_folder.earlier_settings(options)
+    env = None if options.env is None or names_episodes(options.env) else EnvMaker(options)
+    earlier, name = None if options.config else run_folder.earlier_settings(options), _name(options)
     file = config.Config(options.config or earlier or config.TUNED)
-    filed = file.choose(ALGORITHMS, options.algorithm, env.family, options.env, has_policy=bool(options.policy))
+    family = env.family if env else None
+    filed = file.choose(ALGORITHMS, options.algorithm, family, name, has_policy=bool(options.policy))
     if earlier:
         filed.pop("seed", None)  # The backup brings it.
     env_kwargs = _env_kwargs(options, filed.pop(config.ENV_KWARGS, {}))
-    env.add_defaults(env_kwargs)
     flags = {key: getattr(options, key) for key in (*config.RUN_KEYS, "seed") if getattr(options, key) is not None}
     typed = settings.from_assignments(options.set) | flags
+    if env and options.validation_split is not None:
+        raise InputError("--validation-split holds out part of a log, but here the env validates. Leave it out.")
+    if env:
+        env.add_defaults(env_kwargs)
+        episodes = demonstrations.read(options, env)
+    else:
+        episodes = demonstrations.read_alone(options, options.policy and tfrl.load(options.policy).env_spaces)
     lengths = _lengths(options, filed | typed)
-    episodes = demonstrations.read(options, env)
     if options.out:
         run_folder.check_free(options)
     print("Loading Keras...", flush=True)
     classes = {name: getattr(tfrl, name.upper()) for name in ALGORITHMS}
 
+    from tfrl.estimation.estimating import can_compare
     from tfrl.settings import Settings, declared_settings
 
-    file.check_keys({name: declared_settings(each) for name, each in classes.items()}, options.algorithm, options.env)
+    file.check_keys({name: declared_settings(each) for name, each in classes.items()}, options.algorithm, name)
     algorithm, start = classes[options.algorithm], options.policy and tfrl.load(options.policy).policy
     teacher = options.teacher and arguments.load_actor(options.teacher)
-    for source in filter(None, [start, teacher]):
-        env.add_preprocessing_of(source.spaces)
     inherited = start.agent_settings() if start and not options.config else {}
     keys = config.merged({key: value for key, value in filed.items() if key not in inherited}, typed, lengths)
     keys = settings.with_numbers(keys, {name: each.kind for name, each in declared_settings(algorithm).items()})
     values = settings.values_of({key: keys[key] for key in keys if key not in lengths}, steps=lengths.get("steps"))
     Settings(algorithm, values)  # Names such as `env` are the constructor's, but no settings.
-    agent = algorithm(env.spaces, policy=start, **values)
-
     task: dict[str, Any] = {"num_envs" if key == "envs" else key: value for key, value in lengths.items()}
-    task["validation_env"] = env.for_actor(agent, whole_episodes=True)
-    if _learns_offline(options):
-        task["episodes"] = episodes
+    if env is None:
+        agent = algorithm(episodes, policy=start, **values)
+        usual = HELD_OUT if can_compare(agent.spaces) or not agent.needs_rewards() else 0
+        split = usual if options.validation_split is None else options.validation_split
+        task |= {"episodes": episodes, "validation_split": split, "max_episode_steps": options.max_episode_steps}
     else:
-        count = lengths.get("envs", agent.learner.default_num_envs)
-        task |= {"env": env.asynchronous(count) if options.asynchronous else env, "workers": options.workers}
-        task |= {} if episodes is None else {"demonstrations": episodes}
-        task |= {} if options.teacher is None else {"teacher": teacher}
+        for source in filter(None, [start, teacher]):
+            env.add_preprocessing_of(source.spaces)
+        agent = algorithm(env.spaces, policy=start, **values)
+        task["validation_env"] = env.for_actor(agent, whole_episodes=True)
+        if _learns_offline(options):
+            task["episodes"] = episodes
+        else:
+            count = lengths.get("envs", agent.learner.default_num_envs)
+            task |= {"env": env.asynchronous(count) if options.asynchronous else env, "workers": options.workers}
+            task |= {key: value for key, value in {"demonstrations": episodes, "teacher": teacher}.items() if value}
     with run_folder.claimed(options) as out:
         _train(agent, task, out, keys | ({config.ENV_KWARGS: env_kwargs} if env_kwargs else {}), _description(options))
+
+
+def _name(options: argparse.Namespace) -> str:
+    return options.env or options.demonstrations or ""
 
 
 def _env_kwargs(options: argparse.Namespace, filed: Any) -> dict[str, Any]:
@@ -103,18 +127,19 @@ def _env_kwargs(options: argparse.Namespace, filed: Any) -> dict[str, Any]:
 
 
 def _learns_offline(options: argparse.Namespace) -> bool:
-    return options.algorithm == "bc" and options.teacher is None
+    return options.algorithm in demonstrations.OFFLINE and options.teacher is None
 
 
 def _lengths(options: argparse.Namespace, keys: dict[str, Any]) -> dict[str, int]:
     """Returns those of the keys that are not the agent's, checked."""
-    is_bc = _learns_offline(options)
-    if is_bc and (keys.keys() & {"steps", "envs"} or options.workers or options.asynchronous):
+    is_offline = _learns_offline(options)
+    if is_offline and (keys.keys() & {"steps", "envs"} or options.workers or options.asynchronous):
         raise InputError(
-            "Without --teacher, bc steps no env. Give --epochs in place of --steps, and no options for envs."
+            f"{options.algorithm} learns from these episodes without stepping an env. Give --epochs in place of "
+            "--steps, and no options for envs."
         )
     keys = settings.with_numbers(keys, dict.fromkeys(config.RUN_KEYS, int))
-    keys = ({"epochs": BC_EPOCHS} if is_bc else {"steps": DEFAULT_STEPS}) | keys
+    keys = ({"epochs": OFFLINE_EPOCHS} if is_offline else {"steps": DEFAULT_STEPS}) | keys
     return {key: whole_number(key, keys[key]) for key in config.RUN_KEYS if key in keys}
 
 
@@ -122,7 +147,7 @@ def _description(options: argparse.Namespace) -> dict[str, Any]:
     names = "env_kwargs", "max_episode_steps", "mask_actions", "policy", "demonstrations", "teacher"
     given = {name: value for name in names if (value := getattr(options, name))}
     spelled = {name: json.dumps(value) if isinstance(value, dict) else str(value) for name, value in given.items()}
-    return {"algorithm": options.algorithm, "env": options.env} | ({"options": spelled} if spelled else {})
+    return {"algorithm": options.algorithm, "env": _name(options)} | ({"options": spelled} if spelled else {})
 
 
 def _train(agent: "Agent", task: dict[str, Any], out: Path, keys: dict[str, Any], description: dict[str, Any]) -> None:
@@ -132,12 +157,16 @@ def _train(agent: "Agent", task: dict[str, Any], out: Path, keys: dict[str, Any]
     from tfrl.cli import curves
     from tfrl.cli.outputs import Announce, SaveBest
 
-    best, log = SaveBest(out / AGENT), keras.callbacks.CSVLogger(str(out / HISTORY))
+    figure = "episode_return" if "validation_env" in task else "estimated_return" if agent.needs_rewards() else "loss"
+    monitor = f"val_{figure}"
+    if "validation_env" not in task and not task["validation_split"]:
+        figure, monitor = "loss", "env_steps"
+    best, log = SaveBest(out / AGENT, monitor), keras.callbacks.CSVLogger(str(out / HISTORY))
     backup = tfrl.callbacks.Backup(out / BACKUP, keep=True)
-    agent.fit(**task, callbacks=[Announce(out, keys, description), best, log, backup])
-    curves.draw(curves.read_runs([out / HISTORY]), out / CURVE)
+    history = agent.fit(**task, callbacks=[Announce(out, keys, description), best, log, backup]).history
+    curves.draw(curves.read_runs([out / HISTORY]), out / CURVE, figure)
     agent = tfrl.load(out / AGENT)
-    print(f"Best validation return: {best.best:.1f}, after {agent.env_steps:,} steps")
+    print(best.summary(history, agent.env_steps))
     print(f"Wrote {out / AGENT}, with {SETTINGS}, {HISTORY} and {CURVE}")
     for name in SAVED_MODEL, TFLITE:
         agent.export(out / name)

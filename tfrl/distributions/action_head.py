@@ -64,6 +64,11 @@ class ActionHead(keras.layers.Layer):
         noises = _columns(noise, [part.noise_size for part in self.parts])
         return [part.sample(features, *own) for part, *own in zip(self.parts, self._masks(legal), noises, strict=True)]
 
+    def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, samples: list[Tensor]) -> Tensor:
+        """Returns that of what `sample` gave for this noise. A Box's is a density in the env's units."""
+        own = zip(self._masks(legal), _columns(noise, [part.noise_size for part in self.parts]), samples, strict=True)
+        return sum(part.action_log_prob(features, *each) for part, each in zip(self.parts, own, strict=True))
+
     def propose(self, features: Tensor, legal: Tensor | None, noises: Sequence[Tensor]) -> Proposal:
         """Takes noise for each leaf: for a Box a standard normal number a dimension, and otherwise `sample`'s."""
         samples, boxes, choices = [], [], []

@@ -12,6 +12,9 @@ from tfrl.distributions.heads import BoxHead
 from tfrl.distributions.rate import Rate
 from tfrl.spaces import Leaf
 
+_NARROWEST = 1e-12
+"""Keeps the density finite where there is no noise."""
+
 
 class DeterministicHead(BoxHead):
     """The noise comes after the tanh, so an action at its bound still explores."""
@@ -31,3 +34,7 @@ class DeterministicHead(BoxHead):
     def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
         mean = ops.tanh(self.outputs(features))
         return mean if noise is None else mean + self.deviation.variable.value * noises.normal(noise)
+
+    def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
+        deviations = ops.maximum(self.deviation.variable.value, _NARROWEST) * self.units()[0]
+        return noises.normal_log_density(noises.normal(noise)) - ops.sum(ops.log(deviations))

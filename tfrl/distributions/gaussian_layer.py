@@ -1,5 +1,6 @@
 """A `tfrl.Gaussian` as a Keras layer."""
 
+import math
 from typing import Any, Protocol, Self
 
 import keras
@@ -7,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from tfrl.backend import Tensor
+from tfrl.distributions import noise as noises
 from tfrl.distributions.parameterizations import PARAMETERIZATIONS
 from tfrl.distributions.positivity import POSITIVITIES
 from tfrl.distributions.roots import Diagonal, Root
@@ -99,12 +101,26 @@ class GaussianLayer(keras.layers.Layer):
         """Returns mean + L z, or without noise the mean, through tanh if the Gaussian squashes."""
         sample = self.mean(features)
         if normal_noise is not None:
-            if self.gaussian.sde_steps:
-                inputs = self._noise_inputs(features)
-                matrices = ops.reshape(normal_noise, (-1, inputs.shape[-1], self.action_dim))
-                normal_noise = ops.sum(ops.expand_dims(inputs, -1) * matrices, axis=1)
-            sample = sample + self._root(features).times(normal_noise)
+            sample = sample + self._root(features).times(self._one_a_dimension(features, normal_noise))
         return ops.tanh(sample) if self.gaussian.squash else sample
+
+    def log_density_at(self, features: Tensor, normal_noise: Tensor) -> Tensor:
+        """Returns that of what `sample` gives for this noise. Knowing the noise spares it from solving for that."""
+        noise, root = self._one_a_dimension(features, normal_noise), self._marginal_root(features)
+        if self.gaussian.sde_steps:
+            noise = noise * ops.rsqrt(ops.sum(ops.square(self._noise_inputs(features)), axis=-1, keepdims=True))
+        density = noises.normal_log_density(noise) - root.log_determinant()
+        if not self.gaussian.squash:
+            return density
+        size = ops.abs(self.mean(features) + root.times(noise))  # TFLite's own softplus overflows.
+        return density - 2 * ops.sum(math.log(2) - size - ops.log1p(ops.exp(-2 * size)), axis=-1)
+
+    def _one_a_dimension(self, features: Tensor, normal_noise: Tensor) -> Tensor:
+        if not self.gaussian.sde_steps:
+            return normal_noise
+        inputs = self._noise_inputs(features)
+        matrices = ops.reshape(normal_noise, (-1, inputs.shape[-1], self.action_dim))
+        return ops.sum(ops.expand_dims(inputs, -1) * matrices, axis=1)
 
     def sample_with_log_prob(self, features: Tensor, normal_noise: Tensor) -> tuple[Tensor, Tensor]:
         """Returns a sample of `distribution` from one number a dimension. Its density is exact where tanh saturates."""

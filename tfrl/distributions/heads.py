@@ -40,6 +40,10 @@ class Head(keras.layers.Layer):
         """Returns the sample that uniform noise stands for, or without noise the likeliest one."""
         raise NotImplementedError
 
+    def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
+        """Returns that of the action that this noise gave this sample for, with ops that TFLite has built in."""
+        return ops.sum(self.choice_log_probs(features, legal) * self.picked(sample), axis=-1)
+
     @property
     def choice_counts(self) -> list[int]:
         """How many choices each branch has. A flag is a branch of two, and a Box has none."""
@@ -163,17 +167,15 @@ class BernoulliHead(Head):
 
     def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
         logits = self.outputs(features)
-        return self._paired(-ops.softplus(logits), -ops.softplus(-logits))
+        return ops.reshape(ops.log_softmax(ops.stack([-logits, logits], axis=-1) / 2), (-1, 2 * self.leaf.size))
 
     def picked(self, sample: Tensor) -> Tensor:
-        return self._paired(1 - self.encode(sample), self.encode(sample))
+        flags = self.encode(sample)
+        return ops.reshape(ops.stack([1 - flags, flags], axis=-1), (-1, 2 * self.leaf.size))
 
     def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
         logits = self.outputs(features)
         return ops.abs(logits) < margin * (ops.max(logits) - ops.min(logits))
-
-    def _paired(self, off: Tensor, on: Tensor) -> Tensor:
-        return ops.reshape(ops.stack([off, on], axis=-1), (-1, 2 * self.leaf.size))
 
 
 class BoxHead(Head):
@@ -219,6 +221,9 @@ class GaussianHead(BoxHead):
 
     def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
         return self.outputs.sample(features, None if noise is None else noises.normal(noise))
+
+    def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
+        return self.outputs.log_density_at(features, noises.normal(noise)) - np.log(self.units()[0]).sum()
 
     def to_target(self, action: Tensor) -> Tensor:
         """Under a squash a bound is infinitely far away, and would outweigh every action between the bounds."""

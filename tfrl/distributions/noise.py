@@ -1,5 +1,7 @@
 """Other noise from uniform numbers in [0, 1], finite at both ends and with ops that TFLite has built in."""
 
+import math
+
 from keras import ops
 
 from tfrl.backend import Tensor
@@ -18,3 +20,7 @@ def normal(uniform: Tensor) -> Tensor:
     t = ops.sqrt(-2 * ops.log(tail))
     size = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (1 + t * (1.432788 + t * (0.189269 + t * 0.001308)))
     return ops.where(uniform < 0.5, -size, size)
+
+
+def normal_log_density(vectors: Tensor) -> Tensor:
+    return -ops.sum(ops.square(vectors) + math.log(2 * math.pi), axis=-1) / 2

@@ -19,6 +19,9 @@ class Root(Protocol):
     def scaled(self, factors: Tensor) -> "Root":
         """Returns L with each row multiplied by a positive factor."""
 
+    def log_determinant(self) -> Tensor:
+        """Returns log |det L|, with ops that TFLite has built in."""
+
     def normal(self, mean: Tensor) -> Any:
         """Returns the TFP distribution."""
 
@@ -38,6 +41,9 @@ class Diagonal:
     def scaled(self, factors: Tensor) -> Root:
         return Diagonal(factors * self.deviations)
 
+    def log_determinant(self) -> Tensor:
+        return _log_product(self.deviations)
+
     def normal(self, mean: Tensor) -> Any:
         return tfd.MultivariateNormalDiag(mean, self.dense())
 
@@ -56,6 +62,9 @@ class Triangular:
 
     def scaled(self, factors: Tensor) -> Root:
         return Triangular(ops.expand_dims(factors, -1) * self.matrix)
+
+    def log_determinant(self) -> Tensor:
+        return _log_product(ops.sum(self.matrix * np.eye(self.matrix.shape[-1], dtype="float32"), axis=-1))
 
     def normal(self, mean: Tensor) -> Any:
         return tfd.MultivariateNormalTriL(mean, self.matrix)
@@ -77,6 +86,9 @@ class Rotated:
 
     def scaled(self, factors: Tensor) -> Root:
         return Rotated(factors * self.rows, self.rotation, self.columns)
+
+    def log_determinant(self) -> Tensor:
+        return _log_product(self.rows) + _log_product(self.columns)
 
     def normal(self, mean: Tensor) -> Any:
         factors = [
@@ -101,6 +113,10 @@ def with_positive_diagonal(triangle: Tensor) -> Tensor:
     """Flips each column whose diagonal entry is negative, which leaves L Lᵀ as it is."""
     diagonal = ops.sum(triangle * np.eye(triangle.shape[-1], dtype="float32"), axis=-2, keepdims=True)
     return triangle * ops.where(diagonal < 0, -1.0, 1.0)
+
+
+def _log_product(vectors: Tensor) -> Tensor:
+    return ops.sum(ops.log(ops.abs(vectors)), axis=-1)
 
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:

@@ -95,11 +95,16 @@ class ValueHead(CategoricalHead):
         return self.near_best(scores, legal, _ROUNDING * terms[:, None])
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        return tfd.Categorical(logits=ops.maximum(ops.log(self._probs(features, legal)), ILLEGAL))
+
+    def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
+        return ops.log(ops.sum(self._probs(features, legal) * self.picked(sample), axis=-1))
+
+    def _probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
         values, epsilon = self.choice_scores(features, None), self.epsilon.variable.value
         allowed = ops.ones_like(values) if legal is None else ops.cast(legal, "float32")
-        greedy = ops.one_hot(self.best(values, legal), values.shape[-1], dtype="float32")
-        probs = (1 - epsilon) * greedy + epsilon * allowed / ops.maximum(ops.sum(allowed, -1, keepdims=True), 1)
-        return tfd.Categorical(logits=ops.maximum(ops.log(probs), ILLEGAL))
+        greedy = self.picked(self.best(values, legal))
+        return (1 - epsilon) * greedy + epsilon * allowed / ops.maximum(ops.sum(allowed, -1, keepdims=True), 1)
 
     def choice_scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
         scores = self._value_parts(self.outputs(features))[1]

@@ -45,6 +45,13 @@ def as_scalars(name: str, values: Any, steps: int) -> np.ndarray:
     return array.reshape(-1)
 
 
+def as_log_probs(values: Any, steps: int) -> np.ndarray:
+    array = as_scalars("log_probs", values, steps).astype("float64")
+    if len(stray := np.flatnonzero(np.isinf(array))):
+        raise InputError(f"log_probs is {array[stray[0]]} at step {stray[0]}, but must be finite, or NaN if unknown.")
+    return array
+
+
 def as_flags(name: str, values: Any, steps: int) -> np.ndarray:
     array = np.zeros(steps) if values is None else as_scalars(name, values, steps)
     if len(stray := np.flatnonzero((array != 0) & (array != 1))):

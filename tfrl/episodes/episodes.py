@@ -11,7 +11,7 @@ import numpy as np
 
 from tfrl.episodes import bounds, loading, npz, raw, words
 from tfrl.episodes.checking import checked_leaves, shaped_leaves
-from tfrl.episodes.columns import as_columns, as_flags, as_scalars, count_rows
+from tfrl.episodes.columns import as_columns, as_flags, as_log_probs, as_scalars, count_rows
 from tfrl.episodes.limits import MAX_BYTES
 from tfrl.episodes.nests import map_nest
 from tfrl.episodes.notes import Notes
@@ -36,6 +36,9 @@ class Episodes:
         spaces: The spaces that the steps are from, which `tfrl.record` fills in.
         action_words: A word for each choice of the action, in their order. For a nested action, a mapping from the
             names of its tensors to such lists. The attribute is always such a dict, or None.
+        log_probs: The log of the probability, or for a Box of the density, with which each action was chosen. NaN
+            stands for one that is not known.
+        model_versions: A whole number for the model that chose each action, or −1.
     """
 
     action_words: words.Words | None = None
@@ -52,6 +55,8 @@ class Episodes:
         *,
         spaces: Spaces | None = None,
         action_words: Any = None,
+        log_probs: Any = None,
+        model_versions: Any = None,
     ) -> None:
         self.actions: Nest = as_columns("actions", actions)
         if not (steps := count_rows("actions", self.actions)):
@@ -59,6 +64,8 @@ class Episodes:
         self.rewards = None if rewards is None else as_scalars("rewards", rewards, steps).astype("float64")
         self.terminations = as_flags("terminations", terminations, steps)
         self.truncations = as_flags("truncations", truncations, steps)
+        self.log_probs = None if log_probs is None else as_log_probs(log_probs, steps)
+        self.model_versions = None if model_versions is None else as_scalars("model_versions", model_versions, steps)
         _check_spaces(spaces)
         self.spaces = spaces
         self.action_words = words.checked(action_words, self.actions, spaces) or None
@@ -113,21 +120,49 @@ class Episodes:
         """The sum of each episode's rewards, if there are rewards."""
         return None if self.rewards is None else np.add.reduceat(self.rewards, np.cumsum(self.lengths) - self.lengths)
 
+    @property
+    def observation_words(self) -> words.Words | None:
+        """For each column of a table whose observations were words, those in the order of their numbers."""
+        return self._notes.observation_words
+
+    @internal
+    def is_from_table(self) -> bool:
+        return self._notes.columns is not None
+
+    @property
+    def _names(self) -> words.Names:
+        return words.Names(self.observation_words, self._notes.columns)
+
+    @internal
+    def lend_names(self, spaces: Spaces) -> None:
+        """Gives the spaces whatever words and names of columns they lack. These follow any that they have already."""
+        spaces.action_words = (spaces.action_words or {}) | (self.action_words or {}) or None
+        spaces.observation_words = spaces.observation_words or self.observation_words
+        spaces.columns = spaces.columns or self._notes.columns
+
     def split(self) -> list[Self]:
         """Returns each episode by itself."""
-        fields, stops = self._fields(), np.cumsum(self.lengths)
+        stops = np.cumsum(self.lengths)
+        spans = enumerate(zip(stops - self.lengths, stops, strict=True))
+        return [self._rows(slice(*span), slice(index, index + 1)) for index, span in spans]
 
-        def episode(index: int, steps: slice) -> Any:
-            rows = dict.fromkeys(fields, steps) | {"final_observations": slice(index, index + 1)}
-            parts = {name: map_nest(operator.itemgetter(rows[name]), field) for name, field in fields.items()}
-            part = type(self)(**parts, spaces=self.spaces, action_words=self.action_words)
-            origin = self._notes.origin
-            part._notes = self._notes._replace(origin=origin and origin._replace(rows=origin.rows[steps]))
-            return part
+    @internal
+    def part(self, start: int, stop: int) -> Self:
+        """Returns these steps, without copying their observations. An episode that is cut keeps its outcome."""
+        before, within = (int(self.ends[:place].sum()) for place in (start, stop - 1))
+        part = self._rows(slice(start, stop), slice(before, within + 1))
+        if part.final_observations is not None and not self.ends[stop - 1]:
+            pairs = part.final_observations, self.observations
+            part.final_observations = map_nest(lambda own, seen: np.append(own[:-1], seen[stop : stop + 1], 0), *pairs)
+        return part
 
-        return [
-            episode(index, slice(*span)) for index, span in enumerate(zip(stops - self.lengths, stops, strict=True))
-        ]
+    def _rows(self, steps: slice, episodes: slice) -> Self:
+        fields = self._fields()
+        rows = dict.fromkeys(fields, steps) | {"final_observations": episodes}
+        parts = {name: map_nest(operator.itemgetter(rows[name]), field) for name, field in fields.items()}
+        part, origin = type(self)(**parts, spaces=self.spaces, action_words=self.action_words), self._notes.origin
+        part._notes = self._notes._replace(origin=origin and origin._replace(rows=origin.rows[steps]))
+        return part
 
     @classmethod
     def concatenate(cls, parts: Iterable["EpisodeSource"]) -> Self:
@@ -143,6 +178,11 @@ class Episodes:
             for part, each in zip(given, fields, strict=True):
                 if part._notes.unasked_rewards:
                     each.pop("rewards", None)
+        for name, unknown in _UNKNOWN.items():
+            for part, each in zip(given, fields, strict=True) if any(name in each for each in fields) else ():
+                each.setdefault(name, np.full(len(part), unknown))
+        for part in given:
+            part._names.check(given[0]._names)
         layouts = [map_nest(lambda leaf: [*leaf.shape[1:]], each) for each in fields]
         if not given or any(layout != layouts[0] for layout in layouts):
             raise InputError(
@@ -159,6 +199,8 @@ class Episodes:
         checked = notes[0].checked_against
         whole._notes = Notes(
             guessed_words=numbering.guessed,
+            observation_words=notes[0].observation_words,
+            columns=notes[0].columns,
             unasked_rewards=all(each.unasked_rewards for each in notes),
             checked_against=checked if all(each.checked_against == checked for each in notes) else None,
         )
@@ -166,7 +208,7 @@ class Episodes:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a compressed `.npz` file. A failure leaves an older file as it was."""
-        npz.write(Path(path).expanduser(), self._fields(), self._numbering)
+        npz.write(Path(path).expanduser(), self._fields(), self._numbering, self.observation_words)
 
     @classmethod
     def load(
@@ -183,13 +225,20 @@ class Episodes:
         decimal: str | None = None,
         max_bytes: int = MAX_BYTES,
         action_words: Any = None,
+        observation_words: Any = None,
+        cost_column: str | None = None,
+        probability_column: str | None = None,
+        time_column: str | None = None,
+        max_gap: float | None = None,
+        empty_cells: str | None = None,
     ) -> Self:
-        """Reads an `.npz` file, a CSV or TSV log with one row a step, or a Minari dataset.
+        """Reads an `.npz` file, a table with one row a step, the folder of an actor's log, or a Minari dataset.
 
         Columns are given by name, or by a pattern with `*` and `?`. Letter case and spaces do not count.
 
         Args:
-            path: The file. For Minari, a dataset's folder, its id, or the dataset itself.
+            path: The file or folder. A table is a CSV, TSV or Parquet file, or a pandas or polars frame. For Minari,
+                a dataset's folder, its id, or the dataset itself.
             spaces: A `tfrl.Spaces`, an env, its id or a function that makes it. They check, shape and type the result.
             observation_columns: By default "obs*". A list gives an order, and a mapping each part of a nested space.
             action_columns: Likewise. By default "action*".
@@ -201,6 +250,15 @@ class Episodes:
             max_bytes: A source that is larger when unpacked is refused before it is read.
             action_words: The words of an action column, in the order of the choices. For a nested action, a mapping
                 from the names of its tensors to such lists. By default those that `spaces` has, or else alphabetical.
+            observation_words: A mapping from the names of observation columns that hold words to lists of those. The
+                default is as for actions.
+            cost_column: Is subtracted from the rewards. By default "cost" or "costs", if there are no rewards.
+            probability_column: How likely each action was. By default "probability", "propensity" or the like.
+            time_column: Puts the rows in order, and truncates an episode wherever steps are missing.
+            max_gap: The most time between two steps of an episode, in seconds or the column's own numbers. By default
+                one and a half times the median.
+            empty_cells: "refuse", the default; "skip", which leaves out the row and truncates the episode there; or
+                "previous", which first fills an empty observation or action from the row before.
         """
         options = {
             "observation_columns": observation_columns,
@@ -211,6 +269,12 @@ class Episodes:
             "reward_column": reward_column,
             "decimal": decimal,
             "action_words": action_words,
+            "observation_words": observation_words,
+            "cost_column": cost_column,
+            "probability_column": probability_column,
+            "time_column": time_column,
+            "max_gap": max_gap,
+            "empty_cells": empty_cells,
         }
         return cls.read(path, loading.spaces_of(spaces), options, whole_number("max_bytes", max_bytes))
 
@@ -224,6 +288,7 @@ class Episodes:
         if spaces and spaces.action_words:
             options.setdefault("action_words", spaces.action_words)
         fields, notes = loading.read(path, spaces, max_bytes, options, check_actions=check_actions)
+        words.Names(notes.observation_words, None).check(words.Names.of(spaces))
         stated = fields.pop("spaces", None)
         old = words.Numbering(fields.pop("action_words", None) or {}, stated, notes.guessed_words)
         if spaces is not None:
@@ -287,6 +352,7 @@ class Episodes:
         return {name: field for name in npz.FIELDS if (field := getattr(self, name)) is not None}
 
 
+_UNKNOWN = {"log_probs": np.nan, "model_versions": -1}
 EpisodeSource: TypeAlias = Episodes | str | os.PathLike[str]
 
 
@@ -297,13 +363,19 @@ def _check_spaces(spaces: object) -> None:
         )
 
 
+def is_episode_source(source: Any) -> bool:
+    """Tells episodes, and what stands for them, from an env and its id."""
+    return isinstance(source, Episodes) or loading.names_episodes(source)
+
+
 def as_episodes(source: EpisodeSource, spaces: Spaces | None = None) -> Episodes:
-    """Lets a path stand for the episodes in it, read for these spaces."""
-    if isinstance(source, str | os.PathLike):
+    """Lets a path or a data frame stand for the episodes in it, read for these spaces."""
+    if isinstance(source, str | os.PathLike) or loading.is_frame(source):
         return Episodes.load(source, spaces=spaces)
     if not isinstance(source, Episodes):
         raise InputError(
             f"episodes is a {type(source).__name__}, but must be a tfrl.Episodes or the path of one. "
             "Make one with tfrl.Episodes(observations, actions, ...), or join some with tfrl.Episodes.concatenate."
         )
+    source._names.check(words.Names.of(spaces))
     return source._numbered_for(spaces) if spaces else source

@@ -16,16 +16,18 @@ from tfrl.episodes import npz_foreign
 from tfrl.episodes.limits import check_size, pickle_error
 from tfrl.episodes.nests import map_nest, paths_of
 from tfrl.episodes.notes import Notes
-from tfrl.episodes.words import Numbering
+from tfrl.episodes.words import Numbering, Words
 from tfrl.errors import InputError, check_version
 from tfrl.files import staged
 from tfrl.spaces import Nest, Spaces
 
-FORMAT_VERSION = 1
-FIELDS = "observations", "actions", "rewards", "terminations", "truncations", "final_observations"
+FORMAT_VERSION = 2
+_SINCE_VERSION_2 = "log_probs", "model_versions"
+FIELDS = "observations", "actions", "rewards", "terminations", "truncations", "final_observations", *_SINCE_VERSION_2
 
 
-def write(path: Path, fields: dict[str, Nest], numbering: Numbering) -> None:
+def write(path: Path, fields: dict[str, Nest], numbering: Numbering, observation_words: Words | None) -> None:
+    """Episodes that version 1 can hold are written in that, so that a device with an older runtime reads them."""
     check_path(path)
     keys = {name: paths_of(field, name) for name, field in fields.items()}
     arrays: dict[str, Any] = {}
@@ -37,10 +39,14 @@ def write(path: Path, fields: dict[str, Nest], numbering: Numbering) -> None:
         return key
 
     layout = {name: _to_json(map_nest(keep, keys[name], field)) for name, field in fields.items()}
-    words = {"action_words": numbering.words, "guessed_words": numbering.guessed} if numbering.words else {}
+    words: dict[str, Any] = (
+        {"action_words": numbering.words, "guessed_words": numbering.guessed} if numbering.words else {}
+    )
+    words |= {"observation_words": observation_words} if observation_words else {}
+    version = FORMAT_VERSION if observation_words or fields.keys() & _SINCE_VERSION_2 else 1
     description = json.dumps({"layout": layout, "spaces": numbering.spaces and numbering.spaces.to_json(), **words})
     with staged(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, **arrays, format_version=FORMAT_VERSION, description=description)
+        np.savez_compressed(file, **arrays, format_version=version, description=description)
 
 
 def check_path(path: Path) -> None:
@@ -58,7 +64,9 @@ def read(path: Path, max_bytes: int) -> tuple[dict[str, Any], Notes]:
         keys = {name: _from_json(description["layout"][name]) for name in FIELDS if name in description["layout"]}
         spaces = description["spaces"] and Spaces.from_json(description["spaces"])
         fields = map_nest(file.__getitem__, keys) | {"spaces": spaces, "action_words": description.get("action_words")}
-        return fields, Notes(guessed_words=description.get("guessed_words", False))
+        return fields, Notes(
+            description.get("guessed_words", False), observation_words=description.get("observation_words")
+        )
 
 
 @contextlib.contextmanager

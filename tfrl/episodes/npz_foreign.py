@@ -1,5 +1,6 @@
 """An `.npz` file that tfrl did not write, which has only its arrays' names to go by."""
 
+import contextlib
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.episodes import spellings
-from tfrl.episodes.columns import as_flags, count_rows
+from tfrl.episodes.columns import as_flags, as_scalars, count_rows
 from tfrl.episodes.nests import map_nest
 from tfrl.episodes.spellings import FLAGS, SPELLINGS
 from tfrl.errors import InputError
@@ -23,6 +24,7 @@ def read(file: Mapping[str, Any], source: str) -> dict[str, Nest]:
     heads = _heads(names, "")
     found = {field: [heads[place] for place in spellings.named(field, heads)] for field in SPELLINGS}
     marks = {field: found.pop(field) for field in (*FLAGS, "episodes")}
+    optional = {field: found.pop(field)[:1] for field in ("costs", "probabilities", "log_probs")}
     for field, several in found.items():
         if len(several) > 1:
             raise InputError(f"{source} has both {' and '.join(several)}, so its {field} are in doubt. Keep one.")
@@ -36,6 +38,12 @@ def read(file: Mapping[str, Any], source: str) -> dict[str, Nest]:
         terminations, truncations = _imitation_ends(file["indices"], file["terminal"], steps, source)
     else:
         terminations, truncations = _marked_ends(file, marks, steps, source)
+    for field, (name,) in ((field, each) for field, each in optional.items() if each and each[0] in names):
+        if not (field == "costs" and "rewards" in fields) and (array := _one_a_step(file, name, steps)) is not None:
+            fields[field] = array
+    fields |= spellings.outcomes(fields)
+    for field in "costs", "probabilities":
+        fields.pop(field, None)
     following = fields.pop("next_observations", None)
     if (
         following is not None
@@ -45,6 +53,14 @@ def read(file: Mapping[str, Any], source: str) -> dict[str, Nest]:
         ends = np.append((terminations | truncations)[:-1], True)
         fields["final_observations"] = map_nest(lambda leaf: leaf[ends], following)
     return {**fields, "terminations": terminations, "truncations": truncations}
+
+
+def _one_a_step(file: Mapping[str, Any], name: str, steps: int) -> np.ndarray | None:
+    """Returns None for an array of such a name that is something else, such as the odds of every choice."""
+    with contextlib.suppress(ValueError):
+        if np.isfinite(array := as_scalars(name, file[name], steps)).all():
+            return array.astype("float64")
+    return None
 
 
 def _imitation_ends(indices: np.ndarray, terminal: np.ndarray, steps: int, source: str) -> tuple[np.ndarray, ...]:

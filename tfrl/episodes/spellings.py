@@ -9,6 +9,9 @@ SPELLINGS = {
     "observations": ("observations", "observation", "obs", "states"),
     "actions": ("actions", "action", "acts"),
     "rewards": ("rewards", "reward", "rews"),
+    "costs": ("cost", "costs"),
+    "probabilities": ("probability", "action_probability", "action_prob", "action_probs", "propensity", "pscore"),
+    "log_probs": ("log_probs", "log_prob", "action_log_prob", "action_log_probs"),
     "terminations": ("terminated", "terminations", "terminals", "terminal", "termination"),
     "truncations": ("truncated", "truncations", "timeouts", "timeout", "truncation"),
     "final_observations": ("final_observations",),
@@ -37,6 +40,16 @@ def ends(flags: dict[str, np.ndarray], steps: int) -> tuple[np.ndarray, np.ndarr
     if "terminations" not in flags:
         terminations = dones & ~truncations
     return terminations, truncations | ((dones | np.append(starts[1:], False)) & ~terminations)
+
+
+def outcomes(fields: dict[str, np.ndarray]) -> dict[str, np.ndarray | None]:
+    """Returns the rewards and the log-probabilities, from a source's own or from its costs and probabilities."""
+    rewards, log_probs = fields.get("rewards"), fields.get("log_probs")
+    if "costs" in fields:
+        rewards = (0.0 if rewards is None else rewards) - fields["costs"]
+    if "probabilities" in fields:
+        log_probs = np.log(np.where(fields["probabilities"] > 0, fields["probabilities"], np.nan))
+    return {"rewards": rewards, "log_probs": log_probs}
 
 
 def _letters(name: str) -> str:

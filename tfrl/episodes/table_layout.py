@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TextIO, TypeAlias
 
+from tfrl.episodes import spellings
 from tfrl.episodes.numerals import EITHER_WAY, MISSING, TRUTHS, marks_of
 from tfrl.errors import InputError
 
@@ -16,7 +17,7 @@ Selector: TypeAlias = str | Sequence[str]
 LATEST_HEADER = 100
 UNDECODED = re.compile(r"\\x[89a-f][0-9a-f]")
 """A byte that is not UTF-8, as it is escaped in the text."""
-_SAMPLE_ROWS = 1000
+SAMPLE_ROWS = 1000
 _MOST_UNIT_ROWS = 3
 _OTHER_PATTERNS = {"obs*": "states*", "action*": "acts*"}
 _SEPARATORS = ",;\t"
@@ -32,6 +33,9 @@ class Header(NamedTuple):
     def find(self, selector: Selector) -> list[int]:
         """Returns the columns that the names or patterns match, or none unless each matches some."""
         found = [self._matches(pattern) for pattern in ([selector] if isinstance(selector, str) else selector)]
+        if selector == "action*":
+            odds = [each for field in ("probabilities", "log_probs") for each in spellings.named(field, self.names)]
+            found = [[column for column in found[0] if column not in odds]]
         if isinstance(selector, str) and selector in _OTHER_PATTERNS and not all(found):
             return self._matches(_OTHER_PATTERNS[selector])
         return [*itertools.chain(*found)] if all(found) else []
@@ -60,7 +64,7 @@ class Layout(NamedTuple):
 
 def find_layout(file: TextIO, source: str, required: Sequence[tuple[str, Selector]]) -> Layout:
     """The header is the line that has all the required columns, each given with its keyword."""
-    lines = list(itertools.islice(file, LATEST_HEADER + _SAMPLE_ROWS))
+    lines = list(itertools.islice(file, LATEST_HEADER + SAMPLE_ROWS))
     header, nearest, most = None, None, (0, 0)
     for row, line in enumerate(lines[:LATEST_HEADER], 1):
         for separator in _SEPARATORS:

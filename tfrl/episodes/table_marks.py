@@ -16,7 +16,12 @@ _KEYWORDS = {
     "terminations": "termination_column",
     "truncations": "truncation_column",
     "rewards": "reward_column",
+    "costs": "cost_column",
+    "probabilities": "probability_column",
+    "times": "time_column",
 }
+AMOUNTS = "rewards", "costs", "probabilities", "log_probs"
+_IN_PLACE_OF = {"costs": "rewards", "log_probs": "probabilities"}
 _USUAL = {"episodes": "episode", "terminations": "terminated", "truncations": "truncated"}
 
 
@@ -38,7 +43,9 @@ def find_marks(header: Header, given: dict[str, Any], taken: Collection[int], so
                     f"{keyword} is {given[keyword]!r}, but must match exactly one of the columns {header.names[:30]}."
                 )
             columns[field] = found[0]
-    for field in (field for field in (*_KEYWORDS, "dones", "episode_starts") if field not in columns):
+    for field in "episodes", *spellings.FLAGS[:2], "rewards", *spellings.FLAGS[2:], *AMOUNTS[1:]:
+        if columns.keys() & {field, _IN_PLACE_OF.get(field)}:
+            continue
         usual = header.find(_USUAL[field]) if field in _USUAL else []
         if len(usual) > 1:
             raise InputError(f"{source} has the column {_USUAL[field]!r} twice. Rename one of them.")
@@ -53,16 +60,27 @@ def find_marks(header: Header, given: dict[str, Any], taken: Collection[int], so
     return Marks(columns, optional)
 
 
-def read_marks(marks: Marks, cells: Cells) -> dict[str, np.ndarray | None]:
-    """Returns the rewards, the terminations and the truncations."""
+def marked_ends(marks: Marks, cells: Cells) -> np.ndarray:
+    """Returns which rows a flag marks as the last of an episode, before the flags have been checked."""
+    columns = [marks.columns.get(field) for field in ("terminations", "truncations", "dones")]
+    flags = [cells.numbers[column] == 1 for column in columns if column in cells.numbers]
+    if (starts := cells.numbers.get(marks.columns.get("episode_starts", -1))) is not None:
+        flags.append(np.append(starts[1:] == 1, False))
+    return np.logical_or.reduce([np.zeros(len(cells.rows), bool), *flags])
+
+
+def read_marks(marks: Marks, cells: Cells, cuts: np.ndarray) -> dict[str, np.ndarray | None]:
+    """Returns the rewards, the log-probabilities, the terminations, and the truncations with the `cuts` among them."""
     values = {}
     for field, column in marks.columns.items():
         try:
             if column in cells.faults:
                 raise cells.faults[column]
-            if field == "rewards":
+            if field == "probabilities" and len(bad := np.flatnonzero(cells.numbers[column] <= 0)):
+                raise cells.error(bad[0], column, f"{cells.numbers[column][bad[0]]:g}", "be above 0")
+            if field in AMOUNTS:
                 values[field] = cells.numbers[column]
-            elif field != "episodes":
+            elif field in spellings.FLAGS:
                 values[field] = _flags(cells, column, is_optional=column in marks.optional)
         except InputError as error:
             if column not in marks.optional:
@@ -78,7 +96,8 @@ def read_marks(marks: Marks, cells: Cells) -> dict[str, np.ndarray | None]:
                 "Mark only an episode's last row as terminated or truncated."
             )
         truncations |= last & ~terminations
-    return {"rewards": values.get("rewards"), "terminations": terminations, "truncations": truncations}
+    flags = {"terminations": terminations, "truncations": truncations | (cuts & ~terminations)}
+    return spellings.outcomes(values) | flags
 
 
 def _flags(cells: Cells, column: int, *, is_optional: bool) -> np.ndarray:

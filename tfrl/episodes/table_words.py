@@ -1,4 +1,4 @@
-"""A table's action columns that hold words."""
+"""A table's columns that hold words."""
 
 import re
 import warnings
@@ -20,12 +20,15 @@ def holds_words(layout: Layout, columns: Sequence[int], given: list[str] | None)
     cells = layout.cells(columns)
     if given:
         return not set(map(folded, given)).isdisjoint(map(folded, cells))
+    cells = [cell for cell in cells if not MISSING.fullmatch(cell)]
     words = [cell for cell in cells if _WORD.fullmatch(cell)]
     others = [cell for cell in words if cell.casefold() not in TRUTHS]
     return len(words) == len(cells) > 0 or 2 * len(others) > len(cells)
 
 
-def read_words(cells: Cells, columns: Sequence[int], given: list[str] | None) -> tuple[np.ndarray, list[str] | None]:
+def read_words(
+    cells: Cells, columns: Sequence[int], given: list[str] | None, role: str
+) -> tuple[np.ndarray, list[str] | None]:
     """Returns each cell's place among the words, and the words. A column of flags has numbers, and no words."""
     texts = [cells.texts[column] for column in columns]
     found = [text for each in texts for text in each.distinct]
@@ -39,11 +42,11 @@ def read_words(cells: Cells, columns: Sequence[int], given: list[str] | None) ->
     for column, (distinct, places) in zip(columns, texts, strict=True):
         values.append(np.array([numbers.get(folded(text), -1) for text in distinct])[places])
         if values[-1][step := values[-1].argmin()] < 0:
-            rule = f"be one of {words[:30]}. Correct the cell, or list every choice in action_words"
+            rule = f"be one of {words[:30]}. Correct the cell, or list every choice in {role}_words"
             raise cells.error(step, column, repr(distinct[places[step]]), rule if words else "be a word or a number")
     if garbled := [word for word in words if UNDECODED.search(word)]:
         warnings.warn(
-            f"{cells.source} is not UTF-8, so an action's word is kept as {garbled[0]}. Save it as CSV UTF-8.",
+            f"{cells.source} is not UTF-8, so an {role}'s word is kept as {garbled[0]}. Save it as CSV UTF-8.",
             stacklevel=1,
         )
     return np.stack(values, axis=1), words

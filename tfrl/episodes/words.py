@@ -1,4 +1,4 @@
-"""Actions whose choices have names, such as heat, off and cool."""
+"""Choices that have names, such as heat, off and cool."""
 
 import itertools
 import unicodedata
@@ -51,11 +51,14 @@ def checked(given: Any, actions: Nest, spaces: Spaces | None) -> Words:
     if not (given.keys() <= set(names) if isinstance(given, Mapping) else len(names) == 1):
         raise InputError(f"action_words is {given!r}, but must map some of the action's parts, {names}, to words.")
     words = dict(given) if isinstance(given, Mapping) else {names[0]: given}
-    for each in words.values():
-        is_text = isinstance(each, list | tuple) and all(isinstance(word, str) and word.strip() for word in each)
-        if not is_text or not each or len(set(map(folded, each))) < len(each):
-            raise InputError(f"action_words has {each!r}, but needs a list of different words, one for each choice.")
-    return {name: [word.strip() for word in each] for name, each in words.items()}
+    return {name: checked_list("action_words", each) for name, each in words.items()}
+
+
+def checked_list(keyword: str, given: Any) -> list[str]:
+    is_text = isinstance(given, list | tuple) and all(isinstance(word, str) and word.strip() for word in given)
+    if not is_text or not given or len(set(map(folded, given))) < len(given):
+        raise InputError(f"{keyword} has {given!r}, but needs a list of different words, one for each choice.")
+    return [word.strip() for word in given]
 
 
 def check_choices(actions: Nest, numbering: Numbering) -> None:
@@ -120,6 +123,36 @@ def joined(parts: Sequence[Numbering]) -> Numbering:
                 "Load them with action_words, which says what number each word has."
             )
     return Numbering(words, parts[0].spaces, guessed)
+
+
+class Names(NamedTuple):
+    """What the numbers of a table's steps stand for, as far as that is known."""
+
+    observation_words: Words | None
+    columns: list[str] | None
+
+    @classmethod
+    def of(cls, spaces: Spaces | None) -> "Names":
+        return cls(spaces.observation_words, spaces.columns) if spaces else cls(None, None)
+
+    def check(self, known: "Names") -> None:
+        """Refuses the same words or the same columns in another order."""
+        spelled = [
+            {folded(name): [*map(folded, each)] for name, each in (side.observation_words or {}).items()}
+            for side in (self, known)
+        ]
+        if all(spelled) and spelled[0] != spelled[1]:
+            raise InputError(
+                f"These observations have the words {self.observation_words}, but the others have "
+                f"{known.observation_words}. Read the table again with those as observation_words, or with the "
+                "agent's spaces."
+            )
+        ours, theirs = ([*map(folded, side.columns or [])] for side in (self, known))
+        if ours != theirs and sorted(ours) == sorted(theirs):
+            raise InputError(
+                f"These episodes have the columns {self.columns}, but the others have them in the order "
+                f"{known.columns}. Read the table again with the agent's spaces, or list the columns in that order."
+            )
 
 
 def _first_choice(name: str, numbering: Numbering) -> np.ndarray:

@@ -25,12 +25,13 @@ class Move(NamedTuple):
     step: Step
     finished: dict[int, Episode]
     """The episodes that the step ended, by number."""
+    log_probs: np.ndarray | None
 
 
 class Player:
     """An actor or a controller that chooses actions for some envs, and carries its memory through their episodes."""
 
-    def __init__(self, actor: Actor | Controller, envs: EnvBatch) -> None:
+    def __init__(self, actor: Actor | Controller, envs: EnvBatch, *, with_log_probs: bool = False) -> None:
         if isinstance(actor, Actor):
             actor.begin_episodes()
         elif envs.size > 1:
@@ -39,6 +40,9 @@ class Player:
             )
         self._actor, self._envs = actor, envs
         self._state: np.ndarray | None = None
+        self._with_log_probs = with_log_probs
+        self.log_probs: np.ndarray | None = None
+        """Those of the latest actions, if they were sampled by an actor that can tell."""
 
     def actions(self, noise: np.ndarray | None = None) -> list[np.ndarray]:
         """Returns the leaves of the actions for the envs' present observations. Call it once for each step."""
@@ -50,15 +54,21 @@ class Player:
             own_copy = spaces.observation.rows([leaf.copy() for leaf in observations])[0]
             return as_batch(spaces.action, actor.act(own_copy))
         state = None if self._state is None else np.where(np.array(envs.starts)[:, None], 0, self._state)
-        chosen, self._state = actor.act_batch(spaces.observation.unflatten(observations), state, noise=noise)
+        batch = spaces.observation.unflatten(observations)
+        if self._with_log_probs and noise is not None and actor.gives_log_probs:
+            chosen, self._state, self.log_probs = actor.sample_batch(batch, state, noise=noise)
+        else:
+            chosen, self._state = actor.act_batch(batch, state, noise=noise)
         return spaces.action.flatten(chosen)
 
 
-def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, seed: int | None) -> Iterator[Move]:
+def moves(
+    actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, seed: int | None, with_log_probs: bool = False
+) -> Iterator[Move]:
     """Starts new episodes, number `i` from `seed + i`, and plays for as long as the caller asks."""
     seed = None if seed is None else whole_number("seed", seed, minimum=0)
     random = np.random.default_rng(seed).spawn(1)[0]  # Not the stream that the first env draws from.
-    player, numbers, waited = Player(actor, envs), list(range(envs.size)), 0
+    player, numbers, waited = Player(actor, envs, with_log_probs=with_log_probs), list(range(envs.size)), 0
     noise = Noise(random, envs.size, NoiseShape.of(actor)) if isinstance(actor, Actor) and not deterministic else None
     envs.start(seed, seed_every_episode=True)
     while True:
@@ -68,7 +78,7 @@ def moves(actor: Actor | Controller, envs: EnvBatch, *, deterministic: bool, see
         if noise:
             noise.end(step.terminations, step.truncations)
         finished = {numbers[episode.env]: episode for episode in envs.pop_finished()}
-        yield Move(numbers, observations, actions, step, finished)
+        yield Move(numbers, observations, actions, step, finished, player.log_probs)
         numbers = [number + envs.size * (number in finished) for number in numbers]
         waited = 0 if finished else waited + 1
         if waited == PATIENCE:

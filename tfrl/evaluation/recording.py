@@ -22,6 +22,7 @@ class _Row(NamedTuple):
     action: list[np.ndarray]
     reward: float
     terminated: bool
+    log_prob: float | None
 
 
 def record(
@@ -41,7 +42,7 @@ def record(
         env: An id, an env, a vector env, or a function that makes either. An env that you give is not closed.
         episodes: How many whole episodes to play. Without `steps` the default is 10.
         steps: How many steps to play instead. An episode that is cut short ends in a truncation.
-        deterministic: Whether to take the likeliest actions or to sample them.
+        deterministic: Whether to take the likeliest actions or to sample them. Sampled ones come with `log_probs`.
         seed: Episode `i` starts from `seed + i`, as in `tfrl.evaluate`. It also seeds the sampling.
         max_episode_steps: Truncates episodes.
     """
@@ -55,7 +56,7 @@ def record(
     latest: dict[int, list[np.ndarray]] = {}
     taken = finished = 0
     with open_envs(env, spaces=spaces_of_actor(actor), max_episode_steps=max_episode_steps) as envs:
-        for move in moves(actor, envs, deterministic=deterministic, seed=seed):
+        for move in moves(actor, envs, deterministic=deterministic, seed=seed, with_log_probs=True):
             for index, number in enumerate(move.numbers):
                 if move.step.real[index] and taken != steps and (episodes is None or number < episodes):
                     played[number].append(_row(move, index))
@@ -69,11 +70,13 @@ def record(
 
 def _row(move: Move, env: int) -> _Row:
     observation, action = ([leaf[env] for leaf in leaves] for leaves in (move.observations, move.actions))
-    return _Row(observation, action, move.step.rewards[env], move.step.terminations[env])
+    log_prob = None if move.log_probs is None else move.log_probs[env]
+    return _Row(observation, action, move.step.rewards[env], move.step.terminations[env], log_prob)
 
 
 def _episodes(spaces: Spaces, played: list[list[_Row]], final_observations: list[list[np.ndarray]]) -> Episodes:
-    observations, actions, rewards, terminations = zip(*(row for episode in played for row in episode), strict=True)
+    rows = (row for episode in played for row in episode)
+    observations, actions, rewards, terminations, log_probs = zip(*rows, strict=True)
     truncations = [row is episode[-1] and not row.terminated for episode in played for row in episode]
     return Episodes(
         _stacked(spaces.observation, observations),
@@ -83,6 +86,7 @@ def _episodes(spaces: Spaces, played: list[list[_Row]], final_observations: list
         truncations,
         _stacked(spaces.observation, final_observations),
         spaces=spaces,
+        log_probs=None if log_probs[0] is None else log_probs,
     )
 
 

@@ -1,9 +1,10 @@
 """Running an export against the agent that it came from."""
 
+import functools
 import math
 import statistics
 import timeit
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from tfrl.evaluation.evaluating import evaluate
 from tfrl.evaluation.replaying import BATCH_SIZE
 from tfrl.export.steps import Steps
 from tfrl.runtime import Actor
-from tfrl.runtime.description import GREEDY
+from tfrl.runtime.description import GREEDY, SAMPLE_WITH_LOG_PROB
+from tfrl.runtime.exported import ExportedActor
 from tfrl.spaces import Spaces
 from tfrl.spaces.drawing import draw_actions
 
@@ -23,6 +25,7 @@ KEPT_RETURN = 0.95
 """The share of the agent's gain over random play that an export must keep."""
 _VALIDATION_SEED = 2**18
 _TIMED_CALLS = 30
+_LOG_PROB_ERROR = 1e-2
 
 
 class Agreement(NamedTuple):
@@ -37,24 +40,31 @@ class Agreement(NamedTuple):
 
 
 def agreement(
-    exported: Actor, reference: Actor, steps: Steps, signature: str, tolerance: float, ties: ArrayLike = False
+    exported: ExportedActor, reference: Actor, steps: Steps, signature: str, tolerance: float, ties: ArrayLike = False
 ) -> Agreement:
     """Each actor carries its own memory, and both get the same noise. Where `ties` is true, any action agrees."""
-    found, wanted = (_actions(actor, steps, signature) for actor in (exported, reference))
+    found, log_probs = _actions(exported, steps, signature)
+    wanted, wanted_log_probs = _actions(reference, steps, GREEDY if signature == GREEDY else SAMPLE_WITH_LOG_PROB)
     same, errors = compare(reference.spaces.action, found, wanted, tolerance)
+    if log_probs and not exported.description.quantization:  # A quantised policy has probabilities of its own.
+        same &= np.isclose(log_probs[0], wanted_log_probs[0], _LOG_PROB_ERROR, _LOG_PROB_ERROR)[:, None]
     # Each element by itself: in a large action, rounding would decide some near-tie on most rows.
     return Agreement(float((same | ties).mean(axis=0).min()), np.where(ties, 0, errors).max(axis=0))
 
 
-def _actions(actor: Actor, steps: Steps, signature: str) -> list[np.ndarray]:
+def _actions(actor: Actor, steps: Steps, signature: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Returns the actions' leaves, and a list that has the log-probabilities if the signature gives them."""
     states, random, batches = steps.states(actor), np.random.default_rng(0), []
+    act: Callable[..., Any] = functools.partial(actor.act_batch, deterministic=signature == GREEDY)
     for start in range(0, len(steps.ends), BATCH_SIZE):
         rows = slice(start, start + BATCH_SIZE)
         observations = actor.spaces.observation.unflatten(leaf[rows] for leaf in steps.observations)
         state = states[0][rows] if states else None
-        actions, _ = actor.act_batch(observations, state, deterministic=signature == GREEDY, seed=random)
-        batches.append(actor.spaces.action.flatten(actions))
-    return list(map(np.concatenate, zip(*batches, strict=True)))
+        call = actor.sample_batch if signature == SAMPLE_WITH_LOG_PROB else act
+        actions, _, *log_probs = call(observations, state, seed=random)
+        batches.append([*actor.spaces.action.flatten(actions), *log_probs])
+    joined, count = list(map(np.concatenate, zip(*batches, strict=True))), len(actor.spaces.action.leaves)
+    return joined[:count], joined[count:]
 
 
 def latency(exported: Actor, steps: Steps) -> float:

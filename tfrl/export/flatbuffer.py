@@ -1,5 +1,6 @@
 """Reading and editing a converted TFLite model, where the converter has no option for the job."""
 
+import copy
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -56,6 +57,15 @@ def finished(model: Any, description: Description, *, named: Collection[int] | N
     for name, content in (metadata.DESCRIPTION, description.dumps().encode()), (metadata.SEAL, metadata.EMPTY_SEAL):
         model.metadata.append(schema.MetadataT(name, add_buffer(model, content)))
     return metadata.sealed(packed(model))
+
+
+def add_signature(model: Any, name: str, *, like: str, outputs: Collection[str]) -> None:
+    """Adds a signature that runs another's subgraph, and gives only some of its outputs. That takes no room."""
+    place = [each.signatureKey.decode() for each in model.signatureDefs].index(like)
+    signature = copy.copy(model.signatureDefs[place])
+    signature.signatureKey = name.encode()
+    signature.outputs = [each for each in signature.outputs if each.name.decode() in outputs]
+    model.signatureDefs.insert(place, signature)
 
 
 def computed_floats(model: Any, graph: Any, of_ops: set[str] | None) -> set[int]:

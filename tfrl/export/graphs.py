@@ -1,6 +1,7 @@
 """What an export computes, as functions from a signature's inputs to its outputs."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -55,7 +56,7 @@ class Equalized:
                 self.scalings[name] = Scaling(*(each.reshape(head.leaf.shape) for each in head.units()))
         self.scalings |= dict.fromkeys(["state", "next_state"] if policy.state_size else [], _SAME)
 
-    def mixed(self, *inputs: Tensor) -> list[Tensor]:
+    def mixed(self, *inputs: Tensor, with_log_prob: bool = False) -> list[Tensor]:
         """`FlatPolicy.actions`, but for rounding."""
 
         def there_and_back(part: Tensor, spread: Scaling) -> Tensor:
@@ -65,7 +66,7 @@ class Equalized:
             parts = zip(encoded, self._spreads, strict=True)
             return [there_and_back(part, spread) if spread else part for part, spread in parts]
 
-        return bounded_actions(self._policy, *inputs, rescale=rescale)
+        return bounded_actions(self._policy, *inputs, rescale=rescale, with_log_prob=with_log_prob)
 
     def integer(self, *inputs: Tensor) -> list[Tensor]:
         """The greedy policy without its `scalings`. All but choices are floats, for the converter to make int8."""
@@ -75,7 +76,7 @@ class Equalized:
         encoded = [spread.to_reals(part) if spread else part for part, spread in parts]
         mask = policy.spaces.mask
         legal = mask and ops.reshape(inputs[mask.index], (-1, mask.size)) > 0  # int8 has no "not equal".
-        samples, next_states = _bounded_samples(policy, encoded, legal, state, None)
+        samples, next_states = _bounded_samples(policy, encoded, legal, state, None, False)
         actions = [
             head.shaped(sample) if head.leaf.kind == "Box" else head.to_action(sample)
             for head, sample in zip(policy.head.parts, samples, strict=True)
@@ -91,27 +92,25 @@ class Equalized:
 
 
 def bounded_actions(
-    policy: Policy, *inputs: Tensor, rescale: Callable[[list[Tensor]], list[Tensor]] = list
+    policy: Policy, *inputs: Tensor, rescale: Callable[[list[Tensor]], list[Tensor]] = list, with_log_prob: bool = False
 ) -> list[Tensor]:
     """`FlatPolicy.actions`, but for rounding."""
     observations, state, noise = FlatPolicy(policy).split(inputs)
     encoded = rescale(policy.encoder.encode(observations))
-    samples, next_states = _bounded_samples(policy, encoded, policy.legal(observations), state, noise)
-    return [*policy.head.to_actions(samples), *next_states]
+    samples, others = _bounded_samples(policy, encoded, policy.legal(observations), state, noise, with_log_prob)
+    return [*policy.head.to_actions(samples), *others]
 
 
-def _bounded_samples(
-    policy: Policy, encoded: list[Tensor], *others: Tensor | None
-) -> tuple[list[Tensor], list[Tensor]]:
+def _bounded_samples(policy: Policy, encoded: list[Tensor], *arguments: Any) -> tuple[list[Tensor], list[Tensor]]:
     """Clips before the action is scaled. A mean far beyond its bound would use up an int8's range for nothing, and
     the converter would fold the action's scale into the last weights, where float16 may not hold it."""
-    samples, next_states = policy.sample_encoded(encoded, *others)
+    samples, others = policy.sample_encoded(encoded, *arguments)
     for index, head in enumerate(policy.head.parts):
         if head.leaf.kind == "Box":
             limits = np.where(head.leaf.bounded.ravel(), 1, LARGEST_VALUE).astype("float32")
             limit = 1.0 if head.leaf.bounded.all() else limits  # One number fuses with the layer.
             samples[index] = ops.maximum(ops.minimum(samples[index], limit), -limit)
-    return samples, next_states
+    return samples, others
 
 
 def chained(first: Scaling, second: Scaling) -> Scaling:

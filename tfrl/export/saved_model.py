@@ -1,11 +1,12 @@
 """Writing a SavedModel. Needs Keras on TensorFlow."""
 
 import contextlib
+import functools
 import importlib.util
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from tfrl.errors import ExportError
 from tfrl.files import NO_ROOM
 from tfrl.logs import library_logs_hidden
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, Description, TensorSpec
+from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, TensorSpec
 
 WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
 _NOT_SERVED = {
@@ -42,15 +43,17 @@ def write_for_serving(policy: Policy, path: Path, inputs: list[np.ndarray]) -> N
             shutil.copyfile(file, copy)
 
 
-def signatures(act: Act, description: Description) -> dict[str, Any]:
+def signatures(act: Act, description: Description, names: Sequence[str] = ()) -> dict[str, Any]:
+    """Traces those with these names, or all."""
     text = description.dumps()
 
     def describe(index: Tensor) -> list[Tensor]:
         return [tf.fill(tf.shape(index), text)]
 
+    special: dict[str, Act] = {DESCRIBE: describe, SAMPLE_WITH_LOG_PROB: functools.partial(act, with_log_prob=True)}
     return {
-        name: trace(describe if name == DESCRIBE else act, description.inputs(name), list(description.outputs(name)))
-        for name in description.signatures
+        name: trace(special.get(name, act), description.inputs(name), list(description.outputs(name)))
+        for name in names or description.signatures
     }
 
 
@@ -103,11 +106,8 @@ def _write_warmup(path: Path, description: Description, inputs: list[np.ndarray]
     from tfrl.runtime.serving.rpc import predict_request
 
     row = [array[:1] for array in inputs]
-    rows = {
-        GREEDY: row,
-        SAMPLE: [*row, np.full((1, description.noise_size), 0.5, "float32")],
-        DESCRIBE: [np.zeros(1, "int32")],
-    }
+    noisy = [*row, np.full((1, description.noise_size), 0.5, "float32")]
+    rows = {GREEDY: row, SAMPLE: noisy, SAMPLE_WITH_LOG_PROB: noisy, DESCRIBE: [np.zeros(1, "int32")]}
     (path / WARMUP).parent.mkdir()
     with tf.io.TFRecordWriter(str(path / WARMUP)) as writer:
         for name, arrays in rows.items():

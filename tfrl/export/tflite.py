@@ -19,7 +19,7 @@ from tfrl.export.graphs import Equalized, bounded_actions, chained
 from tfrl.export.request import PORTABLE, TFLITE
 from tfrl.logs import library_logs_hidden
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.runtime.description import GREEDY, SAMPLE, Description, Range
+from tfrl.runtime.description import GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, Range
 
 _ELU_SLOPE = 12345 / 2**16
 
@@ -34,13 +34,15 @@ def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndar
     else:
         act, ranges = _float_graph(policy, quantize, calibration)
         description = dataclasses.replace(description, ranges=ranges if quantize == "int8" else {})
-        model = _convert(policy, saved_model.signatures(act, description), dynamic=quantize == "dynamic")
+        names = [name for name in description.signatures if name != SAMPLE]
+        model = _convert(policy, saved_model.signatures(act, description, names), dynamic=quantize == "dynamic")
     if quantize == "float16":
         flatbuffer.halve_weights(model)
     elif quantize == "int8":  # The normaliser, the noise and the actions' bounds would not survive 8 bits.
         add_ranges(model, _by_signature(description, calibration), of_ops=flatbuffer.WEIGHTED_OPS)
         model = _quantized(model, denylisted_ops=sorted(flatbuffer.op_names(model) - flatbuffer.WEIGHTED_OPS))
     if not greedy_only:
+        flatbuffer.add_signature(model, SAMPLE, like=SAMPLE_WITH_LOG_PROB, outputs=description.outputs(SAMPLE))
         return flatbuffer.finished(model, description, named=() if quantize else None)
     micro.lower(model)
     if kind == PORTABLE:
@@ -125,7 +127,7 @@ def _by_signature(description: Description, calibration: list[np.ndarray]) -> di
     noise = np.random.default_rng(0).random((len(calibration[0]), description.noise_size), "float32")
     return {
         flatbuffer.alias(name): dict(zip(description.inputs(name), [*calibration, noise], strict=False))
-        for name in (GREEDY, SAMPLE)
+        for name in (GREEDY, SAMPLE_WITH_LOG_PROB)
     }
 
 

@@ -26,12 +26,10 @@ class DatasetFeed(NamedTuple):
     batch_size: int
     sequence_length: int
 
-    def one_pass(
-        self, data: Demonstrations, part: slice, per_call: int, random: np.random.Generator
-    ) -> Iterator[DatasetInputs]:
-        """Yields all the minibatches of some whole episodes. Only a call's own rows are copied for it."""
-        spaces, ends = self.actor.spaces, data.ends[part]
-        observations, actions = ([leaf[part] for leaf in leaves] for leaves in (data.observations, data.actions))
+    def one_pass(self, data: Demonstrations, per_call: int, random: np.random.Generator) -> Iterator[DatasetInputs]:
+        """Yields all the minibatches of a pass. Only a call's own rows are copied for it."""
+        spaces, ends = self.actor.spaces, data.ends
+        observations, actions = data.observations, data.actions
         state = replay(self.actor, observations, ends).states[0] if self.actor.state_size else None
         fresh = np.append(True, ends[:-1])
         room = max(len(ends), 2 * self.batch_size, self.sequence_length)  # So that minibatches have one shape.

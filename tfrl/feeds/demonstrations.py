@@ -1,12 +1,12 @@
 """Episodes to imitate, checked against an agent's spaces."""
 
-from typing import Any
+import numpy as np
 
 from tfrl.episodes.bounds import outside
 from tfrl.episodes.checking import checked_steps
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.errors import InputError
-from tfrl.spaces import Leaf, Spaces
+from tfrl.spaces import Space, Spaces
 
 
 class Demonstrations:
@@ -18,11 +18,9 @@ class Demonstrations:
     def __init__(self, source: EpisodeSource, spaces: Spaces) -> None:
         episodes = as_episodes(source, spaces)
         observations, actions = checked_steps(spaces, episodes.observations, episodes.actions)
-        for leaf, label, part in zip(spaces.action.leaves, spaces.action.labels, actions, strict=True):
-            _check_within_bounds(leaf, label, part)
+        check_within_bounds(spaces.action, actions)
         episodes.warn_outside(spaces.observation)
-        if episodes.action_words:  # They follow the spaces' own numbering, where those have words already.
-            spaces.action_words = (spaces.action_words or {}) | episodes.action_words
+        episodes.lend_names(spaces)
         self.observations = spaces.observation.as_tensors(observations)
         self.actions = spaces.action.as_tensors(spaces.action.from_tensors(actions))
         self.ends, self.terminations, self.lengths = episodes.ends, episodes.terminations, episodes.lengths
@@ -33,9 +31,10 @@ class Demonstrations:
         return len(self.ends)
 
 
-def _check_within_bounds(leaf: Leaf, label: str, actions: Any) -> None:
-    if len(steps := outside(leaf, actions).nonzero()[0]):
-        raise InputError(
-            f"The demonstrations' {label} is {actions[steps[0]]} at step {steps[0]}, which is outside {leaf}. "
-            "Convert the actions to the env's units, or clip them as the env does."
-        )
+def check_within_bounds(space: Space, leaves: list[np.ndarray]) -> None:
+    for leaf, label, actions in zip(space.leaves, space.labels, leaves, strict=True):
+        if len(steps := outside(leaf, actions).nonzero()[0]):
+            raise InputError(
+                f"The demonstrations' {label} is {actions[steps[0]]} at step {steps[0]}, which is outside {leaf}. "
+                "Convert the actions to the env's units, or clip them as the env does."
+            )

@@ -59,6 +59,7 @@ def run_epochs(
             epochs=len(updates),
             steps=updates[0],
             validates=validation.envs is not None,
+            scores=bool(validation.scorers),
         )
         model.stop_training = False
         pop_restored_epoch(model)

@@ -53,7 +53,7 @@ class Progress(keras.callbacks.Callback):
             self._bar.update(steps)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        if "val_episode_return" in logs or "val_loss" in logs:
+        if logs.keys() & {"val_episode_return", "val_estimated_return", "val_loss"}:
             self._validated = f", validation {self._headline(logs, 'val_')}"
         if self._bar is not None:
             self._bar.set_postfix_str(self._status(logs))
@@ -70,9 +70,10 @@ class Progress(keras.callbacks.Callback):
         return f"{self._headline(logs, '')}{self._validated}, {left} left"
 
     def _headline(self, logs: dict[str, float], prefix: str) -> str:
-        """Returns the return and the `info_keys`, or the loss where no env was played."""
+        """Returns the return and the `info_keys`, or where no env was played the loss and what is known besides."""
         if f"{prefix}episode_return" not in logs:
-            return f"loss {logs[f'{prefix}loss']:.3g}"
+            names = [name for name in ("estimated_return", "loss", "accuracy") if prefix + name in logs]
+            return ", ".join(f"{name.replace('_', ' ')} {logs[prefix + name]:.4g}" for name in names)
         figures = {"return": logs[f"{prefix}episode_return"], **{key: logs[prefix + key] for key in self._info_keys}}
         return ", ".join(f"{name} {value:.{1 if abs(value) >= 10 else 2}f}" for name, value in figures.items())
 

@@ -32,10 +32,10 @@ class FlatPolicy:
         rest = iter(inputs[len(space.leaves) :])
         return space.unflatten(inputs), next(rest) if self._policy.state_size else None, next(rest, None)
 
-    def actions(self, *inputs: Tensor) -> list[Tensor]:
-        """Returns the action's leaves, then with memory the next state."""
-        actions, next_states, _ = self._policy.decide(*self.split(inputs))
-        return [*actions, *next_states]
+    def actions(self, *inputs: Tensor, with_log_prob: bool = False) -> list[Tensor]:
+        """Returns the action's leaves, then with memory the next state, and then any log-probability."""
+        actions, others, _ = self._policy.decide(*self.split(inputs), with_log_prob=with_log_prob)
+        return [*actions, *others]
 
     def actions_and_samples(self, *inputs: Tensor) -> list[Tensor]:
         """Returns `actions`, then the leaves of the distribution's samples that the actions came from."""

@@ -139,20 +139,29 @@ class Policy(keras.Model):
         return self.encoder if spaces is self.spaces else Encoder(spaces, **self._encoding.value)
 
     @internal
-    def decide(self, observations: Nest, state: Tensor | None, noise: Tensor | None) -> tuple[list[Tensor], ...]:
-        """Returns three lists: the action's leaves, any next state, and the leaves of the sample behind the action."""
+    def decide(
+        self, observations: Nest, state: Tensor | None, noise: Tensor | None, *, with_log_prob: bool = False
+    ) -> tuple[list[Tensor], ...]:
+        """Returns the action's leaves, what else `sample_encoded` gives, and the leaves of the sample behind them."""
         encoded = self.encoder.encode(observations)
-        samples, next_states = self.sample_encoded(encoded, self.legal(observations), state, noise)
-        return self.head.to_actions(samples), next_states, samples
+        samples, others = self.sample_encoded(encoded, self.legal(observations), state, noise, with_log_prob)
+        return self.head.to_actions(samples), others, samples
 
     @internal
     def sample_encoded(
-        self, encoded: list[Tensor], legal: Tensor | None, state: Tensor | None, noise: Tensor | None
+        self,
+        encoded: list[Tensor],
+        legal: Tensor | None,
+        state: Tensor | None,
+        noise: Tensor | None,
+        with_log_prob: bool,
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """From the encoder's outputs to the leaves of a sample of `distribution`, and any next state."""
+        """From the encoder's outputs to the leaves of a sample, and a list of any next state and log-probability."""
         with in_float32(self):  # Only learning is in mixed precision, since TFLite has no bfloat16.
             features, next_states = self._advance(encoded, state)
-        return self.head.sample(features, legal, noise), next_states
+        samples = self.head.sample(features, legal, noise)
+        log_probs = [self.head.action_log_prob(features, legal, noise, samples)] if with_log_prob else []
+        return samples, [*next_states, *log_probs]
 
     @internal
     def greedy_box_samples(self, encoded: list[Tensor], state: State) -> Tensor:

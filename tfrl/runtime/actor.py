@@ -1,11 +1,19 @@
 """What agents and exported policies have in common: they act."""
 
+import math
+import warnings
+from typing import Any
+
 import numpy as np
 
 from tfrl.errors import InputError
 from tfrl.internal import internal
+from tfrl.runtime.logbook import Logbook
 from tfrl.runtime.noise import Noise, NoiseShape
 from tfrl.spaces import Nest, Spaces
+
+_Outputs = tuple[list[np.ndarray], np.ndarray | None, np.ndarray | None]
+"""The actions' leaves, any next state, and any log-probabilities."""
 
 
 class Actor:
@@ -16,12 +24,17 @@ class Actor:
         state_size: The width of the memory's state, or 0 without memory.
         noise_size: How many uniform numbers one sampled action takes.
         noise_steps: For how many steps of an episode the same ones are meant: 1, but with gSDE.
+        model_version: What its log says of the model: the version of a served one or a numbered SavedModel, or else a
+            checksum of the file. An agent has −1.
     """
 
     spaces: Spaces
     state_size = 0
     noise_size = 0
     noise_steps = 1
+    model_version = -1
+    logbook: Logbook | None = None
+    gives_log_probs = False
     _carried: np.ndarray | None = None
     _noise: Noise | None = None
     _stacks: dict[str, np.ndarray] | None = None
@@ -42,7 +55,9 @@ class Actor:
 
         A policy that was trained behind `FrameStackObservation` also takes single frames, and then keeps the stack.
         """
-        stacks = None
+        stacks, logbook = None, self.logbook
+        if logbook and logbook.has_ended:
+            self.reset()
         if self.spaces.frame_stacks:
             observation, stacks = self._stacked(observation)
         tensors = self.spaces.observation.to_row(observation)
@@ -50,9 +65,23 @@ class Actor:
         if not deterministic:
             self.__dict__["_noise"] = held = self._noise or Noise(self.noise_generator, 1, NoiseShape.of(self))
             noise = held.draw()
-        actions, state = self._act(self._with_state(tensors, self._carried), noise)
+        inputs = self._with_state(tensors, self._carried)
+        actions, state, log_probs = self._act(inputs, noise, bool(logbook) and self.gives_log_probs)
+        if logbook:
+            is_sure = deterministic and all(leaf.kind != "Box" for leaf in self.spaces.action.leaves)
+            log_prob = 0.0 if is_sure else math.nan if log_probs is None else log_probs[0]
+            logbook.add_step([*tensors, *actions], log_prob, self.model_version)
         self.__dict__.update(_carried=state, _stacks=stacks)  # Past an agent's tracking of attributes, which is slow.
         return self.spaces.action.from_row(actions)
+
+    def reward(self, reward: float, terminated: bool = False, truncated: bool = False) -> None:
+        """Adds the outcome of the latest `act` to the log. Rewards for one step add up, and a step without any has 0.
+
+        Either flag ends the episode, as `reset` does.
+        """
+        if self.logbook is None:
+            raise InputError("This actor keeps no log to add a reward to. Open it with tfrl.runtime.load(..., log=).")
+        self.logbook.add_outcome(reward, terminated, truncated)
 
     def act_batch(
         self,
@@ -73,6 +102,29 @@ class Actor:
             seed: Where sampling draws its noise, in place of the actor's own generator.
             noise: Samples with these `noise_size` numbers in [0, 1] a row. With gSDE, give the same for `noise_steps`.
         """
+        return self._act_batch(observations, state, deterministic, seed, noise, with_log_probs=False)[:2]
+
+    def sample_batch(
+        self,
+        observations: Nest,
+        state: np.ndarray | None = None,
+        *,
+        seed: int | np.random.Generator | None = None,
+        noise: np.ndarray | None = None,
+    ) -> tuple[Nest, np.ndarray | None, np.ndarray]:
+        """Samples as `act_batch` does, and returns `(actions, next_state, log_probs)`.
+
+        For a Box, `log_probs` is the log of a density in the env's units, before the action is clipped to its bounds.
+        """
+        if not self.gives_log_probs:
+            raise InputError("This export gives no probabilities. Export it again, as a SavedModel or a .tflite file.")
+        return self._act_batch(observations, state, False, seed, noise, with_log_probs=True)
+
+    def _act_batch(
+        self, observations: Nest, state: Any, deterministic: bool, seed: Any, noise: Any, *, with_log_probs: bool
+    ) -> tuple[Nest, np.ndarray | None, Any]:
+        if self.logbook:
+            warnings.warn("Only act writes to the log. Batches, as in tfrl.evaluate, are left out of it.", stacklevel=1)
         inputs = self.with_checked_state(self.spaces.observation.to_tensors(observations), state)
         shape = len(inputs[0]), self.noise_size
         if noise is not None:
@@ -81,13 +133,17 @@ class Actor:
                 raise InputError(f"noise has shape {noise.shape}, but must be {shape}, and uniform in [0, 1].")
         elif not deterministic:
             noise = (self.noise_generator if seed is None else np.random.default_rng(seed)).random(shape, "float32")
-        actions, next_state = self._act(inputs, noise) if len(inputs[0]) else self._no_actions()
-        return self.spaces.action.unflatten(self.spaces.action.from_tensors(actions)), next_state
+        actions, next_state, log_probs = (
+            self._act(inputs, noise, with_log_probs) if len(inputs[0]) else self._no_actions()
+        )
+        return self.spaces.action.unflatten(self.spaces.action.from_tensors(actions)), next_state, log_probs
 
     def reset(self) -> None:
         """Marks the start of an episode for `act`, which forgets the last."""
         self._carried = self._noise = self._stacks = None
         self.begin_episodes()
+        if self.logbook:
+            self.logbook.begin_episode()
 
     @internal
     def begin_episodes(self) -> None:
@@ -105,17 +161,21 @@ class Actor:
                 )
         return space.unflatten(parts.values()), stacks
 
-    def _act(self, inputs: list[np.ndarray], noise: np.ndarray | None) -> tuple[list[np.ndarray], np.ndarray | None]:
+    def _act(self, inputs: list[np.ndarray], noise: np.ndarray | None, with_log_probs: bool) -> _Outputs:
         if self.spaces.mask:
             self.spaces.mask.check(inputs, "Row {} of the observations")
-        outputs = self.run_policy(inputs if noise is None else [*inputs, noise], noise is not None)
+        log_probs = None
+        if noise is not None and with_log_probs:
+            *outputs, log_probs = self.run_with_log_probs([*inputs, noise])
+        else:
+            outputs = self.run_policy(inputs if noise is None else [*inputs, noise], noise is not None)
         next_state = outputs.pop() if self.state_size else None
-        return outputs, next_state
+        return outputs, next_state, log_probs
 
-    def _no_actions(self) -> tuple[list[np.ndarray], np.ndarray | None]:
+    def _no_actions(self) -> _Outputs:
         """Answers an empty batch without the policy, since JSON cannot give the shape of an array with no rows."""
         actions = [np.empty((0, *leaf.shape), leaf.tensor_dtype) for leaf in self.spaces.action.leaves]
-        return actions, np.empty((0, self.state_size), "float32") if self.state_size else None
+        return actions, np.empty((0, self.state_size), "float32") if self.state_size else None, np.empty(0, "float32")
 
     @internal
     def with_checked_state(self, tensors: list[np.ndarray], state: np.ndarray | None) -> list[np.ndarray]:
@@ -140,6 +200,11 @@ class Actor:
     @internal
     def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
         """From `with_checked_state` and any noise to the actions' leaves, then with memory the next state."""
+        raise NotImplementedError
+
+    @internal
+    def run_with_log_probs(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        """Samples as `run_policy` does, and adds the log-probabilities. It is called only if `gives_log_probs`."""
         raise NotImplementedError
 
 

@@ -12,6 +12,8 @@ from tfrl.spaces import Leaf, Spaces
 
 FORMAT_VERSION = 1
 GREEDY, SAMPLE, DESCRIBE = "serving_default", "sample", "tfrl_description"
+SAMPLE_WITH_LOG_PROB = "sample_with_log_prob"
+"""Apart from `sample`, whose REST clients would get an object in place of a list if it had a second output."""
 
 
 class TensorSpec(NamedTuple):
@@ -52,7 +54,7 @@ class Description:
     state_size: int
     noise_steps: int = 1
     """For how many steps of an episode one draw of noise is held."""
-    signatures: tuple[str, ...] = GREEDY, SAMPLE, DESCRIBE
+    signatures: tuple[str, ...] = GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, DESCRIBE
     quantization: str | None = None
     scaling: dict[str, Scaling] = dataclasses.field(default_factory=dict)
     """For each tensor that is int8."""
@@ -110,13 +112,14 @@ class Description:
         """Returns a signature's inputs, in the order in which a policy takes them."""
         if signature == DESCRIBE:
             return {"index": TensorSpec((), "int32")}
-        widths = {"state": self.state_size, "noise": self.noise_size * (signature == SAMPLE)}
+        widths = {"state": self.state_size, "noise": self.noise_size * (signature != GREEDY)}
         return self._specs(self.observation_names, self.spaces.observation.leaves, widths)
 
     def outputs(self, signature: str) -> dict[str, TensorSpec]:
         if signature == DESCRIBE:
             return {"description": TensorSpec((), "string")}
-        return self._specs(self.action_names, self.spaces.action.leaves, {"next_state": self.state_size})
+        specs = self._specs(self.action_names, self.spaces.action.leaves, {"next_state": self.state_size})
+        return specs | ({"log_prob": TensorSpec((), "float32")} if signature == SAMPLE_WITH_LOG_PROB else {})
 
     def _specs(self, names: list[str], leaves: list[Leaf], widths: dict[str, int]) -> dict[str, TensorSpec]:
         specs = {name: TensorSpec(leaf.shape, leaf.tensor_dtype) for name, leaf in zip(names, leaves, strict=True)}

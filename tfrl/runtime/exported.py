@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.errors import InputError
 from tfrl.runtime.actor import Actor
-from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, Description, foreign_model
+from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, foreign_model
 from tfrl.runtime.saturation import Saturation
 
 
@@ -39,9 +39,11 @@ class ExportedActor(Actor):
         self.spaces = description.spaces
         self.noise_size, self.noise_steps = description.noise_size, description.noise_steps
         self.state_size = description.state_size
-        self.input_names = {signature: list(description.inputs(signature)) for signature in (GREEDY, SAMPLE)}
-        self._output_types = {name: spec.dtype for name, spec in description.outputs(GREEDY).items()}
-        self.output_names = list(self._output_types)
+        self.gives_log_probs = SAMPLE_WITH_LOG_PROB in description.signatures
+        acting = GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB
+        self.input_names = {signature: list(description.inputs(signature)) for signature in acting}
+        self._output_specs = {signature: description.outputs(signature) for signature in acting}
+        self.output_names = list(self._output_specs[GREEDY])
         self.saturation = Saturation(description)
 
     @property
@@ -75,10 +77,15 @@ class ExportedActor(Actor):
         named = zip(self.output_names, self.run_greedy(integers), strict=True)
         return [scaling[name].to_reals(array) if name in scaling else array for name, array in named]
 
+    def run_with_log_probs(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        if self.saturation.limits:
+            self.saturation.watch(inputs)
+        return self._call(SAMPLE_WITH_LOG_PROB, inputs)
+
     def run_greedy(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         """Runs the greedy signature, on its tensors in the description's order."""
         return self._call(GREEDY, inputs)
 
     def _call(self, signature: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
         outputs = self.call_signature(signature, dict(zip(self.input_names[signature], inputs, strict=True)))
-        return [np.array(outputs[name], dtype) for name, dtype in self._output_types.items()]
+        return [np.array(outputs[name], spec.dtype) for name, spec in self._output_specs[signature].items()]

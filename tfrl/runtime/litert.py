@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 from tfrl.errors import InputError
 from tfrl.logs import library_logs_hidden
 from tfrl.runtime import metadata
-from tfrl.runtime.description import GREEDY, SAMPLE, Description, foreign_model
+from tfrl.runtime.description import GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, foreign_model
 from tfrl.runtime.exported import ExportedActor
 
 
@@ -90,7 +90,7 @@ class TFLiteActor(ExportedActor):
     @functools.cached_property
     def _sampler(self) -> Any:
         """On an interpreter of its own, since one that has a runner refuses a plain `invoke`."""
-        return self._interpreter().get_signature_runner(SAMPLE)
+        return self._interpreter().get_signature_runner(SAMPLE_WITH_LOG_PROB if self.gives_log_probs else SAMPLE)
 
 
 def greedy_slots(interpreter: Interpreter) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Finding out what kind of export a path holds."""
 
 import os
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from tfrl.logs import library_logs_hidden
 from tfrl.runtime.actor import Actor
 from tfrl.runtime.header import header_actor
 from tfrl.runtime.litert import TFLiteActor
+from tfrl.runtime.logbook import Logbook
 from tfrl.runtime.onnx import OnnxActor
 from tfrl.runtime.plain_c import CActor
 from tfrl.runtime.serving.client import ServingActor
@@ -23,6 +25,7 @@ def load(
     num_threads: int | None = None,
     delegates: Sequence[Any] | None = None,
     timeout: float = 10.0,
+    log: str | os.PathLike[str] | None = None,
 ) -> Actor:
     """Returns an actor for an exported policy.
 
@@ -34,12 +37,31 @@ def load(
         num_threads: The threads of LiteRT or ONNX Runtime, for a `.tflite` or `.onnx` file.
         delegates: LiteRT's delegates, from `ai_edge_litert.interpreter.load_delegate`, for a `.tflite` file.
         timeout: For a URL, the seconds that one call may take, with any retries.
+        log: A folder to which `act` appends each observation and action, the action's probability and the model's
+            version, and `reward` the outcome. `tfrl.Episodes.load` reads it. Several actors may share one.
     """
     seed = None if seed is None else whole_number("seed", seed, minimum=0)
     num_threads = None if num_threads is None else whole_number("num_threads", num_threads)
     if is_url(path_or_url):
-        return ServingActor(str(path_or_url), seed, real_number("timeout", timeout))
-    path = Path(path_or_url).expanduser()
+        actor: Actor = ServingActor(str(path_or_url), seed, real_number("timeout", timeout))
+    else:
+        actor = _from_disk(path := Path(path_or_url).expanduser(), seed, num_threads, delegates)
+        actor.model_version = _version_of(path)
+    if log is not None:
+        actor.logbook = Logbook(Path(log).expanduser(), actor.spaces)
+    return actor
+
+
+def _version_of(path: Path) -> int:
+    if path.is_file():
+        return zlib.crc32(path.read_bytes())
+    folder = saved_model_in(path)
+    if folder.name.isdecimal():
+        return int(folder.name)
+    return zlib.crc32(b"".join(map(Path.read_bytes, sorted(folder.glob("variables/*")))))
+
+
+def _from_disk(path: Path, seed: int | None, num_threads: int | None, delegates: Sequence[Any] | None) -> Actor:
     if not path.exists():
         raise FileNotFoundError(
             f"{path} does not exist. Give an exported file, a SavedModel folder, or a URL with http:// or grpc://."

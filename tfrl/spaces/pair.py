@@ -25,6 +25,8 @@ class Spaces:
 
     Attributes:
         action_words: None, or for each action tensor whose choices the demonstrations named, the words in order.
+        observation_words: None, or for each column of a log whose observations were words, those in order.
+        columns: None, or the names of the columns of the table that the policy learned from, in the order that it took.
         frame_stacks: For each observation tensor that `FrameStackObservation` made, the stack's `size`, one frame's
             `shape`, and the `padding` of a new stack.
     """
@@ -34,6 +36,8 @@ class Spaces:
         self.observation = observation if isinstance(observation, Space) else read_space("observation", observation)
         self.action = action if isinstance(action, Space) else read_space("action", action)
         self.action_words: dict[str, list[str]] | None = None
+        self.observation_words: dict[str, list[str]] | None = None
+        self.columns: list[str] | None = None
         self.frame_stacks: dict[str, FrameStack] = {}
         masked = any(path[:1] == (KEY,) for path in self.observation.paths)
         self.mask = Mask(self.observation, self.action) if masked else None
@@ -43,7 +47,8 @@ class Spaces:
         """The inverse of `to_json`."""
         pair = (Space.from_json(name, data[name]) for name in ("observation", "action"))
         spaces = cls(*pair, preprocessing=data["preprocessing"])
-        spaces.action_words = data.get("action_words")
+        spaces.action_words, spaces.observation_words = data.get("action_words"), data.get("observation_words")
+        spaces.columns = data.get("columns")
         spaces.frame_stacks = {name: FrameStack.from_json(each) for name, each in data.get("frame_stacks", {}).items()}
         return spaces
 
@@ -51,7 +56,12 @@ class Spaces:
         """Returns the spaces as an export's description has them."""
         pair = {space.name: space.to_json() for space in (self.observation, self.action)}
         stacks = {name: each.to_json() for name, each in self.frame_stacks.items()}
-        optional = {"action_words": self.action_words, "frame_stacks": stacks}
+        optional: dict[str, Any] = {
+            "action_words": self.action_words,
+            "observation_words": self.observation_words,
+            "frame_stacks": stacks,
+        }
+        optional |= {"columns": self.columns}
         return {**pair, "preprocessing": self.preprocessing, **{key: each for key, each in optional.items() if each}}
 
     @internal
@@ -82,7 +92,8 @@ class Spaces:
     def _with_entries(self, entries: dict[Any, Nest], stacked_like: "Spaces") -> "Spaces":
         spaces = Spaces(Space(self.observation.name, entries), self.action, preprocessing=self.preprocessing)
         stacks, names = stacked_like.frame_stacks | self.frame_stacks, spaces.observation.tensor_names
-        spaces.action_words = self.action_words
+        spaces.action_words, spaces.observation_words = self.action_words, self.observation_words
+        spaces.columns = self.columns
         spaces.frame_stacks = {name: stacks[name] for name in names if name in stacks}
         return spaces
 

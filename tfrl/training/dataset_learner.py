@@ -18,29 +18,29 @@ _MINIBATCHES_A_CALL = 64
 
 
 class DatasetLearner(Learner):
-    """Makes passes over some of the demonstrations' whole episodes, and returns the means of the logs."""
+    """Makes passes over demonstrations, and returns the means of the logs."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
 
-    def learn(self, data: Demonstrations, part: slice) -> dict[str, float]:
-        return self._one_pass(self._learn_call, data, part, self._agent.update_generator())
+    def learn(self, data: Demonstrations) -> dict[str, float]:
+        return self._one_pass(self._learn_call, data, self._agent.update_generator())
 
-    def assess(self, data: Demonstrations, part: slice) -> dict[str, float]:
-        return self._one_pass(self._assess_call, data, part, np.random.default_rng(0))
+    def assess(self, data: Demonstrations) -> dict[str, float]:
+        return self._one_pass(self._assess_call, data, np.random.default_rng(0))
 
     def learn_minibatches(self, inputs: DatasetInputs) -> dict[str, float]:
         return self._agent.engine.run(self._learn_call, vars(inputs.batch), *inputs[1:])[0]
 
     def _one_pass(
-        self, call: Callable[..., Any], data: Demonstrations, part: slice, random: np.random.Generator
+        self, call: Callable[..., Any], data: Demonstrations, random: np.random.Generator
     ) -> dict[str, float]:
         agent = self._agent
         feed = DatasetFeed(agent, agent.batch_size, agent.sequence_length if agent.state_size else 1)
         bytes_each = agent.batch_size * agent.spaces.observation.tensor_nbytes
         per_call = agent.engine.minibatches_per_call(_MINIBATCHES_A_CALL, bytes_each)
         logs, counts = [], []
-        for batch, fresh, minibatches in feed.one_pass(data, part, per_call, random):
+        for batch, fresh, minibatches in feed.one_pass(data, per_call, random):
             logs.append(agent.engine.run(call, vars(batch), fresh, minibatches)[0])
             counts.append(int(minibatches.per_pass))
         return pooled_logs(logs, counts)
@@ -73,16 +73,16 @@ class DatasetLearner(Learner):
 class DatasetTrainer(Trainer):
     """An update is one pass over the demonstrations."""
 
-    def __init__(self, learner: DatasetLearner, agent: Agent, data: Demonstrations, part: slice) -> None:
-        self._learner, self._agent, self._data, self._part = learner, agent, data, part
-        self.steps_per_update = self.latest_steps = len(data.ends[part])
+    def __init__(self, learner: DatasetLearner, agent: Agent, data: Demonstrations) -> None:
+        self._learner, self._agent, self._data = learner, agent, data
+        self.steps_per_update = self.latest_steps = len(data)
 
     def restart(self) -> None:
-        observations = [leaf[self._part] for leaf in self._data.observations]
+        observations = self._data.observations
         self._agent.observe(observations)
         self._agent.observation_sample.add(observations)
 
     def update(self) -> dict[str, float]:
-        logs = self._learner.learn(self._data, self._part)
+        logs = self._learner.learn(self._data)
         self._agent.set_env_steps(self._agent.env_steps + self.steps_per_update)
         return logs

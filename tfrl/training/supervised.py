@@ -1,7 +1,6 @@
 """Agents that learn from demonstrations or a teacher alone."""
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,15 +8,11 @@ import keras
 import numpy as np
 
 from tfrl.agent import Agent
-from tfrl.engine import optimizers
 from tfrl.envs.opening import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
-from tfrl.errors import InputError, real_number, suggest, whole_number
+from tfrl.errors import InputError
 from tfrl.evaluation.controllers import Controller
-from tfrl.evaluation.scores import as_keys
 from tfrl.feeds.demonstrations import Demonstrations
-from tfrl.fitting.epochs import run_epochs
-from tfrl.fitting.validation import Validation
 from tfrl.internal import internal
 from tfrl.policies import StochasticPolicy
 from tfrl.runtime import Actor
@@ -25,9 +20,8 @@ from tfrl.settings import Setting
 from tfrl.spaces import Nest
 from tfrl.training.dataset_learner import DatasetTrainer
 from tfrl.training.distillation import TaughtLearner
+from tfrl.training.logged_fit import DEFAULT_EPOCHS, LoggedFit
 from tfrl.training.setting_groups import GaussianSettings, PrivilegedSettings
-
-DEFAULT_EPOCHS = 100
 
 
 def _or_from_a_teacher(fit: Callable[..., keras.callbacks.History]) -> Callable[..., keras.callbacks.History]:
@@ -84,44 +78,29 @@ class SupervisedAgent(Agent, GaussianSettings, PrivilegedSettings):
         """Trains on demonstrations. The keywords that are not listed here are as for other agents.
 
         Args:
-            episodes: A `tfrl.Episodes`, or the path of one.
+            episodes: A `tfrl.Episodes`, the path of one, or a data frame.
             epochs: How many times each step is learned from. To a callback an epoch is one batch.
             teacher: Makes the call `fit(env, steps, teacher=...)`, with the keywords of other agents. This agent then
                 plays, and learns what the teacher would have done at each step (DAgger, Ross et al. 2011). A teacher is
                 an agent, an export, or any object with `act(observation)` and `reset()`.
-            validation_split: The share of the episodes, the last ones, that is held out for `val_loss`.
+            validation_split: The share of the episodes, the last ones, that is held out for `val_loss` and
+                `val_accuracy`. Of one long run, it is the last steps.
         """
-        for name in unknown:
-            advice = suggest(name, inspect.signature(self.fit).parameters.keys() - {"unknown"})
-            if name in self.setting_values.declared:
-                advice = "Give it to the constructor."
-            elif name in ("steps", "num_envs"):
-                advice = "To learn in an env, give teacher= too."
-            elif "_column" in name:
-                advice = "Give it to tfrl.Episodes.load, and the result to fit."
-            raise InputError(f"{type(self).__name__}.fit learns from episodes, and has no argument {name!r}. {advice}")
-        self.check_can_learn(callbacks)
-        epochs, initial_epoch = whole_number("epochs", epochs), whole_number("initial_epoch", initial_epoch, minimum=0)
-        data = Demonstrations(episodes, self.spaces)
-        split = _training_steps(data.lengths, real_number("validation_split", validation_split, 1))
-        validation = Validation(
-            validation_env, validation_episodes, validation_freq, as_keys(info_keys), max_episode_steps
-        )
-        if split < len(data):
-            validation.scorers.append(lambda: self.learner.assess(data, slice(split, None)))
-        with validation.opened(self, self.observation_sample.get(), lambda: self.seed):
-            trainer = DatasetTrainer(self.learner, self, data, slice(split))
-            return run_epochs(
-                self.trainee(callbacks), trainer, [1] * epochs, initial_epoch, validation, callbacks, verbose
-            )
+        self._logged_fit().refuse(unknown)
+        validation = validation_env, validation_episodes, validation_freq, info_keys, max_episode_steps
+        return self._logged_fit().fit(episodes, epochs, initial_epoch, validation_split, callbacks, validation, verbose)
 
     def update(self, episodes: EpisodeSource) -> dict[str, float]:
         """One epoch on these demonstrations. Returns the logs."""
-        self.check_can_learn()
-        trainer = DatasetTrainer(self.learner, self, Demonstrations(episodes, self.spaces), slice(None))
-        trainer.restart()
-        logs = trainer.update()
-        return {**optimizers.figures(self.optimizer), **logs, "env_steps": self.env_steps}
+        return self._logged_fit().update(episodes)
+
+    def _logged_fit(self) -> LoggedFit:
+        return LoggedFit(
+            self,
+            self.spaces,
+            lambda episodes: DatasetTrainer(self.learner, self, Demonstrations(episodes, self.spaces)),
+            lambda episodes: functools.partial(self.learner.assess, Demonstrations(episodes, self.spaces)),
+        )
 
     def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
         raise InputError(f"{type(self).__name__} learns no values. Start tfrl.PPO from it with policy=agent.policy.")
@@ -129,13 +108,3 @@ class SupervisedAgent(Agent, GaussianSettings, PrivilegedSettings):
     @internal
     def make_learner(self) -> TaughtLearner:
         return TaughtLearner(self)
-
-
-def _training_steps(lengths: np.ndarray, validation_split: float) -> int:
-    held_out = max(1, round(len(lengths) * validation_split)) if validation_split else 0
-    if held_out >= len(lengths):
-        raise InputError(
-            f"validation_split is {validation_split}, which holds out whole episodes and leaves none of these "
-            f"{len(lengths)} to learn from. Give more episodes, mark where they end, or hold out less."
-        )
-    return int(lengths[: len(lengths) - held_out].sum())

@@ -34,6 +34,10 @@ class ServingActor(ExportedActor):
         self.version, signatures = self._send(self._transport.resolve, self._endpoint)
         super().__init__(self.ask_description(signatures, url), seed)
 
+    @property
+    def model_version(self) -> int:  # type: ignore[override]
+        return self.version
+
     def connect(self) -> None:
         self._transports: dict[int, Transport] = {}
 

@@ -1,0 +1,153 @@
+"""Estimates from logs whose answers are known."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+import tfrl
+from tests.agents.test_distillation import Rule
+from tests.probes import Cue
+from tests.roster import STORED
+from tfrl.cli import main
+
+
+def bandit(seed, steps=1000, *, with_probabilities=True):
+    """Arm 1 pays the first of five numbers, and is tried mostly where the second is high. The best rule gets 0.399."""
+    random = np.random.default_rng(seed)
+    seen = random.normal(size=(steps, 5))
+    odds = np.where(seen[:, 1] > 0, 0.8, 0.2)
+    arms = (random.random(steps) < odds).astype(int)
+    log_probs = np.log(np.where(arms, odds, 1 - odds)) if with_probabilities else None
+    rewards = arms * seen[:, 0] + random.normal(0, 0.5, steps)
+    return tfrl.Episodes(seen, arms, rewards, np.ones(steps, bool), log_probs=log_probs)
+
+
+def test_on_a_bandit_the_estimate_is_unbiased_and_its_interval_honest():
+    best, truth = Rule(lambda seen: int(seen[0] > 0)), (2 * np.pi) ** -0.5
+    found = [tfrl.estimate(best, bandit(seed, 500)) for seed in range(60)]
+    values = np.array([each["episode_return"] for each in found])
+    assert {each["method"] for each in found} == {"doubly robust"}
+    assert abs(values.mean() - truth) < 2 * values.std() / 60**0.5 < 0.02
+    assert np.mean([each["low"] < truth < each["high"] for each in found]) >= 0.88
+    assert np.mean([each["fitted_q"] for each in found]) < truth - 0.02  # So the correction did that.
+    assert np.mean([each["effective_sample_size"] for each in found]) == pytest.approx(500 / 3.125, rel=0.05)
+    blind = tfrl.estimate(best, bandit(0, with_probabilities=False))
+    assert (blind["method"], np.isnan(blind["effective_sample_size"])) == ("fitted Q", True)
+    assert blind["low"] < truth < blind["high"]
+
+
+def corridor(steps, ends):
+    """A random walk on 0 to 4, which pays its place. It terminates at 4 if it `ends`, and is otherwise endless."""
+    random, place, rows = np.random.default_rng(0), 0, []
+    for step in random.integers(2, size=steps):
+        after = int(np.clip(place + 2 * step - 1, 0, 4))
+        rows.append((place, step, float(place), ends and after == 4))
+        place = 0 if rows[-1][3] else after
+    return tfrl.Episodes(*map(np.array, zip(*rows, strict=True)), spaces=tfrl.Spaces(Discrete(5), Discrete(2)))
+
+
+def test_a_table_of_states_gives_the_exact_return_at_any_horizon():
+    log, right = corridor(2000, ends=True), Rule(lambda _: 1)
+    for horizon, wanted in (None, 6), (1000, 6):
+        found = tfrl.estimate(right, log, max_episode_steps=horizon)
+        assert (found["low"], found["episode_return"], found["high"]) == pytest.approx([wanted] * 3, abs=1e-3)
+    assert found["logged_return"] == pytest.approx(log.returns[:-1].mean(), rel=0.03)
+
+
+def test_one_endless_run_is_cut_into_episodes():
+    log = corridor(5000, ends=False)
+    found, starts = tfrl.estimate(Rule(lambda _: 1), log), log.observations[::500]
+    assert (found["episodes"], found["max_episode_steps"]) == (10, 500)
+    assert found["episode_return"] == pytest.approx(2000 - np.mean([sum(range(5 - each)) for each in starts]))
+    assert found["logged_return"] == pytest.approx(log.rewards.sum() / 10)
+    assert "fewer than 4 episodes" in tfrl.estimate(Rule(lambda _: 1), log, max_episode_steps=4000)["reason"]
+
+
+def test_an_episode_that_was_cut_off_does_not_lower_the_logged_return():
+    ends = np.isin(range(46), [9, 19, 29, 39, 42])
+    log = tfrl.Episodes(np.zeros(46), np.arange(46) % 2, np.ones(46), None, ends)
+    found = tfrl.estimate(Rule(lambda _: 0), log)
+    assert (found["logged_return"], found["episode_return"]) == pytest.approx((10, 10))
+
+
+@pytest.mark.parametrize(
+    ("space", "logged", "rule", "reason"),
+    [
+        (Discrete(3), lambda x: 1 * (x > 0), lambda x: 2 * (x[0] > 1), "an action that the log never has, such as 2"),
+        (Box(-9, 9, ()), np.tanh, lambda x: 3.0, "an action that the log never has, such as 3"),
+        (Discrete(2), lambda x: 1 * (x > 0), lambda x: x[0] < 0, "does what the log never did in a similar situation"),
+        (Box(-9, 9, ()), np.tanh, lambda x: -np.tanh(x[0]), "does what the log never did in a similar situation"),
+    ],
+)
+def test_outside_the_log_it_says_that_it_cannot_tell(space, logged, rule, reason):
+    seen = np.random.default_rng(0).normal(size=(2000, 1))
+    options = {"spaces": tfrl.Spaces(Box(-9, 9, (1,)), space), "log_probs": np.zeros(2000)}
+    log = tfrl.Episodes(seen, logged(seen[:, 0]), seen[:, 0], np.arange(2000) % 5 == 4, **options)
+    found = tfrl.estimate(Rule(rule), log)
+    assert reason in found["reason"]
+    assert (np.isnan(found["episode_return"]), found["low"], found["high"]) == (True, -np.inf, np.inf)
+    same = tfrl.estimate(Rule(lambda x: logged(x[0])), log)
+    assert same["low"] < same["logged_return"] < same["high"]
+
+
+def test_an_actor_with_memory_is_judged_by_what_it_remembers():
+    random = np.random.default_rng(0)
+    log = tfrl.record(Rule(lambda _: random.integers(2)), Cue(3), 400, seed=0)
+    agent = tfrl.IQL(log, seed=0, network=16, memory=keras.layers.GRUCell(8), batch_size=64, sequence_length=4)
+    agent.fit(log, 5, verbose=0)
+    assert agent.evaluate(Cue(3), 50, seed=0)["episode_return"] == 1
+    assert tfrl.estimate(agent, log)["episode_return"] == pytest.approx(1)
+
+
+def test_the_command_judges_an_export_greedy_or_sampling(tmp_path, capsys):
+    policy, log = str(STORED / "pendulum_sac" / "policy.tflite"), str(tmp_path / "log.npz")
+    assert main(["record", policy, "Pendulum-v1", log, "--episodes", "30", "--sample"]) == 0
+    assert main(["estimate", policy, log, "--sample", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert found["low"] < found["logged_return"] < found["high"] < found["low"] + 200
+    tfrl.record(Rule(lambda _: [0.1]), "Pendulum-v1", 5, seed=0).save(log)
+    assert main(["estimate", policy, log]) == 1
+    assert "the log cannot tell. On " in capsys.readouterr().out
+
+
+def test_a_log_that_nothing_can_be_estimated_from_is_refused():
+    with pytest.raises(tfrl.InputError, match="no rewards to estimate from"):
+        tfrl.estimate(Rule(lambda _: 0), tfrl.Episodes(np.zeros(9), np.zeros(9, int)))
+    with pytest.raises(tfrl.InputError, match="takes no images"):
+        tfrl.estimate(Rule(lambda _: 0), tfrl.Episodes(np.zeros((9, 8, 8), "uint8"), np.zeros(9, int), np.zeros(9)))
+
+
+def ramp(episodes, length, *, with_final_observations=False):
+    """The observation and the reward are the step's number."""
+    steps = np.tile(np.arange(length), episodes)
+    finals = np.full(episodes, length) if with_final_observations else None
+    return tfrl.Episodes(steps, 0 * steps, steps, None, steps == length - 1, finals)
+
+
+def test_a_shorter_horizon_counts_from_the_starts_and_a_longer_one_than_the_log_shows_cannot_be_told():
+    found = tfrl.estimate(Rule(lambda _: 0), ramp(40, 50), max_episode_steps=10)
+    assert (found["episode_return"], found["logged_return"]) == pytest.approx((45, 45))
+    for log in ramp(50, 100), ramp(50, 100, with_final_observations=True):
+        assert tfrl.estimate(Rule(lambda _: 0), log)["episode_return"] == pytest.approx(4950)
+        assert "goes on where the log ends" in tfrl.estimate(Rule(lambda _: 0), log, max_episode_steps=300)["reason"]
+
+
+@pytest.mark.parametrize(
+    ("logged", "rule"),
+    [
+        (lambda x: 1 * (x[..., 0] > 0), lambda x: x[0] < 0),
+        (lambda x: 1 * (x[..., 0] > 0), lambda x: x[0] > 0.7),
+        (lambda x: 1 * (abs(x[..., 3]) > 1), lambda x: 0),
+        (lambda x: 1 * (x.sum(-1) > 0), lambda x: 0),
+        (lambda x: x[..., 0], lambda x: x[0] / 2),
+    ],
+)
+def test_a_controller_that_never_explores_is_noticed_among_ten_observations_and_a_broken_one(logged, rule):
+    seen = np.random.default_rng(0).normal(size=(4000, 10))
+    actions, seen[7, 0] = logged(seen.copy()), -9999
+    log = tfrl.Episodes(seen, actions, np.ones(4000), np.ones(4000, bool), log_probs=np.zeros(4000))
+    assert "never did in a similar situation" in tfrl.estimate(Rule(rule), log)["reason"]
+    assert tfrl.estimate(Rule(logged), log)["episode_return"] == pytest.approx(1)

@@ -13,18 +13,19 @@ import numpy as np
 import tfrl
 from benchmarks import logs
 
-SEEDS, WIDTHS, GRADIENT_STEPS, EPOCHS = (1, 2, 3), (64, 64), 20_000, 20
+SEEDS, WIDTHS, EPOCHS = (1, 2, 3), (64, 64), 20
+GRADIENT_STEPS = {"cartpole": 10_000, "pendulum": 10_000, "hopper": 20_000, "duel": 10_000}
 EPISODES = {"cartpole": 50, "pendulum": 100, "hopper": 20, "duel": 500}
 
 
 def ours(task, log, seed):
     """Returns IQL's return and its seconds of CPU, compiling included, and BC's return."""
     env, started = logs.TASKS[task][0], time.process_time()
-    iql = tfrl.IQL(log, seed=seed, network=WIDTHS, min_minibatches=GRADIENT_STEPS // EPOCHS)
+    iql = tfrl.IQL(log, seed=seed, network=WIDTHS, min_minibatches=GRADIENT_STEPS[task] // EPOCHS)
     iql.fit(log, EPOCHS, verbose=0)
     seconds = time.process_time() - started
     bc = tfrl.BC(log, seed=seed, network=WIDTHS, batch_size=256)
-    bc.fit(log, GRADIENT_STEPS * 256 // len(log), verbose=0)
+    bc.fit(log, GRADIENT_STEPS[task] * 256 // len(log), verbose=0)
     scores = [agent.evaluate(env, EPISODES[task], seed=0)["episode_return"] for agent in (iql, bc)]
     return {"IQL": scores[0], "seconds": seconds, "BC": scores[1]}
 
@@ -34,7 +35,7 @@ def peers(python, task, log, seed):
         name: getattr(log, name) for name in ("observations", "actions", "rewards", "terminations", "truncations")
     }
     np.savez(path := logs.FOLDER / "for-the-peer.npz", **fields)
-    arguments = map(str, [path, logs.TASKS[task][0], seed, WIDTHS[0], GRADIENT_STEPS, EPISODES[task]])
+    arguments = map(str, [path, logs.TASKS[task][0], seed, WIDTHS[0], GRADIENT_STEPS[task], EPISODES[task]])
     run = subprocess.run([python, "benchmarks/offline_peer.py", *arguments], capture_output=True, text=True, check=True)
     return json.loads(run.stdout.splitlines()[-1])
 

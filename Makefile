@@ -22,7 +22,7 @@ ON_TENSORFLOW := KERAS_BACKEND=tensorflow TF_NUM_INTRAOP_THREADS=1 \
 ON_JAX := KERAS_BACKEND=jax XLA_FLAGS="$(QUICK) --xla_cpu_use_fusion_emitters=false"
 test: lint
 	$(ON_TENSORFLOW) $(BIN)/pytest -q -n 2 --dist worksteal
-	$(ON_JAX) $(BIN)/pytest -q -n 2 --dist worksteal -m "backends and not verify" tests/conformance tests/ops
+	$(ON_JAX) $(BIN)/pytest -q -n 2 --dist worksteal -m "backends and not verify" tests/conformance tests/ops tests/envs
 
 # On JAX, the whole conformance suite but its two longest grids, and every test marked `backends`.
 verify-jax: $(VENV)/.dev

@@ -34,7 +34,7 @@ class Batch(types.SimpleNamespace):
 
     def take(self, rows: Tensor) -> Self:
         """Returns these rows, or with one index that row without its axis."""
-        return self.map(lambda tensor: backend.take(tensor, rows, axis=0))
+        return self.map(lambda tensor: backend.spread(backend.take(tensor, rows, axis=0)))
 
     def weighted_mean(self, losses: Tensor) -> Tensor:
         """Returns the mean of losses whose last axis is the rows, with the `weights` of any prioritised replay."""

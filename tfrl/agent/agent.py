@@ -16,6 +16,7 @@ from tfrl.agent import storage
 from tfrl.agent.learner import Learner
 from tfrl.agent.rates import RateRules, with_rate_kept
 from tfrl.agent.signature import own_arguments, signature_with_settings
+from tfrl.agent.sourcing import EnvOptions, open_source
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.private import all_layers, own_variables
 from tfrl.batch import Batch
@@ -34,7 +35,6 @@ from tfrl.export.report import ExportReport
 from tfrl.export.request import Request
 from tfrl.export.sample import ObservationSample
 from tfrl.export.steps import Subject
-from tfrl.feeds.sourcing import EnvOptions, open_source
 from tfrl.fitting.epochs import Trainee, run_epochs
 from tfrl.fitting.plan import Plan, refuse_unknown_arguments
 from tfrl.fitting.validation import Validation

@@ -20,6 +20,8 @@ else:
 
 tfp, linalg = _backend.tfp, _backend.linalg
 tfd = tfp.distributions
+COMPILES_ENVS = keras.backend.backend() == "jax"
+"""Whether a policy and an env that is written in JAX can be one compiled function."""
 TRACES_TO_TENSORFLOW = _backend.TRACES_TO_TENSORFLOW
 argmax = _backend.argmax
 check_trains = _backend.check_trains
@@ -31,6 +33,7 @@ live_function = _backend.live_function
 repeat = _backend.repeat
 scan = _backend.scan
 snapshot_function = _backend.snapshot_function
+spread = _backend.spread
 start = _backend.start
 suits_loop = _backend.suits_loop
 take = _backend.take
@@ -38,6 +41,7 @@ when = _backend.when
 without_gradients = _backend.without_gradients
 
 __all__ = [
+    "COMPILES_ENVS",
     "TRACES_TO_TENSORFLOW",
     "ArraySpec",
     "HostFunction",
@@ -56,6 +60,7 @@ __all__ = [
     "repeat_eagerly",
     "scan",
     "snapshot_function",
+    "spread",
     "start",
     "suits_loop",
     "take",

@@ -13,7 +13,7 @@ import numpy as np
 from tfrl.backend import private
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables, convolves
 
-with warnings.catch_warnings():
+with warnings.catch_warnings(), private.tensorflow_hidden():
     warnings.simplefilter("ignore", DeprecationWarning)
     private.prepare_jax_for_tfp()
     from tensorflow_probability.substrates import jax as tfp
@@ -51,6 +51,14 @@ def argmax(scores: Tensor) -> Tensor:
 
 def take(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
     return jnp.take(tensor, indices, axis=axis, mode="clip")
+
+
+def spread(tensor: Tensor) -> Tensor:
+    if (distribution := keras.distribution.distribution()) is None or not tensor.ndim:
+        return tensor
+    sharding = distribution.get_data_layout(tensor.shape).backend_layout
+    is_even = len(tensor) % sharding.mesh.shape[sharding.spec[0]] == 0
+    return jax.lax.with_sharding_constraint(tensor, sharding) if is_even else tensor
 
 
 def scan(

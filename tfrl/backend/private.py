@@ -3,7 +3,9 @@
 Each framework is imported where it is needed, since a process loads only its own backend.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import keras
@@ -36,6 +38,18 @@ def prepare_jax_for_tfp() -> None:
     import jax
 
     jax.interpreters.xla.pytype_aval_mappings = jax.core.pytype_aval_mappings
+
+
+@contextlib.contextmanager
+def tensorflow_hidden() -> Iterator[None]:
+    """TensorFlow Probability on JAX loads TensorFlow if it finds it, for seconds, and only to copy its docstrings."""
+    modules: dict[str, Any] = sys.modules
+    is_hidden = modules.setdefault("tensorflow", None) is None
+    try:
+        yield
+    finally:
+        if is_hidden:
+            del modules["tensorflow"]
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:

@@ -62,6 +62,11 @@ def take(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
     return tf.gather(tensor, indices, axis=axis)
 
 
+def spread(tensor: Tensor) -> Tensor:
+    """Shares the first axis among the devices of Keras's `distribution`, which only JAX has."""
+    return tensor
+
+
 def scan(
     step: Callable[[Tensor, Any], tuple[Tensor, Tensor]], start: Tensor, inputs: Sequence[Tensor]
 ) -> tuple[Tensor, Tensor]:

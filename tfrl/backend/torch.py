@@ -43,6 +43,10 @@ def take(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
     return ops.take(tensor, indices, axis=axis)
 
 
+def spread(tensor: Tensor) -> Tensor:
+    return tensor
+
+
 def live_function(function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]) -> HostFunction:
     return without_gradients()(eager(function))
 

@@ -41,7 +41,8 @@ class EnvMaker:
             is_game = atari.is_game(options.env)
             shows_frames = is_game and self.spaces.observation.leaves[0].image_axes
             self.family = "atari" if shows_frames else _FAMILIES.get(package)
-            self._ends = env.spec.max_episode_steps is not None or is_game  # ALE has its own limit.
+            # ALE has its own limit, and so have the envs of other libraries, which have no spec.
+            self._ends = env.spec is None or env.spec.max_episode_steps is not None or is_game
 
     def add_defaults(self, defaults: Mapping[str, Any]) -> None:
         """Makes the env with these keywords from now on, where it has no others of the same names yet."""

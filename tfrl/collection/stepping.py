@@ -79,7 +79,7 @@ class Collector:
         observations = self._envs.observe()
         outputs = sample(*spaces.observation.as_tensors(observations), *states, self._noise.draw())
         parts = len(spaces.action.leaves)
-        _check_not_diverged(outputs[parts:])
+        check_not_diverged(outputs[parts:])
         actions = spaces.action.from_tensors(outputs[:parts])
         next_states, samples = outputs[parts : parts + len(states)], outputs[parts + len(states) :]
         step = self._envs.step(actions)
@@ -111,7 +111,7 @@ def _stacked(arrays: list[np.ndarray], steps: int) -> list[np.ndarray]:
     return [np.array(arrays[leaf::leaves]) for leaf in range(leaves)]
 
 
-def _check_not_diverged(samples: Sequence[np.ndarray]) -> None:
+def check_not_diverged(samples: Sequence[np.ndarray]) -> None:
     for array in samples:
         if first_unusable_row(array) is not None:
             raise FloatingPointError(

@@ -1,5 +1,7 @@
 """Making an env from its id."""
 
+import importlib.util
+import json
 from typing import Any
 
 import gymnasium as gym
@@ -9,18 +11,24 @@ from tfrl.errors import InputError, missing_extra
 
 # tfrl's extra for each family of Gymnasium's envs.
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "classic_control": "render", "toy_text": "render", "other": "atari"}
+_COMPILED = {"gymnax": "gymnax", "playground": "mujoco_playground"}
+"""For each prefix of an id, which is also the name of its extra, the library's module."""
 
 
 def make(id: str, **kwargs: Any) -> gym.Env:
     """Makes an env as tfrl itself would. An Atari game gets the standard preprocessing.
 
     Args:
-        id: A Gymnasium id, or `module:id` to import the module that registers it first.
+        id: A Gymnasium id, or `module:id` to import the module that registers it first. `gymnax:id` and
+            `playground:id` are compiled envs.
         **kwargs: Passed to `gymnasium.make`. Atari also takes `frame_skip`, `screen_size`, `stack_size`, `noop_max`,
             `grayscale_obs`, `grayscale_newaxis`, `scale_obs`, `padding_type`, `maxpool` and `use_fire_reset`.
     """
     if id.count(":") > 1 or id.startswith((":", ".")):
         raise InputError(f"Cannot make the env {id!r}. Write an id such as CartPole-v1, or module:id.")
+    prefix, _, name = id.partition(":")
+    if name and prefix in _COMPILED:
+        return _compiled(prefix, name, **kwargs)
     try:
         return (atari.make_game if atari.is_game(id) else gym.make)(id, **kwargs)
     except InputError:
@@ -36,6 +44,26 @@ def make(id: str, **kwargs: Any) -> gym.Env:
         if not kwargs:
             raise
         raise InputError(f"Cannot make the env {id!r} with the arguments {kwargs}: {error!r}") from error
+
+
+def is_compiled(source: object) -> bool:
+    """Whether it is an env of gymnax's or Playground's, or such an env with its parameters."""
+    env = source[0] if isinstance(source, tuple) and len(source) == 2 else source
+    return any(cls.__module__.partition(".")[0] in _COMPILED.values() for cls in type(env).__mro__)
+
+
+def _compiled(library: str, name: str, max_episode_steps: int | None = None, **kwargs: Any) -> gym.Env:
+    if not importlib.util.find_spec(_COMPILED[library]):
+        raise missing_extra(f"{library}:{name}", library)
+    if kwargs.pop("render_mode", None):
+        raise InputError(f"{library}:{name} is a compiled env, which tfrl cannot draw. Leave out render and video.")
+    from tfrl.envs import compiled
+
+    try:
+        return compiled.CompiledEnv(compiled.named(library, name, json.dumps(kwargs)), max_episode_steps)
+    except (LookupError, TypeError, ValueError) as error:
+        given = f" with the arguments {kwargs}" * bool(kwargs)
+        raise InputError(f"Cannot make the env '{library}:{name}'{given}: {error}") from error
 
 
 def missing_dependency(error: gym.error.DependencyNotInstalled) -> InputError:

@@ -1,6 +1,7 @@
 """From whatever a user calls an env to a batch of envs."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from tfrl.envs.atari import remembered_options
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.frames import with_frame_stack
-from tfrl.envs.making import make, missing_dependency
+from tfrl.envs.making import is_compiled, make, missing_dependency
 from tfrl.envs.native_atari import NativeGames, can_run_natively
 from tfrl.envs.plain import PlainEnvs
 from tfrl.envs.vector import VectorEnvs
@@ -101,6 +102,11 @@ def _gather(
             env = make(source, **options, **({"render_mode": render_mode} if render_mode and not envs else {}))
         else:
             env = source() if callable(source) else source
+        if is_compiled(env):
+            from tfrl.envs.compiled import as_env
+
+            env = as_env(env)
+            return [copy.copy(env) for _ in range(count)]  # It is pure, so the copies share one compilation.
         if not isinstance(env, gym.Env | VectorEnv):
             raise InputError(
                 f"env is {env!r}, but must be a Gymnasium id, Env or VectorEnv, or a function that returns an env."

@@ -18,7 +18,7 @@ class PlainEnvs(EnvBatch):
         super().__init__(read_spaces(envs[0]), len(envs), envs[0])
         for env in envs[1:]:
             self.spaces.check_env(Spaces(env.observation_space, env.action_space))
-        self._envs = envs
+        self.envs = envs
 
     def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
         self._seeds: list[Iterator[int]] = [
@@ -33,14 +33,14 @@ class PlainEnvs(EnvBatch):
         return with_rows(observations, ended, self._reset(ended))
 
     def _reset(self, indices: Sequence[int]) -> list[np.ndarray]:
-        results = [self._envs[env].reset(seed=next(self._seeds[env], None)) for env in indices]
+        results = [self.envs[env].reset(seed=next(self._seeds[env], None)) for env in indices]
         for env, result in zip(indices, results, strict=True):
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise self.malformed(env, "result of reset", result, "an observation and an info")
         return self.stack([observation for observation, _ in results])
 
     def step_all(self, actions: Sequence[np.ndarray]) -> Step:
-        results = [env.step(action) for env, action in zip(self._envs, self.env_actions.rows(actions), strict=True)]
+        results = [env.step(action) for env, action in zip(self.envs, self.env_actions.rows(actions), strict=True)]
         if len(results[0]) != 5:
             raise InputError(
                 f"The env's step returned {len(results[0])} values, but Gymnasium's returns five: observation, reward, "

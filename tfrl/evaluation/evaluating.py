@@ -28,6 +28,7 @@ def evaluate(
     *,
     deterministic: bool = True,
     seed: int | None = None,
+    num_envs: int | None = None,
     info_keys: Sequence[str] = (),
     max_episode_steps: int | None = None,
     render: bool = False,
@@ -41,6 +42,7 @@ def evaluate(
         episodes: How many to play.
         deterministic: Whether to take the likeliest actions or to sample them.
         seed: Episode `i` starts from `seed + i`; a vector env is seeded once. It also seeds the sampling.
+        num_envs: How many envs play side by side, if they can be made. By default up to 10.
         info_keys: Entries of each episode's last info to average, such as `is_success`.
         max_episode_steps: Truncates episodes.
         render: Whether to show the episodes on the screen.
@@ -54,12 +56,15 @@ def evaluate(
     episodes, info_keys = whole_number("episodes", episodes), as_keys(info_keys)
     if render and video is not None:
         raise InputError("An env draws either on the screen or into a video. Leave out render or video.")
+    if (render or video is not None) and num_envs not in (None, 1):
+        raise InputError(f"num_envs is {num_envs}, but only one env can be shown or filmed. Leave it out.")
     mode = "human" if render else None if video is None else "rgb_array"
     with contextlib.ExitStack() as stack:
         envs = stack.enter_context(
             open_envs(
                 env,
                 spaces=spaces,
+                num_envs=num_envs,
                 default_num_envs=min(episodes, MOST_ENVS) if spaces and not mode else 1,
                 max_episode_steps=max_episode_steps,
                 render_mode=mode,

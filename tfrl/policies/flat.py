@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import keras
+
 from tfrl.backend import ArraySpec, Tensor
 from tfrl.policies.policy import Policy
 from tfrl.spaces import Nest, Space
@@ -40,6 +42,11 @@ class FlatPolicy:
     def actions_and_samples(self, *inputs: Tensor) -> list[Tensor]:
         """Returns `actions`, then the leaves of the distribution's samples that the actions came from."""
         return [tensor for part in self._policy.decide(*self.split(inputs)) for tensor in part]
+
+    def under(self, weights: Sequence[Tensor], *inputs: Tensor) -> list[Tensor]:
+        """Returns `actions_and_samples`, with these values in place of those of `variables`."""
+        with keras.StatelessScope(list(zip(self.variables, weights, strict=True))):
+            return self.actions_and_samples(*inputs)
 
     def ties(self, *inputs: Tensor, margin: float) -> Tensor:
         """Returns (rows, the action's elements): where the best two scores are within `margin` of all scores' range."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -10,7 +10,9 @@ import numpy as np
 
 from tfrl import backend
 from tfrl.collection.source import LocalSource, PolicyShape, Source
+from tfrl.collection.stepping import Sampler
 from tfrl.engine import Cache
+from tfrl.envs.batch import EnvBatch
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.errors import ExportError, InputError, whole_number
 from tfrl.export import worker as export_worker
@@ -65,8 +67,24 @@ def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: boo
             ("collect", envs.size, jit),
             lambda: backend.snapshot_function(flat.actions_and_samples, flat.variables, specs, jit=jit),
         )
+        if backend.COMPILES_ENVS and (source := _compiled_source(policy, envs, sampler, compiled)):
+            yield source
+            return
         sampler()(*(np.zeros(spec.shape, spec.dtype) for spec in specs))  # JAX compiles at the first call.
         yield LocalSource(envs, sampler, _shape_of(policy))
+
+
+def _compiled_source(policy: Policy, envs: EnvBatch, sampler: Callable[[], Sampler], cache: Cache) -> Source | None:
+    from tfrl.collection import compiled
+
+    if (found := compiled.shared_dynamics(envs)) is None:
+        return None
+    (dynamics, limit), flat = found, FlatPolicy(policy)
+    traced = compiled.TracedPolicy(
+        lambda: [variable.value for variable in flat.variables], flat.under, _shape_of(policy), backend.spread
+    )
+    program = cache.get(dynamics, lambda: compiled.Program(dynamics, envs.spaces, traced))
+    return compiled.CompiledSource(envs, sampler, program, limit)
 
 
 @contextlib.contextmanager

@@ -19,7 +19,19 @@ def staged(path: Path) -> Iterator[Path]:
     with drafting(path) as draft:
         yield draft
         for written in draft.parent.iterdir():  # Sharded weights are several files.
+            _flush(written)
             written.replace(path.parent / written.name)
+        _flush(path.parent)
+
+
+def _flush(path: Path) -> None:
+    """Without this, a power cut may keep the new name and lose the content. Windows cannot open a folder."""
+    if sys.platform != "win32":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextlib.contextmanager

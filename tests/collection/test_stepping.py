@@ -7,9 +7,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import tfrl
 from tests.probes import Counter
-from tfrl.collection import Collector, random_sampler
+from tfrl.collection.stepping import Collector, random_sampler
 from tfrl.envs.opening import open_envs
-from tfrl.runtime.noise import NoiseShape
+from tfrl.noise import NoiseShape
 
 LENGTHS, ENDINGS = (1, 3, 4), ((True, False), (False, True), (True, True))
 MAKERS = [functools.partial(Counter, *arguments) for arguments in zip(LENGTHS, ENDINGS, strict=True)]

@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.probes import Catch
-from tfrl.collection import Collector, random_sampler
+from tfrl.collection.stepping import Collector, random_sampler
 from tfrl.envs.opening import open_envs
+from tfrl.noise import NoiseShape
 from tfrl.replay import Replay
 from tfrl.replay.journal import Journal
-from tfrl.runtime.noise import NoiseShape
 
 
 @settings(max_examples=25)

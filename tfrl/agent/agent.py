@@ -12,7 +12,7 @@ import keras
 import numpy as np
 
 from tfrl import backend
-from tfrl.agent import storage
+from tfrl.agent import on_device, storage
 from tfrl.agent.learner import Learner
 from tfrl.agent.rates import RateRules, with_rate_kept
 from tfrl.agent.signature import own_arguments, signature_with_settings
@@ -30,6 +30,7 @@ from tfrl.errors import InputError, check_version
 from tfrl.evaluation.evaluating import evaluate
 from tfrl.evaluation.scores import as_keys
 from tfrl.export.exporting import export
+from tfrl.export.learning import Learning
 from tfrl.export.modes import VALIDATION_EPISODES
 from tfrl.export.report import ExportReport
 from tfrl.export.request import Request
@@ -51,6 +52,7 @@ from tfrl.policies import FlatPolicy, Policy
 from tfrl.policies.dead_units import dead_share, torso_function
 from tfrl.rewards import RewardModel
 from tfrl.runtime import Actor
+from tfrl.runtime.learning import plan as device
 from tfrl.settings import Setting, Settings, declared_settings
 from tfrl.spaces import Nest, Spaces
 from tfrl.spaces.privileged import policy_spaces
@@ -459,6 +461,7 @@ class Agent(keras.Model, Actor):
         validation_episodes: int = VALIDATION_EPISODES,
         info_keys: Sequence[str] = (),
         portable: bool = False,
+        trainable: bool = False,
         verbose: bool = True,
     ) -> Path:
         """Writes the policy for deployment, checks it against the agent, and returns the path written.
@@ -477,6 +480,7 @@ class Agent(keras.Model, Actor):
             info_keys: Entries of each episode's last info there to report for all three, such as `is_success`.
             portable: Gives a `.tflite` file only the greedy signature and a batch of one, so that LiteRT.js and LiteRT
                 for Microcontrollers load it too.
+            trainable: Adds the agent's update to a `.tflite` file, so that its actor can go on learning on a device.
             verbose: Whether to print `export_report`.
 
         Raises:
@@ -492,13 +496,25 @@ class Agent(keras.Model, Actor):
             validation_episodes=validation_episodes,
             info_keys=info_keys,
             portable=portable,
+            trainable=trainable,
         )
         if self._env_normalizes:
             warn_of_observation_statistics()
-        self.export_report = export(Subject(self, self.policy, self.observation_sample), request)
+        subject = Subject(self, self.policy, self.observation_sample, self.learning() if trainable else None)
+        self.export_report = export(subject, request)
         if verbose:
             print(self.export_report)
         return self.export_report.path
+
+    @internal
+    def learning(self) -> Learning:
+        """Returns the update as a trainable export takes it."""
+        self.check_can_learn()
+        on_device.check_device_can_learn(self, self.setting_values)
+        normalized = [encoder.normalized_leaves() for encoder in self._normalizing_encoders()]
+        plan = device.Plan(type(self).__name__, self.seed, self.env_steps, self._rate_rules(None).decays(), normalized)
+        parts = *self.learner.for_device(plan), self.add_moments, self.observation_sample, self._custom_objects()
+        return Learning(self, self.policy, self.engine, *parts)
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
         """Writes the agent to a `.keras` file, which `tfrl.load` opens. A failure leaves an older file as it was."""
@@ -509,7 +525,10 @@ class Agent(keras.Model, Actor):
         storage.save_weights(self, filepath, overwrite, kwargs)
 
     def load_weights(self, filepath: str | os.PathLike[str], skip_mismatch: bool = False, **kwargs: Any) -> None:
-        """Reads what `save_weights` or `save` wrote, but keeps the learning rate. A failure changes nothing."""
+        """Reads a file from `save_weights`, `save` or a device that has learned, but keeps the learning rate.
+
+        A failure changes nothing.
+        """
         rates = [(variable, variable.numpy()) for variable in self.engine.state() if variable.name == "learning_rate"]
         restore, env_steps = self.engine.snapshot(), self.env_steps
         before = copy.copy(self.observation_sample), self._env_normalizes
@@ -519,8 +538,11 @@ class Agent(keras.Model, Actor):
             self.set_env_steps(env_steps)
             self.observation_sample, self._env_normalizes = before
 
-        with storage.reading_weights(filepath, undo):
-            super().load_weights(filepath, skip_mismatch, **kwargs)
+        if str(filepath).lower().endswith(".tflite"):
+            self.set_env_steps(on_device.load_learned(self, Path(filepath).expanduser()))
+        else:
+            with storage.reading_weights(filepath, undo):
+                super().load_weights(filepath, skip_mismatch, **kwargs)
         for variable, rate in rates:
             variable.assign(rate)
 
@@ -585,8 +607,11 @@ class Agent(keras.Model, Actor):
         return [*own_variables(self, learned=True), *own_variables(self, learned=False)]
 
     def __reduce__(self) -> Any:
+        return reduced_with(self._custom_objects(), super().__reduce__())
+
+    def _custom_objects(self) -> dict[str, Any]:
         hidden = self._own_arguments.value, self.setting_values.given, optimizers.innermost(self.optimizer)
-        return reduced_with(custom_objects_of(self, *hidden), super().__reduce__())
+        return custom_objects_of(self, *hidden)
 
 
 def _describe(env: Any) -> tuple[Spaces, bool, Any]:

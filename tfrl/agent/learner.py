@@ -5,9 +5,11 @@ from typing import Any
 
 from tfrl.collection import Transitions
 from tfrl.collection.source import Source
+from tfrl.errors import InputError
 from tfrl.fitting.trainer import Trainer
 from tfrl.replay import Replay
 from tfrl.replay.samplers import PrioritizedSampler
+from tfrl.runtime.learning.plan import Plan
 
 
 class Learner:
@@ -31,3 +33,7 @@ class Learner:
     def learn_recorded(self, transitions: Transitions, steps: int) -> dict[str, float]:
         """Learns from consecutive transitions, which the user took so many env steps to get. Returns the logs."""
         raise NotImplementedError
+
+    def for_device(self, plan: Plan) -> tuple[Plan, Callable[..., Any]]:
+        """Returns the plan with this family's part of it, and the method that `Engine.run` calls for an update."""
+        raise InputError(f"{plan.algorithm} cannot learn on a device. Export it without trainable, or use SAC or BC.")

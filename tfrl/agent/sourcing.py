@@ -16,8 +16,8 @@ from tfrl.envs.batch import EnvBatch
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.errors import ExportError, InputError, whole_number
 from tfrl.export import worker as export_worker
+from tfrl.noise import NoiseShape
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.runtime.noise import NoiseShape
 from tfrl.spaces import Spaces
 from tfrl.workers.cluster import connected
 from tfrl.workers.pool import WorkerPool

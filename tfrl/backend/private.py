@@ -5,7 +5,7 @@ Each framework is imported where it is needed, since a process loads only its ow
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import keras
@@ -31,6 +31,24 @@ def variables_reader(variables: Sequence[Any]) -> Callable[[], list[Any]]:
     handles = [variable.handle for variable in variables]
     attributes = "N", len(variables), "dtypes", [variable.dtype.as_datatype_enum for variable in variables]
     return lambda: execute.execute("_ReadVariablesOp", len(handles), handles, attributes, context.context())
+
+
+@contextlib.contextmanager
+def replacing_ops(replacements: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
+    """While TensorFlow traces, puts `replacement(op, *inputs)` in the place of each op of these types.
+
+    A gradient tape ignores the public `gradient_override_map`.
+    """
+    from tensorflow.python.framework import op_callbacks
+
+    def replace(kind: str, inputs: Any, _: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
+        return [replacements[kind](outputs[0].op, *inputs)] if graph is not None and kind in replacements else None
+
+    op_callbacks.add_op_callback(replace)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(replace)
 
 
 def prepare_jax_for_tfp() -> None:

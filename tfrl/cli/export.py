@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--info-keys", nargs="+", default=(), metavar="KEY", help="also report these on ENV")
     parser.add_argument("--portable", action="store_true", help="a .tflite file for browsers and microcontrollers too")
+    parser.add_argument("--trainable", action="store_true", help="a .tflite file that goes on learning on a device")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     demonstrations.add_table_options(parser)
 
@@ -51,6 +52,7 @@ def run(options: argparse.Namespace) -> None:
         validation_episodes=options.episodes,
         info_keys=options.info_keys,
         portable=options.portable,
+        trainable=options.trainable,
         verbose=not options.json,
     )
     if options.json:

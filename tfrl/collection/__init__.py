@@ -1,6 +1,5 @@
-"""Turn env steps into true transitions."""
+"""Turn env steps into true transitions. `transitions` needs no Gymnasium, so a device can learn from recordings."""
 
-from tfrl.collection.stepping import Collector, Sampler, random_sampler
 from tfrl.collection.transitions import Transitions, transitions_of
 
-__all__ = ["Collector", "Sampler", "Transitions", "random_sampler", "transitions_of"]
+__all__ = ["Transitions", "transitions_of"]

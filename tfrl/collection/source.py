@@ -9,7 +9,7 @@ import numpy as np
 from tfrl.collection.stepping import Collector, Sampler, random_sampler, without_privileged
 from tfrl.collection.transitions import Transitions
 from tfrl.envs.batch import EnvBatch, Episode
-from tfrl.runtime.noise import NoiseShape
+from tfrl.noise import NoiseShape
 from tfrl.spaces import Spaces
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrl.collection.transitions import Transitions
 from tfrl.envs.batch import EnvBatch
-from tfrl.runtime.noise import Noise, NoiseShape
+from tfrl.noise import Noise, NoiseShape
 from tfrl.spaces import Spaces
 from tfrl.spaces.drawing import draw_actions
 from tfrl.spaces.leaf import first_unusable_row

@@ -28,14 +28,6 @@ def mean_logs(logs: Logs) -> Logs:
     return {name: ops.mean(ops.cast(value, "float32")) for name, value in logs.items()}
 
 
-def pooled_logs(logs: list[dict[str, float]], counts: list[int]) -> dict[str, float]:
-    """Returns the means over several calls, each of which gave the means of so many minibatches."""
-    return {
-        name: sum(each[name] * count for each, count in zip(logs, counts, strict=True)) / sum(counts)
-        for name in logs[0]
-    }
-
-
 class Engine:
     """Trains one Keras model, with that model's `optimizer`, `run_eagerly` and `jit_compile`.
 
@@ -96,6 +88,17 @@ class Engine:
         names, function = self._compiled.get(key, lambda: self._compile(update))
         logs, *results = function(scheduled, *arrays)
         return dict(zip(names, logs[1:].tolist(), strict=True)), results
+
+    def standalone(self, update: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns what `run` compiles, as a function of `rate_share` and the arrays. Schedules keep their values."""
+        if "learning_rate" in (scheduled := self._settings.scheduled()):
+            optimizers.set_learning_rate(self._model.optimizer, scheduled["learning_rate"])
+
+        def function(rate_share: Tensor, *tensors: Any) -> Any:
+            with optimizers.scaled_rates(self._model.optimizer, rate_share):
+                return update(*tensors)
+
+        return function
 
     def _compile(self, update: Callable[..., Any]) -> tuple[list[str], backend.HostFunction]:
         """Returns the compiled function, and a list that gets the names of its logs when it is traced."""

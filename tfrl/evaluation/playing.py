@@ -9,8 +9,8 @@ import numpy as np
 from tfrl.envs.batch import EnvBatch, Episode, Step
 from tfrl.errors import InputError, whole_number
 from tfrl.evaluation.controllers import Controller, as_batch
+from tfrl.noise import Noise, NoiseShape
 from tfrl.runtime import Actor
-from tfrl.runtime.noise import Noise, NoiseShape
 
 PATIENCE = 30_000
 """Steps without the end of an episode before a warning. An Atari game ends by 27,000."""

@@ -12,6 +12,7 @@ from tfrl import backend
 from tfrl.errors import ExportError
 from tfrl.export import check, targets, worker
 from tfrl.export.distilling import distil
+from tfrl.export.learning import update_error
 from tfrl.export.report import ExportReport
 from tfrl.export.request import PLAIN_C, Request
 from tfrl.export.steps import Subject, examples, gather
@@ -45,6 +46,7 @@ def export(subject: Subject, request: Request) -> ExportReport:
 class _Job:
     def __init__(self, subject: Subject, request: Request) -> None:
         self._agent, self._policy, self._request = subject.actor, subject.policy, request
+        self._learning = subject.learning
         self.calibration, self._steps = gather(subject, request)
         inputs = [*self._steps.observations, *self._steps.states(subject.actor)]
         ties = backend.eager(lambda *inputs: [FlatPolicy(subject.policy).ties(*inputs, margin=request.mode.tie_margin)])
@@ -71,7 +73,7 @@ class _Job:
             return agreements(exported)[GREEDY].share >= min_agreement
 
         with drafting(target) as path:
-            worker.write(policy, path, request.kind, request.mode.name, self.calibration)
+            worker.write(self._learning or policy, path, request.kind, request.mode.name, self.calibration)
             draft = targets.Finisher(request, policy, self._examples, agrees).finish(path)
             for signature, (share, _) in agreements(draft.actor).items():
                 if share < min_agreement:
@@ -94,6 +96,7 @@ class _Job:
                 checked_in=draft.checked_in,
                 arena_size=draft.arena_size,
                 errors=_by_tensor(self._agent.spaces.action, greedy.errors),
+                update_error=self._learning and update_error(self._learning, path.read_bytes()),
             )
             if draft.warning:
                 warnings.warn(draft.warning, stacklevel=1)

@@ -25,6 +25,8 @@ class ExportReport:
         arena_size: The bytes of arena that LiteRT for Microcontrollers needed, if that ran it.
         errors: For each action tensor, `max_error` of each of its elements.
         info: For each of `info_keys`, its mean for the `export`, the `agent` and `random` actions.
+        update_error: For a trainable file, the most that a weight differs from the agent's after one update in both.
+            Above 1 it is relative to the weight.
     """
 
     path: Path
@@ -42,6 +44,7 @@ class ExportReport:
     arena_size: int | None = None
     errors: dict[str, list[float]] = dataclasses.field(default_factory=dict, hash=False)
     info: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict, hash=False)
+    update_error: float | None = None
 
     def __str__(self) -> str:
         kind = (self.quantize or "float32") + ", distilled" * self.distilled
@@ -62,5 +65,7 @@ class ExportReport:
             for name, each in [("return", returns), *self.info.items()]:
                 found, agent, random = (f"{each[who]:.5g}" for who in returns)
                 text += f" Its {name} is {found}, the agent's {agent}, and a random policy's {random}."
+        if self.update_error is not None:
+            text += f" After one update in both, their weights differ by at most {self.update_error:.1g}."
         arena = f", with an arena of {self.arena_size:,} bytes" if self.arena_size else ""
         return text + f" It was checked in {self.checked_in}{arena}." * bool(self.checked_in)

@@ -19,6 +19,8 @@ from tfrl.runtime.plain_c import MARK
 TFLITE, HEADER, PLAIN_C, ONNX, SAVED_MODEL = ".tflite", ".h", ".c", ".onnx", ""
 PORTABLE = "portable"
 """The kind of a `.tflite` file that small runtimes load too."""
+TRAINABLE = "trainable"
+"""The kind of a `.tflite` file that has the agent's update."""
 _FILES = "a .tflite, .c, .h or .onnx file"
 _MIN_AGREEMENT_WITH_RETURN = 0.8
 """A steep policy, as TD3 learns, moves its switching points in 8 bits at no cost."""
@@ -47,6 +49,7 @@ class Request:
         validation_episodes: int = VALIDATION_EPISODES,
         info_keys: str | Sequence[str] = (),
         portable: bool = False,
+        trainable: bool = False,
     ) -> None:
         self._path = Path(path).expanduser()
         self.kind = _kind(self._path, format)
@@ -57,6 +60,12 @@ class Request:
             if self.kind != TFLITE:
                 raise InputError(f"portable is for a .tflite file, but the path is {path}. Leave it out.")
             self.kind = PORTABLE
+        if trainable:
+            if self.kind != TFLITE or quantize:
+                raise InputError(
+                    "trainable is for a .tflite file in float32, without portable or quantize. Export that apart."
+                )
+            self.kind = TRAINABLE
         if self.info_keys and validation_env is None:
             raise InputError("info_keys are read from the episodes on a validation_env. Give one too.")
         if self.mode.needs_episodes and self.kind != PLAIN_C and calibration is None and validation_env is None:

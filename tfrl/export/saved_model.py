@@ -14,8 +14,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tfrl.backend import Tensor
+from tfrl.backend import Tensor, litert
 from tfrl.errors import ExportError
+from tfrl.export import flatbuffer
 from tfrl.files import NO_ROOM
 from tfrl.logs import library_logs_hidden
 from tfrl.policies import FlatPolicy, Policy
@@ -33,7 +34,7 @@ Act = Callable[..., list[Tensor]]
 
 def write_for_serving(policy: Policy, path: Path, inputs: list[np.ndarray]) -> None:
     description = Description.of(policy)
-    with saved(policy, signatures(FlatPolicy(policy).actions, description)) as folder:
+    with saved(policy.variables, signatures(FlatPolicy(policy).actions, description)) as folder:
         _refuse_what_serving_cannot_run(folder)
         if importlib.util.find_spec("tensorflow_serving"):
             with _os_errors():
@@ -66,14 +67,26 @@ def trace(function: Act, inputs: Mapping[str, TensorSpec], outputs: list[str]) -
 
 
 @contextlib.contextmanager
-def saved(policy: Policy, traced: Mapping[str, Any]) -> Iterator[Path]:
+def saved(variables: Sequence[Any], traced: Mapping[str, Any]) -> Iterator[Path]:
     """Yields a SavedModel in a temporary folder. TensorFlow would take some of a user's paths for patterns."""
     module = tf.Module()  # A bare one: TF Serving's loader and the converter both fail on a saved Keras model.
-    module.weights = [variable.value for variable in policy.variables]
+    module.weights = [variable.value for variable in variables]
     with tempfile.TemporaryDirectory() as folder:
         with library_logs_hidden(), _os_errors():
             tf.saved_model.save(module, folder, traced)
         yield Path(folder)
+
+
+def converted(variables: Sequence[Any], traced: Mapping[str, Any], *, dynamic: bool = False) -> Any:
+    """Returns the unpacked TFLite model of these signatures, or raises `litert.NotConvertible`."""
+
+    def make_converter() -> tf.lite.TFLiteConverter:
+        converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if dynamic else []
+        return converter
+
+    with saved(variables, {flatbuffer.alias(name): each for name, each in traced.items()}) as folder:
+        return flatbuffer.unpacked(litert.convert(make_converter))
 
 
 @contextlib.contextmanager

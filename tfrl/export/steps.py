@@ -10,6 +10,7 @@ from tfrl.episodes.episodes import as_episodes
 from tfrl.errors import InputError
 from tfrl.evaluation.recording import record
 from tfrl.evaluation.replaying import replay
+from tfrl.export.learning import Learning
 from tfrl.export.request import Request
 from tfrl.export.sample import ObservationSample
 from tfrl.policies import Policy
@@ -44,6 +45,8 @@ class Subject(NamedTuple):
     """Plays the policy as it was trained."""
     policy: Policy
     observations: ObservationSample
+    learning: Learning | None = None
+    """For a trainable file."""
 
 
 def gather(subject: Subject, request: Request) -> tuple[list[np.ndarray], Steps]:

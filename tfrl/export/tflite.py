@@ -109,18 +109,12 @@ def _full_int8(policy: Policy, description: Description, calibration: list[np.nd
 
 
 def _convert(policy: Policy, signatures: Mapping[str, Any], *, dynamic: bool = False) -> Any:
-    def make_converter() -> tf.lite.TFLiteConverter:
-        converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
-        converter.optimizations = [tf.lite.Optimize.DEFAULT] if dynamic else []
-        return converter
-
-    with saved_model.saved(policy, {flatbuffer.alias(name): each for name, each in signatures.items()}) as folder:
-        try:
-            return flatbuffer.unpacked(litert.convert(make_converter))
-        except litert.NotConvertible as error:
-            raise ExportError(
-                f"The policy does not convert. {error} Change that part of the network, or export a SavedModel."
-            ) from error
+    try:
+        return saved_model.converted(policy.variables, signatures, dynamic=dynamic)
+    except litert.NotConvertible as error:
+        raise ExportError(
+            f"The policy does not convert. {error} Change that part of the network, or export a SavedModel."
+        ) from error
 
 
 def _by_signature(description: Description, calibration: list[np.ndarray]) -> dict[str, dict[str, np.ndarray]]:

@@ -1,36 +1,35 @@
 """From a fixed set of demonstrations to the inputs of compiled calls."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.batch import Batch
-from tfrl.evaluation.replaying import replay
 from tfrl.feeds.demonstrations import Demonstrations
 from tfrl.feeds.minibatches import Minibatches, draw_minibatches
-from tfrl.runtime import Actor
+from tfrl.spaces import Spaces
 
 
 class DatasetInputs(NamedTuple):
-    batch: Batch
-    """The rows of some minibatches, end to end. Its actions are in the env's units."""
+    fields: dict[str, Any]
+    """Those of a `Batch` with the rows of some minibatches, end to end. Its actions are in the env's units."""
     fresh: np.ndarray | None
     minibatches: Minibatches
 
 
 class DatasetFeed(NamedTuple):
-    """`actor` plays the policy, to find the states that it reaches. Without memory, `sequence_length` is 1."""
+    """Without memory, `sequence_length` is 1."""
 
-    actor: Actor
+    spaces: Spaces
     batch_size: int
     sequence_length: int
 
-    def one_pass(self, data: Demonstrations, per_call: int, random: np.random.Generator) -> Iterator[DatasetInputs]:
-        """Yields all the minibatches of a pass. Only a call's own rows are copied for it."""
-        spaces, ends = self.actor.spaces, data.ends
+    def one_pass(
+        self, data: Demonstrations, per_call: int, random: np.random.Generator, state: np.ndarray | None = None
+    ) -> Iterator[DatasetInputs]:
+        """Yields all the minibatches of a pass. With memory, `state` is the one that the policy has at each step."""
+        spaces, ends = self.spaces, data.ends
         observations, actions = data.observations, data.actions
-        state = replay(self.actor, observations, ends).states[0] if self.actor.state_size else None
         fresh = np.append(True, ends[:-1])
         room = max(len(ends), 2 * self.batch_size, self.sequence_length)  # So that minibatches have one shape.
         drawn = draw_minibatches(
@@ -40,10 +39,10 @@ class DatasetFeed(NamedTuple):
         for start in range(0, total, per_call):
             shaped = drawn.rows[(start + np.arange(per_call)) % total]
             rows, places = shaped.ravel(), np.arange(shaped.size, dtype="int32").reshape(shaped.shape)
-            batch = Batch(
-                observations=spaces.observation.unflatten(leaf[rows] for leaf in observations),
-                actions=spaces.action.unflatten(leaf[rows] for leaf in actions),
-                state=None if state is None else state[rows],
-            )
+            fields = {
+                "observations": spaces.observation.unflatten(leaf[rows] for leaf in observations),
+                "actions": spaces.action.unflatten(leaf[rows] for leaf in actions),
+                "state": None if state is None else state[rows],
+            }
             minibatches = Minibatches(places, np.array(min(per_call, total - start), "int32"))
-            yield DatasetInputs(batch, None if state is None else fresh[rows], minibatches)
+            yield DatasetInputs(fields, None if state is None else fresh[rows], minibatches)

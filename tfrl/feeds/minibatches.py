@@ -4,13 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from keras import ops
 
-from tfrl import backend
-from tfrl.backend import Tensor
-from tfrl.batch import Batch
 from tfrl.collection import Transitions
-from tfrl.networks.memory import Sequences
 
 
 class Minibatches(NamedTuple):
@@ -18,16 +13,6 @@ class Minibatches(NamedTuple):
     """(minibatches, length, sequences): indices into the flattened rollout. The shape depends on its shape alone."""
     per_pass: np.ndarray
     """How many minibatches make one pass. Those beyond the last pass are padding."""
-
-    def take(self, batch: Batch, index: Tensor, fresh: Tensor | None) -> Batch:
-        """Returns one minibatch. With `fresh`, which marks the rows that begin an episode, its state is unrolled."""
-        # With a slice in place of this gather, XLA would compile anew whenever an input of the index has changed.
-        rows = backend.take(self.rows, index, axis=0)
-        minibatch = batch.take(ops.reshape(rows, (-1,)))
-        if fresh is None:
-            return minibatch
-        stored = ops.reshape(minibatch.state, (*rows.shape, -1))
-        return minibatch.replace(state=Sequences(stored, backend.take(fresh, rows, axis=0)))
 
 
 def draw_minibatches(
@@ -69,3 +54,11 @@ def fresh_rows(rollout: Transitions) -> np.ndarray | None:
     """
     ends = rollout.terminations | rollout.truncations
     return np.concatenate([np.ones_like(ends[:1]), ends[:-1]]).ravel() if rollout.states else None
+
+
+def pooled_logs(logs: list[dict[str, float]], counts: list[int]) -> dict[str, float]:
+    """Returns the means over several calls, each of which gave the means of so many minibatches."""
+    return {
+        name: sum(each[name] * count for each, count in zip(logs, counts, strict=True)) / sum(counts)
+        for name in logs[0]
+    }

@@ -1,25 +1,45 @@
 """From a replay buffer to the minibatches of one compiled call."""
 
 import dataclasses
+import math
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 
-from tfrl.batch import Batch
+from tfrl.episodes.nests import map_nest
 from tfrl.feeds.outcomes import LearnedOutcomes
-from tfrl.networks.memory import History, Sequences
+from tfrl.feeds.sequences import History, Sequences
 from tfrl.replay import Replay
-from tfrl.replay.hindsight import Relabelled
-from tfrl.replay.samplers import Draw
+from tfrl.replay.samplers import Draw, Reader
 from tfrl.replay.walks import NSteps, n_steps, windows
-
-Reader = Replay | Relabelled
 
 
 class SequenceShape(NamedTuple):
     length: int
     burn_in: int
+
+
+class Cadence(NamedTuple):
+    """When gradient steps are due. They are numbered over the agent's lifetime, so fractions of one carry over."""
+
+    updates_per_step: float
+    policy_period: int
+    target_update_every: int | None
+
+    def calls(self, env_steps: int, more: int, size: int) -> list[tuple[int, int]]:
+        """Returns the first gradient step and the count of each call that `more` env steps allow, of up to `size`."""
+        first, stop = (math.floor(count * self.updates_per_step + 1e-9) for count in (env_steps, env_steps + more))
+        return [(start, min(size, stop - start)) for start in range(first, stop, size)]
+
+    def due(self, first: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns for each gradient step of a call whether the policy learns, and whether the target weights move."""
+        numbers = np.arange(first, first + size + 1)
+        policy = numbers[1:] % self.policy_period == 0
+        if not self.target_update_every:
+            return policy, policy
+        periods = (numbers / self.updates_per_step + 1e-6) // self.target_update_every
+        return policy, periods[1:] > periods[:-1]
 
 
 class ReplayFeed(NamedTuple):
@@ -54,8 +74,8 @@ class ReplayFeed(NamedTuple):
             * (1 + self.includes_successors)
         )
 
-    def minibatches(self, replay: Replay, draw: Draw, random: np.random.Generator) -> Batch:
-        """Returns a batch whose first axis counts minibatches. Its actions are in the env's units."""
+    def minibatches(self, replay: Replay, draw: Draw, random: np.random.Generator) -> SimpleNamespace:
+        """Returns the fields of a `Batch` whose first axis counts minibatches. Its actions are in the env's units."""
         rows, weights, reader = draw.rows, draw.weights, draw.relabelled or replay
         if self.sequences:
             length, burn_in = self.sequences
@@ -73,16 +93,16 @@ class ReplayFeed(NamedTuple):
         if self.sequences:
             fields |= _states(replay, window, fresh, steps, self.sequences, self.includes_successors)
         if self.includes_steps:
-            singles = [vars(self._single_step(replay, reader, *each)) for each in zip(*steps[:2], strict=True)]
-            fields["steps"] = keras.tree.map_structure(lambda *arrays: np.stack(arrays, axis=1), *singles)
+            singles = [self._single_step(replay, reader, *each) for each in zip(*steps[:2], strict=True)]
+            fields["steps"] = map_nest(lambda *arrays: np.stack(arrays, axis=1), *singles)
         if self.includes_successors:
             fields["successors"] = _observations(replay, reader, rows, after=True)
-        return Batch(**fields)
+        return SimpleNamespace(**fields)
 
-    def _single_step(self, replay: Replay, reader: Reader, rows: np.ndarray, weights: np.ndarray) -> Batch:
+    def _single_step(self, replay: Replay, reader: Reader, rows: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
         """Returns one of the steps that the returns sum, with unscaled rewards and what each counts in its return."""
         rewards, terminations = dataclasses.replace(self.outcomes, reward_scale=1.0)(*reader.outcomes(rows))
-        return Batch(
+        return dict(
             **_transitions(replay, reader, rows, rows),
             rewards=rewards.astype("float32"),
             terminations=terminations,

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.batch import Batch
 from tfrl.collection import Transitions
 from tfrl.feeds.minibatches import Minibatches, draw_minibatches, fresh_rows
 from tfrl.feeds.outcomes import LearnedOutcomes
@@ -16,8 +15,8 @@ ExtraFields = Callable[[np.ndarray, int, np.random.Generator], dict[str, Any]]
 
 
 class RolloutInputs(NamedTuple):
-    rollout: Batch
-    """Its fields have the shape (steps, envs, ...)."""
+    fields: dict[str, Any]
+    """Those of a `Batch`, with the shape (steps, envs, ...)."""
     fresh: np.ndarray | None
     """With memory, which rows of the flattened rollout do not follow from the step before them."""
     minibatches: Minibatches
@@ -42,7 +41,7 @@ class RolloutFeed(NamedTuple):
         space = self.spaces.observation
         observations = space.as_tensors(steps.observations)
         rewards, terminations = self.outcomes(steps.rewards, steps.terminations, steps.lives_lost)
-        rollout = Batch(
+        fields = dict(
             observations=space.unflatten(observations),
             actions=self.spaces.action.unflatten(steps.samples),
             rewards=rewards.astype("float32"),
@@ -58,4 +57,4 @@ class RolloutFeed(NamedTuple):
             rewards.shape, rows, size=self.batch_size, length=self.sequence_length, passes=self.passes, random=random
         )
         seen = [leaf.reshape(-1, *leaf.shape[2:])[:rows] for leaf in observations]
-        return RolloutInputs(rollout, fresh_rows(steps), minibatches, seen)
+        return RolloutInputs(fields, fresh_rows(steps), minibatches, seen)

@@ -12,14 +12,12 @@ import keras
 from tfrl.backend.private import pop_restored_epoch
 from tfrl.engine import Engine, optimizers
 from tfrl.errors import InputError
+from tfrl.final_decay import rate_share
 from tfrl.fitting.columns import report_epoch
 from tfrl.fitting.position import Position, ResumingCallback
 from tfrl.fitting.progress import Progress
 from tfrl.fitting.trainer import Trainer
 from tfrl.fitting.validation import Validation
-
-_DECAYING_SHARE = 0.5
-"""The last part of a call of `fit`, over which `final_decay` lowers the learning rate to 0."""
 
 
 class Trainee(NamedTuple):
@@ -117,7 +115,7 @@ def _train_epoch(
     started, taken = time.perf_counter(), 0
     for done in itertools.count(1):
         if decay_ends:
-            trainee.engine.rate_share = min(1.0, (1 - position.steps / decay_ends) / _DECAYING_SHARE)
+            trainee.engine.rate_share = rate_share(position.steps / decay_ends)
         listeners.on_train_batch_begin(done - 1)
         totals = {name: totals.get(name, 0.0) + value for name, value in trainer.update().items()}
         taken += trainer.latest_steps

@@ -1,5 +1,6 @@
 """From observations as the env gives them to what a torso takes."""
 
+import itertools
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ from keras import ops
 
 from tfrl.backend import Tensor
 from tfrl.errors import InputError
+from tfrl.feeds.moments import moments
 from tfrl.networks.normalizers import Standardizer
 from tfrl.ops.encoding import one_hot
 from tfrl.spaces import Leaf, Nest, Space, Spaces
@@ -83,14 +85,13 @@ class Encoder(keras.layers.Layer):
                 maps.append((np.array(1 / _BRIGHTEST if leaf.image_axes else 1.0), np.zeros(()), math.inf))
         return maps
 
+    def normalized_leaves(self) -> list[int]:
+        """Returns the indices in `space` of the leaves that `normalizer` has statistics of."""
+        return [index for _, index in self._chosen(self.seen.flatten(self.space.unflatten(itertools.count())))]
+
     def moments(self, observations: list[np.ndarray]) -> list[np.ndarray]:
-        """Sums up the leaves of any number of observations for `update`, which then compiles only once."""
-        if self.normalizer is None:
-            return []
-        chosen = self._chosen(self.seen.flatten(self.space.unflatten(observations)))
-        means, variances = zip(*(_moments(part.reshape(-1, leaf.size)) for leaf, part in chosen), strict=True)
-        count = chosen[0][1].size // chosen[0][0].size
-        return [np.array(moment, "float32") for moment in (count, np.concatenate(means), np.concatenate(variances))]
+        """Sums up the leaves of any number of observations for `update`."""
+        return [] if self.normalizer is None else moments(self.space, observations, self.normalized_leaves())
 
     def update(self, moments: list[Tensor]) -> None:
         """Adds what `moments` returned to the running statistics."""
@@ -116,15 +117,6 @@ def arranged(leaf: Leaf, part: Tensor) -> Tensor:
     shape = _encoded_shape(leaf)
     part = ops.cast(part, "float32")
     return part if tuple(part.shape[1:]) == shape else ops.reshape(part, (-1, *shape))
-
-
-def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each column's mean and variance. A constant has a variance of exactly 0."""
-    if rows.dtype == np.uint8:  # These sums are exact, and take no copy of a rollout's frames.
-        mean = rows.mean(axis=0)
-        return mean, np.einsum("ij,ij->j", rows, rows, dtype="float64") / len(rows) - mean**2
-    rows = rows.astype("float32").astype("float64")  # Rounded as the policy gets them.
-    return rows.mean(axis=0), rows.var(axis=0)
 
 
 def _as_seen(leaf: Leaf, images: bool | None) -> Leaf:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 from keras import ops
@@ -13,36 +13,11 @@ from tfrl import backend
 from tfrl.backend import Tensor
 from tfrl.backend.private import all_layers
 from tfrl.errors import InputError
+from tfrl.feeds.sequences import History, Sequences
 from tfrl.networks import modes
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.untracked import Untracked
 from tfrl.spaces import Nest
-
-
-class History(NamedTuple):
-    """The steps that led up to some rows. It is given in place of their state, which each network then works out.
-
-    The steps are consecutive: all sequences' first, then their second, and so on. No gradient flows back into them.
-    """
-
-    observations: Nest
-    """One row a step."""
-    stored: Tensor
-    """(steps, sequences, size): the policy's state when it took each step."""
-    fresh: Tensor
-    """(steps, sequences): where the step before is of another episode. There, and at the first step, `stored` holds."""
-    rows: Tensor
-    """For each state that is wanted, the step that it follows."""
-
-
-class Sequences(NamedTuple):
-    """Stands for the state of rows that are consecutive steps, laid out as in a `History`. Gradients flow through."""
-
-    stored: Tensor
-    fresh: Tensor
-    burn_in: History | None = None
-    """The steps before the first, from which each sequence gets its first state in place of the stored one."""
-
 
 State: TypeAlias = Tensor | Sequences | History | None
 """What a network with memory takes beside its observations. None is the start of an episode."""

@@ -48,6 +48,11 @@ class FlatPolicy:
         with keras.StatelessScope(list(zip(self.variables, weights, strict=True))):
             return self.actions_and_samples(*inputs)
 
+    def surprise(self, inputs: Sequence[Tensor], samples: Sequence[Tensor]) -> list[Tensor]:
+        """Returns −log p of each sample less the entropy, whose mean is 0 over the policy's own samples."""
+        distribution = self._policy.distribution(*self.split(inputs)[:2])
+        return [-distribution.log_prob(self._policy.spaces.action.unflatten(samples)) - distribution.entropy()]
+
     def ties(self, *inputs: Tensor, margin: float) -> Tensor:
         """Returns (rows, the action's elements): where the best two scores are within `margin` of all scores' range."""
         policy, (observations, state, _) = self._policy, self.split(inputs)

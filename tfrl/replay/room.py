@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import psutil
-
 from tfrl.errors import InputError
 
 # In a container, psutil reports the host's memory.
@@ -11,6 +9,8 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def available_bytes() -> int:
+    import psutil  # Not at the top: a device has none, and its small buffer is not checked.
+
     available = psutil.virtual_memory().available
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdecimal():
         return min(available, int(limit) - psutil.Process().memory_info().rss)

@@ -1,11 +1,10 @@
 """Which rows of a replay buffer are learned from."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tfrl.replay.buffer import Replay
-from tfrl.replay.hindsight import Relabelled
 from tfrl.replay.sum_tree import SumTree
 
 _SMALLEST_ERROR = 1e-5
@@ -15,13 +14,21 @@ _SHARE_OF_LARGEST = 0.9
 _REFERENCE_SHARES = (np.arange(32) + 0.5) / 32
 
 
+class Reader(Protocol):
+    """What steps are read from: a replay buffer, or a view of it with other goals."""
+
+    def observations(self, rows: np.ndarray, *, after: bool) -> list[np.ndarray]: ...
+
+    def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+
+
 class Draw(NamedTuple):
     """Arrays of shape (minibatches, rows)."""
 
     rows: np.ndarray
     weights: np.ndarray | None = None
     """The importance weights, unless all rows were equally likely."""
-    relabelled: Relabelled | None = None
+    relabelled: Reader | None = None
     """With hindsight, what the steps are read from in place of the buffer."""
 
 

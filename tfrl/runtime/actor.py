@@ -8,8 +8,8 @@ import numpy as np
 
 from tfrl.errors import InputError
 from tfrl.internal import internal
+from tfrl.noise import Noise, NoiseShape
 from tfrl.runtime.logbook import Logbook
-from tfrl.runtime.noise import Noise, NoiseShape
 from tfrl.spaces import Nest, Spaces
 
 _Outputs = tuple[list[np.ndarray], np.ndarray | None, np.ndarray | None]

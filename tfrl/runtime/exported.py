@@ -30,6 +30,10 @@ class ExportedActor(Actor):
         vars(self).update(state)
         self.connect()
 
+    def __getattr__(self, name: str) -> Any:
+        advice = " Export a .tflite file with trainable=True." * (name in ("fit", "update", "save", "revert"))
+        raise AttributeError(f"The actor for {self.KIND} has no attribute {name!r}.{advice}")
+
     def connect(self) -> None:
         """Makes whatever runs the model."""
         raise NotImplementedError

@@ -8,8 +8,10 @@ from typing import Any
 
 from tfrl.errors import InputError, real_number, whole_number
 from tfrl.logs import library_logs_hidden
+from tfrl.runtime import metadata
 from tfrl.runtime.actor import Actor
 from tfrl.runtime.header import header_actor
+from tfrl.runtime.learning.plan import PLAN
 from tfrl.runtime.litert import TFLiteActor
 from tfrl.runtime.logbook import Logbook
 from tfrl.runtime.onnx import OnnxActor
@@ -27,13 +29,13 @@ def load(
     timeout: float = 10.0,
     log: str | os.PathLike[str] | None = None,
 ) -> Actor:
-    """Returns an actor for an exported policy.
+    """Returns an actor for an exported policy. That of a trainable file can go on learning.
 
     Args:
         path_or_url: A `.tflite`, `.onnx`, `.c` or `.h` file, a SavedModel, a folder of numbered SavedModels, whose
             newest is used, or a model on TF Serving: `http://host:8501/v1/models/name` or `grpc://host:8500/name`.
             A `.c` file is compiled and run, so load only one that you would run as a program.
-        seed: Seeds the noise of `deterministic=False`.
+        seed: Seeds the noise of `deterministic=False`, and any learning.
         num_threads: The threads of LiteRT or ONNX Runtime, for a `.tflite` or `.onnx` file.
         delegates: LiteRT's delegates, from `ai_edge_litert.interpreter.load_delegate`, for a `.tflite` file.
         timeout: For a URL, the seconds that one call may take, with any retries.
@@ -76,7 +78,7 @@ def _from_disk(path: Path, seed: int | None, num_threads: int | None, delegates:
                 return header_actor(path)
             case ".onnx":
                 return OnnxActor(path.read_bytes(), str(path), num_threads=num_threads)
-        return TFLiteActor(path.read_bytes(), str(path), seed=seed, num_threads=num_threads, delegates=delegates)
+        return _from_tflite(path, seed, num_threads, delegates)
     folder = saved_model_in(path)
     try:
         with library_logs_hidden(main_thread_only=True):
@@ -86,6 +88,17 @@ def _from_disk(path: Path, seed: int | None, num_threads: int | None, delegates:
             f"{path} is a SavedModel, which needs TensorFlow. Install it, or use a .tflite file."
         ) from error
     return SavedModelActor(folder, seed)
+
+
+def _from_tflite(path: Path, seed: int | None, num_threads: int | None, delegates: Sequence[Any] | None) -> Actor:
+    actor = TFLiteActor(model := path.read_bytes(), str(path), seed=seed, num_threads=num_threads, delegates=delegates)
+    if PLAN not in metadata.entries(model):
+        return actor
+    if delegates:
+        raise InputError(f"{path} is trainable, and learns on the CPU alone. Leave out delegates.")
+    from tfrl.runtime.learning.actor import TrainableActor, TrainableFile
+
+    return TrainableActor(TrainableFile(model, str(path)), actor.description, seed=seed, num_threads=num_threads)
 
 
 def saved_model_in(folder: Path) -> Path:

@@ -16,6 +16,7 @@ from tfrl.errors import InputError, whole_number
 from tfrl.internal import internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.variables import learnable_variables
+from tfrl.noise import NoiseField
 from tfrl.policies import ActionCritic, Policy, StochasticPolicy, Target
 from tfrl.rewards.model import copies_for
 from tfrl.settings import Setting
@@ -153,15 +154,13 @@ class ContinuousAgent(Agent, PrivilegedSettings, Smoothing, ReplayAlgorithm):
         return ops.min(values if len(values.shape) == 2 else ops.mean(values, axis=-1), axis=0) / self.reward_scale
 
     @internal
-    def extra_replay_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
-        def noise(part: Head) -> np.ndarray:
-            if part.choice_counts:
-                return random.random((*shape, part.noise_size), "float32")
-            return random.standard_normal((*shape, part.leaf.size), "float32")
+    def noise_fields(self) -> dict[str, Any]:
+        def noise(part: Head) -> NoiseField:
+            return NoiseField((part.noise_size,), None) if part.choice_counts else NoiseField((part.leaf.size,))
 
         head = self.policy.head
         fields = {name: head.space.unflatten(map(noise, head.parts)) for name in ("noise", "next_noise")}
-        return fields | self.sensor_noise_fields(shape, random)
+        return fields | self.sensor_noise_fields()
 
     @internal
     def needs_successors(self) -> bool:

@@ -8,11 +8,13 @@ import numpy as np
 from tfrl.agent import Agent, Learner
 from tfrl.backend import Logs, Tensor
 from tfrl.batch import Batch
-from tfrl.engine import pooled_logs
+from tfrl.evaluation.replaying import replay
 from tfrl.feeds.dataset import DatasetFeed, DatasetInputs
 from tfrl.feeds.demonstrations import Demonstrations
-from tfrl.feeds.minibatches import Minibatches
+from tfrl.feeds.minibatches import Minibatches, pooled_logs
 from tfrl.fitting.trainer import Trainer
+from tfrl.runtime.learning.plan import Plan
+from tfrl.training.minibatches import take_minibatch
 
 _MINIBATCHES_A_CALL = 64
 
@@ -30,19 +32,24 @@ class DatasetLearner(Learner):
         return self._one_pass(self._assess_call, data, np.random.default_rng(0))
 
     def learn_minibatches(self, inputs: DatasetInputs) -> dict[str, float]:
-        return self._agent.engine.run(self._learn_call, vars(inputs.batch), *inputs[1:])[0]
+        return self._agent.engine.run(self._learn_call, *inputs)[0]
+
+    def for_device(self, plan: Plan) -> tuple[Plan, Callable[..., Any]]:
+        settings = {"batch_size": self._agent.batch_size, "minibatches": _MINIBATCHES_A_CALL}
+        return plan._replace(family="demonstrations", settings=settings), self._learn_call
 
     def _one_pass(
         self, call: Callable[..., Any], data: Demonstrations, random: np.random.Generator
     ) -> dict[str, float]:
         agent = self._agent
-        feed = DatasetFeed(agent, agent.batch_size, agent.sequence_length if agent.state_size else 1)
+        feed = DatasetFeed(agent.spaces, agent.batch_size, agent.sequence_length if agent.state_size else 1)
         bytes_each = agent.batch_size * agent.spaces.observation.tensor_nbytes
         per_call = agent.engine.minibatches_per_call(_MINIBATCHES_A_CALL, bytes_each)
         logs, counts = [], []
-        for batch, fresh, minibatches in feed.one_pass(data, per_call, random):
-            logs.append(agent.engine.run(call, vars(batch), fresh, minibatches)[0])
-            counts.append(int(minibatches.per_pass))
+        state = replay(agent, data.observations, data.ends).states[0] if agent.state_size else None
+        for inputs in feed.one_pass(data, per_call, random, state):
+            logs.append(agent.engine.run(call, *inputs)[0])
+            counts.append(int(inputs.minibatches.per_pass))
         return pooled_logs(logs, counts)
 
     def _learn_call(self, *inputs: Any) -> tuple[Logs]:
@@ -65,7 +72,7 @@ class DatasetLearner(Learner):
         )
 
         def one(index: Tensor) -> Logs:
-            return step(minibatches.take(batch, index, fresh))
+            return step(take_minibatch(batch, minibatches, index, fresh))
 
         return (agent.engine.repeat(one, minibatches.per_pass, minibatches.rows.shape[0])[0],)
 

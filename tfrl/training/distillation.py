@@ -8,10 +8,10 @@ from tfrl.agent import Agent
 from tfrl.collection.source import LocalSource, Source
 from tfrl.errors import InputError
 from tfrl.evaluation.controllers import Controller, spaces_of_actor
-from tfrl.feeds.lessons import Teacher, lesson
 from tfrl.fitting.trainer import EnvTrainer, Trainer
 from tfrl.runtime import Actor
 from tfrl.training.dataset_learner import DatasetLearner
+from tfrl.training.lessons import Teacher, lesson
 from tfrl.training.rollout_learner import DEFAULT_ROLLOUT
 
 
@@ -67,7 +67,7 @@ class DistillationTrainer(EnvTrainer):
             passes=agent.passes,
             random=self._random,
         )
-        seen = agent.spaces.observation.flatten(inputs.batch.observations)
+        seen = agent.spaces.observation.flatten(inputs.fields["observations"])
         agent.observe(seen)
         agent.observation_sample.add(seen)
         logs = self._learner.learn_minibatches(inputs)

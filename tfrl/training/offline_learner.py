@@ -10,13 +10,14 @@ from tfrl.agent import Agent, Learner
 from tfrl.backend import Logs, Tensor
 from tfrl.batch import Batch
 from tfrl.collection import transitions_of
-from tfrl.engine import pooled_logs
 from tfrl.episodes import Episodes
 from tfrl.episodes.checking import shaped_leaves
 from tfrl.feeds.demonstrations import check_within_bounds
+from tfrl.feeds.minibatches import pooled_logs
 from tfrl.feeds.outcomes import LearnedOutcomes
 from tfrl.feeds.replay import ReplayFeed, SequenceShape
 from tfrl.fitting.trainer import Trainer
+from tfrl.noise import draw_fields
 from tfrl.replay import Replay
 from tfrl.replay.samplers import Draw
 from tfrl.replay.walks import n_steps
@@ -39,7 +40,7 @@ class OfflineLearner(Learner):
         per_call, logs, counts = agent.engine.minibatches_per_call(_MINIBATCHES_A_CALL, size), [], []
         for start in range(0, len(rows), per_call):
             batches = self.feed.minibatches(log, Draw(rows[(start + np.arange(per_call)) % len(rows)], None), random)
-            fields = vars(batches) | agent.sensor_noise_fields(batches.rewards.shape, random)
+            fields = vars(batches) | draw_fields(agent.sensor_noise_fields(), batches.rewards.shape, random)
             counts.append(min(per_call, len(rows) - start))
             logs.append(agent.engine.run(self._update, fields, np.array(counts[-1], "int32"))[0])
         return pooled_logs(logs, counts)

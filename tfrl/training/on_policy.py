@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from tfrl.agent import Agent, Learner
 from tfrl.backend import Logs, Tensor
 from tfrl.batch import Batch
@@ -92,8 +90,8 @@ class OnPolicyAgent(Agent, GaussianSettings, PrivilegedSettings, Smoothing, Roll
         return self.critic(observations, state) * (1.0 if self.reward_scaler is None else self.reward_scaler.scale)
 
     @internal
-    def extra_rollout_fields(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
-        return self.sensor_noise_fields(terminations.shape, random)
+    def noise_fields(self) -> dict[str, Any]:
+        return self.sensor_noise_fields()
 
     @internal
     def make_learner(self) -> Learner:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from tfrl.backend import Tensor
 from tfrl.backend.private import all_layers
 from tfrl.errors import whole_number
@@ -92,6 +90,6 @@ class ReplayAlgorithm(RewardModelSettings):
         return 1
 
     @internal
-    def extra_replay_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
-        """Returns arrays from the host to add to so many minibatches of so many steps."""
+    def noise_fields(self) -> dict[str, Any]:
+        """Returns the further fields of a minibatch, as nests of `NoiseField`."""
         return {}

@@ -1,5 +1,6 @@
 """Learning from a replay buffer: when gradient steps are due, and the compiled call that takes many of them."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -15,17 +16,19 @@ from tfrl.backend import Logs, Tensor
 from tfrl.batch import Batch
 from tfrl.collection import Transitions
 from tfrl.collection.source import Source
-from tfrl.engine import pooled_logs
 from tfrl.envs.goals import GoalRules
 from tfrl.errors import InputError
 from tfrl.export.sample import ObservationSample
+from tfrl.feeds.minibatches import pooled_logs
 from tfrl.feeds.outcomes import LearnedOutcomes
-from tfrl.feeds.replay import ReplayFeed, SequenceShape
+from tfrl.feeds.replay import Cadence, ReplayFeed, SequenceShape
 from tfrl.fitting.trainer import Trainer
+from tfrl.noise import draw_fields
 from tfrl.replay import Replay
 from tfrl.replay.hindsight import Hindsight
 from tfrl.replay.samplers import Draw, PrioritizedSampler, UniformSampler
 from tfrl.rewards import applying
+from tfrl.runtime.learning.plan import Plan
 from tfrl.spaces.drawing import draw_actions
 from tfrl.training.replay_algorithm import EPISODE, ReplayAlgorithm
 from tfrl.training.replay_trainer import USUAL_EPISODE, ReplayTrainer
@@ -60,6 +63,7 @@ class ReplayLearner(Learner):
             bool(agent.reward_models),
             algorithm.needs_successors(),
         )
+        self._cadence = Cadence(algorithm.updates_per_step, algorithm.policy_period(), algorithm.target_update_every)
         self._minibatch_bytes = self._feed.observations_per_minibatch * agent.env_spaces.observation.tensor_nbytes
         if algorithm.update_every == EPISODE:
             self.default_num_envs = 1
@@ -99,22 +103,35 @@ class ReplayLearner(Learner):
         Returns the latest logs. During the warm-up they are measured on the buffer without learning from it, each time
         that it has doubled, since callbacks need every figure from the start.
         """
-        agent, rate, size = self._agent, self._algorithm.updates_per_step, self._minibatches_per_call(usual_steps)
+        agent, size = self._agent, self._minibatches_per_call(usual_steps)
         agent.observe(self._for_statistics(added))
         if not agent.env_steps:
             self._algorithm.reset_targets()
-        # Gradient steps are numbered over the agent's lifetime, so that fractions of one carry over.
-        first, stop = (math.floor(count * rate + 1e-9) for count in (agent.env_steps, agent.env_steps + steps))
-        if first < stop and not self.warmup_left:
+        if (calls := self._cadence.calls(agent.env_steps, steps, size)) and not self.warmup_left:
             self._warn_of_reward_size()
             keep = agent.env_steps % _KEEP_OBSERVATIONS_EVERY < steps or not self._logs
-            calls = [(start, min(size, stop - start)) for start in range(first, stop, size)]
-            logs = [self._learn_once(*call, size, random, keep=keep and call[0] == first) for call in calls]
+            logs = [self._learn_once(*call, size, random, keep=keep and call == calls[0]) for call in calls]
             self._logs = pooled_logs(logs, [count for _, count in calls])
         elif not self._logs or (self.warmup_left and len(self.replay) >= 2 * self._measured_at):
             self._logs, self._measured_at = self._measure(self.replay, size, keep=True), len(self.replay)
         agent.set_env_steps(agent.env_steps + steps)
         return agent.review_logs(dict(self._logs))
+
+    def for_device(self, plan: Plan) -> tuple[Plan, Callable[..., Any]]:
+        algorithm, feed = self._algorithm, self._feed
+        every = USUAL_EPISODE if algorithm.update_every == EPISODE else algorithm.update_every
+        if not self._agent.env_steps:
+            algorithm.reset_targets()
+        settings = {name: getattr(feed, name) for name in ("batch_size", "n_step", "gamma", "includes_successors")}
+        settings |= {
+            "outcomes": dataclasses.asdict(feed.outcomes),
+            "cadence": self._cadence._asdict(),
+            "update_every": None if algorithm.update_every == EPISODE else every,
+            "minibatches": self._minibatches_per_call(min(every, USUAL_EPISODE)),
+            "replay_size": algorithm.replay_size,
+            "warmup_steps": algorithm.warmup_steps,
+        }
+        return plan._replace(family="replay", settings=settings, noise=algorithm.noise_fields()), self._update
 
     def _minibatches_per_call(self, usual_steps: int) -> int:
         wanted = math.ceil(usual_steps * self._algorithm.updates_per_step)
@@ -162,12 +179,8 @@ class ReplayLearner(Learner):
         agent, algorithm, batches = self._agent, self._algorithm, self._feed.minibatches(replay, draw, random)
         if keep:
             agent.observation_sample.add([leaf[0] for leaf in agent.spaces.observation.flatten(batches.observations)])
-        numbers = np.arange(first, first + len(draw.rows) + 1)
-        targets_due = policy_is_due = numbers[1:] % algorithm.policy_period() == 0
-        if algorithm.target_update_every:
-            periods = (numbers / algorithm.updates_per_step + 1e-6) // algorithm.target_update_every
-            targets_due = periods[1:] > periods[:-1]
-        fields = vars(batches) | algorithm.extra_replay_fields(batches.rewards.shape, random)
+        policy_is_due, targets_due = self._cadence.due(first, len(draw.rows))
+        fields = vars(batches) | draw_fields(algorithm.noise_fields(), batches.rewards.shape, random)
         fields["policy_is_due"] = policy_is_due
         return agent.engine.run(self._update, fields, targets_due, np.array(count, "int32"))
 

@@ -8,6 +8,7 @@ from tfrl.backend import Logs, Tensor
 from tfrl.batch import Batch
 from tfrl.internal import internal
 from tfrl.networks.normalizers import RewardScaler
+from tfrl.noise import draw_fields
 from tfrl.settings import Setting
 from tfrl.training.setting_groups import RewardModelSettings
 
@@ -31,6 +32,11 @@ class RolloutAlgorithm(RewardModelSettings):
     @internal
     def extra_rollout_fields(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
         """Returns arrays from the host to add to a rollout with these terminations, whose first `rows` count."""
+        return draw_fields(self.noise_fields(), terminations.shape, random)
+
+    @internal
+    def noise_fields(self) -> dict[str, Any]:
+        """Returns those of them that are only noise, as nests of `NoiseField`."""
         return {}
 
     @internal

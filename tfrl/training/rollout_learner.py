@@ -1,7 +1,8 @@
 """Learning from one rollout at a time: collect it, prepare it, and make some passes over it in minibatches."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -20,9 +21,13 @@ from tfrl.feeds.recorded_rollouts import RecordedRollouts
 from tfrl.feeds.rollouts import RolloutFeed
 from tfrl.fitting.trainer import EnvTrainer, Trainer
 from tfrl.networks.variables import batch_statistics
+from tfrl.noise import NoiseShape
 from tfrl.ops.returns import explained_variance, running_returns
 from tfrl.policies import FlatPolicy
 from tfrl.rewards import RewardModel, applying
+from tfrl.runtime.learning.plan import Plan
+from tfrl.training.minibatches import take_minibatch
+from tfrl.training.policy_calls import KerasPolicyCalls
 from tfrl.training.rollout_algorithm import RolloutAlgorithm
 
 DEFAULT_ROLLOUT = 2048
@@ -31,7 +36,8 @@ DEFAULT_ROLLOUT = 2048
 class RolloutLearner(Learner):
     def __init__(self, agent: Agent, algorithm: RolloutAlgorithm) -> None:
         self._agent, self._algorithm = agent, algorithm
-        self._recorded = RecordedRollouts(agent.policy, agent, warns=algorithm.needs_own_samples)
+        calls, noise = KerasPolicyCalls(agent.policy, agent), NoiseShape.of(agent.policy)
+        self._recorded = RecordedRollouts(calls, agent.spaces, noise, warns=algorithm.needs_own_samples)
 
     @property
     def _feed(self) -> RolloutFeed:
@@ -67,11 +73,22 @@ class RolloutLearner(Learner):
     ) -> tuple[dict[str, float], np.ndarray]:
         """Learns from the first `rows` steps of a rollout. `returns` are each env's running ones, before and after."""
         agent = self._agent
-        rollout, fresh, minibatches, seen = self._feed.inputs(steps, rows, random, acted_log_probs)
+        fields, fresh, minibatches, seen = self._feed.inputs(steps, rows, random, acted_log_probs)
         moments = agent.moments(seen)
-        logs, (returns,) = agent.engine.run(self._update, vars(rollout), fresh, minibatches, returns, moments)
+        logs, (returns,) = agent.engine.run(self._update, fields, fresh, minibatches, returns, moments)
         agent.observation_sample.add(seen)
         return agent.review_logs(logs), returns
+
+    def for_device(self, plan: Plan) -> tuple[Plan, Callable[..., Any]]:
+        algorithm, feed = self._algorithm, self._feed
+        settings = {
+            "outcomes": dataclasses.asdict(feed.outcomes),
+            "batch_size": feed.batch_size,
+            "passes": feed.passes,
+            "rollout_steps": algorithm.rollout_steps or DEFAULT_ROLLOUT,
+            "needs_own_samples": algorithm.needs_own_samples,
+        }
+        return plan._replace(family="rollouts", settings=settings, noise=algorithm.noise_fields()), self._update
 
     def acted_log_probs(self, part: Rollout) -> np.ndarray:
         """Computes them here, with the weights that acted, since a worker's LiteRT has no ops for some densities."""
@@ -108,7 +125,7 @@ class RolloutLearner(Learner):
             logs["explained_variance"] = explained_variance(batch.values, batch.returns)
 
         def step(index: Tensor) -> Logs:
-            return agent.train_step(minibatches.take(batch, index, fresh))
+            return agent.train_step(take_minibatch(batch, minibatches, index, fresh))
 
         count, most = minibatches.per_pass * self._feed.passes, minibatches.rows.shape[0]
         logs |= agent.engine.repeat(step, count, most, until=algorithm.ends_update)[0]
@@ -125,7 +142,7 @@ class RolloutLearner(Learner):
         rewards, logs = applying.rewards_of(model, batch)
 
         def minibatch(index: Tensor) -> Batch:
-            return minibatches.take(batch, index % (minibatches.per_pass * passes), None)
+            return take_minibatch(batch, minibatches, index % (minibatches.per_pass * passes), None)
 
         most = minibatches.rows.shape[0] // passes
         logs |= applying.train(model, self._agent.engine, minibatch, minibatches.per_pass, most)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from keras import ops
 
 from tfrl.backend import Logs, Tensor
@@ -11,6 +10,7 @@ from tfrl.errors import InputError
 from tfrl.internal import internal
 from tfrl.networks import modes
 from tfrl.networks.memory import State
+from tfrl.noise import NoiseField
 from tfrl.policies import Policy
 from tfrl.settings import Setting
 from tfrl.spaces import Nest
@@ -40,15 +40,15 @@ class Smoothing:
             )
 
     @internal
-    def sensor_noise_fields(self, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
-        """Returns what to add to so many steps: noise for each leaf of `encoder.encode`, which is zero on choices."""
+    def sensor_noise_fields(self) -> dict[str, Any]:
+        """Returns what to add to each step: noise for each leaf of `encoder.encode`, which is zero on choices."""
         if not self.sensor_noise:
             return {}
         encoder = self.policy.encoder
         shapes: list[Any] = encoder.compute_output_shape()
         return {
             "sensor_shifts": [
-                self.sensor_noise * (leaf.kind == "Box") * random.standard_normal((*shape, *own[1:]), "float32")
+                NoiseField(own[1:], self.sensor_noise * (leaf.kind == "Box"))
                 for leaf, own in zip(encoder.seen.leaves, shapes, strict=True)
             ]
         }

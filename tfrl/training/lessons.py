@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfrl.batch import Batch
-from tfrl.collection import Sampler, Transitions
+from tfrl.collection import Transitions
+from tfrl.collection.stepping import Sampler
 from tfrl.envs.batch import EnvBatch
 from tfrl.errors import InputError
 from tfrl.evaluation.controllers import Controller, spaces_of_actor
@@ -49,12 +49,12 @@ def lesson(
 ) -> DatasetInputs:
     """Returns all passes over a rollout that was taken with `Teacher.beside`, as one. `spaces` are the student's."""
     rows = rollout.map(lambda array: array.reshape(-1, *array.shape[2:]))
-    batch = Batch(
-        observations=spaces.observation.unflatten(spaces.observation.as_tensors(rows.observations)),
-        actions=spaces.action.unflatten(spaces.action.as_tensors(rows.samples[-len(spaces.action.leaves) :])),
-        state=next(iter(rows.states), None),
-    )
+    fields = {
+        "observations": spaces.observation.unflatten(spaces.observation.as_tensors(rows.observations)),
+        "actions": spaces.action.unflatten(spaces.action.as_tensors(rows.samples[-len(spaces.action.leaves) :])),
+        "state": next(iter(rows.states), None),
+    }
     drawn = draw_minibatches(
         rollout.rewards.shape, len(rows.rewards), size=size, length=length, passes=passes, random=random
     )
-    return DatasetInputs(batch, fresh_rows(rollout), drawn._replace(per_pass=np.array(len(drawn.rows), "int32")))
+    return DatasetInputs(fields, fresh_rows(rollout), drawn._replace(per_pass=np.array(len(drawn.rows), "int32")))

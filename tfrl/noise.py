@@ -1,4 +1,4 @@
-"""The uniform numbers that sampled actions are made from."""
+"""The random numbers that the host draws: for sampled actions, and for the steps of an update."""
 
 from typing import Any, NamedTuple, Self
 
@@ -36,3 +36,26 @@ class Noise:
         """Notes the episodes that have ended: those where any of the flags is set."""
         if self._steps > 1:
             self._left[np.logical_or.reduce(flags)] = 0
+
+
+class NoiseField(NamedTuple):
+    """An input of an update that is drawn anew for each step."""
+
+    shape: tuple[int, ...]
+    deviation: float | None = 1.0
+    """Of normal numbers. None stands for uniform ones in [0, 1]."""
+
+    def draw(self, steps: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
+        shape = (*steps, *self.shape)
+        if self.deviation is None:
+            return random.random(shape, "float32")
+        return self.deviation * random.standard_normal(shape, "float32")
+
+
+def draw_fields(fields: Any, steps: tuple[int, ...], random: np.random.Generator) -> Any:
+    """Returns a nest of `NoiseField`s with an array in the place of each, whose first axes are `steps`."""
+    if isinstance(fields, NoiseField):
+        return fields.draw(steps, random)
+    if isinstance(fields, dict):
+        return {name: draw_fields(part, steps, random) for name, part in fields.items()}
+    return type(fields)(draw_fields(part, steps, random) for part in fields)

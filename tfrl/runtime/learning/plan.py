@@ -1,0 +1,72 @@
+"""What a trainable file says about its update, and how nests of arrays become a signature's inputs."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+from tfrl.errors import check_version
+from tfrl.noise import NoiseField
+
+FORMAT_VERSION = 1
+PLAN, SHIPPED, ENV_STEPS = b"tfrl_learner", b"tfrl_shipped", b"tfrl_env_steps"
+"""The entries of the file's metadata."""
+UPDATE, OBSERVE, READ, WRITE = "learn_update", "learn_observe", "learn_read", "learn_write"
+SAMPLE, TO_SAMPLES, SURPRISE = "learn_sample", "learn_to_samples", "learn_surprise"
+
+
+class Variable(NamedTuple):
+    name: str
+    shape: list[int]
+    dtype: str
+    buffer: int
+    """The flatbuffer's buffer from which it gets its value when the file is opened."""
+
+
+class Plan(NamedTuple):
+    """All that the host's half of an update depends on.
+
+    Attributes:
+        algorithm: The agent's class.
+        seed: The agent's, from which shuffles and noise are drawn unless the actor has its own.
+        env_steps: The agent's, when it was exported.
+        decays: Whether `fit` ends on a falling learning rate.
+        normalized: For each normaliser, the indices of the observation's leaves that it has statistics of.
+        family: Which feed makes the inputs: "rollouts", "replay" or "demonstrations".
+        settings: That feed's.
+        noise: The further inputs that are drawn for each step, as a nest of `NoiseField`.
+        inputs: For each signature, the paths of its inputs among the nests that it is called with.
+        logs: The names of the figures in the update's first output.
+        variables: The agent's weights, then its optimizer's.
+    """
+
+    algorithm: str
+    seed: int
+    env_steps: int
+    decays: bool
+    normalized: list[list[int]]
+    family: str = ""
+    settings: Any = None
+    noise: Any = ()
+    inputs: Any = None
+    logs: tuple[str, ...] = ()
+    variables: tuple[Variable, ...] = ()
+
+    def dumps(self) -> bytes:
+        data = {"format_version": FORMAT_VERSION, **self._asdict(), "noise": dict(by_path(self.noise))}
+        return json.dumps(data).encode()
+
+    @classmethod
+    def loads(cls, text: bytes, source: str) -> Self:
+        data = json.loads(text)
+        check_version(f"The update in {source}", data.pop("format_version"), FORMAT_VERSION)
+        noise = {path: NoiseField(tuple(shape), deviation) for path, (shape, deviation) in data["noise"].items()}
+        return cls(**data | {"noise": noise, "variables": tuple(Variable(*each) for each in data["variables"])})
+
+
+def by_path(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each leaf that is not None, with the keys and indices that lead to it."""
+    if isinstance(nest, dict | list | tuple) and not isinstance(nest, NoiseField):
+        for key, part in nest.items() if isinstance(nest, dict) else enumerate(nest):
+            yield from by_path(part, f"{path}/{key}" if path else str(key))
+    elif nest is not None:
+        yield path, nest

@@ -71,10 +71,22 @@ def write_log(folder):
     tfrl.Episodes.load(folder / "log").save(folder / "logged.npz")
 
 
+def write_learners(folder):
+    """An agent of each family that learns on a device, its trainable file, and steps for it to learn from."""
+    folder.mkdir()
+    for name in "ppo", "dqn", "bc":
+        agent = small(name, "CartPole-v1", network=4, **{"rollout_steps": 256} if name == "ppo" else {})
+        agent.update(tfrl.record(agent, "CartPole-v1", steps=256, seed=0, deterministic=False))
+        agent.save(folder / f"{name}.keras")
+        agent.export(folder / f"{name}.tflite", trainable=True)
+        tfrl.record(agent, "CartPole-v1", steps=200, seed=1, deterministic=False).save(folder / f"{name}.npz")
+
+
 def write(folder):
     folder.mkdir()
     known = {name: write_agent(folder, name) for name in SMALL}
     write_log(folder)
+    write_learners(folder / "learners")
     agent, history = backed_up(folder / "backup", 256)
     (folder / "backup" / "backup.lock").unlink(missing_ok=True)
     agent.replay.to_episodes().save(folder / "replay.npz")

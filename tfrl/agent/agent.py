@@ -55,6 +55,7 @@ from tfrl.runtime import Actor
 from tfrl.runtime.learning import plan as device
 from tfrl.settings import Setting, Settings, declared_settings
 from tfrl.spaces import Nest, Spaces
+from tfrl.spaces.privileged import as_keys as privileged_keys
 from tfrl.spaces.privileged import policy_spaces
 
 
@@ -137,7 +138,14 @@ class Agent(keras.Model, Actor):
         start = policy.policy if isinstance(policy, Agent) else policy
         if not isinstance(start, Policy | None):
             raise InputError(f"policy is {policy!r}, but must be another agent's `policy`. For a torso, use network=.")
-        spaces, self._env_normalizes, example = _describe(start.spaces if start and is_episode_source(env) else env)
+        privileged = settings.get("privileged")
+        entries = [
+            *(privileged_keys(privileged, "privileged") if privileged else ()),
+            *(start.spaces.observation.entries if start else ()),
+        ]
+        spaces, self._env_normalizes, example = _describe(
+            start.spaces if start and is_episode_source(env) else env, entries
+        )
         settings = _inherited(start, spaces, declared_settings(type(self))) | settings if start else settings
         self.setting_values = Settings(type(self), with_rate_kept(settings), atari=spaces.preprocessing is not None)
         self.spaces = policy_spaces(spaces, self.setting_values.given.get("privileged") or ())
@@ -614,13 +622,13 @@ class Agent(keras.Model, Actor):
         return custom_objects_of(self, *hidden)
 
 
-def _describe(env: Any) -> tuple[Spaces, bool, Any]:
+def _describe(env: Any, entries: Collection[Any]) -> tuple[Spaces, bool, Any]:
     """Returns the spaces, whether a wrapper normalises the observations, and any env object to read attributes from."""
     if isinstance(env, Spaces):
         return copy.copy(env), False, None
     if is_episode_source(env):
         return spaces_of_episodes(as_episodes(env)), False, None
-    with open_envs(env) as envs:
+    with open_envs(env, entries=entries) as envs:
         return envs.spaces, envs.normalizes_observations, envs.first
 
 

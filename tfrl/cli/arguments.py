@@ -8,7 +8,9 @@ import tfrl
 
 
 def add_env(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:id")
+    parser.add_argument(
+        "env", metavar="ENV", help="a Gymnasium id, module:id, or gymnax:, playground: or pettingzoo: and a name"
+    )
     add_env_options(parser)
 
 
@@ -18,6 +20,9 @@ def add_env_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mask-actions", action="store_true", help="use the env's info['action_mask'] or action_masks()"
     )
+    parser.add_argument("--agents", nargs="+", metavar="NAME", help="in a PettingZoo env, those that share the policy")
+    parser.add_argument("--others", metavar="MODEL", help="plays the env's other agents")
+    parser.add_argument("--identity", action="store_true", help="add each agent's place to its observation")
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

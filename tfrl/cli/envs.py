@@ -1,6 +1,7 @@
 """The env that a command line names. Commands import this as they run, since a device has no Gymnasium."""
 
 import argparse
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Mapping
@@ -9,9 +10,11 @@ from typing import Any
 import gymnasium as gym
 
 import tfrl
+from tfrl.cli.arguments import load_actor
 from tfrl.envs import atari
 from tfrl.envs.opening import spaces_of
-from tfrl.errors import whole_number
+from tfrl.envs.teams import is_multi_agent
+from tfrl.errors import InputError, whole_number
 from tfrl.spaces import Spaces
 
 SCORING_LIMIT = 5000
@@ -28,15 +31,16 @@ class EnvMaker:
     Attributes:
         spaces: Those of the env as it is made now.
         family: The name of its tuned settings, or None.
+        is_team: Whether it is PettingZoo's.
     """
 
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
-        self._kwargs = dict(options.env_kwargs)
+        self._kwargs, self._others = dict(options.env_kwargs), options.others and load_actor(options.others)
         if options.max_episode_steps is not None:
             self._kwargs["max_episode_steps"] = whole_number("--max-episode-steps", options.max_episode_steps)
-        with self() as env:
-            self.spaces = spaces_of(env)
+        with contextlib.closing(self()) as env:
+            self.spaces, self.is_team = spaces_of(env), is_multi_agent(env)
             package = type(env.unwrapped).__module__.rpartition(".")[0]
             is_game = atari.is_game(options.env)
             shows_frames = is_game and self.spaces.observation.leaves[0].image_axes
@@ -48,7 +52,7 @@ class EnvMaker:
         """Makes the env with these keywords from now on, where it has no others of the same names yet."""
         if defaults.keys() - self._kwargs.keys():
             self._kwargs = {**defaults, **self._kwargs}
-            with self() as env:
+            with contextlib.closing(self()) as env:
                 self.spaces = spaces_of(env)
 
     def add_preprocessing_of(self, spaces: Spaces | None) -> None:
@@ -56,11 +60,16 @@ class EnvMaker:
         self.add_defaults(atari.remembered_options(self._options.env, spaces.preprocessing if spaces else None))
 
     def __call__(self, **defaults: Any) -> Any:
-        env = tfrl.envs.make(self._options.env, **defaults | self._kwargs)
-        return tfrl.envs.with_action_mask(env) if self._options.mask_actions else env
+        options = self._options
+        env = tfrl.envs.make(options.env, **defaults | self._kwargs)
+        if options.agents or options.others or options.identity or is_multi_agent(env):
+            env = tfrl.envs.team(env, options.agents, others=self._others, identity=options.identity)
+        return tfrl.envs.with_action_mask(env) if options.mask_actions else env
 
     def asynchronous(self, count: int) -> Callable[[], Any]:
         """Returns a function that makes a vector env. Its processes are spawned: a fork of TensorFlow may hang."""
+        if self.is_team:
+            raise InputError("--async cannot run an env with several agents. Leave it out.")
         makers = [self] * count
         return functools.partial(gym.vector.AsyncVectorEnv, makers, context="spawn")
 

@@ -42,6 +42,8 @@ def run(options: argparse.Namespace) -> None:
         print(json.dumps(scores))
         return
     print("Returns:", " ".join(f"{score:.6g}" for score in scores["episode_returns"]))
+    for name, own in scores.get("by_agent", {}).items():
+        print(f"{name}: mean return {own['episode_return']:.4g} ± {own['episode_return_std']:.2g}")
     if "action_change" in scores:
         print(f"Mean change of action: {scores['action_change']:.3g}")
     print(

@@ -34,7 +34,11 @@ def run(options: argparse.Namespace) -> None:
         steps=options.steps,
         deterministic=not options.sample,
         seed=options.seed,
+        by_agent=make.is_team,
     )
+    if make.is_team:
+        print("\n".join(f"{name}: {own}" for name, own in episodes.items()))
+        episodes = tfrl.Episodes.concatenate(episodes.values())
     if options.raw:  # First, since OUT may be inside it.
         episodes.save_raw(options.raw)
         print(f"Wrote {options.raw}: a file for each step and tensor, input_list.txt and tensors.json")

@@ -101,7 +101,7 @@ def run(options: argparse.Namespace) -> None:
     else:
         for source in filter(None, [start, teacher]):
             env.add_preprocessing_of(source.spaces)
-        agent = algorithm(env.spaces, policy=start, **values)
+        agent = algorithm(env, policy=start, **values)
         task["validation_env"] = env.for_actor(agent, whole_episodes=True)
         if _learns_offline(options):
             task["episodes"] = episodes
@@ -144,7 +144,8 @@ def _lengths(options: argparse.Namespace, keys: dict[str, Any]) -> dict[str, int
 
 
 def _description(options: argparse.Namespace) -> dict[str, Any]:
-    names = "env_kwargs", "max_episode_steps", "mask_actions", "policy", "demonstrations", "teacher"
+    names: tuple[str, ...] = "env_kwargs", "max_episode_steps", "mask_actions", "policy", "demonstrations", "teacher"
+    names += "agents", "others", "identity"
     given = {name: value for name in names if (value := getattr(options, name))}
     spelled = {name: json.dumps(value) if isinstance(value, dict) else str(value) for name, value in given.items()}
     return {"algorithm": options.algorithm, "env": _name(options)} | ({"options": spelled} if spelled else {})

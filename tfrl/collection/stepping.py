@@ -29,16 +29,20 @@ class Collector:
         self._states = [np.zeros((envs.size, state_size), "float32")] if state_size else []
 
     def rollout(self, sample: Sampler, steps: int) -> Transitions:
-        """Returns `steps` consecutive true transitions from each env, in arrays of shape (steps, envs, ...).
+        """Returns `steps` true transitions for each env, in arrays of shape (steps, envs, ...).
 
-        Where envs spend a step on each reset, those that reset less often get there first. What they do while they
-        wait is left out, since the next rollout must come from the next policy.
+        Where some steps are not real, the envs give unequal shares. Those are laid end to end down the columns, and a
+        share that stops within a column ends in a truncation.
         """
-        transitions, real = self._step_until(sample, lambda made, _: steps - min(made))
-        if len(real) == steps:
+        size = self._envs.size
+        transitions, real = self._step_until(sample, lambda made, _: math.ceil(steps - sum(made) / size))
+        if real.all():
             return transitions
-        kept = np.argsort(~real, axis=0, kind="stable")[:steps], np.arange(self._envs.size)
-        return transitions.map(lambda array: array[kept])
+        real.flat[np.flatnonzero(real)[steps * size :]] = False  # The last step may have given a few too many.
+        envs, times = (each.reshape(size, steps).T for each in real.T.nonzero())
+        rollout = transitions.map(lambda array: array[times, envs])
+        rollout.truncations[:-1] |= (envs[1:] != envs[:-1]) & ~rollout.terminations[:-1]
+        return rollout
 
     def at_least(self, sample: Sampler, count: int) -> tuple[Transitions, list[int]]:
         """Returns at least `count` true transitions, one a row and none left out, and the env that each came from."""

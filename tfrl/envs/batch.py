@@ -1,7 +1,8 @@
 """Several envs that step together, and what one step of them yields."""
 
 import abc
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ class Step(NamedTuple):
     lives_lost: list[bool]
     """Where the step cost a life in an Atari game."""
     real: list[bool]
-    """False where an env spent the step on resetting itself. That row is no transition."""
+    """False where an env spent the step on resetting itself, or an agent was absent. That row is no transition."""
 
     def carry(self, state: np.ndarray) -> np.ndarray:
         """Returns a memory's state for the next step: zeros for each env in which that starts an episode."""
@@ -46,7 +47,12 @@ class EnvBatch(abc.ABC):
     """Envs behind one interface, whoever resets them: `start` once, then `observe` and `step` in turn.
 
     An env whose episode has ended is not reset before `observe`, so a robot rests while nobody needs it.
+
+    Attributes:
+        agents: The names of those in each env. Where there are several, `size` and `env` count them, env by env.
     """
+
+    agents: Sequence[Any] = (None,)
 
     def __init__(self, spaces: Spaces, size: int, first: Any) -> None:
         """`first` is the first of the envs, or the vector env that holds them."""
@@ -85,7 +91,7 @@ class EnvBatch(abc.ABC):
 
     def observe(self) -> list[np.ndarray]:
         """Returns the leaves of the observations to act on."""
-        if self._ended:
+        if self._ended or self.has_ended:
             self.observations = self._checked(self.reset_ended(self._ended, self.observations))
             self._ended = []
         if self.spaces.mask:  # Not in `step`: an episode's final observation may well allow no action.
@@ -124,7 +130,11 @@ class EnvBatch(abc.ABC):
     @property
     def has_ended(self) -> bool:
         """Whether the latest step ended an episode."""
-        return bool(self._ended)
+        return bool(self.ended_envs())
+
+    def ended_envs(self) -> list[int]:
+        """Returns the envs in which the latest step ended the episode for every agent. These indices are no rows."""
+        return self._ended
 
     def pop_finished(self) -> list[Episode]:
         """Returns the episodes that have ended since the last call."""
@@ -154,6 +164,9 @@ class EnvBatch(abc.ABC):
     def info_of(self, env: int) -> dict[str, Any]:
         """Returns a copy of the info of this env's latest step."""
 
+    def label(self, env: int) -> str:
+        return f"Env {env}"
+
     def _count_lives(self) -> list[bool]:
         before, self._lives = self._lives, [int(self.info_of(env).get("lives", 0)) for env in range(self.size)]
         return [now < then for now, then in zip(self._lives, before, strict=True)]
@@ -168,20 +181,20 @@ class EnvBatch(abc.ABC):
                 raise self._unusable(env, label, array[env])
             if (env := leaf.first_stray_row(array)) is not None:
                 raise InputError(
-                    f"Env {env} returned {array[env]} as its {label} at step {self._steps}, which is not in {leaf}. "
+                    f"{self.label(env)} returned {array[env]} as its {label} at step {self._steps}, which is not in {leaf}. "
                     "Fix the env or its observation_space."
                 )
         return observations
 
     def _unusable(self, env: int, field: str, value: object) -> InputError:
         return InputError(
-            f"Env {env} returned NaN, infinity or a number beyond 1e18 in its {field} at step {self._steps}: "
+            f"{self.label(env)} returned NaN, infinity or a number beyond 1e18 in its {field} at step {self._steps}: "
             f"{value}. Fix the env, or wrap it to replace such values."
         )
 
     def malformed(self, env: int, field: str, value: object, wanted: str) -> InputError:
         return InputError(
-            f"Env {env} returned {str(value)[:80]} as its {field} at step {self._steps}, but that must be {wanted}. "
+            f"{self.label(env)} returned {str(value)[:80]} as its {field} at step {self._steps}, but that must be {wanted}. "
             "Fix the env, or wrap it."
         )
 
@@ -211,6 +224,15 @@ class EnvBatch(abc.ABC):
                     "gymnasium.utils.env_checker.check_env finds such faults."
                 ) from error
         return arrays
+
+
+def episode_seeds(seed: int | None, count: int, seed_every_episode: bool) -> list[Iterator[int]]:
+    """Returns the seeds of each env's episodes, as `EnvBatch.start` describes them."""
+    if seed is None:
+        return [iter(())] * count
+    return [
+        itertools.islice(itertools.count(seed + env, count), None if seed_every_episode else 1) for env in range(count)
+    ]
 
 
 def with_rows(arrays: Sequence[np.ndarray], indices: list[int], rows: Sequence[np.ndarray]) -> list[np.ndarray]:

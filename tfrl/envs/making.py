@@ -1,12 +1,15 @@
-"""Making an env from its id."""
+"""Making an env from its id, or a team in it."""
 
+import functools
 import importlib.util
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 
 from tfrl.envs import atari
+from tfrl.envs.teams import IDENTITY, as_team, is_multi_agent, with_roles
 from tfrl.errors import InputError, missing_extra
 
 # tfrl's extra for each family of Gymnasium's envs.
@@ -15,12 +18,12 @@ _COMPILED = {"gymnax": "gymnax", "playground": "mujoco_playground"}
 """For each prefix of an id, which is also the name of its extra, the library's module."""
 
 
-def make(id: str, **kwargs: Any) -> gym.Env:
+def make(id: str, **kwargs: Any) -> Any:
     """Makes an env as tfrl itself would. An Atari game gets the standard preprocessing.
 
     Args:
         id: A Gymnasium id, or `module:id` to import the module that registers it first. `gymnax:id` and
-            `playground:id` are compiled envs.
+            `playground:id` are compiled envs, and `pettingzoo:module` is what that module's `parallel_env` returns.
         **kwargs: Passed to `gymnasium.make`. Atari also takes `frame_skip`, `screen_size`, `stack_size`, `noop_max`,
             `grayscale_obs`, `grayscale_newaxis`, `scale_obs`, `padding_type`, `maxpool` and `use_fire_reset`.
     """
@@ -30,6 +33,8 @@ def make(id: str, **kwargs: Any) -> gym.Env:
     if name and prefix in _COMPILED:
         return _compiled(prefix, name, **kwargs)
     try:
+        if name and prefix == "pettingzoo":
+            return _multi_agent(name, **kwargs)
         return (atari.make_game if atari.is_game(id) else gym.make)(id, **kwargs)
     except InputError:
         raise
@@ -44,6 +49,53 @@ def make(id: str, **kwargs: Any) -> gym.Env:
         if not kwargs:
             raise
         raise InputError(f"Cannot make the env {id!r} with the arguments {kwargs}: {error!r}") from error
+
+
+def team(
+    env: Any,
+    agents: Sequence[Any] | None = None,
+    *,
+    others: Any = None,
+    sample_others: bool = False,
+    identity: bool = False,
+) -> Any:
+    """Says who learns in a PettingZoo env, and who plays the rest. Give the result wherever an env is taken.
+
+    Args:
+        env: A `ParallelEnv`. Its id, or a function that makes one, gives a function, from which tfrl can make copies.
+        agents: The names of those that share the policy. By default, all that `others` does not name.
+        others: What plays the rest: an agent, an export, or any object with `act(observation)` and `reset()`, which is
+            copied for each. It may also be a dict with one of those for each name.
+        sample_others: Whether they sample their actions, in place of taking the likeliest.
+        identity: Adds `agent_id`, the place of each in `agents`, to its observation.
+    """
+    if isinstance(env, str) or callable(env):
+        options = {"others": others, "sample_others": sample_others, "identity": identity}
+        return functools.partial(_new_team, env, agents, options)
+    if not is_multi_agent(env):
+        raise InputError(f"env is {env!r}, but a team is for a PettingZoo ParallelEnv, such as pettingzoo:module.")
+    whole = as_team(env)
+    whole = as_team(whole, samples_others=sample_others, entries=whole.entries | ({IDENTITY} if identity else set()))
+    return with_roles(whole, agents, others)
+
+
+def _new_team(source: Any, agents: Sequence[Any] | None, options: dict[str, Any]) -> Any:
+    return team(make(source) if isinstance(source, str) else source(), agents, **options)
+
+
+def _multi_agent(name: str, max_episode_steps: int | None = None, **kwargs: Any) -> Any:
+    if not importlib.util.find_spec("pettingzoo"):
+        raise missing_extra(f"pettingzoo:{name}", "pettingzoo")
+    try:
+        module = importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(f"Cannot import {name}: {error}. Write it like pettingzoo:mpe2.simple_spread_v4.") from error
+    if not hasattr(module, "parallel_env"):
+        raise InputError(
+            f"{name} has no parallel_env. tfrl needs an env in which the agents act at once, not in turns."
+        )
+    env = module.parallel_env(**kwargs)
+    return as_team(env, limit=max_episode_steps) if max_episode_steps else env
 
 
 def is_compiled(source: object) -> bool:

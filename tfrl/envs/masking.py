@@ -5,17 +5,21 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from tfrl.envs.teams import as_team, is_multi_agent
 from tfrl.errors import InputError
 from tfrl.spaces.mask import KEY, branches_of
 from tfrl.spaces.reading import read_space
 
 
-def with_action_mask(env: gym.Env) -> gym.Env:
+def with_action_mask(env: Any) -> Any:
     """Adds `action_mask` to the observation, from `info["action_mask"]` or else the env's `action_masks()` method.
 
     A Dict observation gets one more entry. Any other becomes `{"observation": ..., "action_mask": ...}`. The env may
     give one flat array, or one array for each branch. An env that already observes its mask is returned as it is.
+    In a PettingZoo env, the mask comes from each agent's info.
     """
+    if is_multi_agent(env):
+        return as_team(env, entries=as_team(env).entries | {KEY})
     if not isinstance(env, gym.Env):
         raise InputError(f"env is {env!r}, but with_action_mask wraps one gymnasium.Env. Wrap each env as it is made.")
     if isinstance(env.observation_space, gym.spaces.Dict) and KEY in env.observation_space.spaces:

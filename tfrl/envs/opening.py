@@ -2,23 +2,26 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
 import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from tfrl.envs.agent_rows import AgentRows
 from tfrl.envs.atari import remembered_options
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.frames import with_frame_stack
 from tfrl.envs.making import is_compiled, make, missing_dependency
 from tfrl.envs.native_atari import NativeGames, can_run_natively
 from tfrl.envs.plain import PlainEnvs
+from tfrl.envs.teams import Team, as_team, is_multi_agent
 from tfrl.envs.vector import VectorEnvs
 from tfrl.errors import InputError, whole_number
 from tfrl.spaces import Spaces
 
-EnvSource: TypeAlias = str | gym.Env | VectorEnv | Callable[[], gym.Env | VectorEnv]
+EnvSource: TypeAlias = str | gym.Env | VectorEnv | Team | Callable[[], Any]
 _SAME_ENV = "The env function returned the same env twice. Make a new one each time, or give the env."
 
 
@@ -35,11 +38,12 @@ def open_envs(
     source: EnvSource,
     *,
     spaces: Spaces | None = None,
+    entries: Collection[Any] = (),
     num_envs: int | None = None,
     default_num_envs: int = 1,
     max_episode_steps: int | None = None,
     render_mode: str | None = None,
-    wrap: Callable[[Any], gym.Env] | None = None,
+    wrap: Callable[[Any], Any] | None = None,
     native: bool = False,
     exact: bool = False,
 ) -> Iterator[EnvBatch]:
@@ -49,8 +53,9 @@ def open_envs(
         source: An id, an env, a vector env, or a function that makes either.
         spaces: Those of the policy that will act. The env must have them. An id gets their preprocessing, and an
             env that gives single frames gets their stack.
+        entries: Keys of a Dict observation that are wanted beside those in `spaces`. A team adds those that it can.
         num_envs: How many envs the user asked for.
-        default_num_envs: How many to make from an id or a function otherwise.
+        default_num_envs: How many to make from an id or a function otherwise. In a team, each agent counts as one.
         max_episode_steps: Truncates episodes. For an id it replaces the registered limit.
         render_mode: How the first env must draw itself.
         wrap: Puts one more wrapper on each env.
@@ -66,21 +71,29 @@ def open_envs(
         options: dict[str, Any] = {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
         if spaces and isinstance(source, str):
             options |= remembered_options(source, spaces.preprocessing)
-        envs = _gather(source, num_envs or default_num_envs, options, render_mode, stack)
+        envs = _gather(source, num_envs, default_num_envs, options, render_mode, stack)
         if render_mode not in (None, envs[0].render_mode):
             raise InputError(
                 f"The env's render_mode is {envs[0].render_mode!r}, so it cannot be shown or filmed. "
                 f'Make it with render_mode="{render_mode}", or give its id.'
             )
-        envs = [with_frame_stack(env, spaces) for env in envs] if spaces else envs
+        is_team = isinstance(envs[0], Team)
+        envs = [with_frame_stack(env, spaces) for env in envs] if spaces and not is_team else envs
         envs = list(map(wrap, envs)) if wrap else envs
-        is_native = native and can_run_natively(envs)
-        batch = NativeGames(envs, max_episode_steps) if is_native else _as_batch(envs, max_episode_steps)
+        if is_team:
+            teams = [
+                as_team(env, limit=min(filter(None, [env.limit, max_episode_steps]), default=None)) for env in envs
+            ]
+            batch: EnvBatch = AgentRows(teams, [*entries, *(spaces.observation.entries if spaces else ())])
+        elif native and can_run_natively(envs):
+            batch = NativeGames(envs, max_episode_steps)
+        else:
+            batch = _as_batch(envs, max_episode_steps)
         if spaces:
             batch.adapt_to(spaces if exact else spaces.extended_to(batch.spaces))
-        if num_envs not in (None, batch.size):
+        if num_envs not in (None, count := batch.size // len(batch.agents)):
             raise InputError(
-                f"num_envs is {num_envs}, but the env that was given runs {batch.size} and is never copied. "
+                f"num_envs is {num_envs}, but the env that was given runs {count} and is never copied. "
                 "Leave num_envs out, or give an id or a function that makes one env."
             )
         try:
@@ -91,12 +104,20 @@ def open_envs(
 
 
 def _gather(
-    source: Any, count: int, options: dict[str, Any], render_mode: str | None, stack: contextlib.ExitStack
+    source: Any,
+    wanted: int | None,
+    default: int,
+    options: dict[str, Any],
+    render_mode: str | None,
+    stack: contextlib.ExitStack,
 ) -> list[Any]:
-    """Returns the user's own env, or makes up to `count` that the stack will close."""
+    """Returns the user's own env, or makes some that the stack will close."""
     if isinstance(source, gym.Env | VectorEnv):
         return [source]
+    if is_multi_agent(source):
+        return [as_team(source)]
     envs: list[Any] = []
+    count = wanted or default
     while len(envs) < count:
         if isinstance(source, str):
             env = make(source, **options, **({"render_mode": render_mode} if render_mode and not envs else {}))
@@ -107,9 +128,13 @@ def _gather(
 
             env = as_env(env)
             return [copy.copy(env) for _ in range(count)]  # It is pure, so the copies share one compilation.
-        if not isinstance(env, gym.Env | VectorEnv):
+        if is_multi_agent(env):
+            env = as_team(env)
+            count = wanted or math.ceil(default / len(env.agents))
+        elif not isinstance(env, gym.Env | VectorEnv):
             raise InputError(
-                f"env is {env!r}, but must be a Gymnasium id, Env or VectorEnv, or a function that returns an env."
+                f"env is {env!r}, but must be a Gymnasium id, Env or VectorEnv, or a function that returns an env. "
+                "An env of PettingZoo's, gymnax's or MuJoCo Playground's works too."
             )
         if any(env.unwrapped is earlier.unwrapped for earlier in envs):
             stack.pop_all()

@@ -1,13 +1,12 @@
 """A batch of ordinary envs, stepped here: `SyncVectorEnv` spends longer on infos than small envs on physics."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from tfrl.envs.batch import EnvBatch, Step, with_rows
+from tfrl.envs.batch import EnvBatch, Step, episode_seeds, with_rows
 from tfrl.envs.reading import read_spaces
 from tfrl.errors import InputError
 from tfrl.spaces import Spaces
@@ -21,12 +20,7 @@ class PlainEnvs(EnvBatch):
         self.envs = envs
 
     def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
-        self._seeds: list[Iterator[int]] = [
-            itertools.islice(itertools.count(seed + env, self.size), None if seed_every_episode else 1)
-            if seed is not None
-            else iter(())
-            for env in range(self.size)
-        ]
+        self._seeds = episode_seeds(seed, self.size, seed_every_episode)
         return self._reset(range(self.size))
 
     def reset_ended(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfrl.envs.agent_rows import AgentRows
 from tfrl.envs.batch import EnvBatch, Episode
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.errors import InputError, whole_number
@@ -51,6 +52,7 @@ def evaluate(
     Returns:
         `episode_return`, `episode_return_std`, `episode_length`, the list `episode_returns`, and each of `info_keys`.
         With Box actions also `action_change`: how far an element of those moves from one step to the next, on average.
+        In a PettingZoo env each agent's part in an episode counts as one, and `by_agent` has each name's own scores.
     """
     spaces = spaces_of_actor(actor)
     episodes, info_keys = whole_number("episodes", episodes), as_keys(info_keys)
@@ -73,9 +75,20 @@ def evaluate(
         )
         change = ActionChange(envs.spaces.action, episodes)
         played = play(actor, envs, episodes, deterministic=deterministic, seed=seed, watch=change.watch)
+    scores = change.scores() | _scores(played, info_keys)
+    if isinstance(envs, AgentRows):
+        width = len(envs.agents)
+        shares = {name: [each for each in played if each.env % width == row] for row, name in enumerate(envs.agents)}
+        scores["by_agent"] = {name: _scores(share, info_keys) for name, share in shares.items() if share}
+    return scores
+
+
+def _scores(played: Sequence[Episode], info_keys: Sequence[str]) -> dict[str, Any]:
     returns = [episode.total_reward for episode in played]
-    spread = {"episode_return_std": statistics.pstdev(returns), "episode_returns": returns}
-    return change.scores() | mean_scores(played, info_keys) | spread
+    return mean_scores(played, info_keys) | {
+        "episode_return_std": statistics.pstdev(returns),
+        "episode_returns": returns,
+    }
 
 
 def play(
@@ -88,10 +101,10 @@ def play(
     watch: Callable[[Move], None] = lambda _: None,
 ) -> list[Episode]:
     """Returns the figures of the first episodes by their numbers. Taking the first to end would favour short ones."""
-    played: dict[int, Episode] = {}
+    played: dict[int, list[Episode]] = {}
     for move in moves(actor, envs, deterministic=deterministic, seed=seed):
         watch(move)
         played |= {number: episode for number, episode in move.finished.items() if number < episodes}
         if len(played) == episodes:
             break
-    return [played[number] for number in range(episodes)]
+    return [episode for number in range(episodes) for episode in played[number]]

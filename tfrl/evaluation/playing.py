@@ -1,5 +1,6 @@
 """Letting an actor play, one step at a time."""
 
+import collections
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,14 +18,15 @@ PATIENCE = 30_000
 
 
 class Move(NamedTuple):
-    """One step of every env. Env `i` plays the episodes with the numbers `i`, `i + envs.size`, and so on."""
+    """One step of every env. Of n envs, env `i` plays the episodes with the numbers `i`, `i + n`, and so on."""
 
     numbers: list[int]
+    """For each row."""
     observations: list[np.ndarray]
     actions: list[np.ndarray]
     step: Step
-    finished: dict[int, Episode]
-    """The episodes that the step ended, by number."""
+    finished: dict[int, list[Episode]]
+    """The episodes that the step ended, by number, each with the figures of every agent that was in it."""
     log_probs: np.ndarray | None
 
 
@@ -36,7 +38,7 @@ class Player:
             actor.begin_episodes()
         elif envs.size > 1:
             raise InputError(
-                f"A controller plays one episode at a time, but the env runs {envs.size}. Give a single env."
+                f"A controller plays one episode at a time, but the env runs {envs.size}. Give a single env, and of several agents let tfrl.envs.team name one."
             )
         self._actor, self._envs = actor, envs
         self._state: np.ndarray | None = None
@@ -68,7 +70,8 @@ def moves(
     """Starts new episodes, number `i` from `seed + i`, and plays for as long as the caller asks."""
     seed = None if seed is None else whole_number("seed", seed, minimum=0)
     random = np.random.default_rng(seed).spawn(1)[0]  # Not the stream that the first env draws from.
-    player, numbers, waited = Player(actor, envs, with_log_probs=with_log_probs), list(range(envs.size)), 0
+    player, width, waited = Player(actor, envs, with_log_probs=with_log_probs), len(envs.agents), 0
+    numbers, left = [row // width for row in range(envs.size)], collections.defaultdict(list)
     noise = Noise(random, envs.size, NoiseShape.of(actor)) if isinstance(actor, Actor) and not deterministic else None
     envs.start(seed, seed_every_episode=True)
     while True:
@@ -77,9 +80,11 @@ def moves(
         step = envs.step(actions)
         if noise:
             noise.end(step.terminations, step.truncations)
-        finished = {numbers[episode.env]: episode for episode in envs.pop_finished()}
+        for episode in envs.pop_finished():
+            left[numbers[episode.env]].append(episode)
+        finished = {numbers[env * width]: left.pop(numbers[env * width], []) for env in envs.ended_envs()}
         yield Move(numbers, observations, actions, step, finished, player.log_probs)
-        numbers = [number + envs.size * (number in finished) for number in numbers]
+        numbers = [number + envs.size // width * (number in finished) for number in numbers]
         waited = 0 if finished else waited + 1
         if waited == PATIENCE:
             message = f"No episode has ended in {PATIENCE:,} steps."

@@ -2,10 +2,11 @@
 
 import collections
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.envs.agent_rows import AgentRows
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.episodes import Episodes
 from tfrl.errors import InputError, whole_number
@@ -34,8 +35,9 @@ def record(
     deterministic: bool = True,
     seed: int | None = None,
     max_episode_steps: int | None = None,
-) -> Episodes:
-    """Plays, and returns every observation, action and reward as the env had them.
+    by_agent: bool = False,
+) -> Any:
+    """Plays, and returns every observation, action and reward as the env had them, in a `tfrl.Episodes`.
 
     Args:
         actor: An agent, an actor from `tfrl.runtime.load`, or any object with `act(observation)` and `reset()`.
@@ -45,6 +47,7 @@ def record(
         deterministic: Whether to take the likeliest actions or to sample them. Sampled ones come with `log_probs`.
         seed: Episode `i` starts from `seed + i`, as in `tfrl.evaluate`. It also seeds the sampling.
         max_episode_steps: Truncates episodes.
+        by_agent: In a PettingZoo env, returns a dict with each agent's `Episodes`, in place of all in one.
     """
     if steps is None:
         episodes = whole_number("episodes", DEFAULT_EPISODES if episodes is None else episodes)
@@ -52,20 +55,30 @@ def record(
         steps = whole_number("steps", steps)
     else:
         raise InputError(f"episodes is {episodes} and steps is {steps}, but a recording has one length. Give one.")
-    played: dict[int, list[_Row]] = collections.defaultdict(list)
-    latest: dict[int, list[np.ndarray]] = {}
+    played: dict[tuple[int, int, int], list[_Row]] = collections.defaultdict(list)
+    latest: dict[tuple[int, int, int], list[np.ndarray]] = {}
     taken = finished = 0
     with open_envs(env, spaces=spaces_of_actor(actor), max_episode_steps=max_episode_steps) as envs:
+        if by_agent and not isinstance(envs, AgentRows):
+            raise InputError("by_agent is for a PettingZoo env, but this one has a single agent. Leave it out.")
+        ends = [0] * envs.size  # An agent may leave an episode and join it again.
         for move in moves(actor, envs, deterministic=deterministic, seed=seed, with_log_probs=True):
             for index, number in enumerate(move.numbers):
                 if move.step.real[index] and taken != steps and (episodes is None or number < episodes):
-                    played[number].append(_row(move, index))
-                    latest[number] = [leaf[index] for leaf in move.step.next_observations]
-                    taken, finished = taken + 1, finished + (number in move.finished)
+                    played[key := (number, index, ends[index])].append(_row(move, index))
+                    latest[key], taken = [leaf[index] for leaf in move.step.next_observations], taken + 1
+                    ends[index] += move.step.terminations[index] or move.step.truncations[index]
+            finished += sum(number < (episodes or 0) for number in move.finished)
             if taken == steps or finished == episodes:
                 break
-    order = sorted(played)
-    return _episodes(envs.spaces, [played[number] for number in order], [latest[number] for number in order])
+
+    def gathered(keys: list[tuple[int, int, int]]) -> Episodes:
+        return _episodes(envs.spaces, [played[key] for key in keys], [latest[key] for key in keys])
+
+    if not by_agent:
+        return gathered(sorted(played))
+    shares = ([key for key in sorted(played) if key[1] % len(envs.agents) == row] for row in range(len(envs.agents)))
+    return {name: gathered(keys) for name, keys in zip(envs.agents, shares, strict=True) if keys}
 
 
 def _row(move: Move, env: int) -> _Row:

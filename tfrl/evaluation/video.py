@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.envs.atari import preprocessing_of
+from tfrl.envs.teams import Team, as_team
 from tfrl.errors import InputError, missing_extra
 from tfrl.files import staged
 
@@ -29,7 +30,7 @@ def check_path(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def filming(path: Path) -> Iterator[Callable[[Any], gym.Env]]:
+def filming(path: Path) -> Iterator[Callable[[Any], Any]]:
     """Yields a function that wraps an env, whose frames become `path` if the block ends well."""
     check_path(path)
     try:
@@ -39,11 +40,11 @@ def filming(path: Path) -> Iterator[Callable[[Any], gym.Env]]:
 
     with staged(path) as draft, contextlib.ExitStack() as stack:
 
-        def wrap(env: Any) -> gym.Env:
-            if not isinstance(env, gym.Env):
+        def wrap(env: Any) -> Any:
+            if not isinstance(env, gym.Env | Team):
                 raise InputError("A video shows one env, not a vector env. Give an id or a single env.")
             fps = env.metadata.get("render_fps") or 30
-            if preprocessing := preprocessing_of(env):
+            if isinstance(env, gym.Env) and (preprocessing := preprocessing_of(env)):
                 fps = 60 / preprocessing["atari"]["frame_skip"]
             if path.suffix.lower() == ".gif":
                 fps = min(fps, _FASTEST_GIF)
@@ -54,17 +55,16 @@ def filming(path: Path) -> Iterator[Callable[[Any], gym.Env]]:
                 next(stack.enter_context(contextlib.closing(writer)))
                 return writer
 
-            return _Camera(env, open_film)
+            shoot = _Film(env, open_film).shoot
+            return as_team(env, watch=shoot) if isinstance(env, Team) else _Camera(env, shoot)
 
         yield wrap
 
 
 class _Camera(gym.Wrapper):
-    def __init__(self, env: gym.Env, open_film: Callable[[int, int], Any]) -> None:
+    def __init__(self, env: gym.Env, shoot: Callable[[], None]) -> None:
         super().__init__(env)
-        self._open_film = open_film
-        self._film: Any = None
-        self._shape: tuple[int, ...] = ()
+        self._shoot = shoot
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         result = self.env.reset(seed=seed, options=options)
@@ -76,8 +76,15 @@ class _Camera(gym.Wrapper):
         self._shoot()
         return result
 
-    def _shoot(self) -> None:
-        frame = np.asarray(self.env.render())
+
+class _Film:
+    def __init__(self, env: Any, open_film: Callable[[int, int], Any]) -> None:
+        self._env, self._open_film = env, open_film
+        self._film: Any = None
+        self._shape: tuple[int, ...] = ()
+
+    def shoot(self) -> None:
+        frame = np.asarray(self._env.render())
         if frame.shape[2:] != (3,) or (self._film and frame.shape != self._shape):
             raise InputError(f"The env drew a frame of shape {frame.shape}. A video needs RGB frames of one size.")
         if not self._film:

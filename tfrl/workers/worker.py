@@ -65,7 +65,9 @@ class Worker:
         opening = open_envs(
             job.env, spaces=job.env_spaces, num_envs=job.num_envs, max_episode_steps=job.max_episode_steps, exact=True
         )
-        source = LocalSource(self._stack.enter_context(opening), lambda: self._model, job.policy)
+        if (envs := self._stack.enter_context(opening)).size != job.num_envs:
+            raise InputError("workers cannot run an env with several agents. Leave out workers.")
+        source = LocalSource(envs, lambda: self._model, job.policy)
         source.restart(self._random)
         return source
 

@@ -1,0 +1,141 @@
+"""PettingZoo envs as a batch, in which each agent that learns is a row. An absent agent's row is not real."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.envs.batch import EnvBatch, Step, episode_seeds
+from tfrl.envs.opponents import Opponents
+from tfrl.envs.teams import Team, View
+from tfrl.errors import InputError
+from tfrl.spaces import Nest
+
+_MOST_IDLE_STEPS = 100_000
+
+
+class _Outcome(NamedTuple):
+    """Of one agent's step. An agent that is absent has no observation."""
+
+    observation: Nest | None
+    reward: Any = 0.0
+    terminated: Any = False
+    truncated: Any = False
+    real: bool = False
+
+
+class _Game:
+    """One env, with its opponents.
+
+    Attributes:
+        present: The env's own observation of each agent that acts in the next step. Without any, the episode is over.
+    """
+
+    def __init__(self, team: Team, view: View) -> None:
+        self._team, self._view, self._opponents = team, view, Opponents(team)
+        self._known = {*team.agents, *team.others}
+
+    def reset(self, seed: int | None) -> None:
+        if seed is not None:
+            self._opponents.seed(seed)
+        self._steps, self.present = 0, dict[Any, Nest]()
+        observations, infos = self._team.env.reset(seed=seed)
+        self._note(observations, infos, self._team.env.agents)
+        if not self.present:
+            raise InputError("The env has no agents after its reset. PettingZoo takes that for the end of an episode.")
+
+    def step(self, chosen: Sequence[Nest]) -> list[_Outcome]:
+        """Takes an action for each agent of the team, present or not."""
+        team, acted = self._team, self.present
+        actions = dict(zip(team.agents, chosen, strict=True)) | self._opponents.actions(acted, self.infos, self._state)
+        observations, rewards, terminations, truncations, infos = team.env.step({name: actions[name] for name in acted})
+        self._steps += 1
+        ended = {name for name in acted if terminations.get(name) or truncations.get(name)}
+        self._note(
+            observations,
+            infos,
+            [] if self._steps == team.limit else [name for name in team.env.agents if name not in ended],
+        )
+
+        def outcome(name: Any) -> _Outcome:
+            terminated, left = terminations.get(name, False), name not in self.present
+            if name not in observations and not terminated:
+                raise InputError(
+                    f"{name!r} acted and was not terminated, but the env's step has no observation for it. "
+                    "Return its final observation, whose value stands for the rest of its return."
+                )
+            seen = self._seen(name, observations.get(name, acted[name]), is_final=left)
+            return _Outcome(seen, rewards.get(name, 0.0), terminated, left, True)
+
+        return [outcome(name) if name in acted else _Outcome(self.observation(name)) for name in team.agents]
+
+    def observation(self, name: Any) -> Nest | None:
+        return self._seen(name, self.present[name], is_final=False) if name in self.present else None
+
+    def _seen(self, name: Any, own: Nest, *, is_final: bool) -> Nest:
+        return self._view.observation(name, own, self.infos.get(name, {}), self._state, is_final=is_final)
+
+    def _note(self, observations: Mapping[Any, Nest], infos: Mapping[Any, Any], agents: Sequence[Any]) -> None:
+        for name in agents:
+            if name not in self._known or name not in observations:
+                raise InputError(
+                    f"The env's agents have {name!r}, which needs an observation, and to be in possible_agents."
+                )
+            if name not in self.present:
+                self._opponents.join(name)
+        self.present, self.infos = {name: observations[name] for name in agents}, infos
+        self._state = self._team.env.state() if self._view.needs_state or self._opponents.needs_state else None
+        self._team.watch()
+
+
+class AgentRows(EnvBatch):
+    """`wanted` are the keys of the Dict observation that the policy and its critic have."""
+
+    def __init__(self, teams: Sequence[Team], wanted: Collection[Any]) -> None:
+        self.agents = (first := teams[0]).agents
+        if any(team.agents != first.agents for team in teams):
+            raise InputError("The env function returned envs with different agents. Give all the same possible_agents.")
+        view = View(first.env, first.agents, {*wanted, *first.entries})
+        super().__init__(view.spaces, len(teams) * len(first.agents), first)
+        self._games, self._idle = [_Game(team, view) for team in teams], 0
+        space = view.spaces.observation
+        # Stands for an absent agent's observation. Ones are in any mask, and allow every action.
+        self._filler = space.unflatten(np.clip(np.ones_like(leaf.low), leaf.low, leaf.high) for leaf in space.leaves)
+
+    def ended_envs(self) -> list[int]:
+        return [index for index, game in enumerate(self._games) if not game.present]
+
+    def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
+        self._seeds = episode_seeds(seed, len(self._games), seed_every_episode)
+        return self._reset(range(len(self._games)))
+
+    def reset_ended(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
+        return self._reset(self.ended_envs())
+
+    def step_all(self, actions: Sequence[np.ndarray]) -> Step:
+        chosen, width = self.env_actions.rows(actions), len(self.agents)
+        outcomes = (game.step(chosen[index * width : (index + 1) * width]) for index, game in enumerate(self._games))
+        observations, rewards, terminations, truncations, real = zip(
+            *(row for each in outcomes for row in each), strict=True
+        )
+        self._idle = 0 if any(real) else self._idle + 1
+        if self._idle == _MOST_IDLE_STEPS:
+            raise InputError(f"None of {self.agents} has appeared in {_MOST_IDLE_STEPS:,} steps. Name agents that do.")
+        outcome = self.scalars("reward", rewards, float), self.scalars("terminated", terminations, bool)
+        return Step(self._stacked(observations), *outcome, list(truncations), self.no_losses, list(real))
+
+    def info_of(self, env: int) -> dict[str, Any]:
+        game, agent = divmod(env, len(self.agents))
+        return dict(self._games[game].infos.get(self.agents[agent], {}))
+
+    def label(self, env: int) -> str:
+        game, agent = divmod(env, len(self.agents))
+        return f"Env {game}, for {self.agents[agent]!r},"
+
+    def _reset(self, indices: Sequence[int]) -> list[np.ndarray]:
+        for index in indices:
+            self._games[index].reset(next(self._seeds[index], None))
+        return self._stacked([game.observation(name) for game in self._games for name in self.agents])
+
+    def _stacked(self, observations: Sequence[Nest | None]) -> list[np.ndarray]:
+        return self.stack([self._filler if each is None else each for each in observations])

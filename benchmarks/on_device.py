@@ -58,9 +58,8 @@ def on_device(task, path):
         else ""
     )
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-    print(
-        f"{path}: {shipped:.0f} to {adapted:.0f}{regained}; {speed:,.0f} steps/s, start {start:.2f} s, peak {peak:.0f} MB"
-    )
+    print(f"{path}: {shipped:.0f} to {adapted:.0f}{regained}")
+    print(f"  {speed:,.0f} steps/s, start {start:.2f} s, peak {peak:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

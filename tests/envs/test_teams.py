@@ -7,7 +7,7 @@ import imageio_ffmpeg
 import keras
 import numpy as np
 import pytest
-from mpe2 import simple_adversary_v4, simple_spread_v4
+from mpe2 import simple_adversary_v3, simple_spread_v4
 
 import tfrl
 from tests.envs.relay import SHIFTS, Relay
@@ -149,7 +149,7 @@ class Wild(Relay):
     ("env", "cause"),
     [
         (simple_spread_v4.env, "turn-based.*parallel_env"),
-        (simple_adversary_v4.parallel_env, "cannot share a policy.*tfrl.envs.team"),
+        (simple_adversary_v3.parallel_env, "cannot share a policy.*tfrl.envs.team"),
         (tfrl.envs.team(Relay, ["erly"]), "Did you mean 'early'"),
         (tfrl.envs.team(Relay, ["early"]), "'cut' does not learn.*others="),
         (tfrl.envs.team(Relay, others=Counting()), "give others for the rest only"),
@@ -167,7 +167,7 @@ def test_what_cannot_work_is_refused(agent, env, cause):
 
 
 def test_other_refusals(agent, cartpole_agent):
-    with pytest.raises(tfrl.InputError, match="needs state.. and its state_space"):
+    with pytest.raises(tfrl.InputError, match=r"needs state\(\) and its state_space"):
         small("ppo", Stateless, privileged=["state"])
     with pytest.raises(tfrl.InputError, match=r"The actor for .*'cut'.* cannot play them"):
         tfrl.evaluate(agent, tfrl.envs.team(Relay, ["early"], others=cartpole_agent))

@@ -183,7 +183,8 @@ def test_twenty_kills_during_save_lose_nothing(tmp_path):
     actors[1].update(LEARNERS / "bc.npz")
     actors[1].save(tmp_path / "learned.tflite")
     sources = [str(LEARNERS / "bc.tflite"), str(tmp_path / "learned.tflite")]
-    program = f"actors = list(map(tfrl.runtime.load, {sources}))\nprint(flush=True)\nwhile True: [each.save('{path}') for each in actors]"
+    program = f"actors = list(map(tfrl.runtime.load, {sources}))\nprint(flush=True)\n"
+    program += f"while True: [each.save('{path}') for each in actors]"
     found = set()
     for delay in np.random.default_rng(0).uniform(0.02, 0.2, 20):
         with subprocess.Popen([sys.executable, "-c", _WITHOUT + program], stdout=subprocess.PIPE) as child:
@@ -212,7 +213,7 @@ def test_the_first_releases_runtime_acts_with_what_was_learned(tmp_path):
     actor.save(tmp_path / "learned.tflite")
     program = (
         "import tfrl; actor = tfrl.runtime.load('learned.tflite'); assert not hasattr(actor, 'fit')\n"
-        f"print([tfrl.evaluate(actor, '{ENV}', seed=0, deterministic=each)['episode_returns'] for each in (True, False)])"
+        f"print([tfrl.evaluate(actor, '{ENV}', seed=0, deterministic=d)['episode_returns'] for d in (True, False)])"
     )
     wanted = [tfrl.evaluate(actor, ENV, seed=0, deterministic=each)["episode_returns"] for each in (True, False)]
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == f"{wanted}\n"

@@ -181,8 +181,8 @@ class EnvBatch(abc.ABC):
                 raise self._unusable(env, label, array[env])
             if (env := leaf.first_stray_row(array)) is not None:
                 raise InputError(
-                    f"{self.label(env)} returned {array[env]} as its {label} at step {self._steps}, which is not in {leaf}. "
-                    "Fix the env or its observation_space."
+                    f"{self.label(env)} returned {array[env]} as its {label} at step {self._steps}, "
+                    f"which is not in {leaf}. Fix the env or its observation_space."
                 )
         return observations
 
@@ -194,8 +194,8 @@ class EnvBatch(abc.ABC):
 
     def malformed(self, env: int, field: str, value: object, wanted: str) -> InputError:
         return InputError(
-            f"{self.label(env)} returned {str(value)[:80]} as its {field} at step {self._steps}, but that must be {wanted}. "
-            "Fix the env, or wrap it."
+            f"{self.label(env)} returned {str(value)[:80]} as its {field} at step {self._steps}, "
+            f"but that must be {wanted}. Fix the env, or wrap it."
         )
 
     def scalars(self, field: str, values: Sequence[Any], kind: type) -> list[Any]:

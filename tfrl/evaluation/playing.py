@@ -38,7 +38,8 @@ class Player:
             actor.begin_episodes()
         elif envs.size > 1:
             raise InputError(
-                f"A controller plays one episode at a time, but the env runs {envs.size}. Give a single env, and of several agents let tfrl.envs.team name one."
+                f"A controller plays one episode at a time, but the env runs {envs.size}. "
+                "Give a single env, and of several agents let tfrl.envs.team name one."
             )
         self._actor, self._envs = actor, envs
         self._state: np.ndarray | None = None

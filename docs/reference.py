@@ -11,6 +11,7 @@ from tfrl.evaluation.verifying import Report
 from tfrl.export.report import ExportReport
 from tfrl.policies import Policy, StochasticPolicy, ValuePolicy
 from tfrl.replay import Replay
+from tfrl.runtime.learning.actor import TrainableActor
 
 PAGE = Path(__file__).with_name("api.md")
 HEAD = """# API reference
@@ -37,6 +38,7 @@ REACHED = {
     "agent.replay": Replay,
     "agent.export_report": ExportReport,
     "report of tfrl.verify": Report,
+    "actor of a trainable file": TrainableActor,
 }
 """Classes that users meet, but do not make."""
 _KERAS = keras.Model, keras.callbacks.Callback

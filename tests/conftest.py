@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import tfrl
 from tests.roster import STORED, small
+from tfrl.runtime.learning.actor import TrainableActor
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -22,7 +23,7 @@ def cartpole_agent():
 @pytest.fixture
 def short_training(monkeypatch, tmp_path):
     """Runs examples and docs in an empty folder, with each `fit` cut short."""
-    fit, offline_fit = tfrl.Agent.fit, tfrl.IQL.fit
+    fit, offline_fit, device_fit = tfrl.Agent.fit, tfrl.IQL.fit, TrainableActor.fit
 
     def shortened(self, env, steps=None, **options):
         options |= {"validation_episodes": 1, "workers": min(options.get("workers", 0), 1)}
@@ -45,5 +46,6 @@ def short_training(monkeypatch, tmp_path):
 
     monkeypatch.setattr(tfrl.Agent, "fit", shortened)
     monkeypatch.setattr(tfrl.IQL, "fit", one_epoch)
+    monkeypatch.setattr(TrainableActor, "fit", lambda self, env, steps: device_fit(self, env, min(steps, 1024)))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "saved_models").symlink_to(STORED)

@@ -13,6 +13,7 @@ from tfrl.noise import NoiseShape
 
 LENGTHS, ENDINGS = (1, 3, 4), ((True, False), (False, True), (True, True))
 MAKERS = [functools.partial(Counter, *arguments) for arguments in zip(LENGTHS, ENDINGS, strict=True)]
+WRAPPERS = gym.vector.VectorWrapper, gym.wrappers.vector.DictInfoToList
 
 
 def collector(envs):
@@ -30,8 +31,8 @@ def sources():
     for mode in AutoresetMode:
         sync = functools.partial(SyncVectorEnv, MAKERS, autoreset_mode=mode, copy=False)
         yield pytest.param(sync, id=f"sync-{mode.value}")
-        yield pytest.param(lambda sync=sync: gym.vector.VectorWrapper(sync()), id=f"wrapped-{mode.value}")
-        yield pytest.param(lambda sync=sync: gym.wrappers.vector.DictInfoToList(sync()), id=f"listed-{mode.value}")
+        for wrapper in WRAPPERS if mode != AutoresetMode.NEXT_STEP else ():
+            yield pytest.param(lambda s=sync, w=wrapper: w(s()), id=f"{wrapper.__name__}-{mode.value}")
         yield pytest.param(
             functools.partial(AsyncVectorEnv, MAKERS, autoreset_mode=mode, context="spawn"), id=f"async-{mode.value}"
         )
@@ -54,6 +55,19 @@ def test_only_true_transitions(source):
     np.testing.assert_array_equal(rollout.truncations, last & [False, True, False])
     assert {(each.env, each.length, each.total_reward) for each in episodes} == {(0, 1, 1), (1, 3, 6), (2, 4, 10)}
     assert [each.info["is_success"] for each in episodes if each.env == 1][:3] == [True, False, True]
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_the_unequal_shares_of_envs_that_spend_a_step_on_a_reset_are_laid_end_to_end(wrapper):
+    with open_envs(wrapper(SyncVectorEnv(MAKERS))) as envs:
+        rollout = collector(envs).rollout(echo, 10).map(lambda array: array.swapaxes(0, 1).reshape(30, -1))
+    shares = 7, 11, 12  # Of 14 steps each.
+    episode, step = np.hstack([np.divmod(np.arange(share), each) for share, each in zip(shares, LENGTHS, strict=True)])
+    np.testing.assert_array_equal(rollout.observations[0], np.stack([episode, step], -1))
+    np.testing.assert_array_equal(rollout.next_observations[0], np.stack([episode, step + 1], -1))
+    np.testing.assert_array_equal(np.hstack([*rollout.states, *rollout.next_states]), np.stack([step, step + 1], -1))
+    assert np.flatnonzero(rollout.terminations).tolist() == [*range(7), 21, 25, 29]
+    assert np.flatnonzero(rollout.truncations).tolist() == [9, 12, 15, 17]
 
 
 def test_a_reset_step_that_falls_between_rollouts_is_left_out_too():

@@ -264,8 +264,9 @@ def test_wrong_calls_name_the_way_out(tmp_path):
         with pytest.raises(tfrl.InputError, match=cause):
             call()
     actor.fit(ENV, 8192, verbose=False)
-    with pytest.warns(UserWarning, match="too regular"):
-        actor.update(tfrl.record(actor, ENV, steps=256, seed=0))
+    seen = np.random.default_rng(0).normal(0, [1, 1, 0.1, 1], (256, 4))
+    with pytest.warns(UserWarning, match="too unlikely"):
+        actor.update(tfrl.Episodes(seen, 1 - actor.act_batch(seen)[0], np.ones(256)))
 
 
 @pytest.mark.verify

@@ -156,4 +156,4 @@ def _gymnasium_space(space: Any) -> gym.Space:
         return gym.spaces.Tuple(map(_gymnasium_space, parts))
     if hasattr(space, "n"):
         return gym.spaces.Discrete(int(space.n))
-    return gym.spaces.Box(*(np.full(space.shape, end, "float32") for end in (space.low, space.high)))
+    return gym.spaces.Box(np.full(space.shape, space.low, "float32"), np.full(space.shape, space.high, "float32"))

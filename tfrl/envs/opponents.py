@@ -14,7 +14,7 @@ class Opponents:
     """Those of one env. Each agent has a memory of its own, also where several share an actor."""
 
     def __init__(self, team: Team) -> None:
-        self._team, self._groups, self._controllers = team, [], {}
+        self._team, self._groups, self._controllers = team, [], dict[Any, Any]()
         for player in {id(each): each for each in team.others.values()}.values():
             agents = [name for name, each in team.others.items() if each is player]
             if not hasattr(player, "act_batch"):
@@ -33,11 +33,11 @@ class Opponents:
     def seed(self, seed: int) -> None:
         self._random = np.random.default_rng([seed, 1])
 
-    def join(self, agent: Any) -> None:
+    def join(self, name: Any) -> None:
         """Called before an agent's first step."""
-        self._states.pop(agent, None)
-        if agent in self._controllers:
-            self._controllers[agent].reset()
+        self._states.pop(name, None)
+        if name in self._controllers:
+            self._controllers[name].reset()
 
     def actions(self, present: Mapping[Any, Any], infos: Mapping[Any, Any], state: Any) -> dict[Any, Any]:
         """`present` has the observation of each agent that must act."""

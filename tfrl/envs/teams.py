@@ -120,16 +120,14 @@ class View:
         self.spaces, self.needs_state = Spaces(own, actions), STATE in self._added
         self._identities = {name: index for index, name in enumerate(agents)}
 
-    def observation(
-        self, agent: Any, own: Nest, info: Mapping[str, Any], state: Any, *, is_final: bool = False
-    ) -> Nest:
+    def observation(self, name: Any, own: Nest, info: Mapping[str, Any], state: Any, *, is_final: bool = False) -> Nest:
         if not (self._added or self._wraps):
             return own
-        found = {IDENTITY: self._identities[agent], STATE: state}
+        found = {IDENTITY: self._identities[name], STATE: state}
         if MASK in self._added:
             if MASK not in info and not is_final:
                 raise InputError(
-                    f"The info of {agent!r} has no {MASK!r}. Give it at every step, or train without a mask."
+                    f"The info of {name!r} has no {MASK!r}. Give it at every step, or train without a mask."
                 )
             found[MASK] = np.hstack(info.get(MASK, np.ones(self._added[MASK].shape or ())))
         return ({OWN: own} if self._wraps else dict(own)) | {key: found[key] for key in self._added}

@@ -48,8 +48,8 @@ def read(
     names, order = words.names_of(actions, spaces), words.checked(given.get("action_words"), actions, spaces)
     layout = table.layout([(each.keyword, each.selector) for each in wanted])
     header = layout.header
-    if spaces and spaces.columns:
-        observations, actions = map_nest(lambda each: _in_order(each, header, spaces.columns), (observations, actions))
+    if spaces and (known := spaces.columns):
+        observations, actions = map_nest(lambda each: _in_order(each, header, known), (observations, actions))
         wanted = leaves_of((observations, actions))
     steps = [column for each in wanted for column in header.find(each.selector)]
     marks = find_marks(header, given, steps, table.name)

@@ -120,7 +120,7 @@ class TrainableActor(ExportedActor):
         return {}
 
     def _keep(self, state: State) -> None:
-        self._state, self.model_version = state, zlib.crc32(state.floats)
+        self._state, self.model_version = state, zlib.crc32(state.floats.data)
 
     def _counts(self) -> dict[str, float]:
         return {"env_steps": self.env_steps, "discarded_updates": self.discarded_updates}

@@ -47,7 +47,7 @@ class TrainableFile:
         model, rest = bytearray(self.model), {True: state.floats, False: state.integers}
         for view in _views(model, self.plan):
             is_float = view.dtype.kind == "f"
-            view.flat, rest[is_float] = np.split(rest[is_float], [view.size])
+            view.flat[:], rest[is_float] = np.split(rest[is_float], [view.size])
         metadata.entries(model)[ENV_STEPS][:] = state.env_steps.to_bytes(8, "little")
         return metadata.sealed(bytes(model))
 

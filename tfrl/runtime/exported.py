@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.errors import InputError
+from tfrl.internal import internal
 from tfrl.runtime.actor import Actor
 from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, foreign_model
 from tfrl.runtime.saturation import Saturation
@@ -34,10 +35,12 @@ class ExportedActor(Actor):
         advice = " Export a .tflite file with trainable=True." * (name in ("fit", "update", "save", "revert"))
         raise AttributeError(f"The actor for {self.KIND} has no attribute {name!r}.{advice}")
 
+    @internal
     def connect(self) -> None:
         """Makes whatever runs the model."""
         raise NotImplementedError
 
+    @internal
     def adopt(self, description: Description) -> None:
         self.description = description
         self.spaces = description.spaces
@@ -54,10 +57,12 @@ class ExportedActor(Actor):
     def saturated_steps(self) -> int:
         return self.saturation.steps
 
+    @internal
     def call_signature(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
         """Runs a signature, from named arrays to named arrays."""
         raise NotImplementedError
 
+    @internal
     def ask_description(self, signatures: Collection[str], source: str) -> Description:
         if DESCRIBE not in signatures:
             raise foreign_model(source, signatures)
@@ -86,6 +91,7 @@ class ExportedActor(Actor):
             self.saturation.watch(inputs)
         return self._call(SAMPLE_WITH_LOG_PROB, inputs)
 
+    @internal
     def run_greedy(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         """Runs the greedy signature, on its tensors in the description's order."""
         return self._call(GREEDY, inputs)

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 import tfrl
+from tfrl.cli import wrappers
 
 
 def add_env(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +16,15 @@ def add_env(parser: argparse.ArgumentParser) -> None:
 
 
 def add_env_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--env-kwargs", type=_json_object, default={}, metavar="JSON", help="arguments for the env")
+    parser.add_argument("--env-kwargs", type=json_object, default={}, metavar="JSON", help="arguments for the env")
+    parser.add_argument(
+        "--wrapper",
+        action="append",
+        type=wrappers.checked,
+        default=[],
+        metavar="CALL",
+        help="one of Gymnasium's, such as 'FrameStackObservation(4)', or module:Name; repeat it for more",
+    )
     parser.add_argument("--max-episode-steps", type=int, metavar="N", help="truncate episodes")
     parser.add_argument(
         "--mask-actions", action="store_true", help="use the env's info['action_mask'] or action_masks()"
@@ -40,7 +49,7 @@ def load_actor(model: str) -> Any:
     return tfrl.load(model) if model.rstrip("/").endswith(".keras") else tfrl.runtime.load(model)
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def json_object(text: str) -> dict[str, Any]:
     try:
         if isinstance(value := json.loads(text), dict):
             return value

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 IMITATORS = "gail", "bc", "iql"
 OFFLINE = "bc", "iql"
+_FOR_ENVS = "teacher", "env_kwargs", "mask_actions", "wrapper", "validation_env", "validation_env_kwargs"
 _HELP = {
     "observation_columns": "names or patterns, with commas between, or for a nested space a JSON object; default: obs*",
     "action_columns": "likewise; default: action*",
@@ -78,8 +79,9 @@ def read_alone(options: argparse.Namespace, spaces: Any) -> Any:
     """Returns the log that stands in the place of the env, followed by any demonstrations."""
     if options.algorithm not in OFFLINE:
         raise InputError(f"{options.algorithm} learns in an env, so give a Gymnasium id. Only bc and iql take a log.")
-    if options.teacher or options.env_kwargs or options.mask_actions:
-        raise InputError("--teacher, --env-kwargs and --mask-actions need an env. Give one, or leave them out.")
+    for name in filter(vars(options).get, _FOR_ENVS):
+        flag = f"--{name.replace('_', '-')}"
+        raise InputError(f"{flag} needs an env. Give one as ENV, with the log as --demonstrations, or leave it out.")
     sources = list(filter(None, [options.env, options.demonstrations]))
     if not sources:
         raise InputError(f"{options.algorithm} needs something to learn from. Give a log in the place of ENV.")

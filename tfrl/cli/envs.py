@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 
 import tfrl
+from tfrl.cli import wrappers
 from tfrl.cli.arguments import load_actor
 from tfrl.envs import atari
 from tfrl.envs.opening import spaces_of
@@ -62,9 +63,21 @@ class EnvMaker:
     def __call__(self, **defaults: Any) -> Any:
         options = self._options
         env = tfrl.envs.make(options.env, **defaults | self._kwargs)
+        for text in options.wrapper:
+            env = wrappers.parse(text).around(env)
         if options.agents or options.others or options.identity or is_multi_agent(env):
             env = tfrl.envs.team(env, options.agents, others=self._others, identity=options.identity)
         return tfrl.envs.with_action_mask(env) if options.mask_actions else env
+
+    def for_validation(self) -> "EnvMaker":
+        """Returns the maker of the env that scores. It starts from this one's arguments only if its id is the same."""
+        options = self._options
+        if not (options.validation_env or options.validation_env_kwargs):
+            return self
+        name, own = options.validation_env or options.env, options.validation_env_kwargs
+        changes = {"env": name, "env_kwargs": (self._kwargs if name == options.env else {}) | own}
+        changes["max_episode_steps"] = own.get("max_episode_steps", options.max_episode_steps)
+        return EnvMaker(argparse.Namespace(**vars(options) | changes))
 
     def asynchronous(self, count: int) -> Callable[[], Any]:
         """Returns a function that makes a vector env. Its processes are spawned: a fork of TensorFlow may hang."""

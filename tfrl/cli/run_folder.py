@@ -15,7 +15,7 @@ from tfrl.files import staged
 AGENT, TFLITE, SAVED_MODEL = "agent.keras", "policy.tflite", "saved_model"
 SETTINGS, HISTORY, CURVE = "settings.toml", "history.csv", "curve.png"
 BACKUP, _COMMAND, _LOCK = "backup", "unfinished.json", ".lock"
-_MAY_CHANGE = {"run", "out", "steps", "epochs", "envs", "workers", "asynchronous"}
+_MAY_CHANGE = {"run", "out", "steps", "epochs", "envs", "workers", "asynchronous", "seeds", "test_episodes"}
 """The options that may differ when a run goes on."""
 
 
@@ -24,8 +24,8 @@ def claimed(options: argparse.Namespace) -> Iterator[Path]:
     """Yields the folder, which stays marked as unfinished unless the block ends well."""
     import filelock
 
-    command = _command(options)
-    numbered = (Path("runs", f"{_stem(options)}-{number}") for number in itertools.count(1))
+    command = command_of(options)
+    numbered = (Path("runs", f"{stem(options)}-{number}") for number in itertools.count(1))
     for folder in [options.out] if options.out else itertools.chain(_unfinished(options), numbered):
         if not (obstacle := _obstacle(folder, command)):
             folder.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,7 @@ def claimed(options: argparse.Namespace) -> Iterator[Path]:
 
 def check_free(options: argparse.Namespace) -> None:
     """Refuses a wrong `--out` at once."""
-    if obstacle := _obstacle(options.out, _command(options)):
+    if obstacle := _obstacle(options.out, command_of(options)):
         raise InputError(f"{options.out} {obstacle}")
 
 
@@ -55,22 +55,22 @@ def earlier_settings(options: argparse.Namespace) -> Path | None:
     import filelock
 
     for folder in _unfinished(options):
-        if (folder / SETTINGS).exists() and not _obstacle(folder, _command(options)):
+        if (folder / SETTINGS).exists() and not _obstacle(folder, command_of(options)):
             with contextlib.suppress(filelock.Timeout), filelock.FileLock(folder / _LOCK, timeout=0):
                 return folder / SETTINGS
     return None
 
 
-def _stem(options: argparse.Namespace) -> str:
+def stem(options: argparse.Namespace) -> str:
     return re.sub(r"[^\w.-]+", "-", f"{options.algorithm}-{options.env or options.demonstrations}")
 
 
 def _unfinished(options: argparse.Namespace) -> list[Path]:
-    folders = [options.out] if options.out else sorted(Path("runs").glob(f"{_stem(options)}-*"))
+    folders = [options.out] if options.out else sorted(Path("runs").glob(f"{stem(options)}-*"))
     return [folder for folder in folders if has_backup(folder) and (folder / _COMMAND).exists()]
 
 
-def _command(options: argparse.Namespace) -> dict[str, Any]:
+def command_of(options: argparse.Namespace) -> dict[str, Any]:
     kept = {name: value for name, value in vars(options).items() if name not in _MAY_CHANGE}
     return json.loads(json.dumps(kept, default=str))
 
@@ -85,6 +85,10 @@ def _obstacle(folder: Path, command: dict[str, Any]) -> str | None:
             )
         return None
     return "already holds a run. Give another --out, or delete that folder." if _has_results(folder) else None
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / TFLITE).exists() and not (folder / _COMMAND).exists()
 
 
 def has_backup(folder: Path) -> bool:

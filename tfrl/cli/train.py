@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tfrl
-from tfrl.cli import arguments, config, demonstrations, run_folder, settings
+from tfrl.cli import arguments, config, demonstrations, run_folder, settings, study
 from tfrl.cli.run_folder import AGENT, BACKUP, CURVE, HISTORY, SAVED_MODEL, SETTINGS, TFLITE
 from tfrl.episodes.loading import names_episodes
 from tfrl.errors import InputError, suggest, whole_number
@@ -30,6 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"parts of the steps, or for bc and iql passes; default: 10, or {OFFLINE_EPOCHS}",
     )
     parser.add_argument("--validation-episodes", type=int, metavar="N", help="after each epoch; default: 10")
+    parser.add_argument("--validation-env", metavar="ENV", help="validate there; default: in the training env")
+    parser.add_argument(
+        "--validation-env-kwargs", type=arguments.json_object, default={}, metavar="JSON", help="arguments for that"
+    )
     parser.add_argument(
         "--validation-split", type=float, metavar="SHARE", help=f"of a log in the place of ENV; default: {HELD_OUT}"
     )
@@ -38,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     apart.add_argument("--workers", type=int, default=0, metavar="N", help="share the envs among so many Ray actors")
     apart.add_argument("--async", action="store_true", dest="asynchronous", help="run each env in a process of its own")
     parser.add_argument("--seed", type=int, metavar="S", help="default: a random one, which is printed")
+    study.add_arguments(parser)
     parser.add_argument("--config", type=Path, metavar="FILE", help="settings in TOML, in place of the tuned ones")
     parser.add_argument(
         "--set",
@@ -54,10 +59,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from tfrl.cli.envs import EnvMaker
-
     if options.algorithm not in ALGORITHMS:
         raise InputError(f"There is no algorithm {options.algorithm!r}. {suggest(options.algorithm, ALGORITHMS)}")
+    if options.seeds:
+        study.run(options, _run_once)
+    elif options.test_episodes is not None:
+        raise InputError("--test-episodes scores the runs of --seeds. For one run, use tfrl evaluate.")
+    else:
+        _run_once(options)
+
+
+def _run_once(options: argparse.Namespace, finish: study.Finish | None = None) -> None:
+    """Calls `finish` with the run's folder and its validation env, while the run still counts as unfinished."""
+    from tfrl.cli.envs import EnvMaker
+
     env = None if options.env is None or names_episodes(options.env) else EnvMaker(options)
     earlier, name = None if options.config else run_folder.earlier_settings(options), _name(options)
     file = config.Config(options.config or earlier or config.TUNED)
@@ -72,6 +87,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("--validation-split holds out part of a log, but here the env validates. Leave it out.")
     if env:
         env.add_defaults(env_kwargs)
+        validation = env.for_validation()
         episodes = demonstrations.read(options, env)
     else:
         episodes = demonstrations.read_alone(options, options.policy and tfrl.load(options.policy).env_spaces)
@@ -102,7 +118,7 @@ def run(options: argparse.Namespace) -> None:
         for source in filter(None, [start, teacher]):
             env.add_preprocessing_of(source.spaces)
         agent = algorithm(env, policy=start, **values)
-        task["validation_env"] = env.for_actor(agent, whole_episodes=True)
+        task["validation_env"] = validation.for_actor(agent, whole_episodes=True)
         if _learns_offline(options):
             task["episodes"] = episodes
         else:
@@ -111,6 +127,8 @@ def run(options: argparse.Namespace) -> None:
             task |= {key: value for key, value in {"demonstrations": episodes, "teacher": teacher}.items() if value}
     with run_folder.claimed(options) as out:
         _train(agent, task, out, keys | ({config.ENV_KWARGS: env_kwargs} if env_kwargs else {}), _description(options))
+        if finish:
+            finish(out, task.get("validation_env"))
 
 
 def _name(options: argparse.Namespace) -> str:
@@ -145,7 +163,7 @@ def _lengths(options: argparse.Namespace, keys: dict[str, Any]) -> dict[str, int
 
 def _description(options: argparse.Namespace) -> dict[str, Any]:
     names: tuple[str, ...] = "env_kwargs", "max_episode_steps", "mask_actions", "policy", "demonstrations", "teacher"
-    names += "agents", "others", "identity"
+    names += "agents", "others", "identity", "wrapper", "validation_env", "validation_env_kwargs"
     given = {name: value for name in names if (value := getattr(options, name))}
     spelled = {name: json.dumps(value) if isinstance(value, dict) else str(value) for name, value in given.items()}
     return {"algorithm": options.algorithm, "env": _name(options)} | ({"options": spelled} if spelled else {})

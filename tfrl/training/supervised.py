@@ -106,5 +106,9 @@ class SupervisedAgent(Agent, GaussianSettings, PrivilegedSettings):
         raise InputError(f"{type(self).__name__} learns no values. Start tfrl.PPO from it with policy=agent.policy.")
 
     @internal
+    def needs_rewards(self) -> bool:
+        return False
+
+    @internal
     def make_learner(self) -> TaughtLearner:
         return TaughtLearner(self)

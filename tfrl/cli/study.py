@@ -1,0 +1,158 @@
+"""`tfrl train --seeds`: one run for each seed, and a summary that a lucky or an unlucky run cannot sway."""
+
+import argparse
+import itertools
+import json
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import tfrl
+from tfrl.cli import run_folder
+from tfrl.errors import InputError, check_version, whole_number
+from tfrl.files import staged
+
+FORMAT_VERSION = 1
+STUDY, SCORE, CURVES = "study.json", "score.json", "curves.png"
+TEST_EPISODES, MOST_SEEDS = 100, 1000
+_FEW_SEEDS = 5
+
+Finish = Callable[[Path, Any], None]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--seeds", nargs="+", metavar="N", help="train so many runs, or one for each of several seeds, and sum them up"
+    )
+    parser.add_argument(
+        "--test-episodes", type=int, metavar="N", help=f"that score each of those runs; default: {TEST_EPISODES}"
+    )
+
+
+def run(options: argparse.Namespace, train: Callable[[argparse.Namespace, Finish], None]) -> None:
+    """Trains the seeds that the study's folder does not have yet."""
+    from tfrl.cli import curves
+
+    seeds = _seeds(options)
+    episodes = whole_number(
+        "--test-episodes", TEST_EPISODES if options.test_episodes is None else options.test_episodes
+    )
+    command = run_folder.command_of(options) | {name: getattr(options, name) for name in ("steps", "epochs", "envs")}
+    study = {"format_version": FORMAT_VERSION, "command": command | {"seed": None, "test_episodes": episodes}}
+    folder = _folder(options, study["command"])
+
+    def finish(out: Path, env: Any) -> None:
+        _write(out / SCORE, {"format_version": FORMAT_VERSION, **_score(out, env, episodes)})
+
+    runs, is_new = {seed: folder / f"seed-{seed}" for seed in seeds}, not folder.exists()
+    _write(folder / STUDY, study)
+    try:
+        for seed, out in runs.items():
+            if not run_folder.is_finished(out):
+                train(argparse.Namespace(**vars(options) | {"seed": seed, "out": out}), finish)
+    finally:
+        if not any(folder.glob(f"seed-*/{run_folder.BACKUP}")) and not any(folder.glob(f"seed-*/{run_folder.AGENT}")):
+            (folder / STUDY).unlink()  # The command was wrong, and a corrected one may have the folder.
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
+    scores = {seed: _read(out / SCORE) for seed, out in runs.items()}
+    figure, values = scores[seeds[0]]["figure"], {seed: each["value"] for seed, each in scores.items()}
+    found = summary(list(values.values()))
+    _write(folder / STUDY, study | {"figure": figure, "scores": values, "summary": found})
+    metric = "episode_return" if figure == "episode_return" else figure.removeprefix("val_")
+    curves.draw(curves.read_runs(list(runs.values())), folder / CURVES, metric)
+    _report(figure, values, found, episodes)
+    print(f"Wrote {folder / STUDY} and {CURVES}")
+
+
+def summary(scores: Sequence[float | None]) -> dict[str, float] | None:
+    """Returns the mean of the middle half and its 95% bootstrap interval, or None if a run has no score."""
+    from scipy import stats
+
+    if None in scores:
+        return None
+
+    def middle(sample: Any, axis: int = -1) -> Any:
+        return stats.trim_mean(sample, 0.25, axis=axis)
+
+    low, high = stats.bootstrap([scores], middle, method="percentile", random_state=0).confidence_interval
+    return {"interquartile_mean": float(middle(scores)), "low": float(low), "high": float(high)}
+
+
+def _seeds(options: argparse.Namespace) -> list[int]:
+    words = " ".join(options.seeds).replace(",", " ").split()
+    if all(map(str.isdecimal, words)) and words:
+        first, numbers = options.seed or 0, list(map(int, words))
+        seeds = numbers if numbers[1:] else range(first, first + numbers[0])
+        if numbers[1:] and options.seed is not None:
+            raise InputError("--seed is the first of a count of --seeds, but here they are listed. Leave it out.")
+        if 2 <= len(seeds) <= MOST_SEEDS and len(set(seeds)) == len(seeds):
+            return list(seeds)
+    raise InputError(
+        f"--seeds is {' '.join(options.seeds)}. Give a count from 2 to {MOST_SEEDS:,}, as in --seeds 5, "
+        "or several different seeds, as in --seeds 1 2 3."
+    )
+
+
+def _folder(options: argparse.Namespace, command: dict[str, Any]) -> Path:
+    """Returns `--out`, or under runs/ the folder of this command's unfinished study or a new one."""
+    numbered = (Path("runs", f"{run_folder.stem(options)}-study-{number}") for number in itertools.count(1))
+    for folder in [options.out] if options.out else numbered:
+        if not (folder / STUDY).exists():
+            if not any(folder.rglob(run_folder.AGENT)):
+                return folder
+            obstacle = "already holds other runs"
+            continue
+        earlier = _read(folder / STUDY)
+        changed = [name for name, value in command.items() if earlier["command"].get(name, value) != value]
+        if not changed and (options.out or "scores" not in earlier):
+            return folder
+        obstacle = f"holds a study with another {' and '.join(changed)}"
+    raise InputError(f"{folder} {obstacle}. Give another --out, or delete that folder.")
+
+
+def _score(out: Path, env: Any, episodes: int) -> dict[str, Any]:
+    """The best validation is flattered by having been chosen, so the export plays episodes that chose nothing."""
+    import pandas as pd
+
+    if env is not None:
+        scores = tfrl.evaluate(tfrl.runtime.load(out / run_folder.TFLITE), env, episodes, seed=0)
+        return {"figure": "episode_return", "value": scores["episode_return"]}
+    history = pd.read_csv(out / run_folder.HISTORY)
+    if "val_estimated_return" in history:
+        figure, value = "val_estimated_return", history["val_estimated_return"].max()
+    else:
+        figure = "val_loss" if "val_loss" in history else "loss"
+        value = history[figure].min() if figure == "val_loss" else history[figure].iloc[-1]
+    return {"figure": figure, "value": None if math.isnan(value) else float(value)}
+
+
+def _report(figure: str, values: dict[int, float | None], found: dict[str, float] | None, episodes: int) -> None:
+    print(f"\nMean return over {episodes} new episodes:" if figure == "episode_return" else f"\nThe kept {figure}:")
+    for seed, value in values.items():
+        print(f"  seed {seed}:", "the log cannot tell" if value is None else f"{value:.5g}")
+    if found:
+        print(
+            "Interquartile mean {interquartile_mean:.5g}, with a 95% interval of {low:.5g} to {high:.5g}".format(
+                **found
+            )
+        )
+    if found and len(values) < _FEW_SEEDS:
+        print(f"With fewer than {_FEW_SEEDS} seeds, that interval is too narrow.")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text("utf-8-sig"))
+        check_version(str(path), content["format_version"], FORMAT_VERSION)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not as tfrl wrote it. Give another --out, or delete its folder.") from error
+    return content
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    with staged(path) as draft:
+        draft.write_text(json.dumps(content, indent=1), "utf-8")

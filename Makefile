@@ -56,7 +56,8 @@ scores: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.scores $(ARGS)
 
 docs: $(VENV)/.dev
-	$(BIN)/python docs/reference.py
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/site
+	@echo "Open build/site/index.html"
 
 saved-models: $(VENV)/.dev
 	$(BIN)/python -m saved_models.rebuild $(ARGS)

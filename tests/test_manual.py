@@ -1,14 +1,22 @@
 """The examples, and the code in the README and docs/, run."""
 
+import inspect
+import json
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
+import keras
 import pytest
+from gymnasium import spaces
 
 import tfrl
+from tests.surface import members, public
 from tfrl.cli import main
+from tfrl.cli.train import ALGORITHMS
 from tfrl.settings import declared_settings
 
 ROOT = Path(__file__).parents[1]
@@ -22,10 +30,13 @@ PAGES = [
 def test_a_pages_code_runs(page, short_training):
     """Python blocks share a namespace. Of shell blocks, the `tfrl` commands run, and `make` targets must exist.
 
-    A TOML block is given to `tfrl train`. A block marked `py` needs a server, and runs in tests/serving.
+    A TOML block is given to `tfrl train`. A block marked `py` needs a server, a peer or several devices, and runs in
+    that feature's tests.
     """
-    namespace = {"__name__": "__main__"}
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
+    namespace, text = {"__name__": "__main__"}, page.read_text("utf-8")
+    if page.name == "api.md":
+        text += "".join(f"\n{inspect.cleandoc(value.__doc__)}" for value in public().values())
+    for language, code in BLOCK.findall(text):
         if language == "python":
             exec(compile(code, str(page), "exec"), namespace)
             continue
@@ -47,6 +58,57 @@ def test_an_example_runs_and_reports(example, short_training, capsys, monkeypatc
     monkeypatch.setattr("sys.argv", [example.name, "1"])  # Its seeds or steps, if it takes any.
     runpy.run_path(str(example), run_name="__main__")
     assert "return" in capsys.readouterr().out.splitlines()[-1]
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg")
+def test_the_notebook_runs(short_training, capsys):
+    cells = json.loads((ROOT / "examples" / "tutorial.ipynb").read_text("utf-8"))["cells"]
+    exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), {})
+    agent, export = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[-2:])
+    assert agent == export > 8
+
+
+def test_the_site_builds_with_whole_links_and_every_public_name(tmp_path):
+    subprocess.run([sys.executable, "-m", "sphinx", "-q", "--fail-on-warning", ROOT / "docs", tmp_path], check=True)
+    listed = {
+        name.rpartition(".")[2] for name in re.findall(r'id="(tfrl[\w.]+)"', (tmp_path / "api.html").read_text("utf-8"))
+    }
+    names = {value.__name__ for value in public().values()}
+    names |= {name for value in filter(inspect.isclass, public().values()) for name in members(value)}
+    assert listed == names
+    assert "hindsight" in (tmp_path / "searchindex.js").read_text("utf-8")
+
+
+BOX, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+FEATURES = {
+    "Discrete": {"action": CHOICE},
+    "Box": {"action": BOX},
+    "hybrid": {"action": spaces.Tuple([BOX, spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)])},
+    "masks": {"action": CHOICE, "entries": {"action_mask": spaces.MultiBinary(2)}},
+    "memory": {"memory": keras.layers.SimpleRNNCell(2)},
+    "curiosity": {"curiosity": tfrl.ICM(network=2, width=2)},
+    "prioritized": {"prioritized": True},
+    "hindsight": {"hindsight": True},
+    "privileged": {"privileged": ["friction"]},
+    "smoothness": {"action": BOX, "smoothness": 0.1},
+}
+
+
+@pytest.mark.parametrize("name", map(str.upper, ALGORITHMS))
+def test_an_agent_takes_what_the_table_says_and_refuses_the_rest(name):
+    lines = (ROOT / "docs" / "choosing.md").read_text("utf-8").splitlines()
+    head, row = (next(line for line in lines if line.startswith(f"| {first} |")) for first in ("agent", name))
+    table = dict(zip(*(re.findall(r"\w+", line)[1:] for line in (head, row)), strict=True))
+
+    def answer(action=CHOICE if table["Discrete"] == "yes" else BOX, entries=(), **settings):
+        observation = spaces.Dict(dict.fromkeys(["achieved_goal", "desired_goal", "friction"], BOX) | dict(entries))
+        try:
+            getattr(tfrl, name)(tfrl.Spaces(observation, action), network=2, key_torsos=False, **settings)
+        except tfrl.InputError:
+            return "no"
+        return "yes"
+
+    assert table == {feature: answer(**options) for feature, options in FEATURES.items()}
 
 
 def settings_table(*agents):

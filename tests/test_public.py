@@ -3,43 +3,38 @@
 import argparse
 import ast
 import inspect
-import runpy
 from pathlib import Path
 
 import pytest
 
 import tfrl
+from tests.surface import base_of, call, members, public
 from tfrl import cli
 from tfrl.settings import declared_settings
 
-REFERENCE = runpy.run_path(str(Path(__file__).parents[1] / "docs" / "reference.py"))
-
 
 def python_lines():
-    call = REFERENCE["call"]
-    for name, value in REFERENCE["public"]().items():
+    for name, value in public().items():
         yield call(name, value)
         if not inspect.isclass(value):
             continue
-        if base := REFERENCE["base_of"](value):
+        if base := base_of(value):
             yield f"{name} is a {base}"
-        yield from (f"{name}: {call(*member)}" for member in REFERENCE["members"](value).items())
+        yield from (f"{name}: {call(*member)}" for member in members(value).items())
         yield from (f"{name}: {field}" for field in getattr(value, "__dataclass_fields__", ()))
-        inherited = declared_settings(REFERENCE["public"]()[base]) if base else {}
+        inherited = declared_settings(public()[base]) if base else {}
         yield from (f"{name}: {setting}=" for setting in declared_settings(value) if setting not in inherited)
 
 
 def inherited_lines():
     """What a class gets from its bases counts too, so a member may move to a base that has become public."""
-    for name, value in REFERENCE["public"]().items():
-        base = inspect.isclass(value) and REFERENCE["base_of"](value)
+    for name, value in public().items():
+        base = inspect.isclass(value) and base_of(value)
         while base:
-            cls = REFERENCE["public"]()[base]
+            cls = public()[base]
             yield f"{name} is a {base}"
-            yield from (
-                f"{name}: {REFERENCE['call'](each, getattr(value, each))}" for each in REFERENCE["members"](cls)
-            )
-            base = REFERENCE["base_of"](cls)
+            yield from (f"{name}: {call(each, getattr(value, each))}" for each in members(cls))
+            base = base_of(cls)
         yield from (f"{name}: {setting}=" for setting in (declared_settings(value) if inspect.isclass(value) else ()))
 
 
@@ -100,6 +95,7 @@ def test_names_signatures_and_flags_are_those_that_are_pinned():
     assert not offered - pinned, "Make these private, or add them to public.txt."
 
 
-def test_the_reference_is_that_of_the_docstrings():
-    assert REFERENCE["PAGE"].read_text("utf-8") == REFERENCE["page"](), "Run `make docs`."
+def test_all_that_is_public_has_a_docstring():
     assert all(getattr(tfrl, name).__doc__ for name in tfrl.__all__)
+    for value in filter(inspect.isclass, public().values()):
+        assert [name for name, member in members(value).items() if not member.__doc__] == []

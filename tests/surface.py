@@ -1,8 +1,6 @@
-"""Writes api.md from the docstrings of everything that is public: `make docs`."""
+"""What is public: the names in each `__all__`, the classes that they hand out, and the members of both."""
 
 import inspect
-import re
-from pathlib import Path
 
 import keras
 
@@ -13,24 +11,6 @@ from tfrl.policies import Policy, StochasticPolicy, ValuePolicy
 from tfrl.replay import Replay
 from tfrl.runtime.learning.actor import TrainableActor
 
-PAGE = Path(__file__).with_name("api.md")
-HEAD = """# API reference
-
-`make docs` writes this page from the docstrings. What it lists, with the agents' [settings](settings.md) and the
-[command line](command-line.md), is the public API, and keeps working in later releases. Nothing else is. A class also
-has the members of its base, and those of Keras's `Model` or `Callback` where it is one.
-
-The examples start from this:
-
-```python
-import keras
-
-import tfrl
-
-expert = tfrl.runtime.load("saved_models/pendulum_sac/policy.tflite")
-tfrl.record(expert, "Pendulum-v1", episodes=5).save("expert.npz")
-```
-"""
 REACHED = {
     "agent.policy": Policy,
     "policy of PPO, A2C, IMPALA, GAIL, BC and SAC": StochasticPolicy,
@@ -90,26 +70,3 @@ def call(name, value):
         each.replace(annotation=each.empty) for each in parameters if each.name not in ("self", "unknown", "unused")
     ]
     return f"{name}{inspect.Signature(plain)}"
-
-
-def markdown(value):
-    """Turns the entries under `Args:` and its like into lists."""
-    text = inspect.cleandoc(value.__doc__)
-    text = re.sub(r"^(Args|Attributes|Returns|Raises):\n", r"\1:\n\n", text, flags=re.MULTILINE)
-    return re.sub(r"^    (?:([\w*.]+):|(?=\S))", lambda m: f"- `{m[1]}`:" if m[1] else "- ", text, flags=re.MULTILINE)
-
-
-def page():
-    parts = [HEAD.rstrip()]
-    for name, value in public().items():
-        base = inspect.isclass(value) and base_of(value)
-        parts.append(f"## {'The ' * (' ' in name)}{name}")
-        parts += [f"`{call(name, value)}`" + f", a `{base}`" * bool(base)] * (call(name, value) != name)
-        parts.append(markdown(value))
-        for member_name, member in members(value).items() if inspect.isclass(value) else ():
-            parts += [f"#### `{call(member_name, member)}`", markdown(member)]
-    return "\n\n".join(parts) + "\n"
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")

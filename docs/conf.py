@@ -17,8 +17,8 @@ autodoc_member_order = "bysource"
 autodoc_default_options = {
     "members": True,
     # A class shows the members that it has from private bases, but not those from these.
-    "inherited-members": "Model, Layer, Callback, BaseException, tuple, Agent, OnPolicyAgent, ValueAgent, "
-    "ContinuousAgent, Actor, Policy, RewardModel",
+    "inherited-members": "Model, Layer, BaseTrainer, Callback, BaseException, tuple, Agent, OnPolicyAgent, "
+    "ValueAgent, ContinuousAgent, Actor, Policy, RewardModel",
 }
 
 

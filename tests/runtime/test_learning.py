@@ -98,6 +98,8 @@ def slow(*case):
         slow("bc", masked, {"activation": "leaky_relu"}),
         slow("sac", masked, {"entropy_weight": None, "key_torsos": False}),
         slow("td3", "Pendulum-v1", {}),
+        slow("td7", "Pendulum-v1", {}),
+        slow("impala", ENV, {}),
         slow("c51", ENV, {"dueling": True}),
         slow("pqn", ENV, {}),
     ],

@@ -32,7 +32,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 @keras.saving.register_keras_serializable("tfrl")
 @dataclasses.dataclass(frozen=True)
 class Gaussian:
-    """A head that gives a mean and a square root L of the covariance L Lᵀ. It starts at `std_init`² I.
+    """A head that gives a mean and a square root L of the covariance L Lᵀ. It starts at `std_init² I`.
 
     Args:
         covariance: How much is learned: "fixed", "scalar", "diagonal" or "full".

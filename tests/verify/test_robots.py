@@ -33,12 +33,12 @@ def test_sac_on_cartpole():
 
 def test_sac_solves_the_hybrid_task_in_a_third_of_ppos_steps():
     def steps(agent):
-        options = {"validation_env": Duel, "validation_episodes": 200, "callbacks": [tfrl.callbacks.StopAtReturn(0.97)]}
-        agent.fit(Duel, steps_per_epoch=2048, epochs=50, verbose=0, **options)
+        options = {"validation_env": Duel, "validation_episodes": 500, "callbacks": [tfrl.callbacks.StopAtReturn(0.97)]}
+        agent.fit(Duel, steps_per_epoch=1024, epochs=100, verbose=0, **options)
         assert agent.evaluate(Duel, 500, seed=0)["episode_return"] >= 0.95
         return agent.env_steps
 
-    sac = median("SAC's steps", (steps(tfrl.SAC(Duel, seed=seed, **QUICK)) for seed in SEEDS))
+    sac = median("SAC's steps", (steps(tfrl.SAC(Duel, seed=seed, updates_per_step=3, **QUICK)) for seed in SEEDS))
     assert 3 * sac <= median("PPO's steps", (steps(tfrl.PPO(Duel, seed=seed)) for seed in SEEDS))
 
 

@@ -82,23 +82,27 @@ class Agent(keras.Model, Actor):
     gives_log_probs = True
 
     seed = Setting(None, "Seeds weights, exploration, shuffling and env resets. None draws one.", kind=int, minimum=0)
-    learning_rate = Setting(3e-4, "Of the default optimizer, or of one given by name.", minimum=0, schedule=True)
+    learning_rate = Setting(
+        3e-4, "The learning rate of the default optimizer, or of one given by name.", minimum=0, schedule=True
+    )
     final_decay = Setting(
         None,
         "Lowers the rate to 0 over the second half of each `fit`. None does so unless you give a rate or an optimizer.",
         kind=bool,
     )
     max_grad_norm = Setting(0.5, "Limits the joint norm of the gradients, with any optimizer.", above=0, optional=True)
-    gamma = Setting(0.99, "The discount.", minimum=0, maximum=1)
-    batch_size = Setting(64, "Steps in each gradient step.", minimum=1)
+    gamma = Setting(0.99, "The discount factor.", minimum=0, maximum=1)
+    batch_size = Setting(64, "The number of env steps in a minibatch.", minimum=1)
     network = Setting(
         None, "The torso: widths, a Keras layer or model, or a dict of them.", kind=Blueprint.of, fixed=True
     )
-    activation = Setting("tanh", "Of the layers that widths stand for.", kind=as_activation, fixed=True)
-    layer_norm = Setting(False, "Normalises before each activation of those layers and the default CNNs.", fixed=True)
+    activation = Setting(
+        "tanh", "The activation of dense layers that are given as widths.", kind=as_activation, fixed=True
+    )
+    layer_norm = Setting(False, "Adds layer normalisation to default torsos and those given as widths.", fixed=True)
     normalize_observations = Setting(
         None,
-        "Standardises Box observations by running statistics. None does all but images.",
+        "Standardises Box observations by running statistics. None leaves out images.",
         kind=bool,
         fixed=True,
         atari=True,

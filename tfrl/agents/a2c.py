@@ -17,7 +17,9 @@ class A2C(OnPolicyAgent):
     """
 
     learning_rate = OnPolicyAgent.learning_rate.with_default(2e-3, atari=5e-4).with_memory_default(5e-4)
-    batch_size = Setting(None, "Steps in each gradient step. None takes the whole rollout.", kind=int, minimum=1)
+    batch_size = Setting(
+        None, "The number of env steps in a minibatch. None takes the whole rollout.", kind=int, minimum=1
+    )
     rollout_steps = Setting(20, "Steps of each env between updates.", minimum=1)
     passes = OnPolicyAgent.passes.with_default(1)
     entropy_weight = OnPolicyAgent.entropy_weight.with_default(0.01)

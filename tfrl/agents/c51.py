@@ -27,9 +27,9 @@ class C51(ValueAgent):
 
     learning_rate = ValueAgent.learning_rate.with_default(1e-3, atari=2.5e-4)
     priority_exponent = ValueAgent.priority_exponent.with_default(0.5)
-    atoms = Setting(51, "How many evenly spaced returns the distribution is over.", minimum=2, fixed=True)
-    v_min = Setting(-100.0, "The lowest of them.", fixed=True, atari=-10.0)
-    v_max = Setting(100.0, "The highest of them.", fixed=True, atari=10.0)
+    atoms = Setting(51, "The number of evenly spaced returns in the value distribution.", minimum=2, fixed=True)
+    v_min = Setting(-100.0, "The lowest return in the value distribution.", fixed=True, atari=-10.0)
+    v_max = Setting(100.0, "The highest return in the value distribution.", fixed=True, atari=10.0)
 
     _warned = False
 

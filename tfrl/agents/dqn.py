@@ -21,7 +21,11 @@ class DQN(ValueAgent):
     learning_rate = ValueAgent.learning_rate.with_default(2.3e-3, atari=1e-4)
     n_step = ValueAgent.n_step.with_default(5, atari=3)
     huber_delta = Setting(
-        None, "The error beyond which the loss grows linearly. None squares all.", kind=float, above=0, atari=1.0
+        None,
+        "The error beyond which the loss grows linearly. None squares every error.",
+        kind=float,
+        above=0,
+        atari=1.0,
     )
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:

@@ -35,9 +35,9 @@ class GAIL(PPO):
     discriminator_network = Setting(
         None, "Widths or a Keras layer, on the observation and action side by side.", kind=Blueprint.of, fixed=True
     )
-    discriminator_learning_rate = Setting(1e-3, "Of the discriminator's own Adam optimizer.", minimum=0)
+    discriminator_learning_rate = Setting(1e-3, "The rate of the discriminator's Adam optimizer.", minimum=0)
     discriminator_passes = Setting(1, "How many times the discriminator learns from each step.", minimum=1)
-    gradient_penalty = Setting(0.1, "The weight of the discriminator's squared slope.", minimum=0)
+    gradient_penalty = Setting(0.1, "The weight of the discriminator's squared input gradient.", minimum=0)
     env_reward_weight = Setting(0.0, "How much of the env's reward is added to the discriminator's.")
 
     _demonstrations: Demonstrations | None = None

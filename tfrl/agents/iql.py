@@ -27,8 +27,8 @@ class IQL(OfflineAgent):
         baseline: The Keras model from observations and any state to V, in the units of the critic.
     """
 
-    expectile = Setting(0.7, "Above 0.5, V leans from the logged actions' mean value to the best.", above=0, maximum=1)
-    advantage_weight = Setting(1.0, "How much a better action counts more. 0 is behaviour cloning.", minimum=0)
+    expectile = Setting(0.7, "At 0.5, V is the logged actions' mean value, and near 1 their best.", above=0, maximum=1)
+    advantage_weight = Setting(1.0, "How strongly better actions are preferred. 0 is behaviour cloning.", minimum=0)
     max_weight = Setting(100.0, "The most that one step counts in the policy's loss.", minimum=1)
 
     def build_networks(self) -> None:

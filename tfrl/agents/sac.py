@@ -48,7 +48,7 @@ class SAC(ContinuousAgent):
         kind=float,
     )
     choice_entropy = Setting(
-        0.5, "The target entropy of choices, as a share of even odds over the legal ones.", minimum=0, maximum=1
+        0.5, "The target entropy of choices, as a share of a uniform distribution's.", minimum=0, maximum=1
     )
 
     takes_choices = True

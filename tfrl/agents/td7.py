@@ -41,7 +41,7 @@ class TD7(ContinuousAgent, DeterministicAlgorithm):
     priority_exponent = ContinuousAgent.priority_exponent.with_default(0.4)
     priority_floor = ContinuousAgent.priority_floor.with_default(1.0)
     importance_exponent = ContinuousAgent.importance_exponent.with_default(0.0)
-    checkpoints = Setting(False, "Hands over the policy whose worst return in training was the best.", fixed=True)
+    checkpoints = Setting(False, "Keeps for acting the policy whose worst training return was highest.", fixed=True)
     thorough_from = Setting(750_000, "The env step from which a checkpoint takes 20 episodes, not one.", minimum=0)
 
     def build_networks(self) -> None:  # type: ignore[override]

@@ -15,6 +15,7 @@ from tfrl.engine.part_optimizers import PartOptimizers, for_parts
 from tfrl.errors import InputError, whole_number
 from tfrl.internal import internal
 from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.memory import State
 from tfrl.networks.variables import learnable_variables
 from tfrl.noise import NoiseField
 from tfrl.policies import ActionCritic, Policy, StochasticPolicy, Target
@@ -110,14 +111,12 @@ class ContinuousAgent(Agent, PrivilegedSettings, Smoothing, ReplayAlgorithm):
 
     def train_policy(self, batch: Batch) -> Logs:
         """Takes one step on `compute_policy_loss`, and on any penalty for `smoothness`. Returns the logs."""
+        variables = self.policy.trainable_variables
+        return self.minimize(lambda: self.smoothed(self.compute_policy_loss(batch), batch), variables)
 
-        def loss() -> Any:
-            result = self.compute_policy_loss(batch)
-            if not self.smoothness:
-                return result
-            return self.smoothed(result, batch, batch.successors, batch.successor_state if self.state_size else None)
-
-        return self.minimize(loss, self.policy.trainable_variables)
+    @internal
+    def one_step_on(self, batch: Batch) -> tuple[Nest, State]:
+        return batch.successors, batch.successor_state if self.state_size else None
 
     def optimizer_parts(self) -> dict[str, list[keras.Variable]]:
         """Returns the groups of variables that have an optimizer each. Any others go with the critic's.

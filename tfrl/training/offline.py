@@ -41,9 +41,9 @@ class OfflineAgent(Agent, GaussianSettings, PrivilegedSettings, Smoothing):
     clip_rewards = end_on_life_loss = None  # No settings here: a log knows no lives, and any scale of reward does.
     value_network = Setting(None, "Each critic's torso. None copies `network`.", kind=Blueprint.of, fixed=True)
     critics = Setting(2, "How many critics there are. The lowest value counts.", minimum=1, fixed=True)
-    tau = Setting(0.02, "The share of the way that the target weights move in each step.", above=0, maximum=1)
+    tau = Setting(0.02, "The rate at which the target weights follow, in each step.", above=0, maximum=1)
     burn_in = ReplayAlgorithm.burn_in.with_default(8)
-    min_minibatches = Setting(200, "An epoch passes over a short log again until it has had so many.", minimum=1)
+    min_minibatches = Setting(200, "The fewest gradient steps in an epoch. A short log is repeated.", minimum=1)
 
     learner: OfflineLearner
 
@@ -60,11 +60,7 @@ class OfflineAgent(Agent, GaussianSettings, PrivilegedSettings, Smoothing):
     def train_step(self, batch: Batch) -> Logs:
         """One step on `compute_loss`, and on any penalty for `smoothness`."""
         batch = self.prepare(batch)
-        if not self.smoothness:
-            return super().train_step(batch)
-        return self.minimize(
-            lambda: self.smoothed(self.compute_loss(batch), batch, batch.next_observations, batch.next_state)
-        )
+        return self.minimize(lambda: self.smoothed(self.compute_loss(batch), batch))
 
     def fit(  # type: ignore[override]
         self,

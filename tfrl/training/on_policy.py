@@ -73,11 +73,7 @@ class OnPolicyAgent(Agent, GaussianSettings, PrivilegedSettings, Smoothing, Roll
 
     def train_step(self, batch: Batch) -> Logs:
         """One step on `compute_loss`, and on any penalty for `smoothness`."""
-        if not self.smoothness:
-            return super().train_step(batch)
-        return self.minimize(
-            lambda: self.smoothed(self.compute_loss(batch), batch, batch.next_observations, batch.next_state)
-        )
+        return self.minimize(lambda: self.smoothed(self.compute_loss(batch), batch))
 
     def assess(self, observations: Nest, state: State) -> tuple[Any, Tensor]:
         """Returns `policy.distribution` and the critic's values, with one pass through what they share."""

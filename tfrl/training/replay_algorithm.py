@@ -23,7 +23,9 @@ class ReplayAlgorithm(RewardModelSettings):
     """The settings and hooks that the learner needs of an agent, beyond those that every agent has."""
 
     replay_size = Setting(100_000, "How many of the latest env steps are kept.", minimum=1)
-    warmup_steps = Setting(1000, "Steps in the buffer before learning starts.", minimum=0, atari=20_000)
+    warmup_steps = Setting(
+        1000, "How many steps the replay buffer holds before learning starts.", minimum=0, atari=20_000
+    )
     update_every = Setting(
         64,
         'Env steps between updates, rounded up to a step of every env. "episode" learns between those of one env.',
@@ -31,7 +33,7 @@ class ReplayAlgorithm(RewardModelSettings):
         atari=4,
     )
     updates_per_step = Setting(0.25, "Gradient steps for each env step.", above=0)
-    n_step = Setting(3, "How many rewards a target sums before it relies on a value.", minimum=1)
+    n_step = Setting(3, "How many rewards a target sums before it bootstraps.", minimum=1)
     target_update_every = Setting(
         250,
         "Env steps between moves of the target weights. None moves them with each step of the policy's.",
@@ -39,11 +41,11 @@ class ReplayAlgorithm(RewardModelSettings):
         optional=True,
         atari=8000,
     )
-    tau = Setting(1.0, "The share of the way that the target weights move. 1 copies.", above=0, maximum=1)
-    reward_scale = Setting(1.0, "Multiplies the rewards, for learning alone. They learn best near 1.", above=0)
+    tau = Setting(1.0, "The rate at which the target weights follow. 1 copies the weights.", above=0, maximum=1)
+    reward_scale = Setting(1.0, "Multiplies the rewards, for learning alone. Aim for rewards near 1.", above=0)
     burn_in = Setting(8, "With memory, the steps before a sequence that only bring its state up to date.", minimum=0)
     prioritized = Setting(False, "Replays the steps with large errors more often.")
-    priority_exponent = Setting(0.6, "The power of its error in proportion to which a step is drawn.", minimum=0)
+    priority_exponent = Setting(0.6, "A step is sampled in proportion to its error to this power.", minimum=0)
     priority_floor = Setting(0.0, "Errors below this count as this, so those steps are drawn alike.", minimum=0)
     importance_exponent = Setting(
         Linear(0.4, 1, 100_000),
@@ -55,7 +57,7 @@ class ReplayAlgorithm(RewardModelSettings):
         atari=Linear(0.4, 1, 10_000_000),
     )
     hindsight = Setting(False, "Replays steps as if a goal that was reached later had been the aim.")
-    hindsight_share = Setting(0.8, "The share of the replayed steps that get such a goal.", minimum=0, maximum=1)
+    hindsight_share = Setting(0.8, "The share of replayed steps that get a new goal.", minimum=0, maximum=1)
 
     checkpoint: PolicyCheckpoint | None = None
 

@@ -21,7 +21,7 @@ class PrivilegedSettings:
 
 class RewardModelSettings:
     reward_model = Setting(None, "A `tfrl.RewardModel` that replaces the rewards.", kind=as_reward_model, fixed=True)
-    curiosity = Setting(None, "A `tfrl.ICM` that adds to them.", kind=as_reward_model, fixed=True)
+    curiosity = Setting(None, "A `tfrl.ICM` that adds an intrinsic reward.", kind=as_reward_model, fixed=True)
 
 
 class EpsilonGreedySettings:

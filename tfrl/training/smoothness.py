@@ -4,7 +4,6 @@ from typing import Any
 
 from keras import ops
 
-from tfrl.backend import Logs, Tensor
 from tfrl.batch import Batch
 from tfrl.errors import InputError
 from tfrl.internal import internal
@@ -24,7 +23,7 @@ class Smoothing:
 
     smoothness = Setting(0.0, "The weight of a penalty on how far continuous actions move in a step.", minimum=0)
     sensor_noise = Setting(
-        0.0, "`smoothness` also counts their move under this much noise on the standardised observation.", minimum=0
+        0.0, "`smoothness` also penalises the effect of this much noise on the standardised observation.", minimum=0
     )
 
     policy: Policy
@@ -54,8 +53,16 @@ class Smoothing:
         }
 
     @internal
-    def smoothed(self, result: Any, batch: Batch, successors: Nest, successor_state: State) -> tuple[Tensor, Logs]:
-        """Adds the penalty to a policy's loss, or to a loss and its logs. `successors` are one step on."""
+    def one_step_on(self, batch: Batch) -> tuple[Nest, State]:
+        """Returns the observations that directly follow the batch's, and their recurrent state."""
+        return batch.next_observations, batch.next_state
+
+    @internal
+    def smoothed(self, result: Any, batch: Batch) -> Any:
+        """Adds any penalty to a policy's loss, or to a loss and its logs."""
+        if not self.smoothness:
+            return result
+        successors, successor_state = self.one_step_on(batch)
         loss, logs = result if isinstance(result, tuple) else (result, {})
         policy, encoded = self.policy, self.policy.encoder.encode(batch.observations)
         with modes.inference():  # Dropout would look like jerks.

@@ -45,7 +45,7 @@ def agent():
 def minibatch(agent, rows, shape, n_step):
     feed = ReplayFeed(LearnedOutcomes(False, False), 0, n_step, 0.5, shape, False)
     batches = feed.minibatches(agent.replay, Draw(np.array([rows])), np.random.default_rng(0))
-    return batches.map(lambda array: ops.convert_to_tensor(array[0]))
+    return tfrl.Batch(**vars(batches)).map(lambda array: ops.convert_to_tensor(array[0]))
 
 
 @pytest.mark.parametrize(("burn_in", "n_step"), [(0, 1), (2, 3)])

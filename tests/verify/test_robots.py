@@ -38,7 +38,8 @@ def test_sac_solves_the_hybrid_task_in_a_third_of_ppos_steps():
         assert agent.evaluate(Duel, 500, seed=0)["episode_return"] >= 0.95
         return agent.env_steps
 
-    sac = median("SAC's steps", (steps(tfrl.SAC(Duel, seed=seed, updates_per_step=3, **QUICK)) for seed in SEEDS))
+    settings = QUICK | {"updates_per_step": 2, "target_entropy": -2}
+    sac = median("SAC's steps", (steps(tfrl.SAC(Duel, seed=seed, **settings)) for seed in SEEDS))
     assert 3 * sac <= median("PPO's steps", (steps(tfrl.PPO(Duel, seed=seed)) for seed in SEEDS))
 
 

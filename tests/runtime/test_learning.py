@@ -84,6 +84,9 @@ def multiple():
     return Sampled(spaces.Tuple([spaces.MultiDiscrete([2, 2]), spaces.Box(-1, 1, (2, 2))]), actions)
 
 
+SELU = keras.layers.Dense(8, "selu")
+
+
 def slow(*case):
     return pytest.param(*case, marks=pytest.mark.verify)
 
@@ -94,11 +97,11 @@ def slow(*case):
     [
         (Cautious, masked, {"activation": "relu", "key_torsos": False}),
         slow("a2c", multiple, {"activation": "elu", "layer_norm": True, "smoothness": 0.1, "sensor_noise": 0.1}),
-        slow("ppo", multiple, {"gaussian": tfrl.Gaussian("full"), "target_kl": 0.01, "activation": "selu"}),
+        slow("ppo", multiple, {"gaussian": tfrl.Gaussian("full"), "target_kl": 0.01, "network": SELU}),
         slow("bc", masked, {"activation": "leaky_relu"}),
         slow("sac", masked, {"entropy_weight": None, "key_torsos": False}),
         slow("td3", "Pendulum-v1", {}),
-        slow("td7", "Pendulum-v1", {}),
+        slow("td7", "Pendulum-v1", {"prioritized": False}),
         slow("impala", ENV, {}),
         slow("c51", ENV, {"dueling": True}),
         slow("pqn", ENV, {}),

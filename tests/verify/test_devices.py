@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -31,6 +32,16 @@ def test_plain_c_reproduces_a_recording_on_a_bare_cortex_m4(name, mode, tmp_path
     np.testing.assert_allclose(actions, episodes.actions, atol=1e-4)
     if name == "cartpole":  # Its network is 64×64.
         assert costs["flash"] < (12_000 if mode else 30_000)
+
+
+@pytest.mark.skipif(not emulator.IS_INSTALLED, reason=f"It needs: apt-get install {emulator.PACKAGES}")
+def test_the_manuals_commands_run_the_self_test_on_the_emulator(tmp_path):
+    for folder in "saved_models", "examples":
+        (tmp_path / folder).symlink_to(STORED.parent / folder)
+    section = (STORED.parent / "docs" / "devices.md").read_text("utf-8").partition("### On an emulator")[2]
+    script = f'tfrl() {{ "{sys.executable}" -m tfrl "$@"; }}\n' + re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
+    printed = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, stdin=subprocess.DEVNULL, timeout=300)
+    assert printed.splitlines()[-1] == b"0 steps of the self-test differ."
 
 
 @pytest.mark.skipif(not (shutil.which("chromium") and shutil.which("npm")), reason="It needs chromium and npm.")

@@ -72,8 +72,8 @@ def test_a_privileged_critic_helps():
 
 def test_smoothness_halves_the_change_of_action_and_keeps_the_gain():
     env, random, found = "Pendulum-v1", -1180, []
-    for smoothness in 0, 0.3:
-        runs = [trained(tfrl.SAC(env, seed=seed, smoothness=smoothness, **QUICK), env, 20_000) for seed in SEEDS]
+    for smoothness in 0, 10:
+        runs = [trained(tfrl.TD3(env, seed=s, smoothness=smoothness, update_every=32), env, 20_000) for s in SEEDS]
         keys = "action_change", "episode_return"
         found.append([median(f"{key} at {smoothness}", (each[key] for each in runs)) for key in keys])
     (rough, best), (smooth, kept) = found

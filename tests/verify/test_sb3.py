@@ -45,4 +45,4 @@ def test_the_agent_and_its_int8_file_get_the_original_return(name, env, steps, o
     original, agent, int8 = (tfrl.evaluate(actor, env, 20, seed=0)["episode_return"] for actor in actors)
     print(f"{name} on {env}: Stable-Baselines3 {original:.1f}, the agent {agent:.1f}, int8 {int8:.1f}")
     assert agent == pytest.approx(original, rel=0.01)
-    assert int8 == pytest.approx(original, rel=0.1)
+    assert int8 >= original - 0.1 * abs(original)

@@ -33,7 +33,7 @@ def test_sac_on_cartpole():
 
 def test_sac_solves_the_hybrid_task_in_a_third_of_ppos_steps():
     def steps(agent):
-        options = {"validation_env": Duel, "validation_episodes": 500, "callbacks": [tfrl.callbacks.StopAtReturn(0.97)]}
+        options = {"validation_env": Duel, "validation_episodes": 500, "callbacks": [tfrl.callbacks.StopAtReturn(0.99)]}
         agent.fit(Duel, steps_per_epoch=1024, epochs=100, verbose=0, **options)
         assert agent.evaluate(Duel, 500, seed=0)["episode_return"] >= 0.95
         return agent.env_steps

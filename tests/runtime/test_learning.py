@@ -97,7 +97,7 @@ def slow(*case):
     [
         (Cautious, masked, {"activation": "relu", "key_torsos": False}),
         slow("a2c", multiple, {"activation": "elu", "layer_norm": True, "smoothness": 0.1, "sensor_noise": 0.1}),
-        slow("ppo", multiple, {"gaussian": tfrl.Gaussian("full"), "target_kl": 0.01, "network": SELU}),
+        slow("ppo", multiple, {"gaussian": tfrl.Gaussian(contextual="diagonal"), "target_kl": 0.01, "network": SELU}),
         slow("bc", masked, {"activation": "leaky_relu"}),
         slow("sac", masked, {"entropy_weight": None, "key_torsos": False}),
         slow("td3", "Pendulum-v1", {}),

@@ -34,7 +34,8 @@ class Flicker(gym.Env):
     "algorithm", ["td3", *(pytest.param(each, marks=pytest.mark.verify) for each in ("sac", "td7"))]
 )
 def test_the_policy_trades_reward_against_the_penalty(algorithm):
-    agent = small(algorithm, Flicker, smoothness=0.3, gamma=0, network=(32, 32), learning_rate=3e-3, final_decay=True)
+    smooth_critic = {"network": (32, 32), "activation": "elu"}  # With ReLU, the optimum would lie on a kink.
+    agent = small(algorithm, Flicker, smoothness=0.3, gamma=0, learning_rate=3e-3, final_decay=True, **smooth_critic)
     agent.fit(Flicker, 8000, verbose=0)
     assert agent.evaluate(Flicker, 2)["action_change"] == pytest.approx(2 * (0.5 - 0.3), abs=0.08)
 

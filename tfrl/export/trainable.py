@@ -36,7 +36,7 @@ def trainable_model(learning: Learning) -> bytes:
         except litert.NotConvertible as error:
             raise ExportError(
                 f"{learning.plan.algorithm}'s update does not convert. {error} A device learns with dense layers, "
-                "without dropout. Change that part of the networks or the loss, or export without trainable."
+                "without dropout or a full covariance. Change that part of the agent, or export without trainable."
             ) from error
     buffers = {bytes(each.data): index for index, each in enumerate(model.buffers) if each.data is not None}
     stored = []

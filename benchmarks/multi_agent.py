@@ -1,6 +1,7 @@
-"""Several agents: `python benchmarks/multi_agent.py tfrl|peer SEED...` on simple_spread, or `scaling`.
+"""Several agents: `python benchmarks/multi_agent.py tfrl|peer central|own SEED...` on simple_spread, or `scaling`.
 
-The peer is Stable-Baselines3's PPO with a shared policy, the same settings and true truncations, but no central critic.
+The peer is Stable-Baselines3's PPO with a shared policy, the same settings and true truncations. A `central` critic
+also sees the env's state, and an `own` one only its agent's observation.
 """
 
 import functools
@@ -28,21 +29,30 @@ def played(act):
     return total / EPISODES
 
 
-def ours(seed):
+def ours(seed, is_central):
     import tfrl
 
     settings = {"rollout_steps": ROLLOUT, "batch_size": BATCH, "passes": PASSES, "gamma": GAMMA, "learning_rate": RATE}
-    agent = tfrl.PPO(parallel_env, seed=seed, privileged=["state"], key_torsos=False, **settings)
+    agent = tfrl.PPO(
+        parallel_env, seed=seed, privileged=["state"] if is_central else None, key_torsos=False, **settings
+    )
     agent.fit(parallel_env, STEPS, num_envs=ENVS, verbose=0)
     with tempfile.TemporaryDirectory() as folder:
         actor = tfrl.runtime.load(agent.export(Path(folder, "policy.tflite"), verbose=False))
     own = agent.evaluate(parallel_env, EPISODES, seed=0)["episode_return"]
-    return f"{own:.2f}, and its export {played(lambda seen: actor.act({'observation': seen})):.2f}"
+    exported = played(lambda seen: actor.act({"observation": seen} if is_central else seen))
+    return f"{own:.2f}, and its export {exported:.2f}"
 
 
-def peer(seed):
+def peer(seed, is_central):
+    import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+    own_size, extra = 18, 54 * is_central
+
+    def viewed(env, observations):
+        return {name: np.append(own, env.state()[:extra]) for name, own in observations.items()}
 
     class Rows(VecEnv):
         seed = close = set_attr = env_method = env_is_wrapped = lambda *_, **__: None
@@ -50,13 +60,15 @@ def peer(seed):
         def __init__(self):
             self.envs = [parallel_env() for _ in range(ENVS)]
             env, self.names = self.envs[0], self.envs[0].possible_agents
-            super().__init__(ENVS * len(self.names), env.observation_space("agent_0"), env.action_space("agent_0"))
+            space = gym.spaces.Box(-np.inf, np.inf, (own_size + extra,))
+            super().__init__(ENVS * len(self.names), space, env.action_space("agent_0"))
 
         def get_attr(self, name, indices=None):
             return [None] * self.num_envs
 
         def reset(self):
-            return np.array([row for i, env in enumerate(self.envs) for row in env.reset(100 * seed + i)[0].values()])
+            starts = [viewed(env, env.reset(100 * seed + index)[0]) for index, env in enumerate(self.envs)]
+            return np.array([row for start in starts for row in start.values()])
 
         def step_async(self, actions):
             self.actions = actions.reshape(ENVS, -1)
@@ -65,15 +77,20 @@ def peer(seed):
             rows = []
             for env, actions in zip(self.envs, self.actions, strict=True):
                 last, rewards, *_ = env.step(dict(zip(self.names, actions, strict=True)))
-                seen = env.reset()[0] if (done := not env.agents) else last
+                last = viewed(env, last)
+                seen = viewed(env, env.reset()[0]) if (done := not env.agents) else last
                 infos = {name: {"terminal_observation": last[name], "TimeLimit.truncated": True} for name in last}
                 rows += [(seen[name], rewards[name], done, infos[name] if done else {}) for name in self.names]
             *arrays, infos = zip(*rows, strict=True)
             return *map(np.array, arrays), list(infos)
 
     env = VecNormalize(Rows(), gamma=GAMMA)
-    model = PPO("MlpPolicy", env, RATE, ROLLOUT, BATCH, PASSES, GAMMA, seed=seed).learn(STEPS)
-    return f"{played(lambda seen: model.predict(env.normalize_obs(seen), deterministic=True)[0]):.2f}"
+    model = PPO("MlpPolicy", env, RATE, ROLLOUT, BATCH, PASSES, GAMMA, seed=seed)
+    is_own = torch.arange(own_size + extra) < own_size  # The policy gets zeros in place of the state.
+    model.policy.mlp_extractor.policy_net.register_forward_pre_hook(lambda _, inputs: inputs[0] * is_own)
+    model.learn(STEPS)
+    score = played(lambda seen: model.predict(env.normalize_obs(np.pad(seen, (0, extra))), deterministic=True)[0])
+    return f"{score:.2f}"
 
 
 class Crowd(ParallelEnv):
@@ -114,5 +131,6 @@ def scaling():
 if __name__ == "__main__":
     if sys.argv[1] == "scaling":
         scaling()
-    for number in map(int, sys.argv[2:]):
-        print(f"{sys.argv[1]}, seed {number}:", {"tfrl": ours, "peer": peer}[sys.argv[1]](number), flush=True)
+    for number in map(int, sys.argv[3:]):
+        train, is_central = {"tfrl": ours, "peer": peer}[sys.argv[1]], {"central": True, "own": False}[sys.argv[2]]
+        print(f"{sys.argv[1]}, {sys.argv[2]}, seed {number}:", train(number, is_central), flush=True)

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
-from tests.conformance.test_spaces import EVERYTHING
+from tests.conformance.test_spaces import EVERYTHING, MIXED
 from tests.export.firmware import assert_c_acts_as_its_actor
 from tests.export.test_quantization import shaken
 from tests.probes import Sampled
@@ -41,7 +41,7 @@ CASES = {
         spaces.Dict(aim=AMOUNTS, flags=spaces.MultiBinary(2), pick=spaces.MultiDiscrete([3, 2])),
         {},
     ),
-    "everything": (spaces.Dict({**EVERYTHING, "camera": IMAGE}), EVERYTHING, {}),
+    "everything": (spaces.Dict({**EVERYTHING, "camera": IMAGE}), EVERYTHING, {"activation": "tanh"}),
 }
 """Each has an observation space, any action space that it needs, and settings."""
 TARGETS = [(".c", None), (".c", "int8"), (".h", None), (".h", "int8"), (".h", "full_int8"), (".onnx", None)]
@@ -59,6 +59,8 @@ def grid():
 @pytest.mark.parametrize(("algorithm", "case"), list(grid()))
 def test_each_target_acts_like_the_agent(algorithm, case, tmp_path):
     observation, action, settings = CASES[case]
+    if algorithm == "sac" and action is EVERYTHING:  # SAC needs finite bounds.
+        action = MIXED
     action = action or (CHOICE if algorithm in DISCRETE_ONLY | {"a2c", "bc"} else AMOUNTS)
     env = (Masked if case == "masked_hybrid" else Sampled)(observation, action)
     agent = shaken(small(algorithm, env, **settings))

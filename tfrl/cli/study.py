@@ -39,8 +39,8 @@ def run(options: argparse.Namespace, train: Callable[[argparse.Namespace, Finish
         "--test-episodes", TEST_EPISODES if options.test_episodes is None else options.test_episodes
     )
     command = run_folder.command_of(options) | {name: getattr(options, name) for name in ("steps", "epochs", "envs")}
-    study = {"format_version": FORMAT_VERSION, "command": command | {"seed": None, "test_episodes": episodes}}
-    folder = _folder(options, study["command"])
+    command |= {"seed": None, "test_episodes": episodes}
+    study, folder = {"format_version": FORMAT_VERSION, "command": command}, _folder(options, command)
 
     def finish(out: Path, env: Any) -> None:
         _write(out / SCORE, {"format_version": FORMAT_VERSION, **_score(out, env, episodes)})

@@ -48,7 +48,8 @@ def agreement(
     same, errors = compare(reference.spaces.action, found, wanted, tolerance)
     if log_probs and not exported.description.quantization:  # A quantised policy has probabilities of its own.
         # Far from its training, a deviation may overflow. The agent's own is then NaN, which a log reads as unknown.
-        same &= np.isclose(*log_probs, *wanted_log_probs, _LOG_PROB_ERROR, _LOG_PROB_ERROR, equal_nan=True)[:, None]
+        close = np.isclose(log_probs[0], wanted_log_probs[0], _LOG_PROB_ERROR, _LOG_PROB_ERROR, equal_nan=True)
+        same &= close[:, None]
     # Each element by itself: in a large action, rounding would decide some near-tie on most rows.
     return Agreement(float((same | ties).mean(axis=0).min()), np.where(ties, 0, errors).max(axis=0))
 

@@ -1,7 +1,7 @@
-/* Runs the self-test of policy.c on the Cortex-M4 board that QEMU emulates. docs/devices.md has the commands. */
+/* Runs the self-test of balance.c on the Cortex-M4 board that QEMU emulates. docs/devices.md has the commands. */
 #include <stdio.h>
 
-#include "policy.h"
+#include "balance.h"
 
 extern void _start(void);
 
@@ -14,10 +14,10 @@ static void on_reset(void) {
 __attribute__((section(".vectors"), used))
 static void (*const vectors[])(void) = {(void (*)(void)) 0x20100000, on_reset};
 
-static policy_memory_t memory;
+static balance_memory_t memory;
 
 int main(void) {
-    int failures = policy_self_test(&memory);
+    int failures = balance_self_test(&memory);
     printf("%d steps of the self-test differ.\n", failures);
     return failures;
 }

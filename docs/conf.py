@@ -1,5 +1,6 @@
 """Sphinx's settings for the manual: `make docs`."""
 
+import inspect
 import re
 import textwrap
 
@@ -17,13 +18,16 @@ autodoc_member_order = "bysource"
 autodoc_default_options = {
     "members": True,
     # A class shows the members that it has from private bases, but not those from these.
-    "inherited-members": "Model, Layer, BaseTrainer, Callback, BaseException, tuple, Agent, OnPolicyAgent, "
-    "ValueAgent, ContinuousAgent, Actor, Policy, RewardModel",
+    "inherited-members": "Model, Layer, Operation, BaseTrainer, Callback, BaseException, OSError, tuple, Agent, "
+    "OnPolicyAgent, ValueAgent, ContinuousAgent, Actor, Policy, RewardModel",
 }
 
 
 def is_hidden(app, what, name, member, skip, options):
-    return skip or hasattr(member, "is_internal") or isinstance(member, tfrl.Setting) or None
+    """Of a class, only methods and properties are public. Its settings have a page of their own."""
+    is_code = inspect.isroutine(member) or inspect.isclass(member) or isinstance(member, property)
+    is_internal = hasattr(member, "is_internal") or isinstance(member, tfrl.Setting) or name == "build"
+    return skip or is_internal or not is_code or None
 
 
 def with_code_blocks(app, what, name, member, options, lines):

@@ -46,7 +46,7 @@ DISCRETE_ONLY = {"dqn", "c51", "pqn"}
 BOX_ONLY = {"td3", "td7"}
 SQUASHING = {"sac", *BOX_ONLY}
 FIRST_OF_A_FAMILY = {"ppo", "dqn"}
-"""`make test` gives these the whole suite, and the others its `core` tests. `make verify` runs the rest."""
+"""`make test` gives these the suite, and the others its `core` tests. Only PPO gets the `costly` ones."""
 
 
 def small(algorithm, env, **settings):

@@ -55,6 +55,7 @@ def test_loading_weights_keeps_the_learning_rate_that_was_asked_for(saved):
     assert (agent.optimizer.learning_rate.numpy(), agent.env_steps) == (0.125, 2048)
 
 
+@pytest.mark.verify
 def test_freezing_takes_effect_at_once_and_is_saved(saved):
     agent = tfrl.load(saved)
     agent.fit("CartPole-v1", 256, verbose=0)

@@ -54,7 +54,7 @@ def cases():
     for algorithm in STEPS:
         for name in UNITS:
             for seed in 1, 2, 3:
-                is_quick = (algorithm, name, seed) in [("PPO", "tiny", 1), ("DQN", "tiny", 1), ("DQN", "huge", 1)]
+                is_quick = (algorithm, name, seed) in [("PPO", "tiny", 1), ("DQN", "huge", 1)]
                 yield pytest.param(algorithm, name, seed, marks=[] if is_quick else [pytest.mark.verify])
 
 
@@ -68,7 +68,8 @@ def test_observations_in_any_units_are_learned_from_and_exported(algorithm, name
     assert tfrl.evaluate(tfrl.runtime.load(path), make, 50, seed=0)["episode_return"] > 4
 
 
-@pytest.mark.parametrize("pay", [pytest.param(1e6, marks=pytest.mark.verify), 1e-6])
+@pytest.mark.verify
+@pytest.mark.parametrize("pay", [1e6, 1e-6])
 def test_an_on_policy_agent_learns_from_rewards_of_any_size(pay):
     assert score("A2C", 1, {"pay": pay})[0] > 0.8
 

@@ -148,6 +148,7 @@ def test_sac_starts_from_a_squashed_clone():
     assert_same([small("sac", Aim(), policy=clone).predict(observations)], [clone.predict(observations)])
 
 
+@pytest.mark.verify
 def test_a_robot_is_never_kept_waiting_and_goes_on_the_next_day(tmp_path):
     seen = []
 

@@ -39,6 +39,7 @@ def test_the_student_acts_and_the_teacher_labels_each_step():
     assert student.predict([[50, step] for step in range(5)]).tolist() == [0, 0, 1, 1, 1]
 
 
+@pytest.mark.verify
 def test_a_recurrent_student_learns_from_a_controller_that_reads_the_simulator():
     env = Cue(3)
     student = small("bc", env, memory=keras.layers.GRUCell(8), rollout_steps=256)
@@ -52,6 +53,7 @@ def test_a_student_gets_the_mean_of_what_a_privileged_teacher_does():
     assert student.predict({"seen": [[-0.5], [0.5]]})[:, 0] == pytest.approx([-0.5, 0.5], abs=0.07)
 
 
+@pytest.mark.verify
 def test_a_stored_policy_teaches_at_the_command_line(tmp_path, capsys):
     teacher = str(STORED / "cartpole" / "policy.tflite")
     arguments = ["--steps", "8000", "--seed", "0", "--set", "network=8", "--out", str(tmp_path)]

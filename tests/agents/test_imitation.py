@@ -41,6 +41,7 @@ def hasty():
     return agent, history
 
 
+@pytest.mark.verify
 @pytest.mark.backends
 def test_gail_does_not_dawdle_to_collect_reward(hasty):
     agent, history = hasty
@@ -69,6 +70,7 @@ def test_a_loaded_gail_discriminates_alike_and_trains_on_alike(hasty, tmp_path):
     assert (float(changed.optimizer.learning_rate), changed.passes) == (0.5, 3)
 
 
+@pytest.mark.verify
 def test_gail_topples_the_pole_like_an_expert_who_fails_on_purpose_in_the_callers_loop():
     """CartPole is solved by any positive reward, so that proves nothing. This is the test that such a reward fails."""
     expert, agent = tfrl.record(TOPPLE, "CartPole-v1", 10, seed=0), small("gail", "CartPole-v1")
@@ -224,6 +226,7 @@ def test_the_command_line_reads_a_log(tmp_path, monkeypatch, capsys):
         assert message in capsys.readouterr().err
 
 
+@pytest.mark.verify
 @pytest.mark.parametrize("algorithm", ["bc", "gail"])
 def test_the_words_of_a_log_reach_the_saved_agent_and_its_export_and_number_later_logs(algorithm, tmp_path):
     def env():

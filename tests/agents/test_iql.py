@@ -16,9 +16,8 @@ from tfrl.cli import main
 pytestmark = pytest.mark.backends
 
 
-@pytest.mark.parametrize(
-    ("scale", "shift"), [(1, 0), pytest.param(1e-4, 0, marks=pytest.mark.verify), (1e5, -1e7)], ids=str
-)
+@pytest.mark.verify
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-4, 0), (1e5, -1e7)], ids=str)
 def test_it_improves_on_one_endless_run_whatever_the_units_of_its_rewards(scale, shift):
     log = corridor(2000, ends=False)
     log.rewards = scale * log.rewards + shift
@@ -39,6 +38,7 @@ def test_a_cut_off_episode_goes_on_in_its_value_and_a_terminated_one_does_not(te
     assert agent.value([0])[0] == pytest.approx(value, abs=0.05)
 
 
+@pytest.mark.verify
 def test_a_masked_hybrid_action_is_learned_exported_and_resumed(tmp_path):
     random, count = np.random.default_rng(0), 3000
     masks = np.where(random.random((count, 1)) < 0.5, [1, 1, 1], [1, 1, 0])
@@ -98,6 +98,7 @@ def test_bc_takes_its_spaces_from_a_frame_and_reports_its_accuracy_on_the_end_of
     assert actor.spaces.observation_words == {"obs_sky": ["rain", "sun"]}
 
 
+@pytest.mark.verify
 def test_the_command_line_goes_from_a_table_to_a_policy_and_on_from_that_policys_log(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     heating_table().to_csv("log.csv", index=False)

@@ -22,6 +22,7 @@ class Watched(tfrl.DQN):
         return loss, {**logs, "reward": batch.rewards, "ended": batch.discounts == 0}
 
 
+@pytest.mark.verify
 def test_clipping_and_lost_lives_are_for_learning_alone(tmp_path, capsys):
     agent = small(
         Watched, make, normalize_observations=False, n_step=1, warmup_steps=640, update_every=640, batch_size=64

@@ -58,7 +58,8 @@ def test_the_critic_knows_the_tip_and_no_form_of_the_policy_takes_it(algorithm, 
         agent.fit(on_the_machine, 64, verbose=0)
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", pytest.param("sac", marks=pytest.mark.verify)])
+@pytest.mark.verify
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
 def test_it_combines_with_memory_curiosity_and_smoothness(algorithm, tmp_path):
     parts = {"memory": keras.layers.GRUCell(4), "curiosity": tfrl.ICM(network=4, width=4), "sequence_length": 4}
     agent = small(algorithm, Tip, privileged="a_tip", smoothness=0.1, sensor_noise=0.1, **parts)

@@ -42,10 +42,7 @@ def test_a_reward_model_rewards_each_step_of_a_return_before_the_scale():
     assert agent.replay.to_episodes().returns.tolist() == [6, 6]
 
 
-@pytest.mark.parametrize(
-    "algorithm",
-    ["dqn", pytest.param("c51", marks=SLOW), "sac", pytest.param("td3", marks=SLOW), pytest.param(TQC, marks=SLOW)],
-)
+@pytest.mark.parametrize("algorithm", ["dqn", *(pytest.param(each, marks=SLOW) for each in ("c51", "sac", "td3", TQC))])
 def test_all_parts_combine_and_come_back_from_a_backup(algorithm, tmp_path):
     observation = gym.spaces.Dict(joints=gym.spaces.Box(-1, 1, (2,)), mode=gym.spaces.Discrete(3))
     action = gym.spaces.Discrete(2) if algorithm in ("dqn", "c51") else gym.spaces.Box(0, 1, (2,))
@@ -117,6 +114,7 @@ def test_the_logs_of_the_warm_up_are_measured_on_the_buffer_as_it_grows():
     assert later["gradient_steps"] == 0
 
 
+@pytest.mark.verify
 def test_recurrent_dqn_learns_to_remember_and_so_does_the_classifier_that_is_distilled_from_it():
     agent = tfrl.DQN(lambda: Cue(3), seed=0, network=16, memory=keras.layers.GRUCell(16))
     agent.fit(lambda: Cue(3), 4000, verbose=0)

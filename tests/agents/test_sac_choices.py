@@ -52,6 +52,7 @@ def test_odds_and_values_are_the_soft_optimum_over_the_legal_choices():
     assert agent.value(SEEN)[0] == pytest.approx(PAYS[2] + 0.5 * soft_value, abs=0.03)
 
 
+@pytest.mark.verify
 def test_each_part_of_a_hybrid_action_has_its_own_soft_optimum():
     agent = small("sac", Panel, entropy_weight=0.5, gamma=0, learning_rate=FALLING, network=(32, 32))
     agent.fit(Panel, 8000, verbose=0)
@@ -61,7 +62,8 @@ def test_each_part_of_a_hybrid_action_has_its_own_soft_optimum():
     assert (actions["slider"].mean(), actions["slider"].std()) == pytest.approx((7, 1.25**0.5), abs=0.2)
 
 
-@pytest.mark.parametrize(("env", "most"), [(Arms, 3), pytest.param(Panel, 12, marks=pytest.mark.verify)])
+@pytest.mark.verify
+@pytest.mark.parametrize(("env", "most"), [(Arms, 3), (Panel, 12)])
 def test_learned_temperatures_reach_their_entropies(env, most):
     agent = small("sac", env, entropy_weight=None, choice_entropy=0.6, gamma=0, learning_rate=FALLING)
     history = agent.fit(env, 8000, verbose=0).history

@@ -81,6 +81,7 @@ def test_tuned_settings_follow_the_family_and_yield_to_the_command(agents, monke
     assert agents.pop()[0].policy.count_params() > 4000  # Its own network, not the tuned one.
 
 
+@pytest.mark.verify
 def test_a_runs_saved_settings_repeat_it(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tfrl.Agent, "export", lambda *_: None)

@@ -68,6 +68,7 @@ def test_a_study_scores_its_validation_env_and_goes_on_where_it_was(monkeypatch,
     assert "already holds other runs" in capsys.readouterr().err
 
 
+@pytest.mark.verify
 def test_a_study_of_a_log_sums_up_the_held_out_loss():
     tfrl.record(tfrl.runtime.load(POLICY), "CartPole-v1", 5, seed=0, max_episode_steps=50).save("log.npz")
     assert main(["train", "bc", "log.npz", "--epochs", "2", "--seeds", "3,1", "--out", "study"]) == 0

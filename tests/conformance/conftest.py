@@ -32,5 +32,6 @@ def pytest_itemcollected(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     name = parameters.get("algorithm", parameters.get("box_algorithm"))
     is_core = item.get_closest_marker("core") and keras.backend.backend() == "tensorflow"
-    if name and name not in FIRST_OF_A_FAMILY and not is_core:
+    in_make_test = {"ppo"} if item.get_closest_marker("costly") else FIRST_OF_A_FAMILY
+    if name and name not in in_make_test and not is_core:
         item.add_marker(pytest.mark.verify)

@@ -52,7 +52,7 @@ def train(agent, env, steps):
 
 @pytest.mark.parametrize(
     ("ending", "length", "value"),
-    [((False, True), 5, 10.0), ((True, False), 1, 1.0), ((True, True), 1, 1.0)],
+    [((False, True), 5, 10.0), pytest.param((True, False), 1, 1.0, marks=pytest.mark.verify), ((True, True), 1, 1.0)],
     ids=["truncation bootstraps", "termination does not", "both is termination"],
 )
 def test_value_of_a_constant_reward(agent, ending, length, value):

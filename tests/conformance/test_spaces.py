@@ -71,6 +71,7 @@ def assert_acts_alike(actors, env):
 
 
 @pytest.mark.parametrize("examples", [4, pytest.param(150, marks=pytest.mark.verify)])
+@pytest.mark.costly
 def test_any_nested_spaces_give_the_same_action_from_agent_and_tflite(algorithm, examples):
     @settings(max_examples=examples, phases=[Phase.generate])
     @given(nested_spaces(), st.just(only) if (only := only_actions(algorithm)) else nested_spaces())
@@ -98,6 +99,7 @@ EVERYTHING = spaces.Dict(
 )
 
 
+@pytest.mark.costly
 def test_every_kind_at_once_trains_saves_and_exports(algorithm, tmp_path):
     def make():
         return Sampled(
@@ -140,6 +142,7 @@ def test_infinite_bounds_are_left_unscaled_and_cannot_be_squashed(box_algorithm)
         small(box_algorithm, both, gaussian=tfrl.Gaussian(squash=True))
 
 
+@pytest.mark.costly
 def test_three_legal_actions_of_1400(algorithm, tmp_path):
     if algorithm in BOX_ONLY:
         pytest.skip("It has no choices to mask.")

@@ -24,7 +24,7 @@ def name_of(value):
 def grid():
     """Every case runs under `make verify`. A stride that shares no factor with the axes picks those of `make test`."""
     for index, case in enumerate(itertools.product(Gaussian.legal_setups(), (1, 3, 17))):
-        stride = 7 if keras.backend.backend() == "tensorflow" else 101  # JAX compiles each eager op.
+        stride = 13 if keras.backend.backend() == "tensorflow" else 101  # JAX compiles each eager op.
         yield pytest.param(*case, marks=() if index % stride == 0 else pytest.mark.verify)
 
 

@@ -89,6 +89,7 @@ def test_jax_refuses_a_loss_scale_by_name(algorithm):
         trained(algorithm, EVERY["dynamic loss scale"]())
 
 
+@pytest.mark.verify
 @pytest.mark.skipif(ON_JAX, reason="JAX refuses it.")
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
 def test_a_loss_scale_changes_nothing_however_large_it_has_grown(algorithm):

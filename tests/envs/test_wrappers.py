@@ -159,6 +159,7 @@ class Global(Counter):
         return np.random.random(2).astype("float32")
 
 
+@pytest.mark.verify
 def test_an_env_that_draws_from_numpys_global_generator_repeats_once_that_is_seeded():
     def trained():
         np.random.seed(0)
@@ -170,6 +171,7 @@ def test_an_env_that_draws_from_numpys_global_generator_repeats_once_that_is_see
     assert_same(trained(), trained())
 
 
+@pytest.mark.verify
 def test_a_gridworlds_text_is_filtered_and_its_codes_get_the_flat_torso(tmp_path):
     space = Dict(image=Box(0, 255, (7, 7, 3), "uint8"), direction=Discrete(4), mission=gym.spaces.Text(9))
     with pytest.raises(tfrl.InputError, match=r"\['mission'\] is Text.*FilterObservation"):

@@ -93,6 +93,7 @@ def test_outside_the_log_it_says_that_it_cannot_tell(space, logged, rule, reason
     assert same["low"] < same["logged_return"] < same["high"]
 
 
+@pytest.mark.verify
 def test_an_actor_with_memory_is_judged_by_what_it_remembers():
     random = np.random.default_rng(0)
     log = tfrl.record(Rule(lambda _: random.integers(2)), Cue(3), 400, seed=0)

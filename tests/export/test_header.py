@@ -74,6 +74,7 @@ def test_it_compiles_and_its_constants_run_the_model(headers, compiler, source, 
     assert {(buffer.data.ctypes.data - start) % 16 for buffer in model.buffers if buffer.data is not None} == {0}
 
 
+@pytest.mark.verify
 def test_headers_get_distinct_names_or_do_not_compile_together(tmp_path):
     for seed, stem in enumerate(["左", "右", "a-b", "a_b"]):
         small("ppo", "Pendulum-v1", seed=seed).export(tmp_path / f"{stem}.h")

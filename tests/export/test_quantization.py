@@ -88,6 +88,7 @@ class Scales(Sampled):
         super().__init__(gym.spaces.Box(4 * self.SIZES, 6 * self.SIZES), gym.spaces.Box(-bounds, bounds))
 
 
+@pytest.mark.verify
 @pytest.mark.parametrize(
     ("mode", "normalize"),
     [("float16", True), ("dynamic", False), ("int8", True), ("int8", False), ("full_int8", True), ("full_int8", False)],
@@ -162,6 +163,7 @@ def test_a_lost_return_is_refused_whatever_the_agreement(tmp_path):
     assert agent.export(path, **options) == path
 
 
+@pytest.mark.verify
 def test_the_command_reports_or_refuses(episodes, tmp_path, capsys):
     episodes.save(tmp_path / "steps.npz")
     command = ["export", str(STORED / "reacher" / "agent.keras"), str(tmp_path / "a.tflite"), "--quantize", "full_int8"]

@@ -36,6 +36,7 @@ def test_a_built_network_brings_its_weights_and_may_be_frozen():
     assert agent.critic.torso.output_shape == (None, 5)
 
 
+@pytest.mark.verify
 @pytest.mark.backends
 def test_a_custom_network_trains_saves_and_exports(tmp_path):
     agent = small("ppo", "CartPole-v1", network=torso())

@@ -42,7 +42,9 @@ def trained(algorithm, *middle, **settings):
     return agent, agent.fit(env, 256, verbose=0).history
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "sac", "bc", pytest.param("td3", marks=pytest.mark.verify)])
+@pytest.mark.parametrize(
+    "algorithm", ["dqn", "bc", *(pytest.param(each, marks=pytest.mark.verify) for each in ("sac", "td3"))]
+)
 def test_a_network_is_in_training_mode_once_for_each_of_its_gradient_steps(algorithm, tmp_path):
     agent, history = trained(algorithm, Tally(), layers.BatchNormalization(momentum=0.5), layers.Dropout(0.5))
     steps = history["gradient_steps"][-1]
@@ -91,6 +93,7 @@ def test_activity_regularizers_and_added_losses_join_the_loss_once(algorithm, co
     assert history["loss"][-1] == pytest.approx(copies * 44_100, abs=20)
 
 
+@pytest.mark.verify
 def test_a_cells_dropout_is_on_in_learning():
     def learned(training_mode):
         cell = layers.GRUCell(4, dropout=0.5, recurrent_dropout=0.5, seed=0)

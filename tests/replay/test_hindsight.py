@@ -107,6 +107,7 @@ def test_a_backup_goes_on_as_a_run_that_was_stopped_at_the_same_step(algorithm, 
     assert_same(state_of(agent), wanted)
 
 
+@pytest.mark.verify
 def test_dqn_learns_eight_bits():
     agent = tfrl.DQN(Bits(8), seed=0, hindsight=True, network=128, key_torsos=False, gamma=0.9, n_step=1)
     agent.fit(lambda: Bits(8), 20_000, verbose=0)

@@ -64,6 +64,7 @@ def stacked_taxi():
     return tfrl.envs.with_action_mask(FrameStackObservation(gym.make("Taxi-v4"), 2))
 
 
+@pytest.mark.verify
 def test_a_stack_is_recorded_only_where_a_device_could_rebuild_it():
     recorded = {"observation_observation": {"size": 2, "shape": [], "padding": None}}
     for vector in gym.vector.SyncVectorEnv, lambda makers: gym.vector.AsyncVectorEnv(makers, context="spawn"):

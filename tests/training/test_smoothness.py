@@ -40,6 +40,7 @@ def test_the_policy_trades_reward_against_the_penalty(algorithm):
     assert agent.evaluate(Flicker, 2)["action_change"] == pytest.approx(2 * (0.5 - 0.3), abs=0.08)
 
 
+@pytest.mark.verify
 def test_ppo_moves_less_with_the_penalty():
     changes = []
     for smoothness in 0, 2:

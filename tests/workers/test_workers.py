@@ -49,7 +49,9 @@ def reporting(folder):
     return make
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "impala", pytest.param("dqn", marks=pytest.mark.verify)])
+@pytest.mark.parametrize(
+    "algorithm", ["impala", *(pytest.param(each, marks=pytest.mark.verify) for each in ("ppo", "dqn"))]
+)
 def test_it_learns_on_two_nodes_and_outlives_a_worker(cluster, algorithm, tmp_path):
     def kill(epoch, logs):
         if epoch == 2:

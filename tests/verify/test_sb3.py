@@ -19,7 +19,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "migrating.md"
         ("A2C", "Pendulum-v1", 2000, {"use_sde": True}),
         ("SAC", "Pendulum-v1", 2000, {"policy_kwargs": {"net_arch": [32, 32]}}),
         ("TD3", "Pendulum-v1", 2000, {"policy_kwargs": {"net_arch": [32, 16]}}),
-        ("DQN", "CartPole-v1", 10_000, {"learning_rate": 2e-3, "target_update_interval": 200}),
+        ("DQN", "CartPole-v1", 20_000, {"learning_rate": 2e-3, "target_update_interval": 200, "train_freq": 1}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -44,5 +44,6 @@ def test_the_agent_and_its_int8_file_get_the_original_return(name, env, steps, o
     actors = Original(), namespace["agent"], tfrl.runtime.load("policy.tflite")
     original, agent, int8 = (tfrl.evaluate(actor, env, 20, seed=0)["episode_return"] for actor in actors)
     print(f"{name} on {env}: Stable-Baselines3 {original:.1f}, the agent {agent:.1f}, int8 {int8:.1f}")
+    assert name != "DQN" or original > 50  # A policy that always pushes one way would agree with a wrong copy too.
     assert agent == pytest.approx(original, rel=0.01)
     assert int8 >= original - 0.1 * abs(original)

@@ -26,7 +26,7 @@ autodoc_default_options = {
 def is_hidden(app, what, name, member, skip, options):
     """Of a class, only methods and properties are public. Its settings have a page of their own."""
     is_code = inspect.isroutine(member) or inspect.isclass(member) or isinstance(member, property)
-    is_internal = hasattr(member, "is_internal") or isinstance(member, tfrl.Setting) or name == "build"
+    is_internal = hasattr(member, "is_internal") or name == "build"
     return skip or is_internal or not is_code or None
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 
 import tfrl
 
@@ -47,6 +48,11 @@ BOX_ONLY = {"td3", "td7"}
 SQUASHING = {"sac", *BOX_ONLY}
 FIRST_OF_A_FAMILY = {"ppo", "dqn"}
 """`make test` gives these the suite, and the others its `core` tests. Only PPO gets the `costly` ones."""
+
+
+def under_verify(*values):
+    """Returns values of a test's one parameter that only `make verify` runs."""
+    return [pytest.param(value, marks=pytest.mark.verify) for value in values]
 
 
 def small(algorithm, env, **settings):

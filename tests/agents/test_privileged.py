@@ -8,10 +8,10 @@ from gymnasium.spaces import Box, Dict, MultiBinary
 
 import tfrl
 from tests.probes import Counter
-from tests.roster import assert_same, small, state_of
+from tests.roster import assert_same, small, state_of, under_verify
 
 pytestmark = pytest.mark.backends
-OTHERS = [pytest.param(each, marks=pytest.mark.verify) for each in ("a2c", "impala", "td3", "td7")]
+OTHERS = under_verify("a2c", "impala", "td3", "td7")
 
 
 class Tip(gym.Env):

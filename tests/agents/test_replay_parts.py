@@ -11,12 +11,11 @@ from examples.tqc import TQC
 from tests.agents.test_continuous import Bowl, batch_for
 from tests.agents.test_value_agents import MASKED, one_step, with_outputs
 from tests.probes import Constant, Counter, Cue, Sampled
-from tests.roster import SMALL, assert_same, small, state_of
+from tests.roster import SMALL, assert_same, small, state_of, under_verify
 from tfrl.evaluation.replaying import replay
 from tfrl.export.distilling import distil
 
 pytestmark = pytest.mark.backends
-SLOW = pytest.mark.verify
 
 
 class Doubled(tfrl.RewardModel):
@@ -42,7 +41,7 @@ def test_a_reward_model_rewards_each_step_of_a_return_before_the_scale():
     assert agent.replay.to_episodes().returns.tolist() == [6, 6]
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", *(pytest.param(each, marks=SLOW) for each in ("c51", "sac", "td3", TQC))])
+@pytest.mark.parametrize("algorithm", ["dqn", *under_verify("c51", "sac", "td3", TQC)])
 def test_all_parts_combine_and_come_back_from_a_backup(algorithm, tmp_path):
     observation = gym.spaces.Dict(joints=gym.spaces.Box(-1, 1, (2,)), mode=gym.spaces.Discrete(3))
     action = gym.spaces.Discrete(2) if algorithm in ("dqn", "c51") else gym.spaces.Box(0, 1, (2,))

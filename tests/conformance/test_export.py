@@ -5,7 +5,7 @@ import pytest
 
 import tfrl
 from tests.probes import Aim, Pick, observations_of
-from tests.roster import DISCRETE_ONLY, small
+from tests.roster import DISCRETE_ONLY, small, under_verify
 
 OTHER_MODES = "float16", "dynamic", "full_int8"
 
@@ -50,7 +50,7 @@ def test_normalisation_scaling_and_clipping_go_with_the_export(agent, make, name
 
 
 @pytest.mark.core
-@pytest.mark.parametrize("mode", ["int8", *(pytest.param(each, marks=pytest.mark.verify) for each in OTHER_MODES)])
+@pytest.mark.parametrize("mode", ["int8", *under_verify(*OTHER_MODES)])
 def test_a_quantised_export_keeps_the_return(agent, make, mode, tmp_path):
     episodes = tfrl.record(agent, make, 400, seed=100)
     if mode == "full_int8" and agent.layer_norm:

@@ -8,7 +8,7 @@ from keras import layers, ops
 
 import tfrl
 from tests.probes import Counter, Sampled
-from tests.roster import SQUASHING, assert_same, differ, small
+from tests.roster import SQUASHING, assert_same, differ, small, under_verify
 
 pytestmark = pytest.mark.backends
 
@@ -42,9 +42,7 @@ def trained(algorithm, *middle, **settings):
     return agent, agent.fit(env, 256, verbose=0).history
 
 
-@pytest.mark.parametrize(
-    "algorithm", ["dqn", "bc", *(pytest.param(each, marks=pytest.mark.verify) for each in ("sac", "td3"))]
-)
+@pytest.mark.parametrize("algorithm", ["dqn", "bc", *under_verify("sac", "td3")])
 def test_a_network_is_in_training_mode_once_for_each_of_its_gradient_steps(algorithm, tmp_path):
     agent, history = trained(algorithm, Tally(), layers.BatchNormalization(momentum=0.5), layers.Dropout(0.5))
     steps = history["gradient_steps"][-1]

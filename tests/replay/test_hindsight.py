@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 import tfrl
 from examples.goals import Bits
 from tests.probes import Counter
-from tests.roster import assert_same, small, state_of
+from tests.roster import assert_same, small, state_of, under_verify
 
 pytestmark = pytest.mark.backends
 LENGTH, TOLL, FAR = 4, 0.25, -5
@@ -87,9 +87,7 @@ class BoxWalk(Walk):
     action_space = Box(-1, 1, (1,))
 
 
-@pytest.mark.parametrize(
-    "algorithm", ["sac", *(pytest.param(each, marks=pytest.mark.verify) for each in ("dqn", "c51", "td3", "td7"))]
-)
+@pytest.mark.parametrize("algorithm", ["sac", *under_verify("dqn", "c51", "td3", "td7")])
 def test_a_backup_goes_on_as_a_run_that_was_stopped_at_the_same_step(algorithm, tmp_path):
     env = BoxWalk if algorithm.startswith("td") else lambda: Bits(3)
     agent = small(algorithm, env, hindsight=True, prioritized=True, n_step=2, replay_size=200)

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 import tfrl
 from tests.agents.test_distillation import Rule
 from tests.probes import Counter
-from tests.roster import small
+from tests.roster import small, under_verify
 
 pytestmark = pytest.mark.backends
 
@@ -30,9 +30,7 @@ class Flicker(gym.Env):
         return np.float32([self.target]), reward, False, self.steps == 10, {}
 
 
-@pytest.mark.parametrize(
-    "algorithm", ["td3", *(pytest.param(each, marks=pytest.mark.verify) for each in ("sac", "td7"))]
-)
+@pytest.mark.parametrize("algorithm", ["td3", *under_verify("sac", "td7")])
 def test_the_policy_trades_reward_against_the_penalty(algorithm):
     smooth_critic = {"network": (32, 32), "activation": "elu"}  # With ReLU, the optimum would lie on a kink.
     agent = small(algorithm, Flicker, smoothness=0.3, gamma=0, learning_rate=3e-3, final_decay=True, **smooth_critic)

@@ -17,7 +17,7 @@ import pytest
 
 import tfrl
 from tests.probes import Broken, Counter, Cue, Pick
-from tests.roster import small
+from tests.roster import small, under_verify
 from tfrl.workers.cluster import on_loopback
 
 
@@ -49,9 +49,7 @@ def reporting(folder):
     return make
 
 
-@pytest.mark.parametrize(
-    "algorithm", ["impala", *(pytest.param(each, marks=pytest.mark.verify) for each in ("ppo", "dqn"))]
-)
+@pytest.mark.parametrize("algorithm", ["impala", *under_verify("ppo", "dqn")])
 def test_it_learns_on_two_nodes_and_outlives_a_worker(cluster, algorithm, tmp_path):
     def kill(epoch, logs):
         if epoch == 2:

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import keras
 import numpy as np
 
 from tfrl import backend
-from tfrl.agent import on_device, storage
+from tfrl.agent import acting, on_device, storage
 from tfrl.agent.learner import Learner
 from tfrl.agent.rates import RateRules, with_rate_kept
 from tfrl.agent.signature import own_arguments, signature_with_settings
@@ -445,19 +444,18 @@ class Agent(keras.Model, Actor):
 
     @internal
     def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
-        return self._acting(noise=sample, with_log_prob=False)(*inputs)
+        return self._acting(acting.for_batches, noise=sample, with_log_prob=False)(*inputs)
 
     @internal
     def run_with_log_probs(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        return self._acting(noise=True, with_log_prob=True)(*inputs)
+        return self._acting(acting.for_batches, noise=True, with_log_prob=True)(*inputs)
 
-    def _acting(self, *, noise: bool, with_log_prob: bool) -> backend.HostFunction:
-        def make() -> backend.HostFunction:
-            flat = FlatPolicy(self.policy)
-            actions = functools.partial(flat.actions, with_log_prob=with_log_prob)
-            return backend.live_function(actions, flat.variables, flat.input_specs(noise=noise))
+    @internal
+    def run_one_row(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+        return self._acting(acting.for_one_row, noise=sample)(*inputs)
 
-        return self._inference.get(("act", noise, with_log_prob), make)
+    def _acting(self, form: Callable[..., backend.HostFunction], **options: bool) -> backend.HostFunction:
+        return self._inference.get((form, *options.values()), lambda: form(self.policy, **options))
 
     # Files.
 

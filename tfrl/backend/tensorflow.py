@@ -1,4 +1,4 @@
-"""The TensorFlow backend: XLA for learning, LiteRT for collecting."""
+"""The TensorFlow backend: XLA for learning, LiteRT for collecting and for single actions."""
 
 import contextlib
 import functools

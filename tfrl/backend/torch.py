@@ -24,7 +24,7 @@ def check_trains(*unused: Any, **also_unused: Any) -> NoReturn:
     )
 
 
-compiled = fused = gradients = input_gradient = repeat = scan = snapshot_function = when = check_trains
+compiled = fused = gradients = input_gradient = repeat = scan = when = check_trains
 
 
 def start() -> None:
@@ -49,6 +49,12 @@ def spread(tensor: Tensor) -> Tensor:
 
 def live_function(function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]) -> HostFunction:
     return without_gradients()(eager(function))
+
+
+def snapshot_function(
+    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
+) -> Callable[[], HostFunction]:
+    return lambda: live_function(function, state, specs)
 
 
 without_gradients = torch.no_grad

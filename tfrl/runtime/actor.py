@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tfrl.spaces import Nest, Spaces
 
 _Outputs = tuple[list[np.ndarray], np.ndarray | None, np.ndarray | None]
 """The actions' leaves, any next state, and any log-probabilities."""
+_Run = Callable[[list[np.ndarray], bool], list[np.ndarray]]
 
 
 class Actor:
@@ -66,7 +68,7 @@ class Actor:
             self.__dict__["_noise"] = held = self._noise or Noise(self.noise_generator, 1, NoiseShape.of(self))
             noise = held.draw()
         inputs = self._with_state(tensors, self._carried)
-        actions, state, log_probs = self._act(inputs, noise, bool(logbook) and self.gives_log_probs)
+        actions, state, log_probs = self._act(self.run_one_row, inputs, noise, bool(logbook) and self.gives_log_probs)
         if logbook:
             is_sure = deterministic and all(leaf.kind != "Box" for leaf in self.spaces.action.leaves)
             log_prob = 0.0 if is_sure else math.nan if log_probs is None else log_probs[0]
@@ -134,7 +136,7 @@ class Actor:
         elif not deterministic:
             noise = (self.noise_generator if seed is None else np.random.default_rng(seed)).random(shape, "float32")
         actions, next_state, log_probs = (
-            self._act(inputs, noise, with_log_probs) if len(inputs[0]) else self._no_actions()
+            self._act(self.run_policy, inputs, noise, with_log_probs) if len(inputs[0]) else self._no_actions()
         )
         return self.spaces.action.unflatten(self.spaces.action.from_tensors(actions)), next_state, log_probs
 
@@ -161,14 +163,14 @@ class Actor:
                 )
         return space.unflatten(parts.values()), stacks
 
-    def _act(self, inputs: list[np.ndarray], noise: np.ndarray | None, with_log_probs: bool) -> _Outputs:
+    def _act(self, run: _Run, inputs: list[np.ndarray], noise: np.ndarray | None, with_log_probs: bool) -> _Outputs:
         if self.spaces.mask:
             self.spaces.mask.check(inputs, "Row {} of the observations")
         log_probs = None
         if noise is not None and with_log_probs:
             *outputs, log_probs = self.run_with_log_probs([*inputs, noise])
         else:
-            outputs = self.run_policy(inputs if noise is None else [*inputs, noise], noise is not None)
+            outputs = run(inputs if noise is None else [*inputs, noise], noise is not None)
         next_state = outputs.pop() if self.state_size else None
         return outputs, next_state, log_probs
 
@@ -201,6 +203,11 @@ class Actor:
     def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
         """From `with_checked_state` and any noise to the actions' leaves, then with memory the next state."""
         raise NotImplementedError
+
+    @internal
+    def run_one_row(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+        """Is `run_policy` for `act`, where an actor may have a quicker way."""
+        return self.run_policy(inputs, sample)
 
     @internal
     def run_with_log_probs(self, inputs: list[np.ndarray]) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """Each private call into TensorFlow, JAX or Keras still does what tfrl needs of it."""
 
+import importlib
 import subprocess
 import sys
 
@@ -24,6 +25,28 @@ def test_variables_are_read_together_in_their_own_dtypes():
     read = private.variables_reader(variables)
     variables[0].assign([2.5])
     assert [(each.dtype.name, each.numpy().tolist()) for each in read()] == [("float32", [2.5]), ("int64", [7])]
+
+
+def test_an_op_in_a_gradient_is_replaced_only_within_the_block():
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.nn.relu(x)
+        return tape.gradient(y, x)
+
+    x = tf.constant(2.0)
+    with private.replacing_ops({"ReluGrad": lambda _, gradient, x: 7 * gradient}):
+        replaced = tf.function(slope).get_concrete_function(x)
+    assert [float(replaced(x)), float(tf.function(slope)(x))] == [7, 1]
+
+
+def test_tensorflow_is_hidden_only_within_the_block_and_only_if_it_is_not_loaded(monkeypatch):
+    with private.tensorflow_hidden():
+        assert importlib.import_module("tensorflow") is tf
+    monkeypatch.delitem(sys.modules, "tensorflow")
+    with private.tensorflow_hidden(), pytest.raises(ImportError):
+        importlib.import_module("tensorflow")
+    assert "tensorflow" not in sys.modules
 
 
 @pytest.mark.verify

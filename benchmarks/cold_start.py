@@ -6,13 +6,18 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 
-from workloads import WORKLOADS
+from workloads import WORKLOADS, peak_megabytes
 
-LIBRARIES = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX", "tfrl": "tfrl"}
 TASKS = {"ppo-cartpole-8": (1_000_000, 475, [1, 2, 3]), "ppo-cheetah-8": (200_000, None, [1])}
 """The most steps, the mean return of 20 training episodes in a row that ends the run, and the seeds."""
+
+
+def leave(status):
+    print(peak_megabytes(), flush=True)
+    os._exit(status)
 
 
 def train(name, library, seed):
@@ -27,7 +32,7 @@ def train(name, library, seed):
             if "episode" in info:
                 returns.append(info["episode"]["r"])
                 if statistics.mean(returns) >= solved:
-                    os._exit(0)
+                    leave(0)
             return result
 
     def make():
@@ -40,22 +45,36 @@ def train(name, library, seed):
         from stable_baselines3.common.vec_env import DummyVecEnv
 
         agent("MlpPolicy", DummyVecEnv([make] * workload.num_envs), seed=seed, **workload.theirs).learn(steps)
-    os._exit(bool(solved))
+    leave(bool(solved))
 
 
-def seconds(name, library, seed):
+def measure(name, way, seed):
+    """Returns the seconds and the peak megabytes of a new process."""
+    library, variables = WAYS[way]
     python, started = sys.executable if library == "tfrl" else sys.argv[1], time.perf_counter()
-    subprocess.run([python, __file__, name, library, str(seed)], check=True)
-    return time.perf_counter() - started
+    command = [python, __file__, name, library, str(seed)]
+    peak = subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE, check=True).stdout.split()[-1]
+    return time.perf_counter() - started, float(peak)
 
 
 if len(sys.argv) > 2:
     train(sys.argv[1], sys.argv[2], int(sys.argv[3]))
-# Not timed: a virtualenv's first run also compiles the modules that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-for library in LIBRARIES:
-    seconds("ppo-cartpole-8", library, 0)
-print(f"| workload | {' | '.join(LIBRARIES.values())} |\n| --- | --- | --- | --- |")
-for name, (*_, seeds) in TASKS.items():
-    times = zip(*([seconds(name, library, seed) for library in LIBRARIES] for seed in seeds), strict=True)
-    print(f"| {name} | {' | '.join(', '.join(f'{each:.0f}' for each in own) for own in times)} |", flush=True)
+with tempfile.TemporaryDirectory() as kept:
+    ON_JAX = {"KERAS_BACKEND": "jax"}
+    KEPT_BY_JAX = {"JAX_COMPILATION_CACHE_DIR": kept, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    WAYS = {
+        "Stable-Baselines3": ("stable_baselines3", {}),
+        "SBX": ("sbx", {}),
+        "tfrl on TensorFlow": ("tfrl", {}),
+        "the same, with kept code": ("tfrl", {"TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory={kept}"}),
+        "tfrl on JAX": ("tfrl", ON_JAX),
+        "the same on JAX, with kept code": ("tfrl", ON_JAX | KEPT_BY_JAX),
+    }
+    print("| workload | library | seconds | peak MB |\n| --- | --- | --- | --- |")
+    for name in TASKS:
+        # Seed 0 is not reported. With it Python compiles the modules that it imports, and the backend keeps its code.
+        _, *rounds = ([measure(name, way, seed) for way in WAYS] for seed in [0, *TASKS[name][2]])
+        for way, runs in zip(WAYS, zip(*rounds, strict=True), strict=True):
+            times, peaks = zip(*runs, strict=True)
+            print(f"| {name} | {way} | {', '.join(f'{each:.1f}' for each in times)} | {max(peaks):,.0f} |", flush=True)

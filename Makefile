@@ -69,7 +69,7 @@ $(BIN)/uv:
 	$(BIN)/pip install -q uv
 
 EXTRAS_dev := [dev]
-EXTRAS_benchmark := [atari,box2d,jax,mujoco]
+EXTRAS_benchmark := [atari,box2d,gymnax,mujoco]
 $(VENV)/.base $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/uv
 	@echo "Installing into $(VENV). The first time, this takes a minute or so."
 	$(BIN)/uv pip install -q --python $(BIN)/python -e ".$(EXTRAS_$*)"

@@ -1,4 +1,4 @@
-"""Times tfrl beside Stable-Baselines3 and SBX, each run in a new process, and prints a Markdown table."""
+"""Times tfrl beside Stable-Baselines3, SBX and rejax, each run in a new process, and prints a Markdown table."""
 
 import argparse
 import json
@@ -11,12 +11,14 @@ from pathlib import Path
 from workloads import WORKLOADS
 
 HERE = Path(__file__).parent
-PEERS = {"stable_baselines3": "Stable-Baselines3", "sb3_contrib": "sb3-contrib", "sbx": "SBX"}
+PEERS = {"stable_baselines3": "Stable-Baselines3", "sb3_contrib": "sb3-contrib", "sbx": "SBX", "rejax": "rejax"}
 BACKENDS = {"tensorflow": "tfrl, TensorFlow", "jax": "tfrl, JAX"}
 
 
 def run(library, workload, peers_python):
-    if library in PEERS:
+    if library == "rejax":
+        command = [peers_python, HERE / "time_rejax.py", workload]
+    elif library in PEERS:
         command = [peers_python, HERE / "time_peer.py", workload, library]
     else:
         command = [sys.executable, HERE / "time_tfrl.py", workload]
@@ -36,10 +38,11 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
 
-    print("| workload | library | steps/s (range) | × Stable-Baselines3 or its contrib | × SBX | set-up, s | peak MB |")
+    print("| workload | library | steps/s (range) | × Stable-Baselines3 | × SBX or rejax | set-up, s | peak MB |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for workload in options.workloads:
-        runs = {library: [] for library in [*WORKLOADS[workload].peers, *options.backends]}
+        backends = ["jax"] if WORKLOADS[workload].is_compiled else options.backends
+        runs = {library: [] for library in [*WORKLOADS[workload].peers, *backends]}
         for repeat in range(options.repeats):
             for library in list(runs)[:: -1 if repeat % 2 else 1]:
                 runs[library].append(run(library, workload, options.peers))

@@ -10,11 +10,11 @@ from tfrl import agents, envs, networks
 workload = WORKLOADS[sys.argv[1]]
 clock = Clock(workload)
 settings = {name: keras.layers.LSTMCell(value) if name == "memory" else value for name, value in workload.ours.items()}
-env = workload.env
+env = source = f"gymnax:{workload.env}" if workload.is_compiled else workload.env
 if workload.is_small:
     env, settings["network"] = envs.make(env, screen_size=42), networks.TinyCNN()
 agent = getattr(agents, workload.algorithm)(env, seed=0, **settings)
 watch = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: clock.mark(agent.env_steps))
 steps = workload.warm_steps + workload.timed_steps
-agent.fit(workload.env, steps, num_envs=workload.num_envs, callbacks=[watch], verbose=0)
+agent.fit(source, steps, num_envs=workload.num_envs, callbacks=[watch], verbose=0)
 clock.report()

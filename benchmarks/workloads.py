@@ -23,6 +23,8 @@ class Workload(NamedTuple):
     peers: tuple[str, ...] = "stable_baselines3", "sbx"
     is_small: bool = False
     """Whether a game has 42×42 frames and `TinyCNN`, in place of 84×84 and the Nature CNN."""
+    is_compiled: bool = False
+    """Whether tfrl, on JAX alone, and rejax take gymnax's version of the env."""
 
 
 def ppo(env, num_envs):
@@ -31,6 +33,10 @@ def ppo(env, num_envs):
     ours = {"network": WIDTHS, "rollout_steps": steps, "passes": 10, "batch_size": 64, **raw}
     theirs = {"policy_kwargs": {"net_arch": list(WIDTHS)}, "n_steps": steps, "n_epochs": 10, "batch_size": 64}
     return Workload("PPO", env, num_envs, ours, theirs, 2 * 2048, 6 * 2048)
+
+
+def compiled_ppo(env, num_envs):
+    return ppo(env, num_envs)._replace(timed_steps=24 * 2048, peers=("stable_baselines3", "rejax"), is_compiled=True)
 
 
 def ppo_on_frames(env, num_envs, steps, passes, *, is_small):
@@ -108,6 +114,7 @@ def sac(env):
 WORKLOADS = {
     "ppo-cartpole-8": ppo("CartPole-v1", 8),
     "ppo-cartpole-1": ppo("CartPole-v1", 1),
+    "ppo-gymnax-8": compiled_ppo("CartPole-v1", 8),
     "ppo-cheetah-8": ppo("HalfCheetah-v5", 8),
     "ppo-lstm": recurrent_ppo("CartPole-v1"),
     "a2c-cartpole-20": a2c("CartPole-v1", 20),

@@ -1,0 +1,26 @@
+"""The share of a default `tfrl train` that goes into validation: `python benchmarks/validation.py ALGORITHM ENV`."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+started, spent = time.perf_counter(), []
+
+from tfrl.cli import main  # noqa: E402 (the imports are part of the run)
+from tfrl.fitting.validation import Validation  # noqa: E402
+
+
+def timed(validation, scores=Validation.scores):
+    begun = time.perf_counter()
+    figures = scores(validation)
+    spent.append(time.perf_counter() - begun)
+    return figures
+
+
+Validation.scores = timed
+with tempfile.TemporaryDirectory() as folder:
+    status = main(["train", *sys.argv[1:], "--seed", "1", "--out", str(Path(folder, "run"))])
+seconds = time.perf_counter() - started
+print(f"Validation took {sum(spent):.1f} of {seconds:.1f} s, which is {sum(spent) / seconds:.0%}.")
+sys.exit(status)

@@ -29,7 +29,8 @@ for name in SMALL:
         agent.fit(episodes, 1, verbose=0)
     else:
         agent.fit(env, 256, verbose=0, **({"demonstrations": episodes} if name in IMITATORS else {}))
-    assert differ(before, state_of(agent)) and agent.env_steps == steps + 256
+    counted = agent.min_minibatches * agent.batch_size if name == "iql" else 256
+    assert differ(before, state_of(agent)) and agent.env_steps == steps + counted
     agent.save(folder / f"{name}.keras")
     np.savez(folder / f"{name}_state.npz", *state_of(agent))
     tfrl.record(agent, env, steps=100, seed=0).save(folder / f"{name}.npz")

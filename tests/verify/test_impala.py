@@ -9,7 +9,8 @@ pytestmark = pytest.mark.verify
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_impala_solves_cartpole_on_workers(seed, tmp_path):
     env, path = "CartPole-v1", tmp_path / "best.keras"
-    agent, callbacks = tfrl.IMPALA(env, seed=seed), [SaveBest(path), tfrl.callbacks.StopAtReturn(500)]
+    agent = tfrl.IMPALA(env, seed=seed)
+    callbacks = [SaveBest(path, "val_episode_return"), tfrl.callbacks.StopAtReturn(500)]
     agent.fit(
         env, 300_000, epochs=20, workers=2, validation_env=env, validation_episodes=30, callbacks=callbacks, verbose=0
     )

@@ -1,12 +1,14 @@
 """The stored policies open and play."""
 
 import re
+import shutil
 
 import pytest
 from google.protobuf import text_format
 from tensorflow_serving.config import model_server_config_pb2
 
 import tfrl
+from saved_models import rebuild
 from saved_models.recipes import RECIPES
 from tests.roster import STORED
 from tfrl.cli import main
@@ -29,6 +31,21 @@ def test_every_file_acts_alike_and_the_table_is_true(name):
         stated, rel=0.05
     )
     assert (folder / "1" / "assets.extra" / "tf_serving_warmup_requests").exists()
+
+
+@pytest.mark.verify
+def test_rebuilding_writes_every_file_and_only_its_own_row(tmp_path, monkeypatch):
+    readme = shutil.copyfile(STORED / "README.md", tmp_path / "README.md")
+    before = readme.read_text("utf-8").splitlines()
+    monkeypatch.setattr(rebuild, "HERE", tmp_path)
+    monkeypatch.setitem(RECIPES, "cartpole", RECIPES["cartpole"]._replace(steps=4096))
+    monkeypatch.setattr("sys.argv", ["rebuild", "cartpole"])
+    rebuild.main()
+    assert {path.name for path in (tmp_path / "cartpole").iterdir()} == set(FILES)
+    (row,) = set(readme.read_text("utf-8").splitlines()) - set(before)
+    score = tfrl.load(tmp_path / "cartpole" / FILES[0]).evaluate("CartPole-v1", 100, seed=0)["episode_return"]
+    assert row.startswith("| `cartpole` |")
+    assert float(row.split("|")[4]) == pytest.approx(score, abs=0.01)
 
 
 def test_all_are_served_and_they_are_small():

@@ -40,12 +40,16 @@ lint: $(VENV)/.dev
 # the whole run skips what has passed, unless the package, the tests' helpers or that test's own file has changed.
 PASSED = build/verify-$(firstword $(shell git ls-files -z '*.py' '*.toml' ':!*/test_*.py' | xargs -0 cat | cksum)).txt
 VERIFY = $(BIN)/python -m pytest -m verify -p tests.resuming
+# Compiled code stays in memory until a process ends, so the grids run in three parts.
+GRIDS = $(ON_TENSORFLOW) $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED)
 verify: $(VENV)/.torch
 ifdef ONLY
 	$(VERIFY) -v -s -k "$(ONLY)"
 else
 	TF_NUM_INTRAOP_THREADS=1 $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED) -rfEP tests/verify
-	$(ON_TENSORFLOW) $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED) --ignore tests/verify
+	$(GRIDS) tests/conformance
+	$(GRIDS) tests/distributions tests/export tests/networks
+	$(GRIDS) $(addprefix --ignore=tests/,verify conformance distributions export networks)
 	rm $(PASSED)
 endif
 

@@ -74,10 +74,15 @@ def test_the_checkpoint_is_the_policy_with_the_best_worst_return():
 
 @pytest.mark.verify
 def test_with_checkpoints_a_fit_never_hands_over_a_worse_policy_and_a_file_keeps_both(tmp_path):
-    agent = small("td7", Flicker, checkpoints=True, update_every="episode", exploration_noise=0, updates_per_step=1)
-    scores = agent.fit(Flicker, 1000, validation_env=Flicker, verbose=0).history["val_episode_return"]
-    assert np.diff(scores[1:]).min() > -0.02
-    assert scores[-1] > -0.2
+    """Without exploration the policy that learns gets worse, until its actions are ±1 and its return is -2.5."""
+    settings = {"update_every": "episode", "exploration_noise": 0, "updates_per_step": 1}
+    agent, plain = (small("td7", Flicker, checkpoints=checkpoints, **settings) for checkpoints in (True, False))
+    scores, without = (
+        each.fit(Flicker, 1000, validation_env=Flicker, verbose=0).history["val_episode_return"]
+        for each in (agent, plain)
+    )
+    assert np.diff(without[1:]).min() < -0.02 < np.diff(scores[1:]).min()
+    assert scores[-1] > max(scores[0], without[-1]) + 1
     agent.save(tmp_path / "agent.keras")
     assert_same(tfrl.load(tmp_path / "agent.keras").get_weights(), agent.get_weights())
     with pytest.raises(tfrl.InputError, match='Give update_every="episode" too'):

@@ -176,7 +176,8 @@ def test_other_refusals(agent, cartpole_agent):
 
 
 @pytest.mark.verify
-def test_the_command_line(tmp_path, capsys, monkeypatch):
+def test_the_command_line(tmp_path, capsys, monkeypatch, pytestconfig):
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))  # A worker imports the env before it refuses it.
     monkeypatch.chdir(tmp_path)
     short = "--steps", "512", "--epochs", "1", "--set", "rollout_steps=32"
     assert main(["train", "ppo", ID, *short, "--out", "all", "--identity", "--set", "privileged=state"]) == 0

@@ -54,7 +54,7 @@ def test_normalisation_scaling_and_clipping_go_with_the_export(agent, make, name
 def test_a_quantised_export_keeps_the_return(agent, make, mode, tmp_path):
     episodes = tfrl.record(agent, make, 400, seed=100)
     if mode == "full_int8" and agent.layer_norm:
-        with pytest.raises(tfrl.ExportError, match=r"cannot make these ops integer.* use quantize='int8'"):
+        with pytest.raises(tfrl.ExportError, match=r"cannot make these ops integer.* Use quantize='int8'"):
             agent.export(tmp_path / "a.tflite", quantize=mode, calibration=episodes)
         return
     actor = tfrl.runtime.load(agent.export(tmp_path / "a.tflite", quantize=mode, calibration=episodes))

@@ -17,7 +17,7 @@ EPISODES = 100
 
 def train(recipe, path):
     agent = recipe.agent(recipe.env, seed=0, **recipe.settings)
-    agent.fit(recipe.env, recipe.steps, validation_env=recipe.env, callbacks=[SaveBest(path, "val_episode_return")])
+    agent.fit(recipe.env, recipe.steps, validation_env=recipe.env, callbacks=[SaveBest(path)])
 
 
 def export_and_score(recipe, folder):

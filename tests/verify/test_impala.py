@@ -10,7 +10,7 @@ pytestmark = pytest.mark.verify
 def test_impala_solves_cartpole_on_workers(seed, tmp_path):
     env, path = "CartPole-v1", tmp_path / "best.keras"
     agent = tfrl.IMPALA(env, seed=seed)
-    callbacks = [SaveBest(path, "val_episode_return"), tfrl.callbacks.StopAtReturn(500)]
+    callbacks = [SaveBest(path), tfrl.callbacks.StopAtReturn(500)]
     agent.fit(
         env, 300_000, epochs=20, workers=2, validation_env=env, validation_episodes=30, callbacks=callbacks, verbose=0
     )

@@ -23,7 +23,7 @@ def test_the_best_checkpoint_on_fresh_episodes(algorithm, env, steps, threshold,
     def score(seed):
         best = tmp_path / f"{seed}.keras"
         getattr(tfrl, algorithm)(env, seed=seed).fit(
-            env, steps, validation_env=env, callbacks=[SaveBest(best, "val_episode_return")], verbose=0
+            env, steps, validation_env=env, callbacks=[SaveBest(best)], verbose=0
         )
         agent = tfrl.load(best)
         actors = agent, tfrl.runtime.load(agent.export(tmp_path / "policy.tflite"))

@@ -37,7 +37,7 @@ class SaveBest(KeepBest):
 
     keeps_ties = True
 
-    def __init__(self, path: Path, monitor: str) -> None:
+    def __init__(self, path: Path, monitor: str = "val_episode_return") -> None:
         super().__init__(monitor)
         self._path = path
 

@@ -31,6 +31,7 @@ def ppo(env, num_envs):
     steps = 2048 // num_envs
     raw = {"normalize_observations": False, "normalize_rewards": False}
     ours = {"network": WIDTHS, "rollout_steps": steps, "passes": 10, "batch_size": 64, **raw}
+    ours |= {"learning_rate": 3e-4, "gae_lambda": 0.95}
     theirs = {"policy_kwargs": {"net_arch": list(WIDTHS)}, "n_steps": steps, "n_epochs": 10, "batch_size": 64}
     return Workload("PPO", env, num_envs, ours, theirs, 2 * 2048, 6 * 2048)
 

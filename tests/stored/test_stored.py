@@ -13,6 +13,7 @@ from tests.stored.pin import computed, outputs, pin_of
 from tests.stored.write import NESTED, backed_up, figures
 from tfrl.changed_defaults import NEW_SETTINGS
 from tfrl.cli.config import Config
+from tfrl.cli.settings import values_of
 
 FOLDERS = [path.parent for path in sorted(Path(__file__).parent.glob("*/figures.json"))]
 AGENTS = [path for folder in FOLDERS for path in sorted(folder.glob("*.keras"))]
@@ -133,12 +134,13 @@ def test_a_backup_comes_back_and_goes_on(folder, tmp_path):
         np.testing.assert_array_equal(getattr(ours, field), getattr(theirs, field))
     agent, history = backed_up(backup, 512)
     assert (agent.env_steps, len(agent.replay), history["loss"][:2]) == (512, 512, stored["loss"])
+    assert agent.epsilon == pytest.approx(1 - 512 / 10_000 * (0.95 if folder.name == "1" else 0.85))
 
 
 @each_folder
 def test_a_runs_settings_are_read(folder):
     assert Config(folder / "settings.toml").choose(["ppo"], "ppo", None, "CartPole-v1") == {
-        **(NEW_SETTINGS | {"learning_rate": 3e-4} if folder.name == "1" else {}),
+        **(NEW_SETTINGS | {"learning_rate": 3e-4, "gae_lambda": 0.95} if folder.name == "1" else {}),
         "gamma": 0.9,
         "network": [4],
     }
@@ -161,6 +163,13 @@ def test_a_run_from_before_a_default_changed_goes_on_with_the_earlier_one(tmp_pa
     assert agent.history.history["learning_rate"][-1] == pytest.approx(5e-4)  # It has not decayed.
     (path := tmp_path / "settings.toml").write_text('[run]\nformat_version = 1\nalgorithm = "a2c"\n')
     assert Config(path).choose(["a2c"], "a2c", None, "CartPole-v1") == NEW_SETTINGS | {"learning_rate": 5e-4}
+
+
+def test_a_settings_file_from_before_a_schedule_changed_gives_the_earlier_one(tmp_path):
+    (path := tmp_path / "settings.toml").write_text('[run]\nformat_version = 1\nalgorithm = "dqn"\n')
+    keys = Config(path).choose(["dqn"], "dqn", "box2d", "LunarLander-v3")
+    assert values_of(keys)["epsilon"] == tfrl.schedules.Linear(1, 0.05, 10_000)
+    assert "epsilon" not in Config(path).choose(["dqn"], "dqn", "atari", "ALE/Pong-v5")
 
 
 def test_a_run_on_a_game_goes_on_with_its_settings_and_with_pixels_that_are_not_standardised(tmp_path):

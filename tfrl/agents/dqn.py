@@ -4,6 +4,7 @@ import keras
 from keras import ops
 
 from tfrl.ops import huber
+from tfrl.schedules import Linear
 from tfrl.training import Batch, Logs, Setting, Tensor, ValueAgent
 
 
@@ -20,6 +21,7 @@ class DQN(ValueAgent):
 
     learning_rate = ValueAgent.learning_rate.with_default(2.3e-3, atari=1e-4)
     n_step = ValueAgent.n_step.with_default(5, atari=3)
+    epsilon = ValueAgent.epsilon.with_default(Linear(1, 0.15, 10_000), atari=ValueAgent.epsilon.atari_default)
     huber_delta = Setting(
         None,
         "The error beyond which the loss grows linearly. None squares every error.",

@@ -25,7 +25,7 @@ class PPO(OnPolicyAgent):
     learning_rate = OnPolicyAgent.learning_rate.with_default(6e-4, atari=3e-4).with_memory_default(3e-4)
     batch_size = OnPolicyAgent.batch_size.with_default(64, atari=256)
     passes = OnPolicyAgent.passes.with_default(10, atari=3)
-    gae_lambda = OnPolicyAgent.gae_lambda.with_default(0.95, atari=0.9)
+    gae_lambda = OnPolicyAgent.gae_lambda.with_default(0.98, atari=0.9).with_memory_default(0.95)
     entropy_weight = OnPolicyAgent.entropy_weight.with_default(0.0, atari=0.01)
     clip_range = Setting(0.2, "How far an action's probability ratio may move from 1.", minimum=0, schedule=True)
     target_kl = Setting(None, "Ends an update once a minibatch's KL is 1.5 times this.", kind=float, above=0)

@@ -1,5 +1,6 @@
 """The files of a backup. `backup.json` names the others and is replaced last, so the folder is always one whole."""
 
+import ast
 import contextlib
 import json
 import os
@@ -16,7 +17,7 @@ from tfrl.changed_defaults import NEW_SETTINGS, earlier_defaults
 from tfrl.errors import InputError, check_version
 from tfrl.files import clear_stale_drafts, staged
 from tfrl.replay import journal
-from tfrl.schedules import Schedule
+from tfrl.schedules import Linear, Schedule
 
 FORMAT_VERSION = 2
 MANIFEST, _LOCK, _WEIGHTS = "backup.json", "backup.lock", "agent-*.weights.h5"
@@ -95,7 +96,8 @@ class BackupFolder:
                 variable.assign(np.array(value, variable.dtype))
             self._earlier = earlier = self._earlier_defaults(manifest)
             # The weights file has already turned off a normaliser that they were learned without.
-            movable = {name: value for name, value in earlier.items() if not agent.setting_values.declared[name].fixed}
+            declared = agent.setting_values.declared
+            movable = {name: _read(value) for name, value in earlier.items() if not declared[name].fixed}
             agent.setting_values.update({"seed": manifest["seed"], **movable})
             if movable:
                 agent.engine.forget_compiled()
@@ -148,7 +150,9 @@ class BackupFolder:
             return {name: value for name, value in manifest["earlier_defaults"].items() if name not in settings.chosen}
         atari = self._agent.spaces.preprocessing is not None
         families = [earlier_defaults(cls.__name__.lower(), atari=atari) for cls in type(self._agent).__mro__]
-        earlier = {name: value for each in families for name, value in each.items() if saved[name] == _spelled(value)}
+        earlier = {
+            name: value for each in families for name, value in each.items() if saved[name] == _spelled(_read(value))
+        }
         return {name: value for name, value in (NEW_SETTINGS | earlier).items() if name not in settings.chosen}
 
     def _unsaved(self) -> list[Any]:
@@ -158,6 +162,11 @@ class BackupFolder:
         """The files of the backup that is on disk, wherever a write was cut short."""
         file = self._path / MANIFEST
         return _files_of(json.loads(file.read_text("utf-8"))) if file.exists() else set()
+
+
+def _read(earlier: Any) -> Any:
+    """The only text among the earlier defaults is a linear schedule."""
+    return Linear(*ast.literal_eval(earlier.removeprefix("Linear"))) if isinstance(earlier, str) else earlier
 
 
 def _spelled(setting: Any) -> str:

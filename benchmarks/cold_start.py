@@ -48,9 +48,8 @@ def train(name, library, seed):
     leave(bool(solved))
 
 
-def measure(name, way, seed):
+def measure(name, seed, library, variables):
     """Returns the seconds and the peak megabytes of a new process."""
-    library, variables = WAYS[way]
     python, started = sys.executable if library == "tfrl" else sys.argv[1], time.perf_counter()
     command = [python, __file__, name, library, str(seed)]
     peak = subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE, check=True).stdout.split()[-1]
@@ -74,7 +73,7 @@ with tempfile.TemporaryDirectory() as kept:
     print("| workload | library | seconds | peak MB |\n| --- | --- | --- | --- |")
     for name in TASKS:
         # Seed 0 is not reported. With it Python compiles the modules that it imports, and the backend keeps its code.
-        _, *rounds = ([measure(name, way, seed) for way in WAYS] for seed in [0, *TASKS[name][2]])
+        _, *rounds = ([measure(name, seed, *way) for way in WAYS.values()] for seed in [0, *TASKS[name][2]])
         for way, runs in zip(WAYS, zip(*rounds, strict=True), strict=True):
             times, peaks = zip(*runs, strict=True)
             print(f"| {name} | {way} | {', '.join(f'{each:.1f}' for each in times)} | {max(peaks):,.0f} |", flush=True)

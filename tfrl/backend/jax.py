@@ -13,6 +13,9 @@ import numpy as np
 from tfrl.backend import private
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables, convolves
 
+# Every result is needed at once, and handing a small call to another thread takes longer than the call itself.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
 with warnings.catch_warnings(), private.tensorflow_hidden():
     warnings.simplefilter("ignore", DeprecationWarning)
     private.prepare_jax_for_tfp()

@@ -115,3 +115,33 @@ def test_a_subclass_keeps_its_automatic_arguments():
             super().__init__()
 
     assert Child(5).get_config().items() >= {"base": 1, "size": 5}.items()
+
+
+CONVOLVING = """
+import re, jax, numpy as np
+from tfrl.backend import private
+
+def learn(images, kernel):
+    def loss(images, kernel):
+        return (jax.lax.conv(images, kernel, (2, 1), "SAME") ** 2).sum()
+    return jax.lax.map(lambda batch: jax.value_and_grad(loss, (0, 1))(batch, kernel), images)
+
+random = np.random.default_rng(0)
+arrays = random.random((2, 5, 3, 9, 8), "float32"), random.random((4, 3, 3, 2), "float32")
+
+def run(**options):
+    jax.clear_caches()
+    compiled = jax.jit(learn, **options).lower(*arrays).compile()
+    return jax.tree.leaves(compiled(*arrays)), set(re.findall(r"dim_labels=([\\w>-]+)", compiled.as_text()))
+
+expected, usual_layouts = run()
+private.keep_convolutions_fast_in_loops()
+found, layouts = run(compiler_options=private.WITHOUT_YNN_CONVOLUTIONS)
+assert layouts == {"b01f_01io->b01f"} != usual_layouts, (layouts, usual_layouts)
+for pair in zip(found, expected, strict=True):
+    np.testing.assert_allclose(*pair, rtol=1e-5)
+"""
+
+
+def test_convolutions_and_their_gradients_in_a_loop_have_channels_last_and_the_same_values():
+    subprocess.run([sys.executable, "-c", CONVOLVING], check=True)

@@ -15,10 +15,6 @@ LoopBody: TypeAlias = Callable[[Tensor], tuple[Logs, Tensor, list[Tensor]]]
 """From the round's index to its float32 scalar logs, whether to stop after it, and float32 tensors to keep."""
 
 
-def convolves(layers: Sequence[keras.Layer]) -> bool:
-    return any(hasattr(layer, "kernel_size") for layer in layers)
-
-
 class ArraySpec(NamedTuple):
     """An array's shape, with None for a free size, and its dtype."""
 

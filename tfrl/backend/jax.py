@@ -1,6 +1,7 @@
 """The JAX backend. `backend/tensorflow.py` documents the functions."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,10 +12,11 @@ import keras
 import numpy as np
 
 from tfrl.backend import private
-from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables, convolves
+from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables
 
 # Every result is needed at once, and handing a small call to another thread takes longer than the call itself.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
+private.keep_convolutions_fast_in_loops()
 
 with warnings.catch_warnings(), private.tensorflow_hidden():
     warnings.simplefilter("ignore", DeprecationWarning)
@@ -28,6 +30,7 @@ __all__ = ["tfp"]
 
 TRACES_TO_TENSORFLOW = False
 
+_jit = functools.partial(jax.jit, compiler_options=private.WITHOUT_YNN_CONVOLUTIONS)
 
 without_gradients = contextlib.nullcontext
 
@@ -41,7 +44,7 @@ def start() -> None:
 
 
 def suits_loop(layers: Sequence[keras.Layer]) -> bool:
-    return not convolves(layers) or jax.default_backend() != "cpu"
+    return True
 
 
 def fused(function: Callable[..., None]) -> Callable[..., None]:
@@ -114,7 +117,7 @@ def when(condition: Tensor, function: Callable[[], Any], state: Variables) -> No
 
 
 def compiled(function: Callable[..., list[Tensor]], state: Variables, *, jit: bool) -> HostFunction:
-    pure = jax.jit(_pure(function, state))  # JAX has no graph mode without XLA, so `jit` changes nothing.
+    pure = _jit(_pure(function, state))  # JAX has no graph mode without XLA, so `jit` changes nothing.
 
     def call(*args: Any) -> list[np.ndarray]:
         results, values = pure(_read(state), *args)
@@ -132,7 +135,7 @@ def live_function(function: Callable[..., list[Tensor]], state: Variables, specs
 def snapshot_function(
     function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
 ) -> Callable[[], HostFunction]:
-    @jax.jit
+    @_jit
     def pure(values: list[Tensor], *tensors: Tensor) -> list[Tensor]:
         # A GPU would round products to ten bits, and then act unlike the exported policy.
         with jax.default_matmul_precision("highest"):

@@ -12,6 +12,11 @@ import keras
 
 _Function = TypeVar("_Function")
 
+WITHOUT_YNN_CONVOLUTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+}
+"""Options for JAX's compiler. On a minibatch of images, Eigen's convolutions take under half of YNNPACK's time."""
+
 
 def direct_call(graph: Any) -> Callable[[list[Any]], list[Any]]:
     """Returns a way to run a TensorFlow concrete function on flat tensors.
@@ -56,6 +61,32 @@ def prepare_jax_for_tfp() -> None:
     import jax
 
     jax.interpreters.xla.pytype_aval_mappings = jax.core.pytype_aval_mappings
+
+
+def keep_convolutions_fast_in_loops() -> None:
+    """Has JAX transpose each convolution on the CPU to channels last, the only layout that XLA has a fast kernel for.
+
+    XLA does that by itself only outside loops. A convolution's gradients have other layouts, and within a loop take
+    some thirty times as long.
+    """
+    import jax
+    from jax._src.lax.convolution import _conv_general_dilated_lower, conv_general_dilated_p
+    from jax.interpreters import mlir
+
+    def lower(context: Any, *operands: Any, dimension_numbers: Any, **options: Any) -> Any:
+        last = len(dimension_numbers.lhs_spec) - 1
+        image, kernel = (0, last, *range(1, last)), (last, last - 1, *range(last - 1))
+        options["dimension_numbers"] = fast = jax.lax.ConvDimensionNumbers(image, kernel, image)
+        if dimension_numbers == fast:
+            return _conv_general_dilated_lower(context, *operands, expand_complex_convolutions=True, **options)
+
+        def transposed(*arrays: Any) -> Any:
+            outputs = conv_general_dilated_p.bind(*map(jax.numpy.moveaxis, arrays, dimension_numbers, fast), **options)
+            return jax.numpy.moveaxis(outputs, image, dimension_numbers.out_spec)
+
+        return mlir.lower_fun(transposed, multiple_results=False)(context, *operands)
+
+    mlir.register_lowering(conv_general_dilated_p, lower, platform="cpu")
 
 
 @contextlib.contextmanager

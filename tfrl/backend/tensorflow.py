@@ -13,7 +13,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfrl.backend import litert, private
-from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables, convolves
+from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables
 from tfrl.backend.packing import Packing
 from tfrl.logs import library_logs_hidden
 
@@ -44,7 +44,7 @@ def start() -> None:
 
 def suits_loop(layers: Sequence[keras.Layer]) -> bool:
     """On a CPU, XLA differentiates a convolution inside a loop several times more slowly than a plain graph does."""
-    return not convolves(layers) or bool(tf.config.get_visible_devices("GPU"))
+    return not any(hasattr(layer, "kernel_size") for layer in layers) or bool(tf.config.get_visible_devices("GPU"))
 
 
 def fused(function: Callable[..., None]) -> Callable[..., None]:

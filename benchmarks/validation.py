@@ -1,5 +1,6 @@
 """The share of a default `tfrl train` that goes into validation: `python benchmarks/validation.py ALGORITHM ENV`."""
 
+import contextlib
 import sys
 import tempfile
 import time
@@ -11,14 +12,24 @@ from tfrl.cli import main  # noqa: E402 (the imports are part of the run)
 from tfrl.fitting.validation import Validation  # noqa: E402
 
 
-def timed(validation, scores=Validation.scores):
-    begun = time.perf_counter()
-    figures = scores(validation)
-    spent.append(time.perf_counter() - begun)
-    return figures
+def timed(function):
+    def call(*arguments):
+        begun = time.perf_counter()
+        result = function(*arguments)
+        spent.append(time.perf_counter() - begun)
+        return result
+
+    return call
 
 
-Validation.scores = timed
+@contextlib.contextmanager
+def opened(*arguments, untimed=Validation.opened):
+    """Making the envs and compiling the policy for them count too."""
+    with contextlib.ExitStack() as stack:
+        yield timed(stack.enter_context)(untimed(*arguments))
+
+
+Validation.scores, Validation.opened = timed(Validation.scores), opened
 with tempfile.TemporaryDirectory() as folder:
     status = main(["train", *sys.argv[1:], "--seed", "1", "--out", str(Path(folder, "run"))])
 seconds = time.perf_counter() - started

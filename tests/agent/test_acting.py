@@ -2,6 +2,7 @@
 
 import concurrent.futures
 
+import gymnasium as gym
 import keras
 import numpy as np
 import pytest
@@ -41,3 +42,19 @@ def test_a_policy_that_does_not_convert_still_acts(recwarn):
     assert np.ptp(assert_acts_like_a_batch(small("ppo", "Pendulum-v1", network=torso))) > 0
     has_warned = any("acts more slowly" in str(each.message) for each in recwarn)
     assert has_warned == (keras.backend.backend() == "tensorflow")
+
+
+@pytest.mark.parametrize("memory", [None, keras.layers.GRUCell(2)])
+def test_each_validation_scores_the_weights_of_its_own_epoch(memory):
+    def make():
+        env = gym.make("Pendulum-v1", max_episode_steps=20)
+        env.reset = lambda reset=env.reset, **_: reset(seed=0)
+        return env
+
+    agent, expected = small("ppo", "Pendulum-v1", memory=memory, learning_rate=0.03), []
+    score = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: expected.append(agent.evaluate(make, 1)["episode_return"])
+    )
+    history = agent.fit("Pendulum-v1", 512, epochs=2, validation_env=make, callbacks=[score], verbose=0).history
+    assert history["val_episode_return"] == pytest.approx(expected, abs=1e-3)
+    assert abs(expected[0] - expected[1]) > 0.01

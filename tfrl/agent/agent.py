@@ -395,7 +395,7 @@ class Agent(keras.Model, Actor):
             self._env_normalizes = source.normalizes_observations
             if self._env_normalizes:
                 warn_of_observation_statistics()
-            stack.enter_context(validation.opened(self, self.observation_sample.get(), lambda: self.seed))
+            stack.enter_context(self.validating(validation))
             self.learner.examine(source.example_env)
             trainer = self.learner.trainer(source, info_keys)
             updates = plan.updates_by_epoch(trainer.steps_per_update)
@@ -453,6 +453,11 @@ class Agent(keras.Model, Actor):
     @internal
     def run_one_row(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
         return self._acting(acting.for_one_row, noise=sample)(*inputs)
+
+    @internal
+    def validating(self, validation: Validation) -> contextlib.AbstractContextManager[None]:
+        actor = acting.Snapshot(self.policy, self._inference)
+        return validation.opened(actor, self.observation_sample.get(), lambda: self.seed)
 
     def _acting(self, form: Callable[..., backend.HostFunction], **options: bool) -> backend.HostFunction:
         return self._inference.get((form, *options.values()), lambda: form(self.policy, **options))

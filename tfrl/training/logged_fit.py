@@ -55,7 +55,7 @@ class LoggedFit(NamedTuple):
         if held_out is not None:
             checks.scorers.append(self.scorer(held_out))
         del learned
-        with checks.opened(agent, agent.observation_sample.get(), lambda: agent.seed):
+        with agent.validating(checks):
             return run_epochs(
                 agent.trainee(callbacks), trainer, [1] * epochs, initial_epoch, checks, callbacks, verbose
             )

@@ -47,7 +47,8 @@ def test_sample_keeps_its_one_output_and_a_recording_has_the_probabilities(cartp
     shown = tfrl.record(cartpole_agent, "CartPole-v1", steps=500, deterministic=False, seed=0)
     wanted = np.array(cartpole_agent.policy.distribution(shown.observations).log_prob(shown.actions))
     assert shown.log_probs == pytest.approx(wanted, abs=1e-5)
-    path = cartpole_agent.export(tmp_path / "policy.tflite", quantize=quantize, calibration=shown)
+    twice = tfrl.Episodes.concatenate([shown, shown])  # The last quarter is not calibrated on, and may saturate.
+    path = cartpole_agent.export(tmp_path / "policy.tflite", quantize=quantize, calibration=twice)
     inputs = {"observation": shown.observations, "noise": np.random.default_rng(0).random((500, 2), "float32")}
     plain, full = (
         Interpreter(str(path)).get_signature_runner(name)(**inputs) for name in ("sample", "sample_with_log_prob")

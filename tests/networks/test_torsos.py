@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 import tfrl
 from tests.roster import assert_same, small, state_of
-from tfrl.networks import NatureCNN
+from tfrl.networks import NatureCNN, TinyCNN
 from tfrl.networks.encoder import Encoder
 
 ROBOT = spaces.Dict(
@@ -64,6 +64,22 @@ def test_a_model_with_several_inputs_gets_the_whole_dict():
 def test_a_network_that_does_not_fit_is_named(observation, network, message):
     with pytest.raises(tfrl.InputError, match=message):
         kernels(observation, network)
+
+
+def test_a_tiny_cnn_is_saved_with_its_filters_and_activation(tmp_path):
+    network, image = TinyCNN(filters=[2, 3, 4], features=5, activation="elu"), spaces.Box(0, 255, (16, 16, 3), "uint8")
+    assert kernels(image, network) == [(3, 3, 2, 3), (3, 3, 3, 2), (3, 3, 3, 4), (16, 5)]
+    small("ppo", both(image), network=network).save(tmp_path / "agent.keras")
+    layers = tfrl.load(tmp_path / "agent.keras").policy._flatten_layers()
+    (loaded,) = (layer for layer in layers if isinstance(layer, TinyCNN))
+    assert [stage.activation for stage in loaded.stages if stage.weights] == [keras.activations.elu] * 4
+
+
+def test_a_tiny_cnn_names_a_wrong_argument():
+    with pytest.raises(tfrl.InputError, match="filters is 0"):
+        TinyCNN(filters=[16, 0])
+    with pytest.raises(tfrl.InputError, match="Did you mean 'elu'"):
+        TinyCNN(activation="elus")
 
 
 def test_a_dict_of_networks_is_saved(tmp_path):

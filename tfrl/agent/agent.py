@@ -42,10 +42,10 @@ from tfrl.internal import internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.custom_objects import custom_objects_of, reduced_with
 from tfrl.networks.encoder import Encoder
+from tfrl.networks.layers import as_activation
 from tfrl.networks.memory import as_cell
 from tfrl.networks.precision import check_dtype_policy
 from tfrl.networks.seeding import seeded_initializers
-from tfrl.networks.torsos import as_activation
 from tfrl.networks.untracked import Untracked
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.policies.dead_units import dead_share, torso_function

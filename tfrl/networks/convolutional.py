@@ -8,7 +8,7 @@ import keras
 
 from tfrl.backend import Tensor
 from tfrl.errors import InputError, whole_number
-from tfrl.networks.layers import activated, dense
+from tfrl.networks.layers import activated, as_activation, dense
 
 
 class _Stages(keras.layers.Layer):
@@ -31,21 +31,21 @@ class _Stages(keras.layers.Layer):
 
 
 class _ConvNet(_Stages):
-    """Convolutions, then one dense layer, all with ReLU and orthogonal weights."""
+    """Convolutions, each given as its filters, side and stride, then one dense layer. All have orthogonal weights."""
 
-    _CONVOLUTIONS: ClassVar[Sequence[tuple[int, int, int]]]
-    """The filters, kernel size and stride of each."""
     _PADDING: ClassVar[str]
 
-    def __init__(self, features: int, layer_norm: bool, **kwargs: Any) -> None:
+    def __init__(
+        self, sizes: Sequence[tuple[int, int, int]], features: int, activation: str, layer_norm: bool, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.features = whole_number("features", features)
         self.layer_norm = layer_norm
-        convolutions = [_convolution(*sizes, self._PADDING) for sizes in self._CONVOLUTIONS]
+        convolutions = [_convolution(*each, self._PADDING) for each in sizes]
         self.stages = [
-            *(layer for each in convolutions for layer in activated(each, "relu", layer_norm)),
+            *(layer for each in convolutions for layer in activated(each, activation, layer_norm)),
             keras.layers.Flatten("channels_last"),
-            *activated(dense(self.features), "relu", layer_norm),
+            *activated(dense(self.features), activation, layer_norm),
         ]
 
     def get_config(self) -> dict[str, Any]:
@@ -62,11 +62,10 @@ class NatureCNN(_ConvNet):
     """
 
     SMALLEST_SIDE = 36
-    _CONVOLUTIONS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
     _PADDING = "valid"
 
     def __init__(self, *, features: int = 512, layer_norm: bool = False, **kwargs: Any) -> None:
-        super().__init__(features, layer_norm, **kwargs)
+        super().__init__([(32, 8, 4), (64, 4, 2), (64, 3, 1)], features, "relu", layer_norm, **kwargs)
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         if len(input_shape) != 4 or min(input_shape[1:3]) < self.SMALLEST_SIDE:
@@ -79,21 +78,36 @@ class NatureCNN(_ConvNet):
 
 @keras.saving.register_keras_serializable("tfrl")
 class TinyCNN(_ConvNet):
-    """Two 3×3 convolutions of 16 and 32 filters, with stride 2, and a dense layer.
+    """A few narrow 3×3 convolutions, with stride 2, and a dense layer.
 
     It is the default for images that are too small for `NatureCNN`, and the quickest way to learn a game from 42×42
     frames on a CPU.
 
     Args:
+        filters: How many filters each convolution has.
         features: The width of its last layer.
+        activation: What follows every layer, with the choices of an agent's `activation`.
         layer_norm: Whether a layer normalisation, over the channels, comes before each activation.
     """
 
-    _CONVOLUTIONS = (16, 3, 2), (32, 3, 2)
     _PADDING = "same"
 
-    def __init__(self, *, features: int = 128, layer_norm: bool = False, **kwargs: Any) -> None:
-        super().__init__(features, layer_norm, **kwargs)
+    def __init__(
+        self,
+        *,
+        filters: Sequence[int] = (16, 32),
+        features: int = 128,
+        activation: str = "relu",
+        layer_norm: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        counts = [whole_number("filters", count) for count in keras.tree.flatten(filters)]
+        activation = as_activation(activation, "activation")
+        super().__init__([(count, 3, 2) for count in counts], features, activation, layer_norm, **kwargs)
+        self.filters, self.activation = tuple(counts), activation
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "filters": list(self.filters), "activation": self.activation}
 
 
 @keras.saving.register_keras_serializable("tfrl")

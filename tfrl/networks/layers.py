@@ -1,6 +1,18 @@
 """The layers that tfrl's own networks are made of."""
 
+from typing import Any
+
 import keras
+
+from tfrl.errors import InputError, suggest
+
+_ACTIVATIONS = "tanh", "relu", "elu", "silu", "leaky_relu"
+
+
+def as_activation(value: Any, name: str) -> str:
+    if value not in _ACTIVATIONS:
+        raise InputError(f"{name} is {value!r}. {suggest(str(value), _ACTIVATIONS)} For others, give a Keras network.")
+    return value
 
 
 def dense(width: int, activation: str | None = None) -> keras.Layer:

@@ -17,7 +17,6 @@ DEFAULT_WIDTHS = 64, 64
 _JOINING_WIDTHS = 256, 256
 _MOST_KEY_TORSOS = 12
 """Each adds about a second to the compilation of an update."""
-_ACTIVATIONS = "tanh", "relu", "elu", "silu", "leaky_relu"
 
 
 class Style(NamedTuple):
@@ -58,12 +57,6 @@ class _Without(keras.layers.Layer):
 
     def call(self, inputs: list[Any]) -> Any:
         return inputs[0]
-
-
-def as_activation(value: Any, name: str) -> str:
-    if value not in _ACTIVATIONS:
-        raise InputError(f"{name} is {value!r}. {suggest(str(value), _ACTIVATIONS)} For others, give a Keras network.")
-    return value
 
 
 def build_torso(encoder: Encoder, network: Blueprint | None, style: Style) -> keras.Model:

@@ -18,7 +18,7 @@ import tfrl
 
 SEEDS = 101, 102, 103
 """The settings were tuned on seeds below 10."""
-FIRST_EPISODE = 1_000_000
+EPISODES, FIRST_EPISODE = 100, 1_000_000
 ENOUGH = 0.9
 """Of the way from random play to the published score."""
 
@@ -30,27 +30,14 @@ class Row(NamedTuple):
     published: float
     source: str
     options: str = ""
-    is_a_start: bool = False
-    """A long game's first steps, on one seed and all cores. It is not held to the published score."""
 
     @property
     def name(self):
         return f"{self.algorithm}-{self.env.rpartition(':')[2]}"
 
-    @property
-    def seeds(self):
-        return SEEDS[:1] if self.is_a_start else SEEDS
-
-    @property
-    def episodes(self):
-        return 10 if self.is_a_start else 100
-
 
 ZOO, CLEANRL = "Zoo", "CleanRL"
 WITH_LSTM = "--set memory=LSTMCell(64) --set batch_size=256"
-SMALL_WITH_GRU = """--env-kwargs '{"screen_size": 42}' --set network=SmallCNN --set memory=GRUCell(256)
-    --set share_network=true --epochs 12 --validation-episodes 2"""
-SOON_GREEDY = "--set epsilon=Linear(1,0.01,50_000) --set target_update_every=2000 --validation-episodes 3"
 TABLE = [
     Row("ppo", "CartPole-v1", 100_000, 500, ZOO),
     Row("ppo", "Pendulum-v1", 100_000, -172, ZOO),
@@ -70,8 +57,6 @@ TABLE = [
     Row("c51", "MountainCar-v0", 500_000, -166, CLEANRL),
     Row("sac", "Pendulum-v1", 20_000, -157, ZOO),
     Row("td3", "Pendulum-v1", 20_000, -152, ZOO),
-    Row("c51", "BreakoutNoFrameskip-v4", 250_000, 462, CLEANRL, SOON_GREEDY, is_a_start=True),
-    Row("a2c", "PongNoFrameskip-v4", 1_500_000, 17.3, ZOO, SMALL_WITH_GRU, is_a_start=True),
 ]
 
 
@@ -88,8 +73,8 @@ def scores(row, seed, folder):
         print(f"{row.name}, seed {seed}", file=sys.stderr)
         if (folder / "unfinished.json").exists() or not (folder / "policy.tflite").exists():
             options = "--steps", row.steps, "--seed", seed, "--out", folder, *shlex.split(row.options)
-            command("train", row.algorithm, row.env, *options, TF_NUM_INTRAOP_THREADS="0" if row.is_a_start else "1")
-        playing = "--episodes", row.episodes, "--seed", FIRST_EPISODE, "--json"
+            command("train", row.algorithm, row.env, *options, TF_NUM_INTRAOP_THREADS="1")
+        playing = "--episodes", EPISODES, "--seed", FIRST_EPISODE, "--json"
         (draft := saved.with_suffix(".draft")).write_text(
             command("evaluate", folder / "policy.tflite", row.env, *playing)
         )
@@ -120,14 +105,14 @@ def main():
     print("| --- " * 9 + "|")
     short = []
     for row in (row for row in TABLE if any(part in row.name for part in options.only or [""])):
-        best, last = zip(*(scores(row, seed, options.out / f"{row.name}-{seed}") for seed in row.seeds), strict=True)
-        random = tfrl.evaluate(RandomPlay(row.env), row.env, row.episodes, seed=FIRST_EPISODE)["episode_return"]
+        best, last = zip(*(scores(row, seed, options.out / f"{row.name}-{seed}") for seed in SEEDS), strict=True)
+        random = tfrl.evaluate(RandomPlay(row.env), row.env, EPISODES, seed=FIRST_EPISODE)["episode_return"]
         share = (statistics.mean(best) - random) / (row.published - random)
-        short += [row.name] * (share < ENOUGH and not row.is_a_start)
+        short += [row.name] * (share < ENOUGH)
         cells = [
             *(row.algorithm.upper(), row.env.rpartition(":")[2], f"{row.steps:,}", f"{random:,.0f}"),
             f"{row.published:,g} ({row.source})",
-            f"{statistics.mean(best):,.1f}" + (f" ± {statistics.stdev(best):,.1f}" if best[1:] else ""),
+            f"{statistics.mean(best):,.1f} ± {statistics.stdev(best):,.1f}",
             *(f"{min(best):,.0f}, {max(best):,.0f}", f"{share:.0%}", f"{statistics.mean(last):,.0f}"),
         ]
         print(f"| {' | '.join(cells)} |".replace(" -", " −"), flush=True)

@@ -48,6 +48,14 @@ def test_rebuilding_writes_every_file_and_only_its_own_row(tmp_path, monkeypatch
     assert float(row.split("|")[4]) == pytest.approx(score, abs=0.01)
 
 
+def test_pong_is_small_repeats_its_recording_and_wins():
+    path = STORED / "pong" / "policy_int8.tflite"
+    actor, recording = tfrl.runtime.load(path), tfrl.Episodes.load(path.with_name("recording.npz"))
+    assert size_of(path) < 1e6
+    assert tfrl.verify(actor, recording).passed
+    assert tfrl.evaluate(actor, "PongNoFrameskip-v4", 1, seed=1)["episode_return"] >= 18
+
+
 def test_all_are_served_and_they_are_small():
     config = text_format.Parse((STORED / "models.config").read_text(), model_server_config_pb2.ModelServerConfig())
     assert {each.name: each.base_path for each in config.model_config_list.config} == {

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tfrl.export import flatbuffer
 
@@ -17,11 +16,7 @@ _MOST_ROWS, _BATCH_SIZE = 4096, 64
 
 def add_ranges(model: Any, inputs: Mapping[str, Mapping[str, np.ndarray]], *, of_ops: set[str] | None = None) -> None:
     """Notes the ranges in the model, of every op's tensors or of some ops' alone. `inputs` are by signature."""
-    interpreter = Interpreter(
-        model_content=flatbuffer.packed(model),
-        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-        experimental_preserve_all_tensors=True,
-    )
+    interpreter = flatbuffer.inspector(flatbuffer.packed(model))
     for signature in model.signatureDefs:
         if (arrays := inputs.get(name := signature.signatureKey.decode())) is None:
             continue

@@ -7,6 +7,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tfrl.runtime import metadata
 from tfrl.runtime.description import GREEDY, Description, Scaling
@@ -36,6 +37,15 @@ def packed(model: Any) -> bytes:
     builder = _Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
+
+
+def inspector(model: bytes) -> Interpreter:
+    """Returns an interpreter in which every tensor can be read after a run. A delegate would hide those within it."""
+    return Interpreter(
+        model_content=model,
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        experimental_preserve_all_tensors=True,
+    )
 
 
 def finished(model: Any, description: Description, *, named: Collection[int] | None = None) -> bytes:

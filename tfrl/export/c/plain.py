@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tfrl.export import flatbuffer
 from tfrl.export.c import text
@@ -100,11 +99,7 @@ def plain_files(path: Path, model: bytes, description: Description, recording: R
 
 def _program(name: str, content: bytes, description: Description) -> Program:
     """One run on a batch of one gives every shape, and the values of all that depends on shapes and weights alone."""
-    interpreter = Interpreter(
-        model_content=content,
-        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-        experimental_preserve_all_tensors=True,
-    )
+    interpreter = flatbuffer.inspector(content)
     slots, inputs = greedy_slots(interpreter), description.inputs(GREEDY)
     interpreter.allocate_tensors()
     for tensor, spec in inputs.items():

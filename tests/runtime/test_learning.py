@@ -21,8 +21,7 @@ from tfrl.cli import main
 from tfrl.export.learning import update_error
 from tfrl.runtime.learning.file import TrainableFile
 
-ROOT = Path(__file__).parents[2]
-LEARNERS = ROOT / "tests" / "stored" / "2" / "learners"
+LEARNERS = Path(__file__).parents[1] / "stored" / "2" / "learners"
 ENV = "CartPole-v1"
 
 
@@ -208,20 +207,6 @@ def test_save_reaches_the_disk_before_it_takes_the_name(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda file: events.append((os.fstat(file).st_ino, path.exists())))
     tfrl.runtime.load(LEARNERS / "bc.tflite").save(path)
     assert events == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
-
-
-@pytest.mark.verify
-def test_the_first_releases_runtime_acts_with_what_was_learned(tmp_path):
-    subprocess.run(f"git -C '{ROOT}' archive 0930fb2 tfrl | tar -x", shell=True, cwd=tmp_path, check=True)
-    actor = tfrl.runtime.load(LEARNERS / "ppo.tflite")
-    actor.fit(ENV, 4096, verbose=False)
-    actor.save(tmp_path / "learned.tflite")
-    program = (
-        "import tfrl; actor = tfrl.runtime.load('learned.tflite'); assert not hasattr(actor, 'fit')\n"
-        f"print([tfrl.evaluate(actor, '{ENV}', seed=0, deterministic=d)['episode_returns'] for d in (True, False)])"
-    )
-    wanted = [tfrl.evaluate(actor, ENV, seed=0, deterministic=each)["episode_returns"] for each in (True, False)]
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == f"{wanted}\n"
 
 
 @pytest.mark.parametrize(

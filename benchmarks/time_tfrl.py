@@ -2,11 +2,10 @@
 
 import sys
 
-from tfrl import agents, envs, networks  # Before Keras, as at the command line, so that oneDNN is on.
-
-# isort: split
 import keras
 from workloads import WORKLOADS, Clock
+
+from tfrl import agents, envs, networks
 
 workload = WORKLOADS[sys.argv[1]]
 clock = Clock(workload)

@@ -14,6 +14,7 @@ import tensorflow_probability as tfp
 
 from tfrl.backend import litert, private
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables
+from tfrl.backend.onednn import without_lone_rows
 from tfrl.backend.packing import Packing
 from tfrl.logs import library_logs_hidden
 
@@ -155,8 +156,8 @@ def compiled(function: Callable[..., list[Tensor]], state: Variables, *, jit: bo
 
 
 def live_function(function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]) -> HostFunction:
-    """Compiles a function that only reads variables. Each call sees their current values."""
-    return _graph(function, specs, jit=False)
+    """Compiles a function from rows to rows that only reads variables. Each call sees their current values."""
+    return _graph(without_lone_rows(function, state), specs, jit=False)
 
 
 def _graph(function: Callable[..., list[Tensor]], specs: Sequence[ArraySpec], *, jit: bool) -> HostFunction:
@@ -179,5 +180,5 @@ def snapshot_function(
             message = "The policy does not convert to TFLite, so it acts more slowly and exports only as a SavedModel."
             warnings.warn(f"{message} {error}", stacklevel=1)
             jit = False  # XLA is likely to lack the op too.
-    live = _graph(function, specs, jit=jit)
+    live = _graph(function if jit else without_lone_rows(function, state), specs, jit=jit)
     return lambda: live

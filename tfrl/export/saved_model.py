@@ -15,6 +15,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from tfrl.backend import Tensor, litert
+from tfrl.backend.onednn import without_lone_rows
 from tfrl.errors import ExportError
 from tfrl.export import flatbuffer
 from tfrl.files import NO_ROOM
@@ -33,8 +34,8 @@ Act = Callable[..., list[Tensor]]
 
 
 def write_for_serving(policy: Policy, path: Path, inputs: list[np.ndarray]) -> None:
-    description = Description.of(policy)
-    with saved(policy.variables, signatures(FlatPolicy(policy).actions, description)) as folder:
+    description, act = Description.of(policy), without_lone_rows(FlatPolicy(policy).actions, policy.variables)
+    with saved(policy.variables, signatures(act, description)) as folder:
         _refuse_what_serving_cannot_run(folder)
         if importlib.util.find_spec("tensorflow_serving"):
             with _os_errors():

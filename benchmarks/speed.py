@@ -22,7 +22,8 @@ def run(library, workload, peers_python):
         command = [peers_python, HERE / "time_peer.py", workload, library]
     else:
         command = [sys.executable, HERE / "time_tfrl.py", workload]
-    environment = {**os.environ, "KERAS_BACKEND": library}
+    as_in_tfrl_train = {"TF_ENABLE_ONEDNN_OPTS": "1"} if "NoFrameskip" in WORKLOADS[workload].env else {}
+    environment = {**as_in_tfrl_train, **os.environ, "KERAS_BACKEND": library}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if result.returncode:
         sys.exit(f"{library} failed on {workload}:\n{result.stderr}")

@@ -5,7 +5,6 @@ Names load on first use, so importing the package or its runtime loads neither T
 
 import importlib
 import os
-import platform
 from typing import TYPE_CHECKING
 
 from tfrl.logs import library_logs_hidden
@@ -52,11 +51,8 @@ __all__ = [
     "verify",
 ]
 
-# TensorFlow reads these once, as it loads. Set the first to 0 to see its native logs. The second turns on its faster
-# convolutions, which it does by itself only on the newest x86 processors.
+# TensorFlow reads this once, as it loads. Set it to 0 to see its native logs.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-if platform.machine() in ("x86_64", "AMD64"):
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 if TYPE_CHECKING:
     from tfrl import callbacks, envs, networks, ops, runtime, schedules

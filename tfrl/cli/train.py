@@ -2,6 +2,9 @@
 
 import argparse
 import json
+import os
+import platform
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -94,6 +97,8 @@ def _run_once(options: argparse.Namespace, finish: study.Finish | None = None) -
     lengths = _lengths(options, filed | typed)
     if options.out:
         run_folder.check_free(options)
+    if family == "atari":
+        _turn_on_onednn()
     print("Loading Keras...", flush=True)
     classes = {name: getattr(tfrl, name.upper()) for name in ALGORITHMS}
 
@@ -129,6 +134,15 @@ def _run_once(options: argparse.Namespace, finish: study.Finish | None = None) -
         _train(agent, task, out, keys | ({config.ENV_KWARGS: env_kwargs} if env_kwargs else {}), _description(options))
         if finish:
             finish(out, task.get("validation_env"))
+
+
+def _turn_on_onednn() -> None:
+    """TensorFlow learns from images faster with oneDNN, but by itself uses it only on the newest x86 processors.
+
+    The choice holds for the whole process, so the library leaves it to the user, and only this command makes it.
+    """
+    if platform.machine() in ("x86_64", "AMD64") and "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def _name(options: argparse.Namespace) -> str:

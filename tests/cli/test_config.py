@@ -173,6 +173,12 @@ def test_a_game_has_the_tuned_frames_unless_a_policy_or_a_recording_had_others(a
     assert shape_of("bc", "--demonstrations", "earlier.npz") == (4, 12, 12)
 
 
+def test_a_tuned_shared_torso_yields_to_a_typed_value_network(agents):
+    for options, is_shared in ([], True), (["--set", "value_network=TinyCNN"], False):
+        assert main(["train", "a2c", "PongNoFrameskip-v4", "--set", "network=TinyCNN", *options]) == 0
+        assert agents.pop()[0].get_config()["share_network"] is is_shared
+
+
 def test_an_unfinished_run_keeps_the_tuned_settings_that_it_began_with(tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

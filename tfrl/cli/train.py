@@ -108,8 +108,8 @@ def _run_once(options: argparse.Namespace, finish: study.Finish | None = None) -
     file.check_keys({name: declared_settings(each) for name, each in classes.items()}, options.algorithm, name)
     algorithm, start = classes[options.algorithm], options.policy and tfrl.load(options.policy).policy
     teacher = options.teacher and arguments.load_actor(options.teacher)
-    inherited = start.agent_settings() if start and not options.config else {}
-    keys = config.merged({key: value for key, value in filed.items() if key not in inherited}, typed, lengths)
+    overruled = set() if options.config else _overruled(typed, start.agent_settings() if start else {})
+    keys = config.merged({key: value for key, value in filed.items() if key not in overruled}, typed, lengths)
     keys = settings.with_numbers(keys, {name: each.kind for name, each in declared_settings(algorithm).items()})
     values = settings.values_of({key: keys[key] for key in keys if key not in lengths}, steps=lengths.get("steps"))
     Settings(algorithm, values)  # Names such as `env` are the constructor's, but no settings.
@@ -156,6 +156,12 @@ def _env_kwargs(options: argparse.Namespace, filed: Any) -> dict[str, Any]:
     if options.policy and not options.config:
         return {}
     return {name: value for name, value in filed.items() if name not in options.env_kwargs}
+
+
+def _overruled(typed: dict[str, Any], inherited: dict[str, Any]) -> set[str]:
+    """Returns the tuned settings that yield to those of a starting policy, or that contradict a typed one."""
+    has_own_critic = typed.keys() & {"value_network", "privileged"}
+    return {*inherited, "share_network"} if has_own_critic else {*inherited}
 
 
 def _learns_offline(options: argparse.Namespace) -> bool:

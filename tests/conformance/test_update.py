@@ -12,9 +12,10 @@ from tests.roster import BOX_ONLY, DISCRETE_ONLY, assert_same, small, state_of
 @pytest.mark.backends
 def test_it_learns_from_any_number_of_steps_without_compiling_again(algorithm):
     env = Pick() if algorithm in DISCRETE_ONLY else Aim(0, 1000)
-    agent = small(
-        algorithm, tfrl.Spaces(env.observation_space, env.action_space), network=Traced(16, "tanh"), batch_size=64
-    )
+    spaces = tfrl.Spaces(env.observation_space, env.action_space)
+    # With no random steps to start from, a higher rate than TD7's default can leave its policy stuck at a bound.
+    settings = {"learning_rate": 3e-4} if algorithm == "td7" else {}
+    agent = small(algorithm, spaces, network=Traced(16, "tanh"), batch_size=64, **settings)
     observations = [env.reset(seed=seed)[0] for seed in range(256)]
 
     def update(steps):

@@ -1,6 +1,6 @@
 """The recurrent actor-critic with curiosity of Pathak et al. 2017, on Pong. Needs the `atari` extra.
 
-Pong takes millions of steps, which is hours on two cores. `docs/memory.md` has the same run as one command.
+It takes most of an hour on two cores. `docs/memory.md` has the same agent as one command, which also validates.
 """
 
 import keras
@@ -15,8 +15,12 @@ agent = tfrl.A2C(
     network=tfrl.networks.SmallCNN(),
     memory=keras.layers.GRUCell(256),
     share_network=True,
-    curiosity=tfrl.ICM(network=tfrl.networks.SmallCNN()),
+    curiosity=tfrl.ICM(network=tfrl.networks.SmallCNN(), scale=1e-4),  # The default would drown the game's points.
+    rollout_steps=10,
+    learning_rate=7e-4,
+    final_decay=True,
 )
-history = agent.fit(GAME, steps=4_000_000, callbacks=[keras.callbacks.ModelCheckpoint("pong.keras")]).history
+checkpoint = keras.callbacks.ModelCheckpoint("pong.keras")
+history = agent.fit(GAME, steps=1_200_000, num_envs=16, callbacks=[checkpoint]).history
 agent.export("pong.tflite")
 print(f"Mean return {history['episode_return'][-1]:.1f}, intrinsic reward {history['intrinsic_reward'][-1]:.2g} a step")

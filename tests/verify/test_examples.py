@@ -1,6 +1,6 @@
 """The examples reach what they claim, as they stand. Those that take seeds are checked beside their features.
 
-The two Atari examples take hours, so `make test` only shows that they run.
+The two Atari examples take too long, so `make test` only shows that they run.
 """
 
 import re

@@ -7,6 +7,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import tfrl
 from tests.roster import STORED, small
+from tfrl.runtime import Actor
+from tfrl.runtime.exported import ExportedActor
 
 WIDE = Box(np.float32([-40, 0, -1]), np.float32([40, 0.5, 1]))
 HYBRID = Dict(a=MultiDiscrete([3, 2], start=[4, -1]), b=MultiBinary(2), c=WIDE)
@@ -58,3 +60,24 @@ def test_sample_keeps_its_one_output_and_a_recording_has_the_probabilities(cartp
     assert full["log_prob"] == pytest.approx(wanted, abs=0.05 if quantize else 1e-5)
     with pytest.raises(tfrl.InputError, match=r"gives no probabilities. Export it again"):
         tfrl.runtime.load(STORED / "cartpole" / "policy.tflite").sample_batch(shown.observations)
+
+
+@pytest.mark.parametrize("log_deviation", [88.5, 100])
+def test_a_deviation_at_the_end_of_float32_does_not_stop_an_export(log_deviation, tmp_path):
+    """LiteRT's exp overflows from 88.4, and TensorFlow's from 88.7."""
+    agent = small("sac", tfrl.Spaces(Box(-1, 1, (2,)), Box(-1, 1, (1,))))
+    agent.policy.head.parts[0].outputs.context.bias.assign([log_deviation])
+    actor, seen = tfrl.runtime.load(agent.export(tmp_path / "policy.tflite")), np.zeros((50, 2))
+    found, wanted = (each.act_batch(seen, deterministic=False, seed=0)[0] for each in (actor, agent))
+    assert (found.tolist(), set(found.ravel())) == (wanted.tolist(), {-1, 1})
+
+
+@pytest.mark.parametrize("error", [0.1, np.nan])
+def test_an_export_with_wrong_log_probs_is_refused(cartpole_agent, error, monkeypatch, tmp_path):
+    def sample_batch(*arguments, **options):
+        actions, state, log_probs = Actor.sample_batch(*arguments, **options)
+        return actions, state, log_probs + error
+
+    monkeypatch.setattr(ExportedActor, "sample_batch", sample_batch)
+    with pytest.raises(tfrl.ExportError, match=r"sample_with_log_prob signature acts like the agent on only 0\.0%"):
+        cartpole_agent.export(tmp_path / "policy.tflite")

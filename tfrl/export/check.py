@@ -26,6 +26,8 @@ KEPT_RETURN = 0.95
 _VALIDATION_SEED = 2**18
 _TIMED_CALLS = 30
 _LOG_PROB_ERROR = 1e-2
+_LARGEST_LOG_PROB = 1e30
+"""Far from its training, a deviation may near the end of float32, where each runtime overflows at its own point."""
 
 
 class Agreement(NamedTuple):
@@ -47,9 +49,9 @@ def agreement(
     wanted, wanted_log_probs = _actions(reference, steps, GREEDY if signature == GREEDY else SAMPLE_WITH_LOG_PROB)
     same, errors = compare(reference.spaces.action, found, wanted, tolerance)
     if log_probs and not exported.description.quantization:  # A quantised policy has probabilities of its own.
-        # Far from its training, a deviation may overflow. The agent's own is then NaN, which a log reads as unknown.
-        close = np.isclose(log_probs[0], wanted_log_probs[0], _LOG_PROB_ERROR, _LOG_PROB_ERROR, equal_nan=True)
-        same &= close[:, None]
+        close = np.isclose(log_probs[0], wanted_log_probs[0], _LOG_PROB_ERROR, _LOG_PROB_ERROR)
+        has_meaning = abs(wanted_log_probs[0]) < _LARGEST_LOG_PROB
+        same &= (close | ~has_meaning)[:, None]
     # Each element by itself: in a large action, rounding would decide some near-tie on most rows.
     return Agreement(float((same | ties).mean(axis=0).min()), np.where(ties, 0, errors).max(axis=0))
 

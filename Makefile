@@ -36,7 +36,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -m tests.structure
 
-# Learning thresholds, then full grids: all of them, or `make verify ONLY=pendulum`. After an interruption or a failure,
+# Full grids, then learning thresholds: all of them, or `make verify ONLY=pendulum`. After an interruption or a failure,
 # the whole run skips what has passed, unless the package, the tests' helpers or that test's own file has changed.
 PASSED = build/verify-$(firstword $(shell git ls-files -z '*.py' '*.toml' ':!*/test_*.py' | xargs -0 cat | cksum)).txt
 VERIFY = $(BIN)/python -m pytest -m verify -p tests.resuming
@@ -46,10 +46,10 @@ verify: $(VENV)/.torch
 ifdef ONLY
 	$(VERIFY) -v -s -k "$(ONLY)"
 else
-	TF_NUM_INTRAOP_THREADS=1 $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED) -rfEP tests/verify
-	$(GRIDS) tests/conformance
 	$(GRIDS) tests/distributions tests/export tests/networks
 	$(GRIDS) $(addprefix --ignore=tests/,verify conformance distributions export networks)
+	$(GRIDS) tests/conformance
+	TF_NUM_INTRAOP_THREADS=1 $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED) -rfEP tests/verify
 	rm $(PASSED)
 endif
 
@@ -84,7 +84,7 @@ $(VENV)/.torch: $(VENV)/.dev
 	$(BIN)/pip install -q --no-compile stable-baselines3==2.9.0
 	touch $@
 
-.venv-peers/.installed: benchmarks/peers.txt
+.venv-peers/.installed: benchmarks/peers.txt | $(BIN)/uv
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install -q -r $<
+	$(BIN)/uv pip install -q --compile-bytecode --python .venv-peers/bin/python -r $<
 	touch $@

@@ -5,11 +5,11 @@ The agents take turns in one process, one update each, so that the machine's dri
 
 import statistics
 
-from workloads import ROLLOUT, WORKLOADS
+from workloads import WORKLOADS
 
 import tfrl
 
-TURNS = 15
+TURNS, ROLLOUT = 15, 2048
 
 workload = WORKLOADS["ppo-cheetah-8"]
 setups = {"diagonal": tfrl.Gaussian()}

@@ -84,7 +84,9 @@ $(VENV)/.torch: $(VENV)/.dev
 	$(BIN)/pip install -q --no-compile stable-baselines3==2.9.0
 	touch $@
 
+# PyTorch comes through pip, which may be set up for the CPU build. The CUDA build doubles the peers' memory.
 .venv-peers/.installed: benchmarks/peers.txt | $(BIN)/uv
 	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q $(shell grep ^torch== $<)
 	$(BIN)/uv pip install -q --compile-bytecode --python .venv-peers/bin/python -r $<
 	touch $@

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # uv installs much faster than pip, and leaves it to Python to compile the few modules that get imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint verify verify-jax benchmark scores saved-models docs
+.PHONY: demo test test-jax lint verify verify-jax benchmark scores saved-models docs
 
 # Train on CartPole, export, and play the .tflite file.
 demo: $(VENV)/.base
@@ -20,8 +20,11 @@ QUICK := --xla_backend_optimization_level=0
 ON_TENSORFLOW := KERAS_BACKEND=tensorflow TF_NUM_INTRAOP_THREADS=1 \
 	XLA_FLAGS="$(QUICK) --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
 ON_JAX := KERAS_BACKEND=jax XLA_FLAGS="$(QUICK) --xla_cpu_use_fusion_emitters=false"
-test: lint
+test: $(VENV)/.dev
+	$(MAKE) --no-print-directory -j 2 lint test-jax
 	$(ON_TENSORFLOW) $(BIN)/pytest -q -n 2 --dist worksteal
+
+test-jax: $(VENV)/.dev
 	$(ON_JAX) $(BIN)/pytest -q -n 2 --dist worksteal -m "backends and not verify" tests/conformance tests/ops tests/envs
 
 # On JAX, the whole conformance suite but its two longest grids, and every test marked `backends`.

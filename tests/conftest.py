@@ -12,6 +12,14 @@ settings.load_profile("seeded")
 gc.set_threshold(50_000)  # Tracing makes objects by the million.
 
 
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Keeps the garbage collector from walking again and again through the graphs that earlier modules left alive."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def cartpole_agent():
     """A briefly trained agent. Tests must not change it."""

@@ -70,8 +70,8 @@ def assert_acts_alike(actors, env):
                 assert ((abs(found.astype(float) - wanted.astype(float)) <= allowed) | is_tie).all()
 
 
-@pytest.mark.parametrize("examples", [4, pytest.param(150, marks=pytest.mark.verify)])
-@pytest.mark.costly
+@pytest.mark.parametrize("examples", [4, 150])
+@pytest.mark.verify
 def test_any_nested_spaces_give_the_same_action_from_agent_and_tflite(algorithm, examples):
     @settings(max_examples=examples, phases=[Phase.generate])
     @given(nested_spaces(), st.just(only) if (only := only_actions(algorithm)) else nested_spaces())

@@ -37,7 +37,7 @@ def on_the_machine():
     return gym.wrappers.FilterObservation(Tip(), ["seen"])
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "sac", *OTHERS])
+@pytest.mark.parametrize("algorithm", ["ppo", *under_verify("sac"), *OTHERS])
 def test_the_critic_knows_the_tip_and_no_form_of_the_policy_takes_it(algorithm, tmp_path):
     agent = small(algorithm, Tip, privileged=["a_tip"])
     agent.fit(Tip, 8000, validation_env=on_the_machine, verbose=0)

@@ -143,5 +143,6 @@ for pair in zip(found, expected, strict=True):
 """
 
 
+@pytest.mark.verify
 def test_convolutions_and_their_gradients_in_a_loop_have_channels_last_and_the_same_values():
     subprocess.run([sys.executable, "-c", CONVOLVING], check=True)

@@ -60,17 +60,17 @@ def two_processes(algorithm, tmp_path_factory):
     return {name: (values, list(np.load(folder / f"{name}.npz").values())) for name, values in here.items()}
 
 
-@pytest.mark.costly
+@pytest.mark.verify
 def test_the_same_seed_gives_the_same_weights_in_a_new_process(two_processes):
     assert_same(*two_processes["retrained"])
 
 
-@pytest.mark.costly
+@pytest.mark.verify
 def test_a_loaded_agent_has_the_same_actions_statistics_slots_steps_and_schedule(two_processes):
     assert_same(*two_processes["loaded"])
 
 
-@pytest.mark.costly
+@pytest.mark.verify
 def test_a_loaded_agent_trains_on_like_the_original(two_processes):
     assert_same(*two_processes["continued"])
     assert differ(two_processes["continued"][0], two_processes["retrained"][0])

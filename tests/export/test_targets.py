@@ -45,7 +45,7 @@ CASES = {
 }
 """Each has an observation space, any action space that it needs, and settings."""
 TARGETS = [(".c", None), (".c", "int8"), (".h", None), (".h", "int8"), (".h", "full_int8"), (".onnx", None)]
-IN_MAKE_TEST = {("ppo", "masked_hybrid"), ("sac", "choices")}
+IN_MAKE_TEST = {("ppo", "masked_hybrid")}
 
 
 def grid():

@@ -52,10 +52,11 @@ def assert_survives(agent, env, folder):
 
 
 def cases():
-    """`make test` takes each kind in one role, and `make verify` in all."""
+    """`make test` takes every other kind in one role, and `make verify` each kind in all."""
     for row, kind in enumerate(zoo.KINDS):
         for column, role in enumerate(ROLES):
-            marks = [pytest.mark.backends] if row % len(ROLES) == column else [pytest.mark.verify]
+            is_sampled = row % len(ROLES) == column
+            marks = [pytest.mark.backends] * is_sampled + [pytest.mark.verify] * (not is_sampled or row % 2)
             yield pytest.param(kind, role, marks=marks, id=f"{kind.__name__}-{role}")
 
 

@@ -16,7 +16,12 @@ from tfrl.cli.config import Config
 from tfrl.cli.settings import values_of
 
 FOLDERS = [path.parent for path in sorted(Path(__file__).parent.glob("*/figures.json"))]
-AGENTS = [path for folder in FOLDERS for path in sorted(folder.glob("*.keras"))]
+AGENTS = [
+    pytest.param(path, marks=[pytest.mark.verify] * any((each / path.name).exists() for each in FOLDERS[:number]))
+    for number, folder in enumerate(FOLDERS)
+    for path in sorted(folder.glob("*.keras"))
+]
+"""`make test` takes each agent from the oldest folder that has it, and `make verify` from the later ones."""
 each_folder = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 

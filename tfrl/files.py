@@ -18,27 +18,46 @@ def staged(path: Path) -> Iterator[Path]:
     """Yields a temporary path with the same name. If the block ends well, what it wrote takes the place of `path`."""
     with drafting(path) as draft:
         yield draft
-        for written in draft.parent.iterdir():  # Sharded weights are several files.
-            _flush(written)
-            written.replace(path.parent / written.name)
-        _flush(path.parent)
+        publish(draft, path)
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Moves a file or a folder from `drafting` to `path`, after whatever else was written beside it.
+
+    All of it is on the disk before any of it has its name, or a power cut could keep the name and lose the content.
+    """
+    for written in draft.parent.rglob("*"):
+        _flush(written)
+    for companion in set(draft.parent.iterdir()) - {draft}:
+        companion.replace(path.with_name(companion.name))
+    if draft.exists():  # Sharded weights have other names than the one that was asked for.
+        draft.replace(path)
+    _flush(path.parent)
 
 
 def _flush(path: Path) -> None:
-    """Without this, a power cut may keep the new name and lose the content. Windows cannot open a folder."""
-    if sys.platform != "win32":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    """Windows flushes only what is open for writing, which a folder cannot be. Some file systems refuse folders too."""
+    is_folder = path.is_dir()
+    with contextlib.ExitStack() as stack:
+        if is_folder:
+            stack.enter_context(contextlib.suppress(OSError))
+        stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY if is_folder else os.O_RDWR))
+        os.fsync(descriptor)
+        if sys.platform == "darwin":  # There fsync leaves the data in the drive's own cache.
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 @contextlib.contextmanager
 def drafting(path: Path) -> Iterator[Path]:
     """Yields a path with the same name, in a folder beside `path` that lasts as long as the block."""
     with naming(path), contextlib.ExitStack() as stack:
+        missing = [each for each in path.parents if not each.exists()]
         path.parent.mkdir(parents=True, exist_ok=True)
+        for each in missing:
+            _flush(each.parent)
         clear_stale_drafts(path.parent)
         while True:  # Another writer may take the folder for stale before it is locked.
             folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=path.parent))

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import json
-import os
 import uuid
 import zipfile
 from pathlib import Path
@@ -67,9 +66,6 @@ class BackupFolder:
             }
             with staged(self._path / MANIFEST) as draft:
                 draft.write_text(json.dumps(manifest, default=lambda value: np.asarray(value).tolist()), "utf-8")
-                for path in draft, *(self._path / name for name in _files_of(manifest) - self._named()):
-                    _flush(path)
-            _flush(self._path)
         except OSError as error:
             raise OSError(
                 f"The backup could not be written to {self._path}, and the one before it is intact: {error}"
@@ -115,7 +111,8 @@ class BackupFolder:
         if self._priorities is None:
             return None
         arrays: dict[str, Any] = self._priorities.dump()
-        np.savez(self._path / (name := _PRIORITIES.replace("*", uuid.uuid4().hex)), **arrays)
+        with staged(self._path / (name := _PRIORITIES.replace("*", uuid.uuid4().hex))) as draft:
+            np.savez(draft, **arrays)
         return name
 
     def _identity(self) -> dict[str, str]:
@@ -195,12 +192,3 @@ def _delete_but(folder: Path, kept: set[str]) -> None:
 def _files_of(manifest: dict[str, Any]) -> set[str]:
     names = manifest["weights"], manifest.get("priorities"), *(entry[0] for entry in manifest["replay"])
     return set(filter(None, names))
-
-
-def _flush(path: Path) -> None:
-    """So that the backup also outlasts a loss of power."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,6 +1,5 @@
 """What a caller asked `export` for, checked before any work starts."""
 
-import errno
 import importlib.util
 import os
 import re
@@ -8,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from tfrl import files
 from tfrl.envs.opening import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.errors import InputError, missing_extra, real_number, whole_number
@@ -89,14 +89,15 @@ class Request:
 
     def publish(self, draft: Path) -> Path:
         """Moves a draft into place. If another process has just taken the next version, it gets the one after."""
-        if self.kind == PLAIN_C:
-            draft.with_suffix(HEADER).replace(self._path.with_suffix(HEADER))
         while True:
+            target = self.target()
             try:
-                return draft.replace(self.target())
-            except OSError as error:
-                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                files.publish(draft, target)
+            except OSError:
+                if self.kind != SAVED_MODEL or not target.exists():
                     raise
+            else:
+                return target
 
 
 def _kind(path: Path, format: str | None) -> str:

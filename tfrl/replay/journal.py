@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.files import staged
 from tfrl.replay.buffer import Replay
 
 PATTERN = "replay-*.npz"
@@ -34,7 +35,8 @@ class Journal:
         for first in range(max([oldest, *(entry[2] for entry in entries)]), replay.added, size):
             entries.append([PATTERN.replace("*", uuid.uuid4().hex), first, min(first + size, replay.added)])
             arrays: dict[str, Any] = replay.dump(*entries[-1][1:])
-            np.savez(self._folder / entries[-1][0], **arrays)
+            with staged(self._folder / entries[-1][0]) as draft:
+                np.savez(draft, **arrays)
         self.entries, self._generation = entries, replay.generation
 
     def restore(self, entries: list[Any]) -> None:

@@ -1,5 +1,6 @@
-"""Building a policy's C for a Cortex-M4, and running it bare in QEMU. Needs three of Debian's packages."""
+"""Building a policy's C for a Cortex-M4 or an AVR, and running it bare in an emulator from Debian's packages."""
 
+import re
 import shlex
 import shutil
 import subprocess
@@ -47,6 +48,61 @@ int main(void) {{
     return 0;
 }}
 """
+AVR_PACKAGES = "gcc-avr avr-libc simavr"
+AVR_IS_INSTALLED = all(map(shutil.which, ("avr-gcc", "simavr")))
+_AVR_MAIN = """
+#include <avr/interrupt.h>
+#include <avr/pgmspace.h>
+#include <avr/sleep.h>
+#include "policy.h"
+
+{tables}
+static policy_memory_t memory;
+
+static void send(const void *data, unsigned size) {{
+    for (unsigned i = 0; i < 2 * size; i++) {{
+        while (!(UCSR0A & 1 << UDRE0)) continue;
+        UDR0 = 'A' + (((const uint8_t *) data)[i / 2] >> (i % 2 ? 0 : 4) & 15);
+    }}
+}}
+
+int main(void) {{
+    float observation[POLICY_OBSERVATION_SIZE];
+    {action_type} action[POLICY_ACTION_SIZE] = {{0}};
+    UCSR0B = 1 << TXEN0;
+    int8_t status = policy_self_test(&memory);
+    send(&status, 1);
+    for (unsigned step = 0; step < sizeof observations / sizeof observation; step++) {{
+        memcpy_P(observation, observations + step * POLICY_OBSERVATION_SIZE, sizeof observation);
+        status = policy_act(&memory, observation, action);
+        send(&status, 1);
+        send(action, sizeof action);
+    }}
+    while (!(UCSR0A & 1 << UDRE0)) continue;
+    UDR0 = '\\n';
+    cli();
+    sleep_mode(); /* That ends the emulator. */
+}}
+"""
+
+
+def play_on_avr(source, episode, chip="atmega328p", language="c", ballast=()):
+    """Returns the self-test's result, each step's status and action, and the bytes of flash and of static RAM."""
+    folder, dtype = source.parent, "float32" if episode.actions.dtype.kind == "f" else "int32"
+    tables = [text.array("static const float observations", episode.observations, " PROGMEM")]
+    (folder / "main.c").write_text(_AVR_MAIN.format(tables="\n".join(tables), action_type=text.TYPES[dtype]))
+    # An AVR's double is a float, and its library declares the functions of both as one.
+    flags = [f"-mmcu={chip}", "-Os", *(each for each in STRICT if "double" not in each)]
+    flags += ["-x", language, "-std=c99" if language == "c" else "-std=c++11"]
+    subprocess.run(["avr-gcc", *flags, *ballast, "main.c", "policy.c", "-o", "main.elf"], cwd=folder, check=True)
+    sizes = subprocess.check_output(["avr-size", "main.elf"], cwd=folder, text=True).splitlines()[1]
+    code, data, zeros = map(int, sizes.split()[:3])
+    command = ["simavr", "-m", chip, "-f", "16000000", "main.elf"]
+    printed = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True, timeout=120).stderr
+    digits = np.uint8([ord(each) - ord("A") for each in re.findall("[A-P]", printed)])
+    sent = (digits[::2] * 16 + digits[1::2]).tobytes()
+    rows = np.frombuffer(sent[1:], [("status", "int8"), ("action", dtype, episode.actions.shape[1:])])
+    return sent[0], rows["status"], rows["action"], {"flash": code + data, "ram": data + zeros}
 
 
 def play_on_emulator(source, episodes):

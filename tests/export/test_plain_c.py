@@ -114,6 +114,15 @@ def test_a_bad_observation_is_refused_and_leaves_the_memory_alone(tmp_path):
     assert aims[[0, 4, 5]] == pytest.approx(episodes.actions["aim"], abs=1e-5)
 
 
+def test_what_the_c_refuses_is_an_error_in_python(source):
+    actor, largest = tfrl.runtime.load(source), np.float32([1, 0, 1e18, 0])
+    with pytest.raises(tfrl.InputError, match="refuses the observation in row 0"):
+        actor.act(largest)
+    with pytest.raises(tfrl.InputError, match="refuses the observation in row 2"):
+        actor.act_batch(np.float32([largest * 0, largest / 2, largest, largest * 0]))
+    assert actor.act_batch([[0, 0, -0.1, -1], [0, 0, 0.1, 1]])[0].tolist() == [0, 1]
+
+
 def test_several_policies_link_into_one_program_of_cpp(source, tmp_path):
     other = shaken(small("ppo", Sampled(spaces.Dict({"*/ ??/": VECTOR}), AMOUNTS)))
     other.export(tmp_path / "2 arms.c")
@@ -146,7 +155,7 @@ def test_neither_kind_of_header_replaces_the_other(cartpole, source, tmp_path):
 @pytest.mark.parametrize(
     ("suffix", "old", "new", "message"),
     [
-        (".c", "y[i0] = a[i0] - b[i0]", "y[i0] = b[i0] - a[i0]", "fails its self-test"),
+        (".c", "y[i0] = a[i0] - ", "y[i0] = -a[i0] - ", "fails its self-test"),
         (".c", "tfrl_description", "", "not the whole source"),
         (".h", "_CHECKSUM 0x", "_CHECKSUM 1 + 0x", "from another export"),
         (".h", "_FORMAT_VERSION 1", "_FORMAT_VERSION 9", "Upgrade tfrl"),

@@ -13,6 +13,7 @@ import numpy as np
 from tfrl.errors import InputError, check_version
 from tfrl.runtime.description import GREEDY, Description
 from tfrl.runtime.exported import ExportedActor
+from tfrl.spaces.leaf import LARGEST_VALUE
 
 FORMAT_VERSION = 1
 MARK = "A policy from tfrl, in plain C"
@@ -23,17 +24,19 @@ _FACTS = re.compile(
     rf'#include "(?P<header>[^"/\\]+)".*?#if (?P<name>\w+)_CHECKSUM != .*?/\* {DESCRIPTION}(?P<description>[^\n]*) \*/',
     re.DOTALL,
 )
-# It takes a batch, and puts each row's state into the memory, where `act` would have left it.
+# It takes a batch, and puts each row's state into the memory, where `act` would have left it. It returns how
+# many rows it acted on.
 _CALLER = """
 #include "policy.c"
 static {name}_memory_t memory;
 int self_test(void) {{ return {name}_self_test(&memory); }}
-void run(long rows, char **tensors) {{
+long run(long rows, char **tensors) {{
     for (long row = 0; row < rows; row++) {{
         {before};
-        {name}_act(&memory, {arguments});
+        if ({name}_act(&memory, {arguments}) < 0) return row;
         {after};
     }}
+    return rows;
 }}
 """
 
@@ -99,5 +102,10 @@ class CActor(ExportedActor):
         arrays = [*map(np.ascontiguousarray, inputs), *outputs]
         pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
         with self._lock:
-            self._library.run(ctypes.c_long(len(inputs[0])), pointers)
+            row = self._library.run(ctypes.c_long(len(inputs[0])), pointers)
+        if row < len(inputs[0]):
+            raise InputError(
+                f"The C of {self._path} refuses the observation in row {row}: {[each[row] for each in inputs]}. Its "
+                f"numbers must be below {LARGEST_VALUE:g} in size, its choices must exist, and an action must be legal."
+            )
         return outputs

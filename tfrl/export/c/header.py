@@ -24,8 +24,13 @@ _PREAMBLE = """\
 #define {NAME}_H_
 
 #include <stdint.h>
-#ifndef __cplusplus
-#include <stdalign.h>
+
+#ifdef __cplusplus
+#define {NAME}_ALIGNED alignas(16)
+#elif defined(_MSC_VER)
+#define {NAME}_ALIGNED __declspec(align(16))
+#else
+#define {NAME}_ALIGNED _Alignas(16)
 #endif
 
 #define {NAME}_FORMAT_VERSION {version}
@@ -72,10 +77,9 @@ def header_text(
         if (leaf := interface.actions.get(tensor)) and leaf.kind == "Box":
             lines += [_floats(f"{prefix}_low", leaf.low), _floats(f"{prefix}_high", leaf.high)]
         parts.append("\n".join(lines) + "\n")
-    parts.append(
-        text.array(f"alignas(16) static const unsigned char {name}_model", np.frombuffer(model, "uint8")) + "\n"
-    )
-    code = [interface.types({}), *_resolver(name, model) * runs, _run(name, interface, description)]
+    declaration = f"{name.upper()}_ALIGNED static const unsigned char {name}_model"
+    parts.append(text.array(declaration, np.frombuffer(model, "uint8")) + "\n")
+    code = [text.MACROS, interface.types({}), *_resolver(name, model) * runs, _run(name, interface, description)]
     return "\n".join([*parts, _FUNCTIONS.format(code="\n\n".join([*code, *interface.definitions(recording)]))])
 
 
@@ -90,7 +94,7 @@ def _tensor(prefix: str, spec: TensorSpec, place: int) -> list[str]:
 
 
 def _floats(name: str, values: np.ndarray) -> str:
-    return text.array(f"static const float {name}", values.astype("float64"))
+    return text.array(f"static const float {name}", np.clip(values.astype("float64"), -text.FLOAT_MAX, text.FLOAT_MAX))
 
 
 def _resolver(name: str, model: bytes) -> list[str]:

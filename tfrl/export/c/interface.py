@@ -15,7 +15,7 @@ _STATUSES = """\
 #define {NAME}_ACT_OK 0
 #define {NAME}_ACT_SATURATED 1 /* It acted, but on an observation beyond the calibrated ranges. */
 #define {NAME}_ACT_BAD_OBSERVATION (-1) /* NaN, infinity, no such choice or no legal action. Nothing changed. */
-#define {NAME}_ACT_FAILED (-2) /* The interpreter reported an error. */"""
+#define {NAME}_ACT_FAILED (-2) /* The interpreter reported an error, or an AVR's tables end beyond 64 kB. */"""
 _OTHER_KERNELS = 0.02
 """The self-test's tolerance for a quantised model, whose last bits depend on the interpreter's kernels."""
 _STATE_SLACK = 5
@@ -150,23 +150,25 @@ class Interface:
     def _self_test(self, recording: Recording) -> list[str]:
         state_size, outputs = self._description.state_size, dict(self.actions)
         tolerance = _OTHER_KERNELS if self._interpreted and self._description.quantization else TOLERANCE
-        lines = [
-            text.array(f"static const {text.TYPES[values.dtype.name]} {name}", values)
-            for name, values in zip([*self.observations, "state"], recording.inputs, strict=False)
-        ]
+        inputs = dict(zip([*self.observations, "state"], recording.inputs, strict=False))
+        lines = [text.table(f"recorded_{name}", values) for name, values in inputs.items()]
         lines += [f"{_type(leaf)} {name}[{leaf.size}] = {{0}};" for name, leaf in outputs.items()]
-        run = self._call("run", [f"{name} + step * {leaf.size}" for name, leaf in self.observations.items()])
-        step = [f"int differs = {run} != {self._name.upper()}_ACT_OK;"]
+        step = [
+            f"TFRL_ROW({text.TYPES[values.dtype.name]}, {name}, recorded_{name}, step, {values[0].size});"
+            for name, values in inputs.items()
+        ]
         if state_size:
             outputs["next_state"] = Leaf("Box", *np.full((2, state_size), [[-np.inf], [np.inf]], "float32"))
             lines.append("const float *next_state = memory->state;")
-            step.insert(0, f"memcpy(memory->state, state + step * {state_size}, sizeof memory->state);")
+            step.append("memcpy(memory->state, state, sizeof memory->state);")
+        step.append(f"int differs = {self._call('run', list(self.observations))} != {self._name.upper()}_ACT_OK;")
         for (name, leaf), wanted in zip(outputs.items(), recording.outputs, strict=True):
             slack = allowed_distance(leaf, wanted, tolerance if name in self.actions else _STATE_SLACK * tolerance)
             for end, values in ("least", wanted - slack), ("most", wanted + slack):
                 limits = values if leaf.tensor_dtype == "float32" else np.clip(np.rint(values), leaf.low, leaf.high)
-                lines.append(text.array(f"static const {_type(leaf)} {end}_{name}", _flat(leaf, limits)))
-            least, most = (f"{end}_{name}[step * {leaf.size} + i]" for end in ("least", "most"))
+                lines.append(text.table(f"{end}_{name}", _flat(leaf, limits)))
+            element = f"{name}[step * {leaf.size} + i]"
+            least, most = (text.read(leaf.tensor_dtype, f"{end}_{element}") for end in ("least", "most"))
             step.append(for_each(leaf.size, f"differs |= !({least} <= {name}[i] && {name}[i] <= {most});"))
         loop = f"for (int32_t step = 0; step < {len(recording.inputs[0])}; step++)"
         loop = text.block(loop, *step, "failures += differs;")
@@ -180,8 +182,8 @@ def for_each(count: int, statement: str, **constants: np.ndarray) -> str:
         if (values == values.flat[0]).all():
             terms[key] = text.literals(values.flat[0])[0]
         else:
-            terms[key] = f"{key}[i]"
-            tables.append(text.array(f"static const {text.TYPES[values.dtype.name]} {key}", values))
+            terms[key] = text.read(values.dtype.name, f"{key}[i]")
+            tables.append(text.table(key, values))
     return text.block(f"for (int32_t i = 0; i < {count}; i++)", *tables, statement.format(**terms))
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,10 +12,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tfrl.export.c import text
 from tfrl.export.c.loops import Operand, Program, View, new, viewed
-from tfrl.export.flatbuffer import in_eight_bits
+from tfrl.export.flatbuffer import WEIGHTED_OPS, in_eight_bits
 from tfrl.runtime.description import TensorSpec
 
-TANH = """\
+_TANH = """\
 /* libm's tanhf would take most of a small policy's time. This ratio is within 5e-7 of it. */
 static float {name}_tanh(float x) {{
     const float z = x * x;
@@ -23,6 +24,14 @@ static float {name}_tanh(float x) {{
     return x * above / below;
 }}"""
 """For |x| of at most 9. The coefficients come from a minimax fit of the relative error there."""
+_ERF = """\
+/* Abramowitz and Stegun 7.1.26, which is within 1e-6 in floats. Not every libm has erff. */
+static float {name}_erf(float x) {{
+    const float t = 1 / (1 + 0.3275911f * fabsf(x));
+    const float sum = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+    return (x < 0 ? -1 : 1) * (1 - t * sum * expf(-x * x));
+}}"""
+HELPERS = {"tanh": _TANH, "erf": _ERF}
 
 _ACTIVATIONS = {
     "RELU": "{a} > 0 ? {a} : 0",
@@ -30,17 +39,16 @@ _ACTIVATIONS = {
     "RELU_N1_TO_1": "{a} > 1 ? 1 : {a} > -1 ? {a} : -1",
     "RELU_0_TO_1": "{a} > 1 ? 1 : {a} > 0 ? {a} : 0",
 }
-_FUSED = {code: _ACTIVATIONS.get(name) for name, code in vars(schema.ActivationFunctionType).items() if name.isupper()}
+_FUSED = {code: name for name, code in vars(schema.ActivationFunctionType).items() if name.isupper()}
 _OPERATORS = {"ADD": "+", "SUB": "-", "MUL": "*", "DIV": "/", "EQUAL": "==", "NOT_EQUAL": "!=", "LESS": "<"}
 _OPERATORS |= {"LESS_EQUAL": "<=", "GREATER": ">", "GREATER_EQUAL": ">=", "LOGICAL_AND": "&", "LOGICAL_OR": "|"}
 _ELEMENTWISE = {
     **_ACTIVATIONS,
     **{name: f"{{a}} {sign} {{b}}" for name, sign in _OPERATORS.items()},
     **{name: f"{name.lower()}f({{a}})" for name in ("CEIL", "COS", "EXP", "FLOOR", "LOG", "SIN", "SQRT")},
-    **dict.fromkeys(["SELECT", "SELECT_V2"], "{a} ? {b} : {c}"),
     "ABS": "{a} < 0 ? -{a} : {a}",
     "ATAN2": "atan2f({a}, {b})",
-    "ELU": "{a} < 0 ? expm1f({a}) : {a}",
+    "ELU": "{a} < 0 ? expf({a}) - 1 : {a}",
     "HARD_SWISH": "{a} > 3 ? {a} : {a} > -3 ? {a} * ({a} + 3) / 6 : 0",
     "LOGICAL_NOT": "!{a}",
     "LOGISTIC": "1 / (1 + expf(-{a}))",
@@ -49,12 +57,17 @@ _ELEMENTWISE = {
     "NEG": "-{a}",
     "POW": "powf({a}, {b})",
     "PRELU": "{a} < 0 ? {a} * {b} : {a}",
-    "ROUND": "rintf({a})",
+    "ROUND": "fabsf(roundf({a}) - {a}) < 0.5f ? roundf({a}) : 2 * roundf({a} / 2)",
     "RSQRT": "1 / sqrtf({a})",
+    "SELECT_V2": "{a} ? {b} : {c}",
     "SIGN": "{a} > 0 ? 1 : {a} < 0 ? -1 : 0",
     "SQUARE": "{a} * {a}",
     "SQUARED_DIFFERENCE": "({a} - {b}) * ({a} - {b})",
 }
+
+
+class Unsupported(Exception):
+    """Says in a few words what an op has that its kernel cannot do. Without words, there is no kernel."""
 
 
 class Op(NamedTuple):
@@ -76,9 +89,19 @@ def _elementwise(expression: str, op: Op) -> View:
 
 
 def _activated(op: Op, y: View) -> View:
-    if fused := _FUSED[getattr(op.options, "fusedActivationFunction", 0)]:
-        op.program.loop(f"{{y}} = {fused.replace('{a}', '{y}')};", y=y)
+    if (fused := _FUSED[getattr(op.options, "fusedActivationFunction", 0)]) in _ACTIVATIONS:
+        op.program.loop(f"{{y}} = {_ACTIVATIONS[fused].replace('{a}', '{y}')};", y=y)
+    elif fused != "NONE":
+        raise Unsupported(f"a fused {fused}")
     return y
+
+
+def _select(op: Op) -> View:
+    """Unlike SELECT_V2's, a condition of rank 1 chooses along the first axis."""
+    condition, *choices = op.inputs
+    missing = tuple(range(len(condition.shape), len(op.outputs[0].shape)))
+    condition = viewed(condition, lambda array: np.expand_dims(array, missing))
+    return _elementwise(_ELEMENTWISE["SELECT_V2"], op._replace(inputs=[condition, *choices]))
 
 
 def _tanh(op: Op) -> View:
@@ -89,7 +112,7 @@ def _tanh(op: Op) -> View:
 
 
 def _gelu(op: Op) -> View:
-    exact, quick = "erff({a} * 0.70710678f)", "tanhf(0.79788456f * {a} * (1 + 0.044715f * {a} * {a}))"
+    exact, quick = "{name}_erf({a} * 0.70710678f)", "tanhf(0.79788456f * {a} * (1 + 0.044715f * {a} * {a}))"
     return _elementwise(f"0.5f * {{a}} * (1 + {quick if op.options.approximate else exact})", op)
 
 
@@ -105,7 +128,7 @@ def _copied(program: Program, x: Operand, y: Any) -> View:
 
 def _reshaped(program: Program, x: Operand, shape: tuple[int, ...]) -> Any:
     if isinstance(x, View) and not np.may_share_memory(x.places, x.places.reshape(shape)):
-        x = _copied(program, x, new(x.shape, x.buffer.dtype))
+        x = _copied(program, x, new(x.shape, x.dtype))
     return viewed(x, lambda array: array.reshape(shape))
 
 
@@ -153,11 +176,11 @@ def _join(op: Op) -> View:
     return _activated(op, y)
 
 
-def _padded(program: Program, x: View, widths: Any, filler: Any = 0) -> View:
+def _padded(program: Program, x: Any, widths: Any, filler: Any = 0) -> View:
     if not np.any(widths):
         return x
-    y = new(tuple(int(each) for each in np.sum(widths, axis=1) + x.shape), x.buffer.dtype)
-    _copied(program, np.asarray(filler, x.buffer.dtype), y)
+    y = new(tuple(int(each) for each in np.sum(widths, axis=1) + x.shape), x.dtype)
+    _copied(program, filler if isinstance(filler, View) else np.asarray(filler, x.dtype), y)
     inside = tuple(slice(before, before + size) for (before, _), size in zip(widths, x.shape, strict=True))
     _copied(program, x, viewed(y, lambda array: array[inside]))
     return y
@@ -174,16 +197,16 @@ def _tile(op: Op) -> View:
 
 def _gather(op: Op) -> View:
     """An index that the policy computes is clipped, so that it never reads outside the array."""
-    (x, indices), y = op.inputs, op.result()
-    axis = op.options.axis % len(x.shape)
-    before, count, after = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
-    x = _copied(op.program, x, new(x.shape, y.buffer.dtype)) if isinstance(x, View) else op.program.stored(x)
-    op.program.loop(
-        f"{{y}} = (&{{x}})[{after} * ({{k}} < 0 ? 0 : {{k}} < {count} ? {{k}} : {count - 1})];",
-        y=_reshaped(op.program, y, (before, -1, after)),
-        x=_part(_reshaped(op.program, x, (before, count, after)), 1, 0, 1),
-        k=_reshaped(op.program, indices, (-1, 1)),
-    )
+    (x, indices), y, shared = op.inputs, op.result(), op.options.batchDims
+    axis, rows = op.options.axis % len(x.shape), math.prod(indices.shape[:shared])
+    count, after = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    x = _copied(op.program, x, new(x.shape, x.dtype)) if isinstance(x, View) else op.program.stored(x)
+    shift = new(indices.shape, "int32")
+    clipped = f"(int32_t) ({{k}} < 0 ? 0 : {{k}} < {count} ? {{k}} : {count - 1})"
+    op.program.loop(f"{{y}} = {after} * {clipped};", y=shift, k=indices)
+    x = _part(_reshaped(op.program, x, (rows, -1, count, after)), 2, 0, 1)
+    shift = _reshaped(op.program, shift, (rows, 1, -1, 1))
+    op.program.loop("{y} = {x};", y=_reshaped(op.program, y, (*x.shape[:2], -1, after)), x=x, shift=shift)
     return y
 
 
@@ -191,8 +214,8 @@ def _reduced(program: Program, expression: str, x: View, axes: Any) -> View:
     """Keeps the axes. The expression combines `{y}` with one more `{x}`."""
     axes = {axis % len(x.shape) for axis in np.ravel(axes).tolist()}
     first = viewed(x, lambda array: array[tuple(slice(1 if axis in axes else None) for axis in range(array.ndim))])
-    y = new(first.shape, x.buffer.dtype)
-    _copied(program, np.array(_NEUTRAL[expression], x.buffer.dtype) if expression in _NEUTRAL else first, y)
+    y = new(first.shape, x.dtype)
+    _copied(program, np.array(_NEUTRAL[expression], x.dtype) if expression in _NEUTRAL else first, y)
     program.loop(f"{{y}} = {expression};", y=y, x=x)
     return y
 
@@ -215,7 +238,7 @@ def _mean(op: Op) -> View:
 def _arg_best(sign: str, op: Op) -> View:
     """The first of equals wins."""
     x = viewed(op.inputs[0], lambda array: np.moveaxis(array, op.inputs[1].item(), -1))
-    best = _copied(op.program, _part(x, -1, 0, 1), new((*x.shape[:-1], 1), op.inputs[0].buffer.dtype))
+    best = _copied(op.program, _part(x, -1, 0, 1), new((*x.shape[:-1], 1), op.inputs[0].dtype))
     y = _copied(op.program, np.array(0), new(best.shape, op.outputs[0].dtype))
     statement = f"if ({{x}} {sign} {{z}}) {{{{ {{z}} = {{x}}; {{y}} = {{k}}; }}}}"
     op.program.loop(statement, y=y, z=best, x=x, k=np.arange(x.shape[-1], dtype="int32"))
@@ -334,6 +357,8 @@ KERNELS: dict[str, Callable[[Op], Any]] = {
     **dict.fromkeys(["RESHAPE", "SQUEEZE", "EXPAND_DIMS"], _reshape),
     **dict.fromkeys(["CONCATENATION", "PACK"], _join),
     **dict.fromkeys(["PAD", "PADV2"], lambda op: _padded(op.program, *op.inputs)),
+    **dict.fromkeys(["REDUCE_MAX", "REDUCE_ANY"], functools.partial(_reduce, _MAX)),
+    **dict.fromkeys(["REDUCE_MIN", "REDUCE_ALL"], functools.partial(_reduce, _MIN)),
     "ARG_MAX": functools.partial(_arg_best, ">"),
     "ARG_MIN": functools.partial(_arg_best, "<"),
     "AVERAGE_POOL_2D": functools.partial(_pool, averages=True),
@@ -353,10 +378,9 @@ KERNELS: dict[str, Callable[[Op], Any]] = {
     "LOG_SOFTMAX": functools.partial(_softmax, log=True),
     "MAX_POOL_2D": functools.partial(_pool, averages=False),
     "MEAN": _mean,
-    "REDUCE_MAX": functools.partial(_reduce, _MAX),
-    "REDUCE_MIN": functools.partial(_reduce, _MIN),
     "REDUCE_PROD": functools.partial(_reduce, _PRODUCT),
     "REVERSE_V2": lambda op: viewed(op.inputs[0], lambda array: np.flip(array, op.inputs[1].tolist())),
+    "SELECT": _select,
     "SLICE": _slice,
     "SOFTMAX": _softmax,
     "SPACE_TO_BATCH_ND": _space_to_batch,
@@ -369,3 +393,6 @@ KERNELS: dict[str, Callable[[Op], Any]] = {
     "TRANSPOSE": lambda op: viewed(op.inputs[0], lambda array: array.transpose(op.inputs[1])),
     "UNPACK": lambda op: _split(op, op.inputs[0], op.options.axis, drops_axis=True),
 }
+_TAKE_ONLY_DATA = [*_ELEMENTWISE, *WEIGHTED_OPS, "BATCH_MATMUL", "CONCATENATION", "GATHER", "PACK", "SELECT"]
+DATA_INPUTS = {"SPLIT": (1,), "PADV2": (0, 2), **dict.fromkeys(_TAKE_ONLY_DATA, range(sys.maxsize))}
+"""The inputs that may depend on the observation, where that is not the first alone. The others must be constants."""

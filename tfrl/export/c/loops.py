@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tfrl.export.c import text
 
@@ -22,6 +23,7 @@ class Buffer:
     size: int
     address: str | None = None
     """A C expression. A buffer without one is scratch, and gets its place from `Program.planned`."""
+    is_constant: bool = False
 
 
 class View(NamedTuple):
@@ -32,14 +34,18 @@ class View(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return self.places.shape
 
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.buffer.dtype)
+
 
 Operand: TypeAlias = View | np.ndarray
 """An array is a constant."""
 
 
-def new(shape: tuple[int, ...], dtype: str, address: str | None = None) -> View:
+def new(shape: tuple[int, ...], dtype: DTypeLike, address: str | None = None) -> View:
     size = math.prod(shape)
-    return View(Buffer(dtype, size, address), np.arange(size, dtype="int32").reshape(shape))
+    return View(Buffer(np.dtype(dtype).name, size, address), np.arange(size, dtype="int32").reshape(shape))
 
 
 def viewed(operand: Operand, function: Callable[[np.ndarray], np.ndarray]) -> Operand:
@@ -66,9 +72,12 @@ class Program:
     def loop(self, statement: str, **operands: Operand) -> None:
         """Runs a statement for each element of the operands' common shape, the last axis innermost.
 
-        The statement names each operand in braces, and may assign to `{y}` and `{z}`.
+        The statement names each operand in braces, and may assign to `{y}` and `{z}`. An operand named `shift` is
+        added to the place at which `{x}` is read.
         """
         shape = np.broadcast_shapes(*(each.shape for each in operands.values()))
+        if 0 in shape:
+            return
         terms, views = {}, {}
         for key, each in operands.items():
             if isinstance(each, np.ndarray) and (each == each.flat[0]).all():
@@ -78,14 +87,17 @@ class Program:
                 view = each if isinstance(each, View) else self.stored(each)
                 views[key] = View(view.buffer, np.broadcast_to(view.places, shape))
         axes = _merged(shape, [view.places for view in views.values()])
-        for column, key in enumerate(views):
+        for column, (key, view) in enumerate(views.items()):
             steps = [(f"i{depth}", strides[column]) for depth, (_, strides) in enumerate(axes) if strides[column]]
-            terms[key] = f"{key}[{' + '.join(i if step == 1 else f'{step} * {i}' for i, step in steps) or 0}]"
-        body = statement.format(name=self._name, **terms)
+            parts = [i if step == 1 else f"{step} * {i}" for i, step in steps]
+            parts += ["{shift}"] * (key == "x" and "shift" in operands)
+            element = f"{key}[{' + '.join(parts) or 0}]"
+            terms[key] = text.read(view.buffer.dtype, element) if view.buffer.is_constant else element
+        body = statement.format(name=self._name, **{key: term.format(**terms) for key, term in terms.items()})
         for depth, (count, _) in reversed(list(enumerate(axes))):
             body = f"for (int32_t i{depth} = 0; i{depth} < {count}; i{depth}++)\n{text.indented(body)}"
         parameters = (
-            f"{'const ' * (key not in _WRITTEN)}{text.TYPES[view.buffer.dtype]} *restrict {key}"
+            f"{'const ' * (key not in _WRITTEN)}{text.TYPES[view.buffer.dtype]} *TFRL_RESTRICT {key}"
             for key, view in views.items()
         )
         definition = text.block(f"({', '.join(parameters)})", body)
@@ -95,8 +107,9 @@ class Program:
     def stored(self, values: np.ndarray) -> View:
         key = values.dtype.name, values.tobytes()
         if key not in self._known:
-            self._known[key] = Buffer(key[0], values.size, address := f"{self._name}_constant_{len(self.constants)}")
-            self.constants.append(text.array(f"static const {text.TYPES[key[0]]} {address}", values))
+            address = f"{self._name}_constant_{len(self.constants)}"
+            self._known[key] = Buffer(key[0], values.size, address, is_constant=True)
+            self.constants.append(text.table(address, values))
             self.constant_bytes += values.nbytes
         return View(self._known[key], new(values.shape, key[0]).places)
 

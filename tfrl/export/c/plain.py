@@ -9,8 +9,9 @@ import numpy as np
 from tfrl.export import flatbuffer
 from tfrl.export.c import text
 from tfrl.export.c.interface import Interface, Recording
-from tfrl.export.c.kernels import KERNELS, TANH, Op
-from tfrl.export.c.loops import Program, new
+from tfrl.export.c.kernels import HELPERS, Op, Unsupported
+from tfrl.export.c.loops import Program, View, new
+from tfrl.export.c.translating import translate
 from tfrl.runtime.description import GREEDY, Description, TensorSpec
 from tfrl.runtime.litert import greedy_slots
 from tfrl.runtime.plain_c import DESCRIPTION, FORMAT_VERSION, MARK
@@ -42,7 +43,7 @@ extern "C" {{
 #endif
 """
 _SOURCE = """\
-/* {mark}. Its header says how to call it. Compile it as C99 or later, without -ffast-math. */
+/* {mark}. Its header says how to call it. Compile it as C99 or C++, without -ffast-math. */
 #include <math.h>
 #include <string.h>
 
@@ -53,12 +54,20 @@ _SOURCE = """\
 
 /* {tag}{description} */
 
+{macros}
+
 {code}
 """
+_WITHIN_REACH = """\
+#if defined(__AVR__) && FLASHEND > 0xFFFF
+/* A pointer reaches 64 kB of flash, and the program's tables end at this symbol of the linker's. */
+extern const char tables_end __asm__("__ctors_start");
+if (__extension__ pgm_get_far_address(tables_end) > 0x10000) return {NAME}_ACT_FAILED;
+#endif"""
 
 
 class NoCode(Exception):
-    """Holds an op that has no kernel, as `flatbuffer.origins` gives it."""
+    """Holds an op that no kernel can do, as `flatbuffer.origins` gives it."""
 
 
 class Files(NamedTuple):
@@ -73,14 +82,16 @@ def plain_files(path: Path, model: bytes, description: Description, recording: R
     calls, scratch = program.planned()
     unused = [f"(void) {each};" for each in ["memory", *interface.observations]]  # A network may ignore one.
     functions = [f"static void {function}{rest}" for rest, function in program.functions.items()]
-    helpers = [TANH.format(name=name)] * any(f"{name}_tanh(" in each for each in functions)
-    run = text.block(f"static {interface.head('run')}", *unused, *calls, f"return {name.upper()}_ACT_OK;")
+    helpers = [code.format(name=name) for key, code in HELPERS.items() if f"{name}_{key}(" in "".join(functions)]
+    lines = [_WITHIN_REACH.format(NAME=name.upper()), *unused, *calls, f"return {name.upper()}_ACT_OK;"]
+    run = text.block(f"static {interface.head('run')}", *lines)
     tensors = interface.observations | interface.actions
     checksum = zlib.crc32(model)
     shared = {"mark": MARK, "NAME": name.upper(), "checksum": checksum}
     source = _SOURCE.format(
         header=path.with_suffix(".h").name,
         tag=DESCRIPTION,
+        macros=text.MACROS,
         # These two occur only in JSON's strings, where a user's key could end the comment or begin a trigraph.
         description=description.dumps().replace("/", r"\u002f").replace("?", r"\u003f"),
         code="\n\n".join([*program.constants, *helpers, *functions, run, *interface.definitions(recording)]),
@@ -118,11 +129,16 @@ def _program(name: str, content: bytes, description: Description) -> Program:
         if kind == "SHAPE" or not varying.keys() & set(op.inputs) or subgraph is not model.subgraphs[0]:
             continue
         outputs = [TensorSpec(each.shape, each.dtype.name) for each in map(interpreter.get_tensor, op.outputs)]
-        if kind not in KERNELS or not {spec.dtype for spec in outputs} <= text.TYPES.keys():
-            raise NoCode(*flatbuffer.origins([(subgraph, op, kind)]))
         operands = [value(slot) for slot in op.inputs if slot >= 0]
-        results = KERNELS[kind](Op(program, operands, outputs, op.builtinOptions, bool(description.quantization)))
-        varying.update(zip(op.outputs, results if isinstance(results, list) else [results], strict=True))
+        try:
+            results = translate(kind, Op(program, operands, outputs, op.builtinOptions, bool(description.quantization)))
+        except Unsupported as error:
+            raise NoCode(*flatbuffer.origins([(subgraph, op, " with ".join([kind, *error.args]))])) from None
+        varying.update(zip(op.outputs, results, strict=True))
     for tensor, spec in description.outputs(GREEDY).items():
-        program.loop("{y} = {x};", y=argument(tensor, spec), x=value(slots[tensor]))
+        x, y = value(slots[tensor]), argument(tensor, spec)
+        if isinstance(x, View) and x.buffer.address == y.buffer.address:  # The next state only reorders the state.
+            program.loop("{y} = {x};", y=(spare := new(x.shape, x.dtype)), x=x)
+            x = spare
+        program.loop("{y} = {x};", y=y, x=x)
     return program

@@ -3,7 +3,18 @@
 import warnings
 from typing import Any
 
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+import gymnasium as gym
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorObservationWrapper, VectorWrapper
+
+
+def layers(env: Any) -> list[Any]:
+    """Returns the wrappers from the outside in, and then the env. It does not look into a vector env's own envs."""
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper | VectorWrapper) else [env]
+
+
+def keeps_statistics(layer: Any) -> bool:
+    """Whether a wrapper has a `RunningMeanStd`, as Gymnasium and the libraries that follow it call that class."""
+    return any(type(value).__name__ == "RunningMeanStd" for value in vars(layer).values())
 
 
 def has_attribute(env: Any, name: str) -> bool:
@@ -19,7 +30,11 @@ def has_attribute(env: Any, name: str) -> bool:
 
 def normalizes_observations(env: Any) -> bool:
     """Both of Gymnasium's `NormalizeObservation` wrappers keep their statistics under this name, as do their kin."""
-    return has_attribute(env, "obs_rms")
+    inside = layers(env.unwrapped.envs[0]) if isinstance(env.unwrapped, SyncVectorEnv) else []
+    return has_attribute(env, "obs_rms") or any(
+        isinstance(layer, gym.ObservationWrapper | VectorObservationWrapper) and keeps_statistics(layer)
+        for layer in layers(env) + inside
+    )
 
 
 def normalizes_rewards(env: Any) -> bool:

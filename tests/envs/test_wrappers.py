@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import tfrl
-from tests.episodes.test_episodes import Guess, assert_equal
+from tests.episodes.test_episodes import assert_equal
 from tests.probes import Counter, Sampled
 from tests.roster import assert_same, small, state_of
 
@@ -37,12 +37,6 @@ def test_it_is_named_at_export_too_also_after_loading(tmp_path):
     small("ppo", around("NormalizeObservation")["single"]).save(tmp_path / "agent.keras")
     with pytest.warns(UserWarning, match="NormalizeObservation"):
         tfrl.load(tmp_path / "agent.keras").export(tmp_path / "policy.tflite")
-
-
-@pytest.mark.parametrize("place", around("NormalizeReward"))
-def test_a_wrapper_that_normalises_rewards_is_named_wherever_returns_are_reported(place):
-    with pytest.warns(UserWarning, match="NormalizeReward, so episode_return .* not the true ones"):
-        tfrl.evaluate(Guess(Discrete(2)), around("NormalizeReward")[place], 1)
 
 
 @pytest.mark.parametrize("wrap", [lambda envs: envs, VectorWrapper])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.envs import wrappers
+from tfrl.envs.true_rewards import RewardMeter
 from tfrl.errors import InputError
 from tfrl.spaces import Spaces
 from tfrl.spaces.leaf import LARGEST_VALUE, cast_exactly, first_unusable_row, with_shape
@@ -50,6 +51,8 @@ class EnvBatch(abc.ABC):
 
     Attributes:
         agents: The names of those in each env. Where there are several, `size` and `env` count them, env by env.
+        members: The env objects, or the one vector env, as `open_envs` gathered them.
+        true_rewards: Those of the latest step, before any wrapper normalised them. Returns are their sums.
     """
 
     agents: Sequence[Any] = (None,)
@@ -60,8 +63,8 @@ class EnvBatch(abc.ABC):
         self.size = size
         self.env_actions = spaces.action
         self.normalizes_observations = wrappers.normalizes_observations(first)
-        self._normalizes_rewards = wrappers.normalizes_rewards(first)
         self.first = first
+        self.members: Sequence[Any] = [first]
         self.origin: object = first.unwrapped
         """The innermost env object, which tells whether two batches drive the same env."""
         self._steps = 0
@@ -80,8 +83,7 @@ class EnvBatch(abc.ABC):
 
         With `seed_every_episode`, its later episodes start from `seed + i + size`, and so on, where the env allows it.
         """
-        if self._normalizes_rewards:
-            wrappers.warn_of_reward_statistics()
+        self._meter = RewardMeter(self.members)
         self._returns = [0.0] * self.size
         self._lengths = [0] * self.size
         self._lives = [0] * self.size
@@ -102,9 +104,10 @@ class EnvBatch(abc.ABC):
         """Takes one action in each env, given as leaves."""
         self._steps += 1
         if self.spaces.action is self.env_actions:
-            step = self.step_all([leaf.copy() for leaf in actions])  # An env may change its action in place.
+            actions = [leaf.copy() for leaf in actions]  # An env may change its action in place.
         else:
-            step = self.step_all(self.spaces.action.converted(actions, self.env_actions))
+            actions = self.spaces.action.converted(actions, self.env_actions)
+        step, self.true_rewards = self._meter.measured(self.step_all, actions)
         self.observations = self._checked(step.next_observations)
         if self.spaces.preprocessing:
             step = step._replace(lives_lost=self._count_lives())
@@ -113,7 +116,7 @@ class EnvBatch(abc.ABC):
                 continue
             if not abs(reward) < LARGEST_VALUE:
                 raise self._unusable(env, "reward", reward)
-            self._returns[env] += reward
+            self._returns[env] += self.true_rewards[env]
             self._lengths[env] += 1
             if step.terminations[env] or step.truncations[env]:
                 step.truncations[env] = not step.terminations[env]

@@ -4,6 +4,7 @@ import numpy as np
 
 from tfrl.envs.goals import GoalEntries, GoalRules
 from tfrl.replay.buffer import NO_ROW, Replay
+from tfrl.replay.own_goals import OwnGoals
 
 
 class Hindsight:
@@ -22,24 +23,25 @@ class Hindsight:
     def relabel(self, rows: np.ndarray, random: np.random.Generator) -> "Relabelled":
         """A new goal is what a step of the same episode achieved: this one, or a later one so far."""
         assert self.rules is not None
-        self._catch_up()
+        self._catch_up(self.rules)
         chosen = random.random(rows.shape) < self._share
         episodes, places = self._episodes[rows[chosen]].tolist(), self._places[rows[chosen]]
         later = random.integers(places, np.fromiter(map(len, episodes), int, len(episodes)))
         sources = np.fromiter(map(list.__getitem__, episodes, later.tolist()), int, len(episodes))
         reached = self._replay.observations(sources, after=True, leaves=self.entries.achieved)
-        return Relabelled(self._replay, self.entries, self.rules, chosen, reached)
+        return Relabelled(self._replay, self.entries, self._own, chosen, reached)
 
     def for_statistics(self, observations: list[np.ndarray]) -> list[np.ndarray]:
         """Adds each observation with its achieved goal as the desired one, since the normaliser will get such."""
         swapped = self.entries.with_desired(observations, [observations[index] for index in self.entries.achieved])
         return list(map(np.concatenate, zip(observations, swapped, strict=True)))
 
-    def _catch_up(self) -> None:
-        """Notes for each new step the list of its episode's rows, and its own place in that."""
+    def _catch_up(self, rules: GoalRules) -> None:
+        """Notes for each new step the list of its episode's rows, its own place in that, and what its goal earned."""
         replay = self._replay
         if self._generation != replay.generation:
             self._episodes, self._places = np.empty(replay.capacity, object), np.zeros(replay.capacity, int)
+            self._own = OwnGoals(replay, self.entries, rules, self._episodes)
             self._generation, self._known = replay.generation, 0
         rows = np.arange(max(self._known, replay.added - len(replay)), replay.added) % replay.capacity
         earlier = np.where(replay.columns["firsts"][rows], NO_ROW, replay.predecessors(rows))
@@ -49,6 +51,7 @@ class Hindsight:
             self._episodes[row] = episode = self._episodes[before] if goes_on else []
             self._places[row] = len(episode)
             episode.append(row)
+        self._own.note(rows, rules)
         self._known = replay.added
 
 
@@ -59,9 +62,9 @@ class Relabelled:
     """
 
     def __init__(
-        self, replay: Replay, entries: GoalEntries, rules: GoalRules, chosen: np.ndarray, goals: list[np.ndarray]
+        self, replay: Replay, entries: GoalEntries, own: OwnGoals, chosen: np.ndarray, goals: list[np.ndarray]
     ) -> None:
-        self._replay, self._entries, self._rules, self._chosen, self._goals = replay, entries, rules, chosen, goals
+        self._replay, self._entries, self._own, self._chosen, self._goals = replay, entries, own, chosen, goals
 
     def observations(self, rows: np.ndarray, *, after: bool) -> list[np.ndarray]:
         leaves = self._replay.observations(rows, after=after)
@@ -70,12 +73,6 @@ class Relabelled:
         return leaves
 
     def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        replay, rules, chosen = self._replay, self._rules, self._chosen
-        rewards, terminations, lives_lost = replay.outcomes(rows)
-        achieved = replay.observations(rows[chosen], after=True, leaves=self._entries.achieved)
-        desired = replay.observations(rows[chosen], after=False, leaves=self._entries.desired)
-        rewards[chosen] = rewards[chosen] - rules.rewards(achieved, desired) + rules.rewards(achieved, self._goals)
-        failed = terminations[chosen]
-        failed[failed.copy()] = ~rules.terminations(*([leaf[failed] for leaf in each] for each in (achieved, desired)))
-        terminations[chosen] = failed | rules.terminations(achieved, self._goals)
+        rewards, terminations, lives_lost = self._replay.outcomes(rows)
+        rewards[self._chosen], terminations[self._chosen] = self._own.replaced(rows[self._chosen], self._goals)
         return rewards, terminations, lives_lost

@@ -68,6 +68,55 @@ def test_each_kind_of_policy(algorithm, names, action, to_action, more):
     )
 
 
+@pytest.mark.parametrize(
+    ("activation", "function"),
+    [
+        ("LeakyReLU", lambda values: np.maximum(values, 0.01 * values)),
+        ("LeakyReLU(negative_slope=0.3, inplace=True)", lambda values: np.maximum(values, 0.3 * values)),
+        ("ELU(alpha=1.0)", lambda values: np.where(values > 0, values, np.expm1(values))),
+        ("Mish()", lambda values: values * np.tanh(np.logaddexp(0, values))),
+    ],
+)
+def test_an_activation_has_torchs_parameters(activation, function, tmp_path):
+    arrays = arrays_for(PPO, [3, 5, 4, 2]) | UNIT_STD | {"activation": activation, "value_net.bias": np.zeros(1)}
+    tfrl.from_sb3(arrays, tfrl.Spaces(STATE, Box(-50, 50, (2,)))).save(tmp_path / "agent.keras")
+    actions = tfrl.load(tmp_path / "agent.keras").predict(OBSERVATIONS)
+    np.testing.assert_allclose(actions, forward(arrays, PPO, OBSERVATIONS, function), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "more", "as_seen"),
+    [
+        ((4, 4, 1), {}, lambda pixels: pixels / 255),
+        ((5, 6, 2), {}, lambda pixels: pixels.transpose(0, 3, 1, 2) / 255),
+        ((2, 3, 4), {"normalize_images": False}, lambda pixels: pixels),
+        ((5, 5), {}, lambda pixels: pixels),
+        ((3, 3, 2), {"obs_mean": np.full(18, 99), "obs_var": np.full(18, 1e4)}, lambda pixels: (pixels - 99.0) / 100),
+    ],
+)
+def test_bytes_are_an_image_by_their_rules(shape, more, as_seen):
+    pixels = np.random.default_rng(0).integers(256, size=(50, *shape), dtype="uint8")
+    arrays = arrays_for(PPO, [pixels[0].size, 5, 4, 2]) | UNIT_STD | more | {"activation": "ReLU6"}
+    agent = tfrl.from_sb3(arrays, tfrl.Spaces(Box(0, 255, shape, "uint8"), Box(-50, 50, (2,))))
+    wanted = forward(arrays, PPO, as_seen(pixels).reshape(50, -1), lambda values: values.clip(0, 6))
+    np.testing.assert_allclose(agent.predict(pixels), wanted, atol=1e-4)
+
+
+def test_crossq_is_refused_even_where_its_saved_actions_agree():
+    names = ["actor.latent_pi.1", "actor.mu"]
+    arrays = arrays_for(names, [3, 4, 2]) | arrays_for(["actor.log_std"], [4, 2])
+    arrays |= {f"actor.latent_pi.{number}.ra_mean": np.zeros(3) for number in (0, 3)}
+    checked = {"observations": OBSERVATIONS, "actions": unsquashed(forward(arrays, names, OBSERVATIONS, relu))}
+    for source, message in (arrays, "more than an activation"), (arrays | checked, "0.ra_mean, which is no part"):
+        with pytest.raises(tfrl.InputError, match=message):
+            tfrl.from_sb3(source, tfrl.Spaces(STATE, TORQUES))
+
+
+def test_choices_that_do_not_start_at_0_are_refused():
+    with pytest.raises(tfrl.InputError, match="counts choices from 0"):
+        tfrl.from_sb3(arrays_for(PPO, [3, 4, 4, 2]), tfrl.Spaces(STATE, Discrete(2, start=1)))
+
+
 def test_a_dict_is_read_in_the_order_of_its_keys():
     spaces = tfrl.Spaces(Dict([("z", Discrete(2)), ("a", STATE)]), Box(-50, 50, (2,)))
     arrays, choices = arrays_for(PPO, [5, 4, 4, 2]) | UNIT_STD, np.arange(200) % 2
@@ -86,7 +135,12 @@ def test_what_would_act_differently_is_refused(tmp_path):
         (checked, "differs from the saved actions on 200 of 200 observations.* may lack activation"),
         (arrays | {"obs_mean": np.zeros(3)}, "The arrays lack obs_var"),
         (arrays | {"features_extractor.cnn.0.weight": 0}, "only a plain MLP policy"),
-        (arrays | {"activation": "Mish"}, "activation is 'mish'"),
+        (arrays | {"activation": "ELU(alpha=0.5)"}, r"activation is 'ELU\(alpha=0.5\)'"),
+        (arrays | {"activation": "Softplus"}, "activation is 'Softplus'"),
+        (arrays | {"mlp_extractor.policy_net.1.weight": np.ones(1)}, "policy_net.1.weight, which is no part"),
+        (arrays | {"clip_obs": 5}, "clip_obs, which is no part"),
+        (arrays | {"obs_mean": np.zeros(1), "obs_var": np.ones(1)}, "obs_mean has 1 numbers"),
+        (arrays_for(["actor.mu.0", "actor.mu.3"], [3, 4, 2]), r"the numbers \[0, 3\]"),
         (arrays_for(PPO, [4, 4, 4, 2]), r"has shape \(4, 4\), but in this env it must be \(4, 3\)"),
         (arrays_for(PPO, [3, 4, 4, 2]), "The arrays lack log_std"),
         ({"weights": 0}, "no policy of PPO"),

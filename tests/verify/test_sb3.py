@@ -1,12 +1,15 @@
 """The manual's way from Stable-Baselines3 to an int8 file, on policies that the library itself has trained."""
 
+import functools
 import re
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import tfrl
+from tests.probes import Sampled
 
 pytestmark = pytest.mark.verify
 PAGE = Path(__file__).parents[2] / "docs" / "migrating.md"
@@ -47,3 +50,21 @@ def test_the_agent_and_its_int8_file_get_the_original_return(name, env, steps, o
     assert name != "DQN" or original > 50  # A policy that always pushes one way would agree with a wrong copy too.
     assert agent == pytest.approx(original, rel=0.01)
     assert int8 >= original - 0.1 * abs(original)
+
+
+@pytest.mark.parametrize("shape", [(3,), (4, 4, 1), (3, 4, 2), (2, 6, 6), (6, 2, 5), (6, 6), (2, 5, 5, 3)])
+@pytest.mark.parametrize("name", ["PPO", "SAC", "TD3"])
+def test_activations_and_images_give_the_librarys_actions(name, shape):
+    import stable_baselines3 as sb3
+    from torch import nn
+
+    space = gym.spaces.Box(0, 255, shape, "uint8", seed=0)
+    env, observations = Sampled(space, gym.spaces.Box(-2, 3, (2,))), np.stack([space.sample() for _ in range(50)])
+    kinds = [nn.LeakyReLU, functools.partial(nn.LeakyReLU, 0.3), nn.GELU, nn.Mish, nn.SELU, nn.Sigmoid, nn.ReLU6]
+    for kind in [*kinds, nn.ELU, nn.SiLU] if shape == (4, 4, 1) else [nn.Tanh]:
+        options = {"policy_kwargs": {"activation_fn": kind, "net_arch": [8, 8]}}
+        model = getattr(sb3, name)("MlpPolicy", env, seed=0, **options, **({} if name == "PPO" else {"buffer_size": 1}))
+        arrays = {key: value.numpy() for key, value in model.policy.state_dict().items()}
+        agent = tfrl.from_sb3(arrays | {"activation": repr(kind())}, env)
+        wanted = model.predict(observations, deterministic=True)[0]
+        np.testing.assert_allclose(agent.predict(observations), wanted, atol=2e-5)

@@ -1,5 +1,6 @@
 """Bringing in a policy that Stable-Baselines3 trained, from plain arrays."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -25,12 +26,18 @@ from tfrl.networks.normalizers import CLIP
 from tfrl.policies import Policy
 from tfrl.spaces import Leaf, Spaces
 
-_ACTIVATIONS = {"leakyrelu": "leaky_relu"}
-_WIDEST_CLIP = 1000.0
+_AS_SETTINGS = {"Tanh()": "tanh", "ReLU()": "relu", "SiLU()": "silu", "ELU(alpha=1.0)": "elu"}
+_ACTIVATIONS = _AS_SETTINGS | {"GELU(approximate='none')": "gelu", "Mish()": "mish", "SELU()": "selu"}
+_ACTIVATIONS |= {"Sigmoid()": "sigmoid", "ReLU6()": "relu6", "LeakyReLU(negative_slope=0.01)": "leaky_relu"}
+"""Keras's names by what torch prints of a layer with its default parameters."""
+_FOR_TRAINING = r"(critic|critic_target|actor_target|q_net_target|value_net|mlp_extractor\.value_net)\."
+_WIDEST_CLIP = 1e6
 _TOLERANCE = 1e-3
 _HOW = 'Save them as "Weights from Stable-Baselines3" in docs/migrating.md shows.'
+_TEACH = "To copy any other, give it to BC.fit as a teacher."
 
-Arrays = Mapping[str, np.ndarray]
+Arrays = dict[str, np.ndarray]
+"""Whatever is read is taken out, so that what is left at the end has been ignored."""
 
 
 class _Layout(NamedTuple):
@@ -43,58 +50,62 @@ class _Layout(NamedTuple):
 
 
 _LAYOUTS = {
-    "action_net.weight": _Layout(PPO, "tanh", "mlp_extractor.policy_net", "action_net"),
-    "actor.log_std.weight": _Layout(SAC, "relu", "actor.latent_pi", "actor.mu"),
-    "actor.mu.0.weight": _Layout(TD3, "relu", "actor.mu", None),
-    "q_net.q_net.0.weight": _Layout(DQN, "relu", "q_net.q_net", None),
+    "action_net.weight": _Layout(PPO, "Tanh", "mlp_extractor.policy_net", "action_net"),
+    "actor.log_std.weight": _Layout(SAC, "ReLU", "actor.latent_pi", "actor.mu"),
+    "actor.mu.0.weight": _Layout(TD3, "ReLU", "actor.mu", None),
+    "q_net.q_net.0.weight": _Layout(DQN, "ReLU", "q_net.q_net", None),
 }
 """By a name that only that kind has."""
 
 
 def from_sb3(arrays: Mapping[str, Any] | str | os.PathLike[str], env: EnvSource | Spaces, **settings: Any) -> Agent:
-    """Returns an agent that acts like an MLP policy of Stable-Baselines3. Any critic of the agent's is untrained.
+    """Returns an agent that has the greedy actions of an MLP policy of Stable-Baselines3. Any critic is untrained.
 
     A policy of PPO or A2C becomes a `tfrl.PPO`, and one of TD3 or DDPG a `tfrl.TD3`. SAC and DQN keep their names.
 
     Args:
         arrays: A dict or an `.npz` file with the arrays of `model.policy.state_dict()`, under their own names. It may
-            also have `activation`, such as "ReLU", where that is not the algorithm's default; `squash_output`;
-            `VecNormalize`'s `obs_mean`, `obs_var`, `epsilon` and `clip_obs`; and some `observations` in the env's
-            units with the greedy `actions` for them, which the agent is then checked on.
+            also have `activation`, such as "ReLU" or "LeakyReLU(negative_slope=0.2)", where that is not the
+            algorithm's default; `squash_output`; `normalize_images`; `VecNormalize`'s `obs_mean`, `obs_var`, `epsilon`
+            and `clip_obs`; and some `observations` in the env's units with the greedy `actions` for them, which the
+            agent is then checked on. Any other array is an error.
         env: The env without `VecNormalize`, or its spaces.
         **settings: Further settings of the agent.
     """
     found = _read(arrays)
     layout, spaces = _layout_of(found), spaces_of(env)
     _check_spaces(spaces)
-    hidden, output = _layer_names(found, layout)
-    activation = str(found.get("activation", layout.activation)).lower()
-    shaping: dict[str, Any] = {
-        "network": tuple(len(found[f"{name}.weight"]) for name in hidden),
-        "activation": _ACTIVATIONS.get(activation, activation),
-        "normalize_observations": "obs_mean" in found or "obs_var" in found,
-        "key_torsos": False,
-        "layer_norm": False,
-        "memory": None,
-    }
+    is_checked = "observations" in found or "actions" in found
+    hidden, output = _layer_names(found, layout, is_checked=is_checked)
+    widths = tuple(len(found[f"{name}.weight"]) for name in hidden)
+    shaping = _network(widths, str(found.pop("activation", layout.activation)))
+    shaping |= {"normalize_observations": "obs_mean" in found or "obs_var" in found, "images": False}
+    shaping |= {"key_torsos": False, "layer_norm": False, "memory": None}
     shaping |= {"dueling": False} if layout.algorithm is DQN else {}
-    shaping |= {"gaussian": Gaussian(squash=True)} if layout.algorithm is PPO and found.get("squash_output") else {}
-    if clashing := sorted(settings.keys() & {*shaping, "gaussian", "policy", "privileged"}):
+    if found.pop("squash_output", False) and layout.algorithm is PPO:
+        shaping["gaussian"] = Gaussian(squash=True)
+        found.pop("log_std", None)  # It belongs to gSDE, as only that squashes.
+    if clashing := sorted(settings.keys() & {*shaping, "activation", "gaussian", "policy", "privileged"}):
         raise InputError(f"{clashing[0]} follows from the arrays, so leave it out of the settings. {_HOW}")
     agent = layout.algorithm(env, **shaping, **settings)
     policy = agent.policy
-    layers = [layer for layer in policy.torso.layers if isinstance(layer, keras.layers.Dense)]
-    layers.append(_output_layer(policy))
-    for layer, name in zip(layers, [*hidden, output], strict=True):
-        _fill(layer, found, name)
+    variables = [*policy.torso.weights, *_output_layer(policy).weights]
+    for name, kernel, bias in zip([*hidden, output], variables[::2], variables[1::2], strict=True):
+        _fill(found, name, kernel, bias)
     if layout.algorithm is SAC:
-        _fill(policy.head.parts[0].outputs.context, found, "actor.log_std")
+        _fill(found, "actor.log_std", *policy.head.parts[0].outputs.context.weights)
     elif layout.algorithm is PPO and spaces.action.leaves[0].kind == "Box" and "gaussian" not in shaping:
         _into_units_of_bounds(policy, *_required(found, "log_std"))
+    brightest = 255 if found.pop("normalize_images", True) else 1
     if shaping["normalize_observations"]:
-        _take_statistics(policy, layers[0], found)
-    if "observations" in found or "actions" in found:
-        _check_actions(agent, *_required(found, "observations", "actions"))
+        _take_statistics(policy, variables[0], found)
+    elif _is_their_image(leaf := spaces.observation.structure):
+        _take_pixels(variables[0], leaf.shape, brightest)
+    checked = _required(found, "observations", "actions") if is_checked else None
+    if unused := [name for name in found if not re.match(_FOR_TRAINING, name)]:
+        raise InputError(f"The arrays have {unused[0]}, which is no part of a plain MLP policy. {_TEACH} {_HOW}")
+    if checked:
+        _check_actions(agent, *checked)
     return agent
 
 
@@ -114,15 +125,12 @@ def _read(source: Mapping[str, Any] | str | os.PathLike[str]) -> Arrays:
 def _required(arrays: Arrays, *names: str) -> list[np.ndarray]:
     if missing := [name for name in names if name not in arrays]:
         raise InputError(f"The arrays lack {missing[0]}. {_HOW}")
-    return [arrays[name] for name in names]
+    return [arrays.pop(name) for name in names]
 
 
 def _layout_of(arrays: Arrays) -> _Layout:
     if other := next((name for name in arrays if re.search("features_extractor|lstm|shared_net", name)), None):
-        raise InputError(
-            f"The arrays have {other}, but only a plain MLP policy can be brought in. "
-            "To copy any other, give it to BC.fit as a teacher."
-        )
+        raise InputError(f"The arrays have {other}, but only a plain MLP policy can be brought in. {_TEACH}")
     if "actor.log_std" in arrays:
         raise InputError(
             "This is a SAC policy with use_sde=True, which clips its mean. Give it to BC.fit as a teacher."
@@ -134,15 +142,49 @@ def _layout_of(arrays: Arrays) -> _Layout:
 
 
 def _check_spaces(spaces: Spaces) -> None:
-    if not isinstance(spaces.action.structure, Leaf) or any(leaf.image_axes for leaf in spaces.observation.leaves):
-        raise InputError(f"The env has {spaces}, but from_sb3 takes no images or nested actions. Use BC.fit instead.")
+    action = spaces.action.structure
+    if not isinstance(action, Leaf) or (action.kind == "Box" and action.dtype.kind != "f"):
+        raise InputError(f"The env has {spaces}, but from_sb3 takes no nested action, nor a Box of integers. {_TEACH}")
+    for leaf in [*spaces.observation.leaves, action]:
+        if leaf.branches and leaf.low.any():
+            raise InputError(
+                f"The env has {leaf}, but Stable-Baselines3 counts choices from 0. Give the env that the policy was "
+                "trained on, with its wrappers."
+            )
 
 
-def _layer_names(arrays: Arrays, layout: _Layout) -> tuple[list[str], str]:
+def _layer_names(arrays: Arrays, layout: _Layout, *, is_checked: bool) -> tuple[list[str], str]:
     """Returns the names of the hidden layers, and that of the output layer."""
     matches = filter(None, (re.fullmatch(rf"{layout.numbered}\.(\d+)\.weight", name) for name in arrays))
-    names = [f"{layout.numbered}.{number}" for number in sorted(int(match[1]) for match in matches)]
+    numbers = sorted(int(match[1]) for match in matches if arrays[match[0]].ndim == 2)
+    if numbers != list(range(0, 2 * len(numbers), 2)) and not is_checked:  # A layer without weights leaves no array.
+        raise InputError(
+            f"The dense layers of {layout.numbered} have the numbers {numbers}, so there is more than an activation "
+            f"between them, and only a plain MLP policy can be brought in. {_TEACH}"
+        )
+    names = [f"{layout.numbered}.{number}" for number in numbers]
     return (names, layout.output) if layout.output else (names[:-1], names[-1])
+
+
+def _network(widths: tuple[int, ...], activation: str) -> dict[str, Any]:
+    """Returns the settings of the hidden layers. A bare name stands for torch's layer with its default parameters."""
+    defaults = {each.partition("(")[0].lower(): each for each in _ACTIVATIONS}
+    printed = defaults.get(activation.lower().replace("_", ""), re.sub("(, )?inplace=True", "", activation))
+    slope = re.fullmatch(r"LeakyReLU\(negative_slope=(\d+\.?\d*(e-\d+)?)\)", printed)
+    if printed in _AS_SETTINGS or not widths:
+        return {"network": widths, "activation": _AS_SETTINGS.get(printed, "relu")}
+    if not slope and printed not in _ACTIVATIONS:
+        raise InputError(
+            f"activation is {activation!r}, but must be one of {', '.join(_ACTIVATIONS)}, the last with any slope. "
+            f"{_TEACH}"
+        )
+    network = keras.Sequential([keras.layers.Flatten("channels_last")])
+    for width in widths:
+        network.add(keras.layers.Dense(width))
+        network.add(
+            keras.layers.LeakyReLU(float(slope[1])) if slope else keras.layers.Activation(_ACTIVATIONS[printed])
+        )
+    return {"network": network}
 
 
 def _output_layer(policy: Policy) -> keras.layers.Dense:
@@ -153,16 +195,17 @@ def _output_layer(policy: Policy) -> keras.layers.Dense:
     return outputs.by_action if isinstance(outputs, ActionOutputs) else outputs
 
 
-def _fill(layer: keras.layers.Dense, arrays: Arrays, name: str) -> None:
-    weight, bias = _required(arrays, f"{name}.weight", f"{name}.bias")
-    if weight.T.shape != layer.kernel.shape or bias.shape != layer.bias.shape:
+def _fill(arrays: Arrays, name: str, kernel: keras.Variable, bias: keras.Variable) -> None:
+    weights, biases = _required(arrays, f"{name}.weight", f"{name}.bias")
+    if weights.T.shape != kernel.shape or biases.shape != bias.shape:
         raise InputError(
-            f"{name}.weight has shape {weight.shape}, but in this env it must be {tuple(layer.kernel.shape)[::-1]}. "
+            f"{name}.weight has shape {weights.shape}, but in this env it must be {tuple(kernel.shape)[::-1]}. "
             "Give the env that the policy was trained on, with its wrappers."
         )
-    if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
+    if not (np.isfinite(weights).all() and np.isfinite(biases).all()):
         raise InputError(f"{name} holds NaN or infinity. Take an earlier checkpoint.")
-    layer.set_weights([weight.T, bias])
+    kernel.assign(weights.T)
+    bias.assign(biases)
 
 
 def _into_units_of_bounds(policy: Policy, log_std: np.ndarray) -> None:
@@ -174,24 +217,42 @@ def _into_units_of_bounds(policy: Policy, log_std: np.ndarray) -> None:
         head.outputs.free.assign((log_std - np.log(scale))[None])
 
 
-def _take_statistics(policy: Policy, first: keras.layers.Dense, arrays: Arrays) -> None:
+def _is_their_image(space: Any) -> bool:
+    """Unlike ours, their rule takes any size. Behind `VecNormalize` a Box has floats, and in a Dict it needs a CNN."""
+    is_of_bytes = isinstance(space, Leaf) and (space.kind, space.dtype, len(space.shape)) == ("Box", "uint8", 3)
+    return is_of_bytes and not space.low.any() and (space.high == 255).all()
+
+
+def _take_pixels(kernel: keras.Variable, shape: tuple[int, ...], brightest: int) -> None:
+    """They divide the pixels, and move the last axis to the front unless the first is the shortest."""
+    places = np.arange(math.prod(shape)).reshape(shape)
+    theirs = np.moveaxis(places, -1, 0) if np.argmin(shape) else places
+    kernel.assign(kernel.numpy()[np.argsort(theirs.ravel())] / brightest)
+
+
+def _take_statistics(policy: Policy, kernel: keras.Variable, arrays: Arrays) -> None:
     """Our limit is fixed, so for another the features are scaled to reach ours there, and scaled back by the layer."""
-    if policy.normalizer is None:
-        raise InputError(f"The arrays have obs_mean, but observation_space is {policy.spaces.observation}: no Box.")
     mean, variance = _required(arrays, "obs_mean", "obs_var")
-    stretch = min(float(arrays.get("clip_obs", CLIP)), _WIDEST_CLIP) / CLIP
-    policy.normalizer.set(mean, (variance + arrays.get("epsilon", 1e-8)) * stretch**2)
+    if policy.normalizer is None or mean.size != policy.normalizer.mean.shape[0]:
+        raise InputError(
+            f"obs_mean has {mean.size} numbers, but must have one for each number in the Boxes of "
+            f"{policy.spaces.observation}. A policy for which VecNormalize left a Box out cannot be brought in."
+        )
+    stretch = min(float(arrays.pop("clip_obs", CLIP)), _WIDEST_CLIP) / CLIP
+    policy.normalizer.set(mean, (variance + arrays.pop("epsilon", 1e-8)) * stretch**2)
     leaves = policy.encoder.seen.leaves
     rows = [np.full(sum(leaf.branches) or leaf.size, stretch if leaf.kind == "Box" else 1) for leaf in leaves]
-    first.kernel.assign(first.kernel.numpy() * np.concatenate(rows)[:, None])
+    kernel.assign(kernel.numpy() * np.concatenate(rows)[:, None])
 
 
 def _check_actions(agent: Agent, observations: np.ndarray, expected: np.ndarray) -> None:
-    actions = agent.predict(observations)
+    actions, head = agent.predict(observations), agent.policy.head.parts[0]
     if np.size(actions) != expected.size:
         raise InputError(f"actions has shape {expected.shape}, but for those observations it must be {actions.shape}.")
-    errors = abs(actions - expected.reshape(actions.shape)).reshape(len(actions), -1)
-    if (wrong := (errors > _TOLERANCE * max(1, abs(expected).max())).any(axis=1)).mean() > 0.01:
+    errors = abs(actions - expected.reshape(actions.shape).astype("float64")).reshape(len(actions), -1)
+    # Rounding may decide a tie between two choices.
+    tolerance, ties = (_TOLERANCE * head.units()[0], 0) if head.leaf.kind == "Box" else (0, 0.01)
+    if (wrong := ~(errors <= tolerance).all(axis=1)).mean() > ties:
         raise InputError(
             f"The agent differs from the saved actions on {wrong.sum()} of {len(wrong)} observations, by up to "
             f"{errors.max():.3g}. The arrays may lack activation, squash_output or VecNormalize's statistics, or the "

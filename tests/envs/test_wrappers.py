@@ -1,4 +1,4 @@
-"""Wrappers whose statistics no file holds, and vector envs however they were made."""
+"""Vector envs, however they were made."""
 
 import functools
 
@@ -13,30 +13,6 @@ import tfrl
 from tests.episodes.test_episodes import assert_equal
 from tests.probes import Counter, Sampled
 from tests.roster import assert_same, small, state_of
-
-
-def around(name):
-    """The ways in which an env can have one of Gymnasium's wrappers."""
-    single, vector = getattr(wrappers, name), getattr(wrappers.vector, name)
-    return {
-        "single": lambda: wrappers.TimeLimit(single(wrappers.RecordEpisodeStatistics(Counter())), 9),
-        "inside a vector env": lambda: VectorWrapper(SyncVectorEnv([lambda: single(Counter())])),
-        "in another process": lambda: AsyncVectorEnv([lambda: single(Counter())]),
-        "around a vector env": lambda: VectorWrapper(vector(SyncVectorEnv([Counter]))),
-    }
-
-
-@pytest.mark.parametrize("place", around("NormalizeObservation"))
-def test_a_wrapper_that_normalises_observations_is_named_as_fit_starts(place):
-    make = around("NormalizeObservation")[place]
-    with pytest.warns(UserWarning, match="NormalizeObservation.*not saved.*normalize_observations replaces it"):
-        small("ppo", make).fit(make, 32, epochs=1, initial_epoch=1, verbose=0)
-
-
-def test_it_is_named_at_export_too_also_after_loading(tmp_path):
-    small("ppo", around("NormalizeObservation")["single"]).save(tmp_path / "agent.keras")
-    with pytest.warns(UserWarning, match="NormalizeObservation"):
-        tfrl.load(tmp_path / "agent.keras").export(tmp_path / "policy.tflite")
 
 
 @pytest.mark.parametrize("wrap", [lambda envs: envs, VectorWrapper])

@@ -18,6 +18,7 @@ from tfrl.envs.native_atari import NativeGames, can_run_natively
 from tfrl.envs.plain import PlainEnvs
 from tfrl.envs.teams import Team, as_team, is_multi_agent
 from tfrl.envs.vector import VectorEnvs
+from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.errors import InputError, whole_number
 from tfrl.spaces import Spaces
 
@@ -46,6 +47,7 @@ def open_envs(
     wrap: Callable[[Any], Any] | None = None,
     native: bool = False,
     exact: bool = False,
+    scoring: bool = False,
 ) -> Iterator[EnvBatch]:
     """Yields `source` as a batch, and afterwards closes the envs that were made for it and no others.
 
@@ -61,6 +63,7 @@ def open_envs(
         wrap: Puts one more wrapper on each env.
         native: Lets ALE's vector env stand in for Atari games. It is faster, but cannot seed each episode.
         exact: Refuses a Dict observation with more entries than `spaces` has. Otherwise their leaves come last.
+        scoring: Lets the policy act behind a wrapper that normalises observations, since nothing is kept.
     """
     if num_envs is not None:
         num_envs = whole_number("num_envs", num_envs)
@@ -89,6 +92,9 @@ def open_envs(
             batch = NativeGames(envs, max_episode_steps)
         else:
             batch = _as_batch(envs, max_episode_steps)
+        batch.members = envs
+        if spaces and batch.normalizes_observations and not scoring:
+            raise normalized_observations_error("The env is behind")
         if spaces:
             batch.adapt_to(spaces if exact else spaces.extended_to(batch.spaces))
         if num_envs not in (None, count := batch.size // len(batch.agents)):

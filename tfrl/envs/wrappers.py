@@ -6,6 +6,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorObservationWrapper, VectorWrapper
 
+from tfrl.errors import InputError
+
 
 def layers(env: Any) -> list[Any]:
     """Returns the wrappers from the outside in, and then the env. It does not look into a vector env's own envs."""
@@ -37,8 +39,12 @@ def normalizes_observations(env: Any) -> bool:
     )
 
 
-def normalizes_rewards(env: Any) -> bool:
-    return has_attribute(env, "return_rms")
+def normalized_observations_error(cause: str) -> InputError:
+    return InputError(
+        f"{cause} NormalizeObservation or a wrapper like it. Its statistics stay in that env object, so a saved or "
+        "exported policy would act wrongly anywhere else. Remove the wrapper, with any that clips its result, and "
+        "make a new agent: normalize_observations does that work inside the policy."
+    )
 
 
 def warn_of_observation_statistics() -> None:
@@ -46,14 +52,5 @@ def warn_of_observation_statistics() -> None:
         "The agent's env is wrapped in NormalizeObservation. That wrapper's statistics are not saved with the agent "
         "or its exports, which will act differently on any other env object. Remove the wrapper: the agent's own "
         "normalize_observations replaces it, and is saved and exported.",
-        stacklevel=1,
-    )
-
-
-def warn_of_reward_statistics() -> None:
-    warnings.warn(
-        "The env is wrapped in NormalizeReward, so episode_return and recorded rewards are in that wrapper's changing "
-        "units, and are not the true ones. Remove the wrapper: normalize_rewards, or reward_scale in the agents with a "
-        "replay buffer, scales rewards for learning alone.",
         stacklevel=1,
     )

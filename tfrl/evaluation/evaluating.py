@@ -70,6 +70,7 @@ def evaluate(
                 default_num_envs=min(episodes, MOST_ENVS) if spaces and not mode else 1,
                 max_episode_steps=max_episode_steps,
                 render_mode=mode,
+                scoring=True,
                 wrap=None if video is None else stack.enter_context(filming(Path(video).expanduser())),
             )
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.envs.agent_rows import AgentRows
 from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes import Episodes
 from tfrl.errors import InputError, whole_number
 from tfrl.evaluation.controllers import Controller, spaces_of_actor
@@ -59,13 +60,15 @@ def record(
     latest: dict[tuple[int, int, int], list[np.ndarray]] = {}
     taken = finished = 0
     with open_envs(env, spaces=spaces_of_actor(actor), max_episode_steps=max_episode_steps) as envs:
+        if envs.normalizes_observations:
+            raise normalized_observations_error("The env is behind")
         if by_agent and not isinstance(envs, AgentRows):
             raise InputError("by_agent is for a PettingZoo env, but this one has a single agent. Leave it out.")
         ends = [0] * envs.size  # An agent may leave an episode and join it again.
         for move in moves(actor, envs, deterministic=deterministic, seed=seed, with_log_probs=True):
             for index, number in enumerate(move.numbers):
                 if move.step.real[index] and taken != steps and (episodes is None or number < episodes):
-                    played[key := (number, index, ends[index])].append(_row(move, index))
+                    played[key := (number, index, ends[index])].append(_row(move, index, envs.true_rewards[index]))
                     latest[key], taken = [leaf[index] for leaf in move.step.next_observations], taken + 1
                     ends[index] += move.step.terminations[index] or move.step.truncations[index]
             finished += sum(number < (episodes or 0) for number in move.finished)
@@ -81,10 +84,10 @@ def record(
     return {name: gathered(keys) for name, keys in zip(envs.agents, shares, strict=True) if keys}
 
 
-def _row(move: Move, env: int) -> _Row:
+def _row(move: Move, env: int, reward: float) -> _Row:
     observation, action = ([leaf[env] for leaf in leaves] for leaves in (move.observations, move.actions))
     log_prob = None if move.log_probs is None else move.log_probs[env]
-    return _Row(observation, action, move.step.rewards[env], move.step.terminations[env], log_prob)
+    return _Row(observation, action, reward, move.step.terminations[env], log_prob)
 
 
 def _episodes(spaces: Spaces, played: list[list[_Row]], final_observations: list[list[np.ndarray]]) -> Episodes:

@@ -1,5 +1,7 @@
 """GAIL and BC. Their demonstrations come from the scripts in `tests/experts.py`."""
 
+import contextlib
+
 import gymnasium as gym
 import keras
 import numpy as np
@@ -186,21 +188,29 @@ def test_demonstrations_are_checked_before_any_step(algorithm, observations, act
     assert agent.env_steps == 0
 
 
+CUT = {"spaces": tfrl.Spaces(Counter.observation_space, Counter.action_space), "final_observations": np.ones((1, 2))}
+
+
 @pytest.mark.parametrize(
-    ("ends", "agent_terminates", "warns"),
+    ("ends", "agent_terminates", "confirmed", "refused"),
     [
-        ({"truncations": [1, 0, 1, 0, 0, 1]}, True, True),
-        ({}, True, True),
-        ({}, False, False),
-        ({"truncations": [0, 0, 1, 0, 0, 1]}, True, False),
-        ({"terminations": [0, 0, 0, 0, 0, 1]}, True, False),
+        ({"truncations": [1, 0, 1, 0, 0, 1]}, True, False, True),
+        ({"truncations": [0, 1, 0, 0, 0, 1]}, True, False, True),
+        ({}, True, False, True),
+        ({}, True, True, False),
+        ({}, False, False, False),
+        (CUT, True, False, False),
+        ({"truncations": [0, 0, 1, 0, 0, 1]}, True, False, False),
+        ({"terminations": [0, 0, 0, 0, 0, 1]}, True, False, False),
     ],
 )
-def test_gail_warns_where_the_demonstrations_seem_to_lack_their_terminations(ends, agent_terminates, warns, recwarn):
-    agent = small("gail", Counter())
+def test_gail_refuses_demonstrations_that_seem_to_lack_their_terminations(ends, agent_terminates, confirmed, refused):
+    agent = small("gail", Counter(), expert_never_terminates=confirmed)
     agent._take(tfrl.Episodes(np.ones((6, 2)), [0] * 6, **ends))
-    agent.extra_rollout_fields(np.array([[False], [agent_terminates]]), 2, np.random.default_rng(0))
-    assert any("no demonstration is marked as terminated" in str(each.message) for each in recwarn) == warns
+    refusal = pytest.raises(tfrl.InputError, match="no demonstration is marked as terminated")
+    with refusal if refused else contextlib.nullcontext():
+        fields = agent.extra_rollout_fields(np.array([[False], [agent_terminates]]), 2, np.random.default_rng(0))
+        assert fields["expert_ending_rate"] == pytest.approx(np.full((2, 1), np.mean(ends.get("terminations", 0))))
 
 
 def test_doubtful_uses_are_named():

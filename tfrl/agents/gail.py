@@ -1,6 +1,5 @@
 """Generative adversarial imitation learning."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +39,7 @@ class GAIL(PPO):
     discriminator_passes = Setting(1, "How many times the discriminator learns from each step.", minimum=1)
     gradient_penalty = Setting(0.1, "The weight of the discriminator's squared input gradient.", minimum=0)
     env_reward_weight = Setting(0.0, "How much of the env's reward is added to the discriminator's.")
+    expert_never_terminates = Setting(False, "Confirms that demonstrations without a termination really have none.")
 
     _demonstrations: Demonstrations | None = None
 
@@ -83,11 +83,11 @@ class GAIL(PPO):
     def extra_rollout_fields(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
         """Puts a random step of the expert's beside each of the agent's."""
         expert: Any = self._demonstrations
-        if terminations.any() and expert.may_lack_terminations:
-            warnings.warn(
-                "The agent's episodes terminate, but no demonstration is marked as terminated. If they end at a goal "
-                "or a failure, mark that (for a table, with termination_column), or the agent will learn to avoid it.",
-                stacklevel=1,
+        if terminations.any() and expert.may_lack_terminations and not self.expert_never_terminates:
+            raise InputError(
+                "The agent's episodes terminate, but no demonstration is marked as terminated, so GAIL would learn to "
+                "avoid every ending. If they end at a goal or a failure, mark that (for a table, with "
+                "termination_column). If all were merely cut off, set expert_never_terminates=True."
             )
         shape = terminations.shape
         drawn = random.integers(len(expert), size=shape)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tfrl.episodes.bounds import outside
 from tfrl.episodes.checking import checked_steps
-from tfrl.episodes.episodes import EpisodeSource, as_episodes
+from tfrl.episodes.episodes import Episodes, EpisodeSource, as_episodes
 from tfrl.errors import InputError
 from tfrl.spaces import Space, Spaces
 
@@ -24,11 +24,18 @@ class Demonstrations:
         self.observations = spaces.observation.as_tensors(observations)
         self.actions = spaces.action.as_tensors(spaces.action.from_tensors(actions))
         self.ends, self.terminations, self.lengths = episodes.ends, episodes.terminations, episodes.lengths
-        self.may_lack_terminations = not self.terminations.any() and len(set(self.lengths[:-1])) != 1
-        """None is marked, and no common length shows that a time limit ended the episodes."""
+        self.may_lack_terminations = not (self.terminations.any() or _ended_by_time(episodes))
 
     def __len__(self) -> int:
         return len(self.ends)
+
+
+def _ended_by_time(episodes: Episodes) -> bool:
+    """Whether a common length points to a time limit. Recordings from an env may have been cut in more places."""
+    is_longest = episodes.lengths == episodes.lengths.max()
+    if episodes.spaces is not None and episodes.final_observations is not None and not episodes.is_from_table():
+        return bool(np.average(is_longest, weights=episodes.lengths) >= 0.5)
+    return len(is_longest) > 1 and bool(is_longest[:-1].all())
 
 
 def check_within_bounds(space: Space, leaves: list[np.ndarray]) -> None:

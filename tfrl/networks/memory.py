@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -82,7 +81,12 @@ class Memory(keras.layers.Layer):
         if isinstance(state, History):
             state = self._state_after(state, embed)
         elif state is None:
-            _warn_if_in_loss()
+            if modes.is_in_loss():
+                raise InputError(
+                    "A loss calls a network that has memory without a state, so each row would count as an episode's "
+                    "first step. Pass batch.state with batch.observations, and batch.next_state with "
+                    "batch.next_observations. For first steps, pass zeros."
+                )
             state = ops.zeros((ops.shape(features)[0], self.state_size))
         return self._step(self.cell, features, ops.cast(state, "float32"))
 
@@ -135,12 +139,3 @@ class Memory(keras.layers.Layer):
         outputs, states = cell(features, keras.tree.pack_sequence_as(self._layout.value, parts), training=training)
         flat = [ops.cast(part, "float32") for part in keras.tree.flatten(states)]
         return ops.cast(outputs, "float32"), ops.concatenate(flat, -1)
-
-
-def _warn_if_in_loss() -> None:
-    if modes.is_in_loss():
-        warnings.warn(
-            "A loss calls a network that has memory without a state, so each row counts as an episode's first step. "
-            "Pass batch.state with batch.observations, and batch.next_state with batch.next_observations.",
-            stacklevel=1,
-        )

@@ -1,5 +1,3 @@
-import warnings
-
 import gymnasium as gym
 import keras
 import numpy as np
@@ -31,15 +29,15 @@ def test_the_loss_matches_a_hand_calculation():
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "impala"])
-def test_update_warns_of_actions_that_are_not_the_agents_own_samples(algorithm):
+def test_update_refuses_actions_that_are_not_the_agents_own_samples(algorithm):
     env = Aim()
     agent = small(algorithm, env, gaussian=tfrl.Gaussian(std_init=0.2), learning_rate=0)
     own = tfrl.record(agent, env, 200, deterministic=False, seed=0)
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        agent.update(own)
-    for actions, word in (np.full((200, 1), 0.5), "unlikely"), (agent.predict(own.observations), "regular"):
-        with pytest.warns(UserWarning, match=f"too {word} to be the agent's own samples"):
+    assert agent.update(own)["env_steps"] == 200
+    for actions, word in (np.full((200, 1), 0.5), "differ too much"), (agent.predict(own.observations), "likeliest"):
+        with pytest.raises(tfrl.InputError, match=word):
             agent.update(tfrl.Episodes(own.observations, actions, own.rewards, own.terminations))
+    assert agent.env_steps == 200
 
 
 class Copy(gym.Env):

@@ -37,9 +37,9 @@ def test_it_learns_from_any_number_of_steps_without_compiling_again(algorithm):
 
 def test_an_episode_without_its_final_observation_is_not_taken_for_terminated(algorithm):
     agent = small(algorithm, Constant(), gamma=0.9, normalize_observations=False)
-    steps, random = 253, np.random.default_rng(0)
+    steps = 253
     for _ in range(60):
-        actions = random.random(steps) if algorithm in BOX_ONLY else random.integers(2, size=steps)
+        actions = agent.act_batch(np.ones((steps, 2)), deterministic=False)[0]
         agent.update(tfrl.Episodes(np.ones((steps, 2)), actions, np.ones(steps), None, np.arange(steps) % 5 == 4))
     assert agent.value([[1, 1]])[0] == pytest.approx(10, rel=0.05)
 

@@ -155,8 +155,10 @@ def test_an_update_that_is_not_finite_is_discarded(name, tmp_path):
     state = file.state()
     (path := tmp_path / "huge.tflite").write_bytes(file.holding(state._replace(floats=state.floats * np.float32(1e25))))
     actor = tfrl.runtime.load(path)
+    own = tfrl.Episodes.load(LEARNERS / f"{name}.npz")
+    own.actions = actor.act_batch(own.observations, deterministic=False)[0]
     with pytest.warns(UserWarning) as caught:
-        logs = actor.update(LEARNERS / f"{name}.npz")
+        logs = actor.update(own)
     assert any("not finite, and was discarded" in str(each.message) for each in caught)
     assert logs == {"env_steps": 456, "discarded_updates": 1}
     assert_same(values_of(actor, tmp_path), values_in(path))
@@ -255,7 +257,7 @@ def test_wrong_calls_name_the_way_out(tmp_path):
             call()
     actor.fit(ENV, 8192, verbose=False)
     seen = np.random.default_rng(0).normal(0, [1, 1, 0.1, 1], (256, 4))
-    with pytest.warns(UserWarning, match="too unlikely"):
+    with pytest.raises(tfrl.InputError, match="differ too much from the agent's own draws"):
         actor.update(tfrl.Episodes(seen, 1 - actor.act_batch(seen)[0], np.ones(256)))
 
 

@@ -67,6 +67,9 @@ def computed(agent, path):
 
     before = snapshot("loaded")
     steps = tfrl.Episodes.concatenate([episodes] * 6)  # Enough to end a warm-up, and to move the target weights.
+    if getattr(agent, "needs_own_samples", False):  # The stored steps are greedy, which matters to no pin.
+        agent.needs_own_samples = False
+        agent.learner = agent.make_learner()
     agent.update(steps, **({"demonstrations": episodes} if isinstance(agent, tfrl.GAIL) else {}))
     return before | snapshot("updated")
 

@@ -22,7 +22,7 @@ from tfrl.batch import Batch
 from tfrl.collection import transitions_of
 from tfrl.engine import Cache, Engine, optimizers
 from tfrl.envs.opening import EnvSource, open_envs
-from tfrl.envs.wrappers import warn_of_observation_statistics
+from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes.episodes import EpisodeSource, as_episodes, is_episode_source
 from tfrl.episodes.inferring import spaces_of_episodes
 from tfrl.errors import InputError, check_version
@@ -296,6 +296,7 @@ class Agent(keras.Model, Actor):
     @internal
     def check_can_learn(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
         backend.check_trains()
+        self._check_sees_raw_observations()
         optimizers.check_backend_runs(self.optimizer)
         self._rate_rules(callbacks).check(self.optimizer)
         self.engine.build_optimizers()
@@ -306,6 +307,10 @@ class Agent(keras.Model, Actor):
 
     def _rate_rules(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> RateRules:
         return RateRules(self.setting_values, self.rate_owner(), callbacks, self._has_own_rate)
+
+    def _check_sees_raw_observations(self) -> None:
+        if self._env_normalizes:
+            raise normalized_observations_error("This agent was made for an env behind")
 
     def _dead_units(self) -> float:
         torso = self._inference.get("torso", lambda: torso_function(self.policy))
@@ -392,9 +397,6 @@ class Agent(keras.Model, Actor):
             source = stack.enter_context(
                 open_source(self.policy, options, self._inference, jit=self.engine.may_use_xla)
             )
-            self._env_normalizes = source.normalizes_observations
-            if self._env_normalizes:
-                warn_of_observation_statistics()
             stack.enter_context(self.validating(validation))
             self.learner.examine(source.example_env)
             trainer = self.learner.trainer(source, info_keys)
@@ -513,8 +515,7 @@ class Agent(keras.Model, Actor):
             portable=portable,
             trainable=trainable,
         )
-        if self._env_normalizes:
-            warn_of_observation_statistics()
+        self._check_sees_raw_observations()
         subject = Subject(self, self.policy, self.observation_sample, self.learning() if trainable else None)
         self.export_report = export(subject, request)
         if verbose:

@@ -1,19 +1,15 @@
 """Making a rollout of steps that the user took with `act`, and gave to `update`."""
 
-import math
-import warnings
 from typing import Any, Protocol
 
 import numpy as np
 
 from tfrl.collection import Transitions
+from tfrl.feeds.own_samples import DRAWS, check_own
 from tfrl.noise import NoiseShape
 from tfrl.spaces import Spaces
 
 _SHORTEST_PADDING = 256
-_STALE_POLICY = 0.1
-"""In nats, how far the samples of a policy that is an update or two behind may be off."""
-_STANDARD_ERRORS = 4
 _UNCLIPPING_DRAWS = 16
 """An element that none of these clips is far in the tail, and so was near the bound."""
 
@@ -38,11 +34,11 @@ class RecordedRollouts:
     """Works out what a recording lacks: the policy's raw samples, and with memory its states.
 
     Args:
-        warns: Whether to warn of actions that the policy is unlikely to have sampled.
+        checks: Whether to refuse actions that the policy cannot have sampled.
     """
 
-    def __init__(self, policy: PolicyCalls, spaces: Spaces, noise: NoiseShape, *, warns: bool) -> None:
-        self._policy, self._spaces, self._noise, self._warns = policy, spaces, noise, warns
+    def __init__(self, policy: PolicyCalls, spaces: Spaces, noise: NoiseShape, *, checks: bool) -> None:
+        self._policy, self._spaces, self._noise, self._checks = policy, spaces, noise, checks
         self._unfinished: Transitions | None = None
         """The last step of the call before, if its episode went on."""
 
@@ -55,28 +51,26 @@ class RecordedRollouts:
         samples = self._policy.to_samples(self._spaces.action.as_tensors(transitions.actions))
         states, next_states = self._policy.states(transitions.observations, ends, self._first_state(transitions))
         transitions = transitions._replace(samples=samples, states=states, next_states=next_states)
-        self._unfinished = None if ends[-1] else transitions.map(lambda array: array[-1].copy())
         cut = np.append(transitions.truncations[:-1], not transitions.terminations[-1])
         padded = np.arange(length or max(_SHORTEST_PADDING, 1 << (rows - 1).bit_length())) % rows
         steps = transitions._replace(truncations=cut).map(lambda array: array[padded])
         inputs = [*self._spaces.observation.as_tensors(steps.observations), *steps.states]
+        if self._checks:
+            self._check_own(steps, inputs, rows, random.spawn(2)[1])  # `record` samples from a seed's first child.
         self._unclip(steps, inputs, random)
-        if self._warns:
-            self._warn_unless_own(steps, inputs, rows)
+        self._unfinished = None if ends[-1] else transitions.map(lambda array: array[-1].copy())
         return steps.map(lambda array: array[:, None])
 
-    def _warn_unless_own(self, steps: Transitions, inputs: list[np.ndarray], rows: int) -> None:
-        """The policy's own samples have a mean −log p that equals its entropy. Warns of actions that are far off."""
-        excess = self._policy.surprise(inputs, steps.samples)[:rows].astype("float64")
-        spread = max(excess.std(), math.sqrt(sum(leaf.size for leaf in self._spaces.action.leaves)))
-        if abs(excess.mean()) > _STALE_POLICY + _STANDARD_ERRORS * spread * math.sqrt(self._noise.steps / rows):
-            warnings.warn(
-                f"These actions are too {'unlikely' if excess.mean() > 0 else 'regular'} to be the agent's own "
-                "samples, and an on-policy agent learns correctly from no others. Collect them with "
-                "act(observation, deterministic=False) since the last update. To learn from another controller's "
-                "steps, use BC, or an agent with a replay buffer.",
-                stacklevel=1,
-            )
+    def _check_own(self, steps: Transitions, inputs: list[np.ndarray], rows: int, random: np.random.Generator) -> None:
+        """The policy's own draws go to the env's units and back, to be clipped and rounded as the actions were."""
+        space, candidates = self._spaces.action, [steps.actions]
+        for _ in range(DRAWS):
+            noise = random.random((len(steps.rewards), self._noise.size), "float32")
+            candidates.append(space.from_tensors(self._policy.sample(*inputs, noise)[: len(space.leaves)]))
+        tensors = list(map(space.as_tensors, candidates))
+        surprises = [self._policy.surprise(inputs, self._policy.to_samples(each))[:rows] for each in tensors]
+        actions = [[leaf[:rows] for leaf in each] for each in tensors]
+        check_own([leaf[:rows] for leaf in steps.observations], actions, np.array(surprises), self._noise.steps)
 
     def _unclip(self, steps: Transitions, inputs: list[np.ndarray], random: np.random.Generator) -> None:
         """Replaces the sample of each clipped element by one of the policy's own that clips alike.

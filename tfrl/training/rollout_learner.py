@@ -37,7 +37,7 @@ class RolloutLearner(Learner):
     def __init__(self, agent: Agent, algorithm: RolloutAlgorithm) -> None:
         self._agent, self._algorithm = agent, algorithm
         calls, noise = KerasPolicyCalls(agent.policy, agent), NoiseShape.of(agent.policy)
-        self._recorded = RecordedRollouts(calls, agent.spaces, noise, warns=algorithm.needs_own_samples)
+        self._recorded = RecordedRollouts(calls, agent.spaces, noise, checks=algorithm.needs_own_samples)
 
     @property
     def _feed(self) -> RolloutFeed:

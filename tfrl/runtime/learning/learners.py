@@ -64,7 +64,7 @@ class RolloutLearner(EnvLearner):
     def forget(self) -> None:
         settings = self.settings
         self._length = settings["rollout_steps"]
-        self._recorded = RecordedRollouts(self.graph, self.spaces, self.noise, warns=settings["needs_own_samples"])
+        self._recorded = RecordedRollouts(self.graph, self.spaces, self.noise, checks=settings["needs_own_samples"])
         self._feed = RolloutFeed(
             self.spaces,
             LearnedOutcomes(**settings["outcomes"]),

@@ -1,6 +1,7 @@
 """From the arguments of `fit` to the source of its steps."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from tfrl.collection.stepping import Sampler
 from tfrl.engine import Cache
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.envs.traits import Traits, describer
 from tfrl.errors import ExportError, InputError, whole_number
 from tfrl.export import worker as export_worker
 from tfrl.noise import NoiseShape
@@ -67,11 +69,13 @@ def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: boo
             ("collect", envs.size, jit),
             lambda: backend.snapshot_function(flat.actions_and_samples, flat.variables, specs, jit=jit),
         )
-        if backend.COMPILES_ENVS and (source := _compiled_source(policy, envs, sampler, compiled)):
-            yield source
-            return
-        sampler()(*(np.zeros(spec.shape, spec.dtype) for spec in specs))  # JAX compiles at the first call.
-        yield LocalSource(envs, sampler, _shape_of(policy))
+        source = _compiled_source(policy, envs, sampler, compiled) if backend.COMPILES_ENVS else None
+        if source is None:
+            sampler()(*(np.zeros(spec.shape, spec.dtype) for spec in specs))  # JAX compiles at the first call.
+            source = LocalSource(envs, sampler, _shape_of(policy))
+        are_new = isinstance(options.env, str) or callable(options.env)
+        source.traits = describer(envs.members, options.max_episode_steps, are_new=are_new)
+        yield source
 
 
 def _compiled_source(policy: Policy, envs: EnvBatch, sampler: Callable[[], Sampler], cache: Cache) -> Source | None:
@@ -115,8 +119,18 @@ def _worker_source(policy: Policy, options: EnvOptions, compiled: Cache, workers
             _shape_of(policy),
         )
         pool = WorkerPool(ray, workers, assignment, lambda: [np.array(variable.numpy()) for variable in variables])
+        pool.traits = functools.cache(lambda: _traits_of_copies(options))
         with contextlib.closing(pool):
             yield pool
+
+
+def _traits_of_copies(options: EnvOptions) -> Traits:
+    """Says nothing of an env that only the workers' machines can make."""
+    limit = options.max_episode_steps
+    opening = open_envs(options.env, spaces=options.spaces, default_num_envs=2, max_episode_steps=limit)
+    with contextlib.suppress(Exception), opening as envs:
+        return describer(envs.members, limit, are_new=True)()
+    return {}
 
 
 def _shape_of(policy: Policy) -> PolicyShape:

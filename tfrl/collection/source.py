@@ -29,12 +29,12 @@ class Source(abc.ABC):
     Attributes:
         size: The number of envs.
         origin: The innermost env object, if that is in this process.
-        normalizes_observations: Whether a wrapper is known to do that.
+        traits: Returns what tells the envs from others.
     """
 
     size: int
     origin: object = None
-    normalizes_observations = False
+    traits: Callable[[], dict[str, str]] = dict
 
     @abc.abstractmethod
     def restart(self, random: np.random.Generator) -> None:
@@ -73,7 +73,6 @@ class LocalSource(Source):
     def __init__(self, envs: EnvBatch, sampler: Callable[[], Sampler], policy: PolicyShape) -> None:
         self.envs, self._sampler, self._policy = envs, sampler, policy
         self.size, self.origin = envs.size, envs.origin
-        self.normalizes_observations = envs.normalizes_observations
 
     def restart(self, random: np.random.Generator) -> None:
         self._random = random
@@ -91,7 +90,9 @@ class LocalSource(Source):
 
     def with_sampler(self, wrap: Callable[[Sampler], Sampler]) -> "LocalSource":
         """Returns a source on the same envs, whose sampler is made from this one's."""
-        return LocalSource(self.envs, lambda: wrap(self._sampler()), self._policy)
+        source = LocalSource(self.envs, lambda: wrap(self._sampler()), self._policy)
+        source.traits = self.traits
+        return source
 
     def pop_finished(self) -> list[Episode]:
         return self.envs.pop_finished()

@@ -1,12 +1,19 @@
 """Finding out what is wrapped around an env, or around the envs in a vector env."""
 
-import warnings
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorObservationWrapper, VectorWrapper
 
 from tfrl.errors import InputError
+
+_OBSERVERS = {"OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "DictInfoToList"}
+_OBSERVERS |= {"HumanRendering", "RecordVideo", "RenderCollection"}
+
+
+def is_observer(name: str) -> bool:
+    """Whether Gymnasium's wrapper of this name only checks, counts or shows what happens."""
+    return name in _OBSERVERS
 
 
 def layers(env: Any) -> list[Any]:
@@ -44,13 +51,4 @@ def normalized_observations_error(cause: str) -> InputError:
         f"{cause} NormalizeObservation or a wrapper like it. Its statistics stay in that env object, so a saved or "
         "exported policy would act wrongly anywhere else. Remove the wrapper, with any that clips its result, and "
         "make a new agent: normalize_observations does that work inside the policy."
-    )
-
-
-def warn_of_observation_statistics() -> None:
-    warnings.warn(
-        "The agent's env is wrapped in NormalizeObservation. That wrapper's statistics are not saved with the agent "
-        "or its exports, which will act differently on any other env object. Remove the wrapper: the agent's own "
-        "normalize_observations replaces it, and is saved and exported.",
-        stacklevel=1,
     )

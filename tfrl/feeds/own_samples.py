@@ -35,13 +35,14 @@ def check_own(
         surprises: For each of those and each step, −log p up to a constant of the step.
         noise_steps: For how many steps one draw of noise is held. Those count as one.
     """
+    surprises = np.nan_to_num(surprises).astype("float64")
     likeliest = surprises <= surprises.min(0)
     if likeliest[0].all() and -np.log(likeliest.mean(0)).sum() > _EVIDENCE * noise_steps:
         raise _error("Each of these actions is the agent's likeliest, so they are not")
     elements = np.array(list(map(_elements, actions)))
     wild = surprises > np.median(surprises, 0) + _WILD * math.sqrt(sum(leaf[0].size for leaf in actions[0]))
     scores = np.dstack([surprises, wild, elements])
-    ranks = sum((scores > other).astype("float32") - (scores < other) for other in scores) / (2 * DRAWS)
+    ranks = np.array([np.sign(each - scores).sum(0) for each in scores]) / (2 * DRAWS)
     forecast, evidence = _forecast(_elements(observations), ranks[0]), []
     for stake in _STAKES:
         up, down = _winnings(ranks, stake), _winnings(-ranks, stake)

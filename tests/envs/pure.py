@@ -1,9 +1,10 @@
-"""A probe in gymnax's interface."""
+"""Probes in the interfaces of gymnax and MuJoCo Playground."""
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from gymnax.environments import environment, spaces
+from jax.interpreters import batching
 
 
 @struct.dataclass
@@ -39,3 +40,52 @@ class Countdown(environment.Environment):
 
     def observation_space(self, params):
         return spaces.Box(0, 6, (2,))
+
+
+@struct.dataclass
+class Contacts:
+    """As in MuJoCo Warp's state, `vmap` gives this buffer no row for each env."""
+
+    buffer: jax.Array
+
+
+batching.register_vmappable(Contacts, int, int, lambda *given: given[2], lambda *given: given[2], None)
+
+
+@struct.dataclass
+class Physics:
+    obs: dict
+    reward: float
+    done: float
+    metrics: dict
+    contacts: Contacts
+
+
+class Blast:
+    """Counts its steps, until the third makes every number NaN. tfrl tells Playground's envs by their module."""
+
+    __module__ = "mujoco_playground.probe"
+    action_size = 1
+
+    def __init__(self, ends=True):
+        self.unwrapped, self._config, self.ends = self, {"episode_length": 10}, ends
+
+    def reset(self, key):
+        return self.at(jnp.zeros(()))
+
+    def step(self, state, action):
+        time = state.obs["state"][0] + 1
+        return self.at(jnp.where(time == 3, jnp.nan, time))
+
+    def at(self, time):
+        seen = {"state": time[None], "privileged_state": jnp.full(2, time)}
+        return Physics(
+            seen, 1 + 0 * time, 1.0 * (jnp.isnan(time) & self.ends), {"height": time}, Contacts(jnp.zeros(5))
+        )
+
+
+class BraxAutoResetWrapper:
+    __module__ = Blast.__module__
+
+    def __init__(self, env):
+        self.env = env

@@ -76,9 +76,20 @@ def test_lost_lives_are_marked_but_scores_are_of_whole_games(kind):
     assert rollout.rewards[: game.length].sum() == game.total_reward
 
 
-def test_ales_own_clipping_of_scores_gets_a_warning():
-    with pytest.warns(UserWarning, match="reward_clipping=False"):
-        spaces_of(lambda: gym.make_vec("ale_py:ALE/Breakout-v5"))
+@pytest.mark.parametrize("options", [{}, {"episodic_life": True}, {"max_num_frames_per_episode": 0}])
+def test_ales_vector_env_reports_whole_games_whatever_it_would_do_itself(options):
+    def returns(**options):
+        env = gym.make_vec("ale_py:ALE/SpaceInvaders-v5", **options)
+        return tfrl.evaluate(Script([FIRE] * 2000), env, 1, seed=0)["episode_returns"]
+
+    assert returns(**options) == returns(reward_clipping=False) > [100]
+
+
+def test_scores_that_cannot_be_made_whole_are_refused():
+    with pytest.raises(tfrl.InputError, match=r"within a wrapper.*'reward_clipping': False"):
+        spaces_of(gym.vector.VectorWrapper(gym.make_vec("ale_py:ALE/Breakout-v5")))
+    with pytest.raises(tfrl.InputError, match=r"terminal_on_life_loss=True.*end_on_life_loss"):
+        spaces_of(AtariPreprocessing(gym.make("BreakoutNoFrameskip-v4"), terminal_on_life_loss=True))
 
 
 def test_ales_vector_env_is_described_as_it_was_made_and_made_again_so():
@@ -106,10 +117,10 @@ def test_two_of_ales_vector_envs_keep_their_own_autoreset_modes():
         assert tfrl.record(Script([NOOP] * 99), env, 3, seed=0).lengths.tolist() == [5] * 3
 
 
-def test_ales_vector_env_without_a_spec_is_taken_to_clip_and_one_that_steps_in_parts_is_refused():
+def test_ales_vector_env_without_a_spec_and_one_that_steps_in_parts_are_refused():
     from ale_py.vector_env import AtariVectorEnv
 
-    with pytest.warns(UserWarning, match="reward_clipping=False"), pytest.warns(UserWarning, match="make_vec"):
+    with pytest.raises(tfrl.InputError, match=r"does not say how it was made.*make_vec"):
         spaces_of(AtariVectorEnv("breakout", 1))
     with pytest.raises(tfrl.InputError, match="has a batch_size"):
         spaces_of(gym.make_vec("ale_py:ALE/Breakout-v5", 2, batch_size=1, reward_clipping=False))
@@ -151,6 +162,13 @@ def test_ales_vector_env_gives_the_wrappers_frames_rewards_lives_and_ends(option
     wrapped, native = both_ways("BreakoutNoFrameskip-v4", 300, lambda random: random.integers(4, size=2), **options)
     np.testing.assert_equal(native, wrapped)
     assert len(native[2]) >= 2
+
+
+@pytest.mark.parametrize(("frames", "ends"), [(0, 0), (None, 0), (40, 4)])
+def test_a_limit_on_frames_or_none_is_the_same_in_ales_vector_env(frames, ends):
+    options = {"max_num_frames_per_episode": frames}
+    wrapped, native = both_ways("BreakoutNoFrameskip-v4", 25, lambda random: np.ones(2, int), **options)
+    assert [each[2] for each in native[2]] == [each[2] for each in wrapped[2]] == [10] * ends
 
 
 def test_ales_vector_env_is_served_and_cut_short_as_the_wrappers_are(monkeypatch):

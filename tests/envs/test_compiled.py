@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.envs.pure import Countdown, Params
+from tests.envs.pure import Blast, BraxAutoResetWrapper, Countdown, Params
 from tests.roster import BOX_ONLY, SMALL, small
 from tfrl.agent.sourcing import EnvOptions, open_source
 from tfrl.cli import main
@@ -79,6 +79,44 @@ def test_ids_take_parameters_and_seed_each_episode():
     assert scores[0] == scores[1] == tfrl.record(agent, "gymnax:CartPole-v1", 4, seed=0).returns.tolist()
 
 
+class OwnHorizon(Countdown):
+    """Never reads `max_steps_in_episode`, which is 1 unless an env sets it."""
+
+    default_params = Params(max_steps_in_episode=1)
+
+    def step_env(self, key, state, action, params):
+        return super().step_env(key, state, action, params.replace(max_steps_in_episode=99))
+
+
+class OwnTruncation(OwnHorizon):
+    def is_truncated(self, state, params):
+        """gymnax 1.0 asks this apart from the step."""
+        return state.time >= 3
+
+
+@pytest.mark.parametrize(("env", "limit"), [(OwnHorizon, 6), (OwnTruncation, 3)])
+def test_an_episode_ends_where_it_does_in_gymnax(env, limit):
+    with source_of(small("ppo", env := env()), env) as source:
+        source.restart(np.random.default_rng(0))
+        steps = source.rollouts(40, may_lag=False)[0].transitions
+    time, length = steps.next_observations[0].T
+    assert time.max() == limit
+    np.testing.assert_array_equal(steps.terminations.T, time == length)
+    np.testing.assert_array_equal(steps.truncations.T, (time == limit) & (length > limit))
+
+
+def test_playground_gets_a_reset_where_its_physics_blow_up():
+    with source_of(small("ppo", env := Blast()), env) as source:
+        source.restart(np.random.default_rng(0))
+        steps = source.rollouts(6, may_lag=False)[0].transitions
+        assert {(each.total_reward, each.length, float(each.info["height"])) for each in source.pop_finished()} == {
+            (2, 3, 0)
+        }
+    assert steps.terminations[:, 0].tolist() == [False, False, True] * 2
+    assert steps.observations[0][:, 0, 0].tolist() == [0, 1, 2] * 2
+    assert steps.next_observations[0][:, 0, 0].tolist() == [1, 2, 2] * 2
+
+
 def test_a_gymnasium_wrapper_applies():
     def make():
         return gym.wrappers.TransformReward(tfrl.envs.make("gymnax:CartPole-v1"), lambda reward: 2 * reward)
@@ -94,6 +132,8 @@ def test_a_gymnasium_wrapper_applies():
         (lambda: tfrl.envs.make("gymnax:CartPole-v1", gravty=1), "gravty"),
         (lambda: tfrl.envs.make("gymnax:CartPole-v1", render_mode="human"), "cannot draw"),
         (lambda: small("ppo", gymnax.wrappers.LogWrapper(Countdown())), "wrapped in gymnax's LogWrapper"),
+        (lambda: small("ppo", BraxAutoResetWrapper(Blast())), "BraxAutoResetWrapper, as by wrap_for_brax_training"),
+        (lambda: tfrl.record(small("ppo", Blast()), Blast(ends=False), 1), "returned NaN"),
         (lambda: small("a2c", Countdown()).fit((Countdown(), Params(reward=np.nan)), 64, verbose=0), "NaN.* reward"),
     ],
 )

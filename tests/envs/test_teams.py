@@ -94,6 +94,69 @@ def test_an_agent_that_comes_back_starts_a_new_episode(agent):
     assert tfrl.record(agent, Returning, 1, by_agent=True)["early"].lengths.tolist() == [2, 1]
 
 
+class Staying(Relay):
+    """Breaks PettingZoo's rule: all stay among `agents`, and need actions. `early` is terminated at the given steps."""
+
+    def __init__(self, deaths, shows="flags", flag=0):
+        super().__init__({"early": (0, 99, True), "late": (0, 99, True)})
+        self.deaths, self.shows, self.flag = deaths, shows, flag
+
+    def step(self, actions):
+        observations, rewards, *ends, infos = super().step(actions)
+        assert self.time <= 8
+        ends[self.flag]["early"] = self.time in self.deaths
+        ends[1]["late"] = self.time == 8
+        ends[1]["early"] |= self.time == 8
+        if self.shows == "mask" and self.time >= self.deaths[0]:
+            infos["early"]["action_mask"] = np.zeros(3)
+        if self.shows == "nothing" and self.time > self.deaths[0]:
+            del observations["early"]
+        return observations, rewards, *ends, infos
+
+
+@pytest.mark.parametrize(
+    ("options", "lengths"),
+    [
+        ([range(3, 9)], [3]),
+        ([range(3, 9), "flags", 1], [3]),
+        ([[3], "mask"], [3]),
+        ([[3], "nothing"], [3]),
+        ([[3, 7]], [3, 4, 1]),
+        ([[2, 5, 6, 7, 8]], [2, 3]),
+    ],
+    ids=["dead", "truncated", "masked", "unseen", "born again", "two lives"],
+)
+def test_an_agent_that_stays_after_its_end_is_dead_or_born_again(agent, options, lengths):
+    def make():
+        return tfrl.envs.with_action_mask(Staying(*options))
+
+    with open_envs(make) as envs:
+        collector = Collector(envs, random := np.random.default_rng(0), NoiseShape(1))
+        _, rows = collector.at_least(random_sampler(envs.spaces, random), 2 * (8 + sum(lengths)))
+        finished = envs.pop_finished()
+    assert [[each.total_reward for each in finished if each.env == row] for row in (0, 1)] == [lengths * 2, [8] * 2]
+    assert np.bincount(rows).tolist() == [2 * sum(lengths), 16]
+    match = tfrl.envs.team(Staying(*options), ["late"], others=Counting())
+    assert tfrl.evaluate(agent, match, 2)["episode_returns"] == [8, 8]
+
+
+def test_the_return_counts_every_life_and_no_step_of_the_dead(agent):
+    for deaths, returns in (range(3, 9), [3]), ([3, 7], [3, 4, 1]):
+        assert tfrl.evaluate(agent, Staying(deaths), 1)["by_agent"]["early"]["episode_returns"] == returns
+
+
+@pytest.mark.parametrize("limit", [None, 2])
+def test_the_state_is_read_after_a_truncation_but_not_once_all_have_terminated(limit):
+    class Vanishing(Relay):
+        def state(self):
+            return np.float32([self.time, self.agents[0]][:1])
+
+    with open_envs(Vanishing, entries=["state"], max_episode_steps=limit) as envs:
+        collector = Collector(envs, random := np.random.default_rng(0), NoiseShape(1))
+        steps, _ = collector.episode(random_sampler(envs.spaces, random))
+    assert steps.next_observations[1][-1] == (limit or 4)
+
+
 def test_others_have_a_memory_each_and_play_on_after_the_team_has_left(agent):
     env = Relay()
     scores = tfrl.evaluate(agent, tfrl.envs.team(env, "early", others=Counting()), 2)
@@ -140,6 +203,12 @@ class Stateless(Relay):
     state_space = property()
 
 
+class Suited(gym.vector.VectorEnv):
+    """Like SuperSuit's vector envs, it has the spaces of one agent under the names of the batch's."""
+
+    num_envs, observation_space, action_space = 3, gym.spaces.Box(0, 9, (2,)), gym.spaces.Discrete(3)
+
+
 class Wild(Relay):
     def observe(self, names):
         return {name: each * (np.nan if name == "late" else 1) for name, each in super().observe(names).items()}
@@ -155,6 +224,8 @@ class Wild(Relay):
         (tfrl.envs.team(Relay, others=Counting()), "give others for the rest only"),
         (tfrl.envs.team("CartPole-v1"), "a team is for a PettingZoo"),
         ("pettingzoo:mpe2.simple_sprad_v4", "Cannot import"),
+        (functools.partial(Staying, [3, 4]), "'early' ended, stayed .* PettingZoo's rule"),
+        (Suited, "no single_observation_space.*SuperSuit.*give the ParallelEnv itself"),
         ("pettingzoo:json", "no parallel_env"),
         (Forgetful, "'cut' acted and was not terminated"),
         (Wild, "Env 0, for 'late', returned NaN"),

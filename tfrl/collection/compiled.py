@@ -71,13 +71,13 @@ class Program:
         seen = carry.observations[: len(shape.spaces.observation.leaves)]
         outputs, parts = self.policy.sample(weights, *seen, *carry.memory, noise), len(action.leaves)
         actions, memory, samples = list(chosen) or outputs[:parts], outputs[parts:-parts], outputs[-parts:]
-        states, observations, rewards, terminations, info = jax.vmap(self._dynamics.step)(
+        states, observations, rewards, terminations, truncations, info = jax.vmap(self._dynamics.step)(
             jax.random.split(keys[0], size), carry.states, action.unflatten(actions)
         )
         rewards, terminations = rewards.reshape(size).astype("float32"), terminations.reshape(size).astype(bool)
         after = _Carry(states, self._leaves(observations), memory, noise, carry.returns + rewards, carry.lengths + 1)
         after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, carry)
-        truncations = (after.lengths >= limit) & ~terminations
+        truncations = (truncations.reshape(size) | (after.lengths >= limit)) & ~terminations
         ends, no = terminations | truncations, jnp.zeros(size, bool)
 
         def restarted() -> _Carry:
@@ -94,6 +94,8 @@ class Program:
 
 
 def _where(rows: Any, chosen: Any, others: Any) -> Any:
+    if others.shape[:1] != rows.shape:  # MuJoCo Warp's state has buffers that all envs share.
+        return others
     return jnp.where(rows.reshape(-1, *[1] * (others.ndim - 1)), chosen, others)
 
 

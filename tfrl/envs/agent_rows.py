@@ -10,6 +10,7 @@ from tfrl.envs.opponents import Opponents
 from tfrl.envs.teams import Team, View
 from tfrl.errors import InputError
 from tfrl.spaces import Nest
+from tfrl.spaces.mask import KEY as MASK
 
 _MOST_IDLE_STEPS = 100_000
 
@@ -27,6 +28,9 @@ class _Outcome(NamedTuple):
 class _Game:
     """One env, with its opponents.
 
+    An agent that has ended should leave the env's `agents`. One that stays is either dead or born again, and only its
+    next step tells which: a dead one is flagged again, or has no observation or no legal action.
+
     Attributes:
         present: The env's own observation of each agent that acts in the next step. Without any, the episode is over.
     """
@@ -38,27 +42,48 @@ class _Game:
     def reset(self, seed: int | None) -> None:
         if seed is not None:
             self._opponents.seed(seed)
-        self._steps, self.present = 0, dict[Any, Nest]()
-        observations, infos = self._team.env.reset(seed=seed)
-        self._note(observations, infos, self._team.env.agents)
-        if not self.present:
+        self._steps, self.present, self._dead, self._actions = 0, dict[Any, Nest](), set[Any](), dict[Any, Nest]()
+        self._stayed: dict[Any, bool] = {}
+        """The present agents that ended in the latest step, and whether that was a termination."""
+        observations, self.infos = self._team.env.reset(seed=seed)
+        if not self._team.env.agents:
             raise InputError("The env has no agents after its reset. PettingZoo takes that for the end of an episode.")
+        self._note(observations, self._team.env.agents, needs_state=True)
 
     def step(self, chosen: Sequence[Nest]) -> list[_Outcome]:
-        """Takes an action for each agent of the team, present or not."""
-        team, acted = self._team, self.present
+        """Takes an action for each agent of the team, present or not. The env gets a dead one's last action again."""
+        team, acted, earlier_infos = self._team, self.present, self.infos
         actions = dict(zip(team.agents, chosen, strict=True)) | self._opponents.actions(acted, self.infos, self._state)
-        observations, rewards, terminations, truncations, infos = team.env.step({name: actions[name] for name in acted})
+        self._actions = {name: (actions if name in acted else self._actions)[name] for name in team.env.agents}
+        observations, rewards, terminations, truncations, self.infos = team.env.step(dict(self._actions))
         self._steps += 1
-        ended = {name for name in acted if terminations.get(name) or truncations.get(name)}
-        self._note(
-            observations,
-            infos,
-            [] if self._steps == team.limit else [name for name in team.env.agents if name not in ended],
-        )
+        ended = {name for name in self._actions if terminations.get(name) or truncations.get(name)}
+
+        def can_act(name: Any) -> bool:
+            own, info = observations.get(name), self.infos.get(name, {})
+            masks = [each[MASK] for each in (own, info) if isinstance(each, Mapping) and MASK in each]
+            had_mask = MASK in earlier_infos.get(name, {})
+            return name in observations and (bool(np.hstack(masks[0]).any()) if masks else not had_mask)
+
+        listed = [] if self._steps == team.limit else list(team.env.agents)
+        for name in (name for name in listed if name in self._dead and name not in ended and can_act(name)):
+            raise InputError(
+                f"{name!r} ended, stayed among the env's agents as if dead, and now plays again, so its episodes are "
+                "unclear. PettingZoo's rule is that an agent that has ended leaves `agents`. Add it again to revive it."
+            )
+        in_vain = {
+            name
+            for name, terminated in self._stayed.items()
+            if (terminations if terminated else truncations).get(name) or name not in observations
+        }
+        self._dead = (self._dead | in_vain | {name for name in ended & {*listed} if not can_act(name)}) & {*listed}
+        real, living = acted.keys() - in_vain, [name for name in listed if name not in self._dead]
+        self._stayed = {name: bool(terminations.get(name)) for name in living if name in ended}
+        needs_state = not all(terminations.get(name) for name in real.intersection(team.agents))
+        self._note(observations, [] if ended.issuperset(living) else living, needs_state=needs_state)
 
         def outcome(name: Any) -> _Outcome:
-            terminated, left = terminations.get(name, False), name not in self.present
+            terminated, left = terminations.get(name, False), name in ended or name not in self.present
             if name not in observations and not terminated:
                 raise InputError(
                     f"{name!r} acted and was not terminated, but the env's step has no observation for it. "
@@ -67,7 +92,7 @@ class _Game:
             seen = self._seen(name, observations.get(name, acted[name]), is_final=left)
             return _Outcome(seen, rewards.get(name, 0.0), terminated, left, True)
 
-        return [outcome(name) if name in acted else _Outcome(self.observation(name)) for name in team.agents]
+        return [outcome(name) if name in real else _Outcome(self.observation(name)) for name in team.agents]
 
     def observation(self, name: Any) -> Nest | None:
         return self._seen(name, self.present[name], is_final=False) if name in self.present else None
@@ -75,17 +100,30 @@ class _Game:
     def _seen(self, name: Any, own: Nest, *, is_final: bool) -> Nest:
         return self._view.observation(name, own, self.infos.get(name, {}), self._state, is_final=is_final)
 
-    def _note(self, observations: Mapping[Any, Nest], infos: Mapping[Any, Any], agents: Sequence[Any]) -> None:
+    def _note(self, observations: Mapping[Any, Nest], agents: Sequence[Any], *, needs_state: bool) -> None:
+        """`needs_state` is false if all that learn have terminated. Some envs then have no state, as they are gone."""
         for name in agents:
             if name not in self._known or name not in observations:
                 raise InputError(
                     f"The env's agents have {name!r}, which needs an observation, and to be in possible_agents."
                 )
-            if name not in self.present:
+            if name not in self.present or name in self._stayed:
                 self._opponents.join(name)
-        self.present, self.infos = {name: observations[name] for name in agents}, infos
-        self._state = self._team.env.state() if self._view.needs_state or self._opponents.needs_state else None
+        self.present = {name: observations[name] for name in agents}
+        if not (self._view.needs_state or self._opponents.needs_state):
+            self._state = None
+        elif agents or needs_state:
+            self._state = self._read_state()
         self._team.watch()
+
+    def _read_state(self) -> Any:
+        try:
+            return self._team.env.state()
+        except Exception as error:
+            raise InputError(
+                f"The env's state() failed after step {self._steps} of an episode: {error!r}. A critic needs it until "
+                "every agent has terminated, and also after a truncation. Fix the env, or leave out the state."
+            ) from error
 
 
 class AgentRows(EnvBatch):

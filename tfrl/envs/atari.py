@@ -1,8 +1,8 @@
 """Atari games: Gymnasium's preprocessing, and telling which of it an env has."""
 
+import functools
 import importlib
 import inspect
-import warnings
 from collections.abc import Callable
 from typing import Any, SupportsFloat
 
@@ -12,7 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
 from tfrl.envs.stalling import StallGuard
-from tfrl.errors import missing_extra, whole_number
+from tfrl.errors import InputError, missing_extra, whole_number
 from tfrl.spaces.pair import Preprocessing
 
 STANDARD = {
@@ -27,6 +27,7 @@ STANDARD = {
 """The keywords of Gymnasium's two wrappers, with the values of Mnih et al. 2015."""
 _USUAL = {"padding_type": "reset", "maxpool": True, "use_fire_reset": False, "continuous": False}
 """Further keywords, which are remembered only where they have other values."""
+FRAME_LIMIT = "max_num_frames_per_episode"
 _ALL_ACTIONS = 18
 _RECIPE = "tfrl_recipe"
 
@@ -117,13 +118,6 @@ def preprocessing_of(env: Any) -> Preprocessing:
         found, actions = _of_native(inner), env.single_action_space
     if found is None:
         return None
-    if found.pop("alters_scores"):
-        warnings.warn(
-            "This Atari env clips its rewards or ends at a lost life, so its returns are not whole-game scores. Make "
-            "it with reward_clipping=False, and without episodic_life or terminal_on_life_loss: the agent does both "
-            "itself, for learning alone.",
-            stacklevel=1,
-        )
     found["continuous"] = isinstance(actions, gym.spaces.Box)
     unusual = {name: value for name, value in found.items() if name not in _USUAL or value != _USUAL[name]}
     return {"atari": STANDARD | unusual | {"full_action_space": bool(getattr(actions, "n", 0) == _ALL_ACTIONS)}}
@@ -135,6 +129,11 @@ def _of_wrappers(call: Callable[[str, str], Any]) -> dict[str, Any] | None:
 
     if not call("has_wrapper_attr", "ale") or read("screen_size") is None:
         return None
+    if read("terminal_on_life_loss"):
+        raise InputError(
+            "This Atari env has terminal_on_life_loss=True, so its returns are not whole-game scores. Leave that out: "
+            "the agent's end_on_life_loss does the same, for learning alone."
+        )
     skipped_by_game = int(np.mean(read("_frameskip")))
     return {name: read(name) for name in STANDARD} | {
         "screen_size": list(read("screen_size")),
@@ -142,21 +141,48 @@ def _of_wrappers(call: Callable[[str, str], Any]) -> dict[str, Any] | None:
         "maxpool": skipped_by_game == 1,
         "padding_type": "zero" if read("padding_type") == "zero" else "reset",
         "use_fire_reset": bool(read("use_fire_reset")),
-        "alters_scores": read("terminal_on_life_loss"),
     }
 
 
-def _of_native(env: Any) -> dict[str, Any] | None:
+def for_whole_games(env: VectorEnv) -> Callable[[], VectorEnv] | None:
+    """Returns what makes a twin of ALE's vector env, if that clips its rewards or cuts its games short."""
+    if (given := _native_options(env.unwrapped)) is None:
+        return None
+    wanted: dict[str, Any] = dict.fromkeys(["reward_clipping", "episodic_life", "life_loss_info"], False)
+    wanted[FRAME_LIMIT] = frame_limit(given[FRAME_LIMIT])
+    if not (changes := {name: value for name, value in wanted.items() if given[name] != value}):
+        return None
+    if env is not env.unwrapped:
+        raise InputError(
+            "ALE's vector env would not report whole-game scores, and tfrl cannot change that within a wrapper. "
+            f"Make it with {changes}: the agent clips rewards and ends at a lost life itself, for learning alone."
+        )
+    return functools.partial(type(env), **given | changes)
+
+
+def frame_limit(given: int | None) -> int:
+    """Returns the limit for ALE's vector env, which lacks the single env's ways to say that there is none."""
+    return given if given and given > 0 else 2**31 - 1
+
+
+def _native_options(env: Any) -> dict[str, Any] | None:
+    """Returns the arguments of ALE's vector env, or None for any other."""
     if not type(env).__module__.startswith("ale_py"):
         return None
     if env.spec is None:
-        warnings.warn(
-            "This ALE vector env does not say how it was made, so its exports describe ALE's default preprocessing. "
-            "Make it with gymnasium.make_vec, which keeps the options.",
-            stacklevel=1,
+        raise InputError(
+            "This ALE vector env does not say how it was made, so tfrl cannot tell its preprocessing, nor whether it "
+            'clips its scores. Make it with gymnasium.make_vec("ALE/Pong-v5", num_envs, ...), which keeps the options.'
         )
-    defaults = {name: each.default for name, each in inspect.signature(type(env)).parameters.items()}
-    given = defaults | (env.spec.kwargs if env.spec else {})
+    if env.batch_size != env.num_envs:
+        raise InputError("ALE's vector env has a batch_size, so it steps only some of its envs. Leave that out.")
+    given = env.spec.kwargs | {"num_envs": env.num_envs}
+    return {name: given.get(name, each.default) for name, each in inspect.signature(type(env)).parameters.items()}
+
+
+def _of_native(env: Any) -> dict[str, Any] | None:
+    if (given := _native_options(env)) is None:
+        return None
     stack_size, height, width = env.single_observation_space.shape[:3]
     return {name: given[name] for name in ("noop_max", "maxpool", "use_fire_reset")} | {
         "frame_skip": given["frameskip"],
@@ -164,5 +190,4 @@ def _of_native(env: Any) -> dict[str, Any] | None:
         "stack_size": stack_size,
         "grayscale_obs": env.grayscale,
         "padding_type": "zero",
-        "alters_scores": given["reward_clipping"] or given["episodic_life"],
     }

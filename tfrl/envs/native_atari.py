@@ -7,14 +7,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfrl.envs.atari import STANDARD, preprocessing_of, recipe_of
+from tfrl.envs.atari import FRAME_LIMIT, STANDARD, frame_limit, preprocessing_of, recipe_of
 from tfrl.envs.batch import EnvBatch, Step
 from tfrl.envs.reading import read_spaces
 from tfrl.envs.stalling import StallGuard
 
 _FREE = {"frame_skip", "screen_size", "stack_size", "noop_max", "full_action_space"}
 """The keywords of the preprocessing that may have any value. The others must have their defaults."""
-_OF_THE_GAME = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
+_OF_THE_GAME = {"game", "repeat_action_probability", "full_action_space", FRAME_LIMIT}
 
 
 def can_run_natively(envs: Sequence[Any]) -> bool:
@@ -45,7 +45,8 @@ class NativeGames(EnvBatch):
             stack_num=1,
             reward_clipping=False,
             use_fire_reset=False,
-            **{name: given[name] for name in given.keys() & _OF_THE_GAME},
+            **{name: given[name] for name in given.keys() & _OF_THE_GAME}
+            | {FRAME_LIMIT: frame_limit(given.get(FRAME_LIMIT))},
         )
         self._depth = options["stack_size"]
         self._limit = min(filter(None, [limit, (recipe_of(first) or {}).get("max_episode_steps")]), default=np.inf)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from tfrl.envs.atari import for_whole_games
 from tfrl.envs.batch import EnvBatch, Step, with_rows
 from tfrl.envs.reading import read_spaces
-from tfrl.errors import InputError
 from tfrl.spaces import Nest
 
 
@@ -16,8 +16,7 @@ class VectorEnvs(EnvBatch):
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(read_spaces(env), env.num_envs, env)
         self._env, inner = env, env.unwrapped
-        if getattr(inner, "batch_size", self.size) != self.size and type(inner).__module__.startswith("ale_py"):
-            raise InputError("ALE's vector env has a batch_size, so it steps only some of its envs. Leave that out.")
+        self._twin = for_whole_games(env)
         self._mode = _autoreset_mode(env)
         # Such a worker resets its env at the step after an episode's end, even if it has been reset in between.
         self._insists = (
@@ -35,6 +34,8 @@ class VectorEnvs(EnvBatch):
 
     def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
         self.release()
+        if self._twin:
+            self._env, self._twin = self._twin(), None
         self._real = self.all_real
         return self._leaves(self._env.reset(seed=seed)[0])
 

@@ -22,12 +22,7 @@ from tfrl.batch import Batch
 from tfrl.collection import transitions_of
 from tfrl.engine import Cache, Engine, optimizers
 from tfrl.envs.opening import EnvSource, open_envs
-<<<<<<< Updated upstream
 from tfrl.envs.wrappers import normalized_observations_error
-=======
-from tfrl.envs.reading import privileged_entries
-from tfrl.envs.wrappers import warn_of_observation_statistics
->>>>>>> Stashed changes
 from tfrl.episodes.episodes import EpisodeSource, as_episodes, is_episode_source
 from tfrl.episodes.inferring import spaces_of_episodes
 from tfrl.errors import InputError, check_version
@@ -155,8 +150,6 @@ class Agent(keras.Model, Actor):
             start.spaces if start and is_episode_source(env) else env, entries
         )
         settings = _inherited(start, spaces, declared_settings(type(self))) | settings if start else settings
-        if (hidden := privileged_entries(example, spaces)) and "privileged" in declared_settings(type(self)):
-            settings = {"privileged": hidden} | settings
         self.setting_values = Settings(type(self), with_rate_kept(settings), atari=spaces.preprocessing is not None)
         self.spaces = policy_spaces(spaces, self.setting_values.given.get("privileged") or ())
         if start and start.spaces == self.spaces:  # Its weights follow the order of its own keys.

@@ -62,7 +62,7 @@ def test_long_episodes_are_as_they_were_written(create, data_format):
     assert_counts(tfrl.Episodes.load(dataset.filter_episodes(lambda episode: episode.id == 0)), lengths[:1])
 
 
-def test_blocks_out_of_order_are_sorted_or_warned_of(create, tmp_path):
+def test_blocks_out_of_order_are_sorted_or_refused(create, tmp_path):
     create("arrow", [40_000])
     (path,) = (tmp_path / "test-v0/data/0").glob("*.arrow")
     blocks = sorted(pyarrow.ipc.open_file(path.read_bytes()).read_all().to_batches(), key=len)
@@ -70,10 +70,10 @@ def test_blocks_out_of_order_are_sorted_or_warned_of(create, tmp_path):
         for block in blocks:
             file.write_batch(block)
     assert_counts(tfrl.Episodes.load("test-v0"), [40_000])
-    with pytest.warns(UserWarning, match=r"episodes \[0\] are stored in several blocks"):
-        episodes = tfrl.Episodes.load(create("arrow", [70_000], name="longer-v0"))
-    np.testing.assert_array_equal(np.sort(episodes.rewards), np.arange(70_000))
-    np.testing.assert_array_equal(episodes.observations[:, 0], episodes.rewards)
+    longer = create("arrow", [5, 70_000], name="longer-v0")
+    with pytest.raises(tfrl.InputError, match=r"episode 1 is stored in 3 blocks.*hdf5"):
+        tfrl.Episodes.load(longer)
+    assert_counts(tfrl.Episodes.load(longer.filter_episodes(lambda episode: episode.id == 0)), [5])
 
 
 @pytest.mark.parametrize("data_format", get_storage_keys())

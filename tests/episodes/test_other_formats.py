@@ -55,8 +55,25 @@ def test_trajectories_as_the_imitation_library_saves_them(tmp_path):
 
 
 def test_an_array_that_only_has_the_name_of_an_end_is_left_out(tmp_path):
-    with pytest.warns(UserWarning, match="is not read as the ends of episodes"):
-        assert saved(tmp_path, obs=OBSERVATIONS, acts=ACTIONS, timeout=30, episode=4).lengths.tolist() == [5]
+    others = {"timeout": 30, "episode": 4, "episode_start": [1e9] * 5, "terminal": [0, 1, 0, 0, 0]}
+    assert saved(tmp_path, obs=OBSERVATIONS, acts=ACTIONS, **others, terminals=others["terminal"]).lengths.tolist() == [
+        2,
+        3,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ends", "message"),
+    [
+        ({"terminal": [True, False]}, "terminal"),
+        ({"timeout": [0, 0, np.nan, 1, 0]}, "timeout is nan at step 2"),
+        ({"episode_ids": [7, 8]}, r"episode_ids has shape \(2,\)"),
+        ({"terminated": [0] * 5, "terminals": [0, 1, 0, 0, 0]}, "both terminated and terminals, and they differ"),
+    ],
+)
+def test_ends_that_cannot_be_read_are_refused(ends, message, tmp_path):
+    with pytest.raises(tfrl.InputError, match=message):
+        saved(tmp_path, obs=OBSERVATIONS, acts=ACTIONS, **ends)
 
 
 def test_spaces_shape_and_type_what_is_read(tmp_path):

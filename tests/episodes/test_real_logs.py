@@ -173,8 +173,11 @@ def test_a_time_that_begins_again_or_is_irregular_does_not_scramble_the_log():
     table = pd.DataFrame({"time": times, "obs": [1, 2, 3, 11, 12, 13], "action": 0, "done": [0, 0, 1] * 2})
     assert tfrl.Episodes.load(table, time_column="time").observations.tolist() == [1, 2, 3, 11, 12, 13]
     events = pd.DataFrame({"time": np.random.default_rng(0).exponential(size=100).cumsum(), "obs": 0, "action": 0})
-    with pytest.warns(UserWarning, match="give a larger max_gap"):
-        tfrl.Episodes.load(events, time_column="time")
+    events.loc[60:, "time"] += 1000
+    assert tfrl.Episodes.load(events, time_column="time").lengths.tolist() == [60, 40]
+    sampled = pd.DataFrame({"time": [step for step in range(100) if step % 5 < 4], "obs": 0, "action": 0})
+    with pytest.warns(UserWarning, match="19 of the 80 rows .* are followed by a gap"):
+        assert tfrl.Episodes.load(sampled, time_column="time").lengths.tolist() == [4] * 20
 
 
 def test_partitions_are_read_in_the_order_of_their_numbers_and_a_missing_array_is_a_hole(tmp_path):

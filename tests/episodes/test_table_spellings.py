@@ -52,12 +52,46 @@ def test_a_table_and_an_npz_take_the_same_spellings(load, ends, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "cells"),
-    [("reward", ["", 1]), ("reward", ["1,250", 1]), ("terminal", "AB"), ("timeout", [30, 30]), ("timeout", [1, 1])],
+    [
+        ("cost", ["low", "high"]),
+        ("probability", [0.5, ""]),
+        ("episode_start", ["2025-01-01"] * 2),
+        ("timeout", [30, 60]),
+    ],
 )
 def test_a_column_that_only_has_such_a_name_is_left_out(load, name, cells):
     with pytest.warns(UserWarning, match=f"The column '{name}' is not read as"):
         episodes = load(table(obs=[1, 2], action=[0, 1], **{name: cells}))
     assert_equal(episodes, load(table(obs=[1, 2], action=[0, 1])))
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"reward": [1, "", 3]}, "row 3, column 'reward' is empty"),
+        ({"cost": [1, 2, "ERR"]}, "row 4, column 'cost' is 'ERR'"),
+        ({"reward": ["1,250", 1, 1]}, "give decimal="),
+        ({"terminal": ["", 1, ""]}, "row 2, column 'terminal' is empty"),
+        ({"terminal": "FTF"}, "row 2, column 'terminal' is 'F'"),
+        ({"terminal": [1, 2, 1]}, "row 3, column 'terminal' is 2"),
+        ({"timeout": [1, 1, 1]}, "1 in every row.* truncation_column"),
+        ({"terminated": [0, 0, 0], "terminal": [0, 1, 0]}, "both 'terminated' and 'terminal', and they differ"),
+        ({"rewards": [1, 2, 3], "reward": [1, 2, 4]}, "both 'rewards' and 'reward', and they differ"),
+        ({"episode": "aaa", "episode_id": [1, 1, 2]}, "both 'episode' and 'episode_id', and they differ"),
+    ],
+)
+def test_rewards_and_ends_in_doubt_are_refused_until_the_column_is_ignored(load, columns, message):
+    text, (*_, last) = table(obs=[1, 2, 3], action=[0, 1, 0], **columns), columns
+    with pytest.raises(tfrl.InputError, match=f"{message}.* ignored_columns"):
+        load(text)
+    others = {name: cells for name, cells in columns.items() if name != last}
+    assert_equal(load(text, ignored_columns=last), load(table(obs=[1, 2, 3], action=[0, 1, 0], **others)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_two_columns_may_say_the_same(load):
+    twice = {"episode": "aab", "episode_id": [7, 7, 3], "reward": [1, 2, 4], "rews": [1.0, 2.0, 4.0]}
+    assert load(table(obs=[1, 2, 3], action=[0, 1, 0], **twice)).returns.tolist() == [3, 4]
 
 
 def test_rewards_that_nobody_asked_for_get_in_no_way(load):

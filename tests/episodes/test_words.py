@@ -2,11 +2,11 @@
 
 import itertools
 
-import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import tfrl
+from tfrl.episodes.episodes import as_episodes
 
 pytestmark = pytest.mark.filterwarnings("error")
 ORDER = ["heat", "off", "cool"]
@@ -41,13 +41,15 @@ def test_the_order_can_be_given(load):
     assert said(load(log(2, 0), action_words=ORDER)) == ["cool", "heat"]
 
 
-def test_a_guessed_order_is_said_once_there_are_spaces(load, tmp_path):
-    three, message = spaces(Discrete(3, start=1)), "alphabetical order: cool = 1, heat = 2, off = 3"
-    with pytest.warns(UserWarning, match=message):
-        assert load(log(*ORDER), spaces=three).actions.tolist() == [2, 3, 1]
+def test_the_order_of_a_spaces_choices_is_never_guessed(load, tmp_path):
+    three, message = spaces(Discrete(3, start=1)), "nothing says which choice.* action_words"
+    with pytest.raises(tfrl.InputError, match=message):
+        load(log(*ORDER), spaces=three)
     load(log(*ORDER)).save(path := tmp_path / "log.npz")
-    with pytest.warns(UserWarning, match=message):
-        assert tfrl.Episodes.load(path, spaces=three).actions.tolist() == [2, 3, 1]
+    with pytest.raises(tfrl.InputError, match=message):
+        tfrl.Episodes.load(path, spaces=three)
+    with pytest.raises(tfrl.InputError, match=message):
+        as_episodes(tfrl.Episodes.load(path), three)
     assert tfrl.Episodes.load(path, spaces=three, action_words=ORDER).actions.tolist() == [1, 2, 3]
 
 
@@ -79,9 +81,9 @@ def test_each_part_of_a_nested_action_has_its_own_words(load):
     assert load(text, action_columns=columns).action_words == {"action_mode": ["cool"], "action_fans": ["high", "low"]}
 
 
-def test_a_word_in_another_encoding_stays_distinct(load):
-    with pytest.warns(UserWarning, match="Save it as CSV UTF-8"):
-        assert np.unique(load(log("zä", "zö"), "cp1252").actions).tolist() == [0, 1]
+def test_a_word_in_another_encoding_is_refused(load):
+    with pytest.raises(tfrl.InputError, match="Save it as CSV UTF-8"):
+        load(log("zä", "ZÄ"), "cp1252")
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,18 @@ def test_a_table_outside_its_box_gets_one_warning_with_row_and_column(source, tm
     assert "row 5, column 'obs_outside' is 295, but its space goes from 0 to 40. 2 of 3 steps" in message
 
 
+def test_observations_in_other_units_are_refused_unless_the_env_gave_them(tmp_path):
+    kelvins = np.float32([[20, 293], [21, 295], [50, 294]])
+    (table := tmp_path / "log.csv").write_text("obs0,obs1,action\n" + "".join(f"{a},{b},0\n" for a, b in kelvins))
+    np.savez(arrays := tmp_path / "log.npz", obs=kelvins, actions=[0] * 3)
+    for source in table, tfrl.Episodes.load(table), arrays, tfrl.Episodes(kelvins, [0] * 3):
+        with pytest.raises(tfrl.InputError, match=r"is 293, but its space goes from 0 to 40.* Correct the units"):
+            Demonstrations(source, SPACES)
+    tfrl.Episodes(kelvins, [0] * 3, spaces=SPACES).save(arrays)
+    with pytest.warns(UserWarning, match="used as they are"):
+        np.testing.assert_array_equal(Demonstrations(arrays, SPACES).observations[0], kelvins)
+
+
 def test_a_box_of_integers_may_be_exceeded_too(tmp_path):
     (path := tmp_path / "log.csv").write_text("obs,action\n3,0\n12,1\n")
     with pytest.warns(UserWarning, match="row 3, column 'obs' is 12"):

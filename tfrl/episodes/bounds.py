@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.errors import InputError
 from tfrl.spaces import Leaf, Nest, Space
 
 _OVERSHOOT = 0.01
 """How far a value may pass a bound, as a share of its range. A log rounds its numbers."""
+_OUTLIERS = 0.1
+"""The share of the steps on which a value may be outside its Box. More point to other units or another order."""
 
 
 class Origin(NamedTuple):
@@ -28,22 +31,28 @@ def outside(leaf: Leaf, values: np.ndarray) -> np.ndarray:
     return (values < low - slack) | (values > high + slack)
 
 
-def warn_outside(space: Space, observations: Sequence[np.ndarray], origin: Origin | None) -> None:
-    """Names the first observation that is outside the space, if there is one."""
+def check(space: Space, observations: Sequence[np.ndarray], origin: Origin | None, *, is_trusted: bool) -> None:
+    """Refuses observations that are often outside the space unless they are trusted, and else warns of the first."""
+    notices = []
     for index, (leaf, values) in enumerate(zip(space.leaves, observations, strict=True)):
         if leaf.image_axes or not (stray := outside(leaf, values).reshape(len(values), -1)).any():
             continue
-        step, element = np.unravel_index(stray.argmax(), stray.shape)
+        is_often = (stray.sum(axis=0) > max(1, _OUTLIERS * len(values))) & (not is_trusted)
+        step, element = np.unravel_index((stray & is_often if is_often.any() else stray).argmax(), stray.shape)
         if origin:
             name = space.flatten(origin.columns)[index][element]
             place = f"In {origin.source}, row {origin.rows[step]}, column {name!r}"
         else:
             indices = "".join(f"[{each}]" for each in np.unravel_index(element, leaf.shape))
             place = f"At step {step} of the demonstrations, {space.labels[index]}{indices}"
-        warnings.warn(
+        notices.append(
             f"{place} is {values[step].flat[element]:g}, but its space goes from {leaf.low.flat[element]:g} to "
-            f"{leaf.high.flat[element]:g}. {stray.any(axis=1).sum():,} of {len(values):,} steps are outside the Box. "
-            "Check the units and the order of the observations, or widen the Box.",
-            stacklevel=1,
+            f"{leaf.high.flat[element]:g}. {stray.any(axis=1).sum():,} of {len(values):,} steps are outside the Box."
         )
-        return
+        if is_often.any():
+            raise InputError(
+                f"{notices[-1]} Correct the units and the order of the observations. If the env gives such values "
+                "too, widen its Box, or give the arrays to tfrl.Episodes with its spaces."
+            )
+    if notices:
+        warnings.warn(f"{notices[0]} They are used as they are.", stacklevel=1)

@@ -231,6 +231,7 @@ class Episodes:
         time_column: str | None = None,
         max_gap: float | None = None,
         empty_cells: str | None = None,
+        ignored_columns: Any = None,
     ) -> Self:
         """Reads an `.npz` file, a table with one row a step, the folder of an actor's log, or a Minari dataset.
 
@@ -249,16 +250,18 @@ class Episodes:
             decimal: "." or ",", for a table whose numbers leave that in doubt.
             max_bytes: A source that is larger when unpacked is refused before it is read.
             action_words: The words of an action column, in the order of the choices. For a nested action, a mapping
-                from the names of its tensors to such lists. By default those that `spaces` has, or else alphabetical.
-            observation_words: A mapping from the names of observation columns that hold words to lists of those. The
-                default is as for actions.
+                from the names of its tensors to such lists. By default those that `spaces` has. Without `spaces` the
+                default is alphabetical.
+            observation_words: A mapping from the names of observation columns that hold words to lists of those. By
+                default those that `spaces` has, or else alphabetical.
             cost_column: Is subtracted from the rewards. By default "cost" or "costs", if there are no rewards.
             probability_column: How likely each action was. By default "probability", "propensity" or the like.
             time_column: Puts the rows in order, and truncates an episode wherever steps are missing.
             max_gap: The most time between two steps of an episode, in seconds or the column's own numbers. By default
-                one and a half times the median.
+                one and a half times the median, or 20 times for steps at irregular times.
             empty_cells: "refuse", the default; "skip", which leaves out the row and truncates the episode there; or
                 "previous", which first fills an empty observation or action from the row before.
+            ignored_columns: Those that have the name of a reward, a label or an end, but mean something else.
         """
         options = {
             "observation_columns": observation_columns,
@@ -275,6 +278,7 @@ class Episodes:
             "time_column": time_column,
             "max_gap": max_gap,
             "empty_cells": empty_cells,
+            "ignored_columns": ignored_columns,
         }
         return cls.read(path, loading.spaces_of(spaces), options, whole_number("max_bytes", max_bytes))
 
@@ -305,8 +309,8 @@ class Episodes:
                 fields[name] = space.unflatten(checked_leaves(space, as_columns(name, fields[name])))
         episodes = cls(**fields, spaces=new.spaces, action_words=new.words if check_actions or old.words else None)
         episodes._notes = notes._replace(guessed_words=new.guessed)
-        if spaces is not None and notes.origin:
-            episodes.warn_outside(spaces.observation)
+        if spaces is not None and stated is None:
+            episodes._check_bounds(spaces.observation, is_trusted=not check_actions)
         return episodes
 
     def save_raw(self, folder: str | os.PathLike[str], *, spaces: Spaces | None = None) -> None:
@@ -343,9 +347,13 @@ class Episodes:
 
     @internal
     def warn_outside(self, space: Space) -> None:
-        """Warns of observations outside their Box, unless that has been done."""
+        """Checks the observations against their Boxes, once. Those that an env with this space gave are right."""
+        is_own = self.spaces is not None and self.spaces.observation == space and not self._notes.origin
+        self._check_bounds(space, is_trusted=is_own)
+
+    def _check_bounds(self, space: Space, *, is_trusted: bool) -> None:
         if self._notes.checked_against != space:
-            bounds.warn_outside(space, shaped_leaves(space, self.observations), self._notes.origin)
+            bounds.check(space, shaped_leaves(space, self.observations), self._notes.origin, is_trusted=is_trusted)
             self._notes = self._notes._replace(checked_against=space)
 
     def _fields(self) -> dict[str, Nest]:

@@ -5,7 +5,6 @@ are joined here, and then Minari decodes them.
 """
 
 import functools
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,9 +12,11 @@ import minari
 import numpy as np
 from minari.dataset._storages.arrow_storage import _decode_space, ds, pa
 
+from tfrl.errors import InputError
+
 
 def iterate_episodes(dataset: Any) -> Iterator[Any]:
-    storage, unsure = dataset.storage, []
+    storage = dataset.storage
     for index, about in zip(
         dataset.episode_indices, storage.get_episode_metadata(dataset.episode_indices), strict=True
     ):
@@ -31,20 +32,17 @@ def iterate_episodes(dataset: Any) -> Iterator[Any]:
         if sum(is_short for is_short, _ in ranks) <= 1:
             blocks = [blocks[place] for place in sorted(range(len(blocks)), key=ranks.__getitem__)]
         if len(set(ranks)) < len(ranks):
-            unsure.append(int(index))
+            raise InputError(
+                f"In the Minari dataset {dataset.id}, episode {index} is stored in {len(blocks)} blocks, and Minari "
+                "does not record their order. Collect episodes of 65,536 steps or more with data_format='hdf5', or "
+                "leave this one out with the dataset's filter_episodes."
+            )
         table = pa.Table.from_batches(blocks)
         decode = functools.partial(_decode_space, jpeg_encoding=storage.jpeg_encoding)
         observations = decode(dataset.observation_space, table["observations"].combine_chunks())
         actions = decode(dataset.action_space, table["actions"].combine_chunks()[:-1])  # The last row is padding.
         others = {name: table[name].to_numpy()[:-1] for name in ("rewards", "terminations", "truncations")}
         yield minari.EpisodeData(id=index, observations=observations, actions=actions, infos={}, **others)
-    if unsure:
-        warnings.warn(
-            f"In the Minari dataset {dataset.id}, the episodes {unsure[:10]} are stored in several blocks of 32,768 "
-            "steps, which Minari may have written out of order. Each step has its own action, but the step after a "
-            "block may be the wrong one. Store such long episodes with data_format='hdf5'.",
-            stacklevel=1,
-        )
 
 
 def _has_end(block: Any) -> bool:

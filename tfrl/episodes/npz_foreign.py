@@ -1,7 +1,6 @@
 """An `.npz` file that tfrl did not write, which has only its arrays' names to go by."""
 
 import contextlib
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -75,18 +74,27 @@ def _imitation_ends(indices: np.ndarray, terminal: np.ndarray, steps: int, sourc
 def _marked_ends(
     file: Mapping[str, Any], marks: dict[str, list[str]], steps: int, source: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    flags = {}
-    for field, names in marks.items():
-        spellings.warn_of_several(source, names)
-        try:
-            if names:
-                flags[field] = (_changes if field == "episodes" else as_flags)(names[0], file[names[0]], steps)
-        except (KeyError, ValueError) as error:
-            if field != "episodes" and names[0].lower() not in _MAY_MEAN_MORE:
-                raise
-            warnings.warn(f"In {source}, {names[0]} is not read as the ends of episodes. {error}", stacklevel=1)
+    flags: dict[str, np.ndarray] = {}
+    for field, found in marks.items():
+        names = [name for name in found if not _means_something_else(file, field, name, steps)]
+        for name in names:
+            values = (_changes if field == "episodes" else as_flags)(name, file[name], steps)
+            if not np.array_equal(flags.setdefault(field, values), values):
+                raise InputError(
+                    f"{source} has both {names[0]} and {name}, and they differ. Keep the one that is right."
+                )
     terminations, truncations = spellings.ends(flags, steps)
     return terminations, truncations | (flags.get("episodes", False) & ~terminations)
+
+
+def _means_something_else(file: Mapping[str, Any], field: str, name: str, steps: int) -> bool:
+    """Whether it is a group of arrays, a lone value, or for each step a number such as a time."""
+    if field != "episodes" and name.lower() not in _MAY_MEAN_MORE:
+        return False
+    if name not in file or (values := file[name]).size == 1 < steps:
+        return True
+    is_amounts = values.size == steps and values.dtype.kind in "iufmM" and values.astype("float64").min() > 1
+    return is_amounts and field != "episodes"
 
 
 def _changes(name: str, labels: np.ndarray, steps: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The names that other programs give to the fields of episodes, as the arrays of an `.npz` file or as columns."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,11 +26,6 @@ def named(field: str, names: Sequence[str]) -> list[int]:
     """Returns the places of a field's spellings among the names, the usual spelling first."""
     plain = [_letters(name) for name in names]
     return [place for each in SPELLINGS[field] for place, name in enumerate(plain) if name == _letters(each)]
-
-
-def warn_of_several(source: str, names: Sequence[str]) -> None:
-    if len(names) > 1:
-        warnings.warn(f"{source} has {' and '.join(names)}, of which only {names[0]} is read.", stacklevel=1)
 
 
 def ends(flags: dict[str, np.ndarray], steps: int) -> tuple[np.ndarray, np.ndarray]:

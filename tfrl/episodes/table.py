@@ -52,7 +52,7 @@ def read(
         observations, actions = map_nest(lambda each: _in_order(each, header, known), (observations, actions))
         wanted = leaves_of((observations, actions))
     steps = [column for each in wanted for column in header.find(each.selector)]
-    marks = find_marks(header, given, steps, table.name)
+    marks = find_marks(layout, given, steps, table.name)
     _check_distinct(header, [*steps, *marks.columns.values()])
     layout = table.without_units(layout, [*steps, *marks.columns.values()])
     seen = [column for each in leaves_of(observations) for column in header.find(each.selector)]
@@ -130,16 +130,16 @@ def _cells(
     """Reads the columns of the `steps` and the marks. Returns them in order, and after which rows steps are missing."""
     time, label, empty = marks.columns.get("times"), marks.columns.get("episodes"), given.get("empty_cells", "refuse")
     has_dates = time is not None and not all(map(marks_of, layout.cells([time])))
-    texts = [*texts, *(column for column in (label, time if has_dates else None) if column is not None)]
-    numbers = [column for column in (*steps, *marks.columns.values()) if column not in texts]
-    amounts = {field: column for field, column in marks.columns.items() if field in AMOUNTS}
+    fields = {column: field for field, column in marks.columns.items()} | marks.twins
+    texts = [*texts, *(each for each in fields if fields[each] == "episodes" or (each == time and has_dates))]
+    numbers = [column for column in (*steps, *fields) if column not in texts]
     doubts = {}
     try:
         decimal = given.get("decimal") or table.decimal(layout, numbers)
-    except InputError as error:  # A doubt about an optional column costs only that column.
+    except InputError as error:  # The error then says how to leave an optional column out.
         decimal = table.decimal(layout, [each for each in numbers if each not in marks.optional])
-        doubts = dict.fromkeys(amounts.values(), error)
-    may_be_empty = [] if empty == "refuse" else [*steps, *(amounts[key] for key in amounts.keys() & AMOUNTS[:2])]
+        doubts = {column: error for column, field in fields.items() if field in AMOUNTS}
+    may_be_empty = [] if empty == "refuse" else [*steps, *(each for each in fields if fields[each] in AMOUNTS[:2])]
     columns = Columns(numbers, texts, marks.optional, may_be_empty)
     cells = read_cells(table.chunks(layout, numbers, texts, decimal), table.name, layout.header, decimal, columns)
     cells.faults.update(doubts)

@@ -15,6 +15,8 @@ from tfrl.errors import InputError, real_number
 EMPTY_CELLS = "refuse", "skip", "previous"
 _USUAL_GAP = 1.5
 """In medians of the time between steps. One missing step makes 2."""
+_IRREGULAR_GAP = 20
+"""The same for steps at irregular times. Of events that come at random, one in a million waits longer."""
 _FEW_GAPS, _USUAL_GAP_SHARE = 5, 0.05
 
 
@@ -76,12 +78,19 @@ def _gaps(cells: Cells, time: int, intervals: np.ndarray, ends: np.ndarray, max_
         )
     if max_gap is not None:
         return np.append((intervals > real_number("max_gap", max_gap)) & ~ends, False)
-    limit = 0 if ends.all() else _USUAL_GAP * np.median(intervals[~ends])
+    if ends.all():
+        return np.zeros(len(ends) + 1, bool)
+    within, many = intervals[~ends], max(_FEW_GAPS, _USUAL_GAP_SHARE * (len(ends) + 1))
+    limit = _USUAL_GAP * np.median(within)
+    ticks = within / np.quantile(within, 0.25, method="lower")
+    is_on_a_clock = np.mean(abs(ticks - np.maximum(ticks.round(), 1)) < 0.25) > 0.75
+    if (within > limit).sum() > many and not is_on_a_clock:
+        limit = _IRREGULAR_GAP * np.median(within)
     cuts = np.append((intervals > limit) & ~ends, False)
-    if cuts.sum() > max(_FEW_GAPS, _USUAL_GAP_SHARE * len(cuts)):
+    if cuts.sum() > many:
         warnings.warn(
             f"{cuts.sum():,} of the {len(cuts):,} rows of {cells.source} are followed by a gap of over {limit:g}, "
-            "which truncates the episode. If its steps come at irregular times, give a larger max_gap.",
+            "which truncates the episode. max_gap sets that limit.",
             stacklevel=1,
         )
     return cuts

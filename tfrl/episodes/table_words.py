@@ -1,7 +1,6 @@
 """A table's columns that hold words."""
 
 import re
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from tfrl.episodes.numerals import MISSING, TRUTHS, to_number
 from tfrl.episodes.table_cells import Cells
 from tfrl.episodes.table_layout import UNDECODED, Layout
 from tfrl.episodes.words import alphabetical, folded
+from tfrl.errors import InputError
 
 _WORD = re.compile(r"\D+|[^\W\d][^()\[\]]*")
 """Not a number with a unit, nor a printed array."""
@@ -45,8 +45,5 @@ def read_words(
             rule = f"be one of {words[:30]}. Correct the cell, or list every choice in {role}_words"
             raise cells.error(step, column, repr(distinct[places[step]]), rule if words else "be a word or a number")
     if garbled := [word for word in words if UNDECODED.search(word)]:
-        warnings.warn(
-            f"{cells.source} is not UTF-8, so an {role}'s word is kept as {garbled[0]}. Save it as CSV UTF-8.",
-            stacklevel=1,
-        )
+        raise InputError(f"{cells.source} is not UTF-8, so an {role}'s word reads {garbled[0]}. Save it as CSV UTF-8.")
     return np.stack(values, axis=1), words

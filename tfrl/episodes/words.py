@@ -2,7 +2,6 @@
 
 import itertools
 import unicodedata
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,7 +22,7 @@ class Numbering(NamedTuple):
     words: Words
     spaces: Spaces | None
     guessed: bool = False
-    """Whether the order is merely alphabetical, and nobody has been told."""
+    """Whether the order is merely alphabetical, which will not do for spaces that number their choices already."""
 
 
 def folded(word: str) -> str:
@@ -92,18 +91,17 @@ def renumbered(actions: Nest, old: Numbering, new: Numbering) -> Nest:
 
 
 def settled(old: Numbering, spaces: Spaces | None, given: Words) -> Numbering:
-    """Returns the numbering for these spaces and this order, and warns if it had to be guessed."""
+    """Returns the numbering for these spaces and this order. A space's choices are never guessed."""
     new = Numbering(old.words | given, spaces or old.spaces)
     guessed = {name: words for name, words in old.words.items() if old.guessed and name not in given}
     if new.spaces is None:
         return new._replace(guessed=bool(guessed))
     for name, words in guessed.items():
-        first = int(_first_choice(name, new).min())
-        warnings.warn(
-            f"The words of {name} were numbered in alphabetical order: "
-            f"{', '.join(f'{word} = {number}' for number, word in enumerate(words, first))}. If the env numbers them "
-            "otherwise, give their order to tfrl.Episodes.load as action_words, or with --action-words.",
-            stacklevel=1,
+        _first_choice(name, new)  # A wrong count of words is the more telling fault.
+        raise InputError(
+            f"The episodes' {name} has the words {words[:30]}, but nothing says which choice of {new.spaces.action} "
+            "each one is. Give them in the order of the choices to tfrl.Episodes.load as action_words, or with "
+            "--action-words."
         )
     return new
 

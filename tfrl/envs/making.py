@@ -10,6 +10,7 @@ import gymnasium as gym
 
 from tfrl.envs import atari
 from tfrl.envs.teams import IDENTITY, as_team, is_multi_agent, with_roles
+from tfrl.envs.zoo import make_parallel
 from tfrl.errors import InputError, missing_extra
 
 # tfrl's extra for each family of Gymnasium's envs.
@@ -23,7 +24,7 @@ def make(id: str, **kwargs: Any) -> Any:
 
     Args:
         id: A Gymnasium id, or `module:id` to import the module that registers it first. `gymnax:id` and
-            `playground:id` are compiled envs, and `pettingzoo:module` is what that module's `parallel_env` returns.
+            `playground:id` are compiled envs, and `pettingzoo:id` or `pettingzoo:module` is a `ParallelEnv`.
         **kwargs: Passed to `gymnasium.make`. Atari also takes `frame_skip`, `screen_size`, `stack_size`, `noop_max`,
             `grayscale_obs`, `grayscale_newaxis`, `scale_obs`, `padding_type`, `maxpool` and `use_fire_reset`.
     """
@@ -34,7 +35,7 @@ def make(id: str, **kwargs: Any) -> Any:
         return _compiled(prefix, name, **kwargs)
     try:
         if name and prefix == "pettingzoo":
-            return _multi_agent(name, **kwargs)
+            return make_parallel(name, **kwargs)
         return (atari.make_game if atari.is_game(id) else gym.make)(id, **kwargs)
     except InputError:
         raise
@@ -83,21 +84,6 @@ def _new_team(source: Any, agents: Sequence[Any] | None, options: dict[str, Any]
     return team(make(source) if isinstance(source, str) else source(), agents, **options)
 
 
-def _multi_agent(name: str, max_episode_steps: int | None = None, **kwargs: Any) -> Any:
-    if not importlib.util.find_spec("pettingzoo"):
-        raise missing_extra(f"pettingzoo:{name}", "pettingzoo")
-    try:
-        module = importlib.import_module(name)
-    except ImportError as error:
-        raise InputError(f"Cannot import {name}: {error}. Write it like pettingzoo:mpe2.simple_spread_v4.") from error
-    if not hasattr(module, "parallel_env"):
-        raise InputError(
-            f"{name} has no parallel_env. tfrl needs an env in which the agents act at once, not in turns."
-        )
-    env = module.parallel_env(**kwargs)
-    return as_team(env, limit=max_episode_steps) if max_episode_steps else env
-
-
 def is_compiled(source: object) -> bool:
     """Whether it is an env of gymnax's or Playground's, or such an env with its parameters."""
     env = source[0] if isinstance(source, tuple) and len(source) == 2 else source
@@ -112,7 +98,8 @@ def _compiled(library: str, name: str, max_episode_steps: int | None = None, **k
     from tfrl.envs import compiled
 
     try:
-        return compiled.CompiledEnv(compiled.named(library, name, json.dumps(kwargs)), max_episode_steps)
+        dynamics = compiled.named(library, name, json.dumps(kwargs), max_episode_steps)
+        return compiled.CompiledEnv(dynamics, max_episode_steps)
     except (LookupError, TypeError, ValueError) as error:
         given = f" with the arguments {kwargs}" * bool(kwargs)
         raise InputError(f"Cannot make the env '{library}:{name}'{given}: {error}") from error

@@ -70,6 +70,7 @@ def test_a_column_that_only_has_such_a_name_is_left_out(load, name, cells):
     [
         ({"reward": [1, "", 3]}, "row 3, column 'reward' is empty"),
         ({"cost": [1, 2, "ERR"]}, "row 4, column 'cost' is 'ERR'"),
+        ({"cost": [1, 1, 1], "reward": ["$1", "$2", "$3"]}, r"row 2, column 'reward' is '\$1'"),
         ({"reward": ["1,250", 1, 1]}, "give decimal="),
         ({"terminal": ["", 1, ""]}, "row 2, column 'terminal' is empty"),
         ({"terminal": "FTF"}, "row 2, column 'terminal' is 'F'"),

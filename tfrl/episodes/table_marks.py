@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.episodes import spellings
-from tfrl.episodes.numerals import MISSING, TRUTHS, marks_of
+from tfrl.episodes.numerals import MISSING, TRUTHS
 from tfrl.episodes.table_cells import Cells
 from tfrl.episodes.table_layout import Layout
 from tfrl.errors import InputError
@@ -79,11 +79,11 @@ def find_marks(layout: Layout, given: dict[str, Any], taken: Collection[int], so
 def _means_something_else(layout: Layout, column: int, field: str) -> bool:
     """Whether most of the first rows have what cannot be such a field, and none has what can.
 
-    An amount cannot be text, and a flag cannot be a larger number or a time. Words in a flag's place may well be ends.
+    An amount has digits, and a flag cannot be a larger number or a time. Words in a flag's place may well be ends.
     """
     cells = [cell for cell in layout.cells([column]) if not MISSING.fullmatch(cell)]
     if field in AMOUNTS:
-        others, fits = cells, any(marks_of(cell) or cell.casefold() in TRUTHS for cell in cells)
+        others, fits = cells, any(re.search(r"\d", cell) or cell.casefold() in TRUTHS for cell in cells)
     else:
         others, fits = [cell for cell in cells if cell[0].isdigit()], any(map(_FLAG.fullmatch, cells))
     return not fits and 2 * len(others) > sum(map(any, layout.sample))

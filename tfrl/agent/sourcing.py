@@ -14,6 +14,7 @@ from tfrl.collection.source import LocalSource, PolicyShape, Source
 from tfrl.collection.stepping import Sampler
 from tfrl.engine import Cache
 from tfrl.envs.batch import EnvBatch
+from tfrl.envs.limits import MOST_COMPILED_ENVS, MOST_ENVS, MOST_WORKERS, at_most
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.envs.traits import Traits, describer
 from tfrl.errors import ExportError, InputError, whole_number
@@ -96,11 +97,13 @@ def _worker_source(policy: Policy, options: EnvOptions, compiled: Cache, workers
     env, num_envs = options.env, options.num_envs
     if not (isinstance(env, str) or callable(env)):
         raise InputError("workers make their own envs, so env must be an id or a function that makes one.")
+    at_most("workers", workers, MOST_WORKERS, "workers")
     if num_envs is None:
         num_envs = workers * math.ceil(options.default_num_envs / workers)
-    each, left = divmod(whole_number("num_envs", num_envs), workers)
+    each, left = divmod(at_most("num_envs", num_envs, MOST_COMPILED_ENVS, "envs"), workers)
     if left:
         raise InputError(f"num_envs is {num_envs}, which {workers} workers cannot share evenly. Give a multiple.")
+    at_most("num_envs for each worker", each, MOST_ENVS, "envs that are not compiled")
     with connected(workers) as ray:
         try:
             model = compiled.get(("workers", each), lambda: export_worker.collecting_model(policy, each))

@@ -32,6 +32,9 @@ def add_env_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--agents", nargs="+", metavar="NAME", help="in a PettingZoo env, those that share the policy")
     parser.add_argument("--others", metavar="MODEL", help="plays the env's other agents")
     parser.add_argument("--identity", action="store_true", help="add each agent's place to its observation")
+    parser.add_argument(
+        "--forget-env-options", action="store_true", help="leave out the options that a model or a recording remembers"
+    )
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

@@ -1,12 +1,18 @@
 """The options that say what to imitate, and how any command reads a table of episodes."""
 
 import argparse
+import contextlib
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import tfrl
+from tfrl.cli.arguments import load_actor
 from tfrl.episodes import loading
 from tfrl.errors import InputError
+from tfrl.spaces import Spaces
 
 if TYPE_CHECKING:
     from tfrl.cli.envs import EnvMaker
@@ -27,8 +33,9 @@ _HELP = {
     "cost_column": "is subtracted from the rewards; default: cost, if there are no rewards",
     "probability_column": "how likely each action was; default: probability, propensity or the like",
     "time_column": "sorts the rows, and ends an episode where steps are missing",
-    "max_gap": "the most seconds between two steps of an episode; default: 1.5 times the median",
+    "max_gap": "the most seconds between two steps of an episode; default: 1.5 times the median, or 20 if irregular",
     "empty_cells": "refuse, skip or previous; default: refuse",
+    "ignored_columns": "columns that have the name of a reward, a label or an end, but mean something else",
 }
 
 
@@ -53,21 +60,35 @@ def table_options(options: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(options, name) for name in _HELP if getattr(options, name) is not None}
 
 
+def teacher(options: argparse.Namespace) -> Any:
+    if options.teacher is None:
+        return None
+    if options.algorithm != "bc" or table_options(options) or options.demonstrations:
+        raise InputError("--teacher is for bc, in place of --demonstrations. Leave out one of them.")
+    return load_actor(options.teacher)
+
+
 def read(options: argparse.Namespace, env: "EnvMaker") -> Any:
-    """Returns the episodes, or None for an algorithm that takes none. A game is made as it was for the recording."""
+    """Returns the episodes, or None for an algorithm that takes none. The env is made as it was for the recording."""
     given = table_options(options)
     if options.teacher is not None:
-        if options.algorithm != "bc" or given or options.demonstrations:
-            raise InputError("--teacher is for bc, in place of --demonstrations. Leave out one of them.")
         return None
     if options.algorithm in IMITATORS:
         if options.demonstrations is None:
             raise InputError(f"{options.algorithm} learns from demonstrations. Give --demonstrations FILE.")
-        if env.family == "atari" and options.demonstrations.endswith(".npz"):
-            env.add_preprocessing_of(tfrl.Episodes.load(options.demonstrations).spaces)
+        if recorded := _spaces_in(options.demonstrations):
+            env.add_preprocessing_of(recorded)
+            env.recall(recorded.env_options)
         return tfrl.Episodes.load(options.demonstrations, spaces=env.spaces, **given)
     if given or options.demonstrations:
         raise InputError(f"Demonstrations are for gail and bc, and as a log for iql, not for {options.algorithm}.")
+    return None
+
+
+def _spaces_in(path: str) -> Spaces | None:
+    """Returns those of a file that tfrl recorded, without reading its steps. `Episodes.load` reports any fault."""
+    with contextlib.suppress(Exception), np.load(Path(path).expanduser(), allow_pickle=False) as file:
+        return Spaces.from_json(json.loads(str(file["description"]))["spaces"])
     return None
 
 

@@ -88,17 +88,23 @@ def _run_once(options: argparse.Namespace, finish: study.Finish | None = None) -
     typed = settings.from_assignments(options.set) | flags
     if env and options.validation_split is not None:
         raise InputError("--validation-split holds out part of a log, but here the env validates. Leave it out.")
-    if env:
-        env.add_defaults(env_kwargs)
-        validation = env.for_validation()
-        episodes = demonstrations.read(options, env)
-    else:
-        episodes = demonstrations.read_alone(options, options.policy and tfrl.load(options.policy).env_spaces)
     lengths = _lengths(options, filed | typed)
     if options.out:
         run_folder.check_free(options)
     if family == "atari":
         _turn_on_onednn()
+    before = options.policy and tfrl.load(options.policy)
+    start, teacher = before and before.policy, demonstrations.teacher(options) if env else None
+    if env:
+        env.add_defaults(env_kwargs)
+        for source in filter(None, [start, teacher]):
+            env.add_preprocessing_of(source.spaces)
+            env.recall(source.spaces.env_options)
+        env.recall(file.run.get("env_options"))
+        episodes = demonstrations.read(options, env)
+        validation = env.for_validation()
+    else:
+        episodes = demonstrations.read_alone(options, before and before.env_spaces)
     print("Loading Keras...", flush=True)
     classes = {name: getattr(tfrl, name.upper()) for name in ALGORITHMS}
 
@@ -106,8 +112,7 @@ def _run_once(options: argparse.Namespace, finish: study.Finish | None = None) -
     from tfrl.settings import Settings, declared_settings
 
     file.check_keys({name: declared_settings(each) for name, each in classes.items()}, options.algorithm, name)
-    algorithm, start = classes[options.algorithm], options.policy and tfrl.load(options.policy).policy
-    teacher = options.teacher and arguments.load_actor(options.teacher)
+    algorithm = classes[options.algorithm]
     overruled = set() if options.config else _overruled(typed, start.agent_settings() if start else {})
     keys = config.merged({key: value for key, value in filed.items() if key not in overruled}, typed, lengths)
     keys = settings.with_numbers(keys, {name: each.kind for name, each in declared_settings(algorithm).items()})
@@ -120,8 +125,6 @@ def _run_once(options: argparse.Namespace, finish: study.Finish | None = None) -
         split = usual if options.validation_split is None else options.validation_split
         task |= {"episodes": episodes, "validation_split": split, "max_episode_steps": options.max_episode_steps}
     else:
-        for source in filter(None, [start, teacher]):
-            env.add_preprocessing_of(source.spaces)
         agent = algorithm(env, policy=start, **values)
         task["validation_env"] = validation.for_actor(agent, whole_episodes=True)
         if _learns_offline(options):
@@ -130,8 +133,11 @@ def _run_once(options: argparse.Namespace, finish: study.Finish | None = None) -
             count = lengths.get("envs", agent.learner.default_num_envs)
             task |= {"env": env.asynchronous(count) if options.asynchronous else env, "workers": options.workers}
             task |= {key: value for key, value in {"demonstrations": episodes, "teacher": teacher}.items() if value}
+    description = _description(options)
+    if agent.spaces.env_options:
+        description["env_options"] = json.dumps(agent.spaces.env_options)  # TOML has no null.
     with run_folder.claimed(options) as out:
-        _train(agent, task, out, keys | ({config.ENV_KWARGS: env_kwargs} if env_kwargs else {}), _description(options))
+        _train(agent, task, out, keys | ({config.ENV_KWARGS: env_kwargs} if env_kwargs else {}), description)
         if finish:
             finish(out, task.get("validation_env"))
 

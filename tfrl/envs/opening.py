@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import math
+import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ from tfrl.envs.agent_rows import AgentRows
 from tfrl.envs.atari import remembered_options
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.frames import with_frame_stack
+from tfrl.envs.limits import MOST_COMPILED_ENVS, MOST_ENVS, at_most
 from tfrl.envs.making import is_compiled, make, missing_dependency
 from tfrl.envs.native_atari import NativeGames, can_run_natively
 from tfrl.envs.plain import PlainEnvs
@@ -24,6 +26,8 @@ from tfrl.spaces import Spaces
 
 EnvSource: TypeAlias = str | gym.Env | VectorEnv | Team | Callable[[], Any]
 _SAME_ENV = "The env function returned the same env twice. Make a new one each time, or give the env."
+_NEEDLESS = re.compile(r"(FrameStackObservation|FlattenObservation|TimeLimit|ClipReward|NormalizeReward)\(")
+"""The wrappers that an id gets by itself, or that do not change how a policy acts."""
 
 
 def spaces_of(source: EnvSource | Spaces) -> Spaces:
@@ -66,13 +70,14 @@ def open_envs(
         scoring: Lets the policy act behind a wrapper that normalises observations, since nothing is kept.
     """
     if num_envs is not None:
-        num_envs = whole_number("num_envs", num_envs)
+        num_envs = at_most("num_envs", num_envs, MOST_COMPILED_ENVS, "envs")
     if max_episode_steps is not None:
         max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
 
     with contextlib.ExitStack() as stack:
         options: dict[str, Any] = {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
         if spaces and isinstance(source, str):
+            _check_id_suffices(source, spaces)
             options |= remembered_options(source, spaces.preprocessing)
         envs = _gather(source, num_envs, default_num_envs, options, render_mode, stack)
         if render_mode not in (None, envs[0].render_mode):
@@ -97,6 +102,8 @@ def open_envs(
             raise normalized_observations_error("The env is behind")
         if spaces:
             batch.adapt_to(spaces if exact else spaces.extended_to(batch.spaces))
+        if (typed := getattr(source, "tfrl_env_options", None)) is not None:
+            batch.spaces.env_options = typed
         if num_envs not in (None, count := batch.size // len(batch.agents)):
             raise InputError(
                 f"num_envs is {num_envs}, but the env that was given runs {count} and is never copied. "
@@ -107,6 +114,15 @@ def open_envs(
             batch.release()
         except gym.error.DependencyNotInstalled as error:  # Envs import pygame when they first draw.
             raise missing_dependency(error) from error
+
+
+def _check_id_suffices(id: str, spaces: Spaces) -> None:
+    for wrapper in (spaces.env_options or {}).get("wrapper", ()):
+        if not _NEEDLESS.match(wrapper):
+            raise InputError(
+                f"The policy was trained behind the wrapper {wrapper}, which the id {id!r} does not make. Give the "
+                "wrapped env, or a function that makes it."
+            )
 
 
 def _gather(
@@ -123,6 +139,7 @@ def _gather(
     if is_multi_agent(source):
         return [as_team(source)]
     envs: list[Any] = []
+    origins: set[int] = set()
     count = wanted or default
     while len(envs) < count:
         if isinstance(source, str):
@@ -142,12 +159,14 @@ def _gather(
                 f"env is {env!r}, but must be a Gymnasium id, Env or VectorEnv, or a function that returns an env. "
                 "An env of PettingZoo's, gymnax's or MuJoCo Playground's works too."
             )
-        if any(env.unwrapped is earlier.unwrapped for earlier in envs):
+        if id(env.unwrapped) in origins:
             stack.pop_all()
             raise InputError(_SAME_ENV)
         stack.callback(env.close)
         if isinstance(env, VectorEnv):
             return [env]
+        at_most("num_envs", count, MOST_ENVS, "envs that are not compiled")
+        origins.add(id(env.unwrapped))
         envs.append(env)
     return envs
 

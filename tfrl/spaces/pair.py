@@ -29,6 +29,7 @@ class Spaces:
         columns: None, or the names of the columns of the table that the policy learned from, in the order that it took.
         frame_stacks: For each observation tensor that `FrameStackObservation` made, the stack's `size`, one frame's
             `shape`, and the `padding` of a new stack.
+        env_options: None, or the wrappers and arguments with which the command line made the training env.
     """
 
     def __init__(self, observation: Any, action: Any, *, preprocessing: Preprocessing = None) -> None:
@@ -39,6 +40,7 @@ class Spaces:
         self.observation_words: dict[str, list[str]] | None = None
         self.columns: list[str] | None = None
         self.frame_stacks: dict[str, FrameStack] = {}
+        self.env_options: dict[str, Any] | None = None
         masked = any(path[:1] == (KEY,) for path in self.observation.paths)
         self.mask = Mask(self.observation, self.action) if masked else None
 
@@ -48,7 +50,7 @@ class Spaces:
         pair = (Space.from_json(name, data[name]) for name in ("observation", "action"))
         spaces = cls(*pair, preprocessing=data["preprocessing"])
         spaces.action_words, spaces.observation_words = data.get("action_words"), data.get("observation_words")
-        spaces.columns = data.get("columns")
+        spaces.columns, spaces.env_options = data.get("columns"), data.get("env_options")
         spaces.frame_stacks = {name: FrameStack.from_json(each) for name, each in data.get("frame_stacks", {}).items()}
         return spaces
 
@@ -60,8 +62,9 @@ class Spaces:
             "action_words": self.action_words,
             "observation_words": self.observation_words,
             "frame_stacks": stacks,
+            "columns": self.columns,
+            "env_options": self.env_options,
         }
-        optional |= {"columns": self.columns}
         return {**pair, "preprocessing": self.preprocessing, **{key: each for key, each in optional.items() if each}}
 
     @internal
@@ -69,6 +72,7 @@ class Spaces:
         """Returns these spaces with the order of keys, the dtypes and the words of equal ones."""
         spaces = copy.copy(equal)
         spaces.preprocessing, spaces.frame_stacks = self.preprocessing, self.frame_stacks or equal.frame_stacks
+        spaces.env_options = equal.env_options if self.env_options is None else self.env_options
         return spaces
 
     @internal
@@ -93,7 +97,7 @@ class Spaces:
         spaces = Spaces(Space(self.observation.name, entries), self.action, preprocessing=self.preprocessing)
         stacks, names = stacked_like.frame_stacks | self.frame_stacks, spaces.observation.tensor_names
         spaces.action_words, spaces.observation_words = self.action_words, self.observation_words
-        spaces.columns = self.columns
+        spaces.columns, spaces.env_options = self.columns, self.env_options
         spaces.frame_stacks = {name: stacks[name] for name in names if name in stacks}
         return spaces
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from tfrl.envs.limits import processes
 from tfrl.errors import missing_extra
 from tfrl.logs import SharedContext
 
@@ -51,6 +52,7 @@ def _init(ray: Any, workers: int) -> None:
     if address not in {"", "local"}:  # For any other address, "auto" included, Ray connects or fails.
         ray.init(address, logging_level=logging.ERROR)
         return
+    processes("workers", workers)
     with on_loopback():
         ray.init(
             "local",

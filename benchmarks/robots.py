@@ -14,7 +14,6 @@ CHEETAH = {
     "warmup_steps": 10_000,
     "update_every": 50,
     "learning_rate": 7e-4,
-    "final_decay": True,
 }
 PARKING = {"network": (128, 128, 128), "key_torsos": False, "normalize_observations": False, "batch_size": 128}
 PARKING |= {"hindsight": True, "gamma": 0.95, "n_step": 3, "update_every": 32}

@@ -15,10 +15,9 @@ agent = tfrl.A2C(
     network=tfrl.networks.SmallCNN(),
     memory=keras.layers.GRUCell(256),
     share_network=True,
-    curiosity=tfrl.ICM(network=tfrl.networks.SmallCNN(), scale=1e-4),  # The default would drown the game's points.
+    curiosity=tfrl.ICM(network=tfrl.networks.SmallCNN()),
     rollout_steps=10,
     learning_rate=7e-4,
-    final_decay=True,
 )
 checkpoint = keras.callbacks.ModelCheckpoint("pong.keras")
 history = agent.fit(GAME, steps=1_200_000, num_envs=16, callbacks=[checkpoint]).history

@@ -238,3 +238,29 @@ def stacked(values):
     if isinstance(values[0], dict):
         return {key: stacked([value[key] for value in values]) for key in values[0]}
     return tuple(map(stacked, zip(*values, strict=True))) if isinstance(values[0], tuple) else np.array(values)
+
+
+class Dock(gym.Env):
+    """Four pushes must bring a cart to 0, and only the last step pays: `pay` × (1 − the distance). Chance gets 0.3.
+
+    `glitch` is a field, the lifetime step at which it is replaced, and the value that it then has.
+    """
+
+    observation_space = Box(-np.inf, np.inf, (2,))
+
+    def __init__(self, continuous=False, pay=1.0, glitch=(None, None, None)):
+        self.action_space = Box(-1, 1, (1,)) if continuous else Discrete(3)
+        self.continuous, self.pay, self.glitch, self.steps = continuous, pay, glitch, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.t = self.np_random.choice([-0.75, -0.5, 0.5, 0.75]), 0
+        return np.float32([self.place, 0]), {}
+
+    def step(self, action):
+        self.place += 0.25 * (float(action[0]) if self.continuous else int(action) - 1)
+        self.t, self.steps = self.t + 1, self.steps + 1
+        fields = {"reading": self.place, "reward": self.pay * (1 - abs(self.place)) * (self.t == 4)}
+        if self.steps == self.glitch[1]:
+            fields[self.glitch[0]] = self.glitch[2]
+        return np.float32([fields["reading"], self.t]), fields["reward"], self.t == 4, False, {}

@@ -131,6 +131,7 @@ class Settings:
 
     Attributes:
         given: Every setting's value, or its schedule.
+        defaults: Every setting's default for this agent.
         chosen: The names of those that the user gave.
         env_steps: The agent's lifetime count of steps, on which schedules run.
         seed_was_drawn: Whether the seed is a random one, in place of None.
@@ -146,6 +147,7 @@ class Settings:
         if values.get("memory") is not None:
             declared = self.declared.items()
             defaults |= {name: each.memory_default for name, each in declared if each.memory_default is not ...}
+        self.defaults = defaults
         self.update(defaults | dict(values))
 
     def update(self, values: Mapping[str, Any]) -> None:
@@ -156,6 +158,10 @@ class Settings:
         if "seed" in values and values["seed"] is None:
             self.given["seed"], self.seed_was_drawn = secrets.randbits(31), True
         self._schedules = {name: value for name, value in self.given.items() if isinstance(value, Schedule)}
+
+    def inherit_choices(self, other: "Settings") -> None:
+        """For an agent that was built again from all of another's values, says which of them the user gave."""
+        self.chosen, self.seed_was_drawn = other.chosen, other.seed_was_drawn
 
     def value(self, name: str) -> Any:
         if name not in self._schedules:

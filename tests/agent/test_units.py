@@ -1,4 +1,4 @@
-"""With default settings, learning does not depend on the units of observations. For rewards a warning may come."""
+"""With default settings, learning does not depend on the units of observations or rewards."""
 
 import gymnasium as gym
 import numpy as np
@@ -74,17 +74,9 @@ def test_an_on_policy_agent_learns_from_rewards_of_any_size(pay):
     assert score("A2C", 1, {"pay": pay})[0] > 0.8
 
 
-@pytest.mark.parametrize("pay", [1e6, 1e-6])
-def test_a_replay_agent_names_the_size_of_its_rewards_and_the_setting(pay):
-    message = f"rewards are about {pay:g} in size.*Set reward_scale={1 / pay:g}".replace("+", r"\+")
-    with pytest.warns(UserWarning, match=message):
-        small("dqn", Signs(False)).fit(Signs(False, pay=pay), 128, verbose=0)
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(("algorithm", "pay"), [("DQN", 1e-6), pytest.param("SAC", 1e6, marks=pytest.mark.verify)])
-def test_with_that_setting_it_learns_and_its_values_are_in_the_envs_units(algorithm, pay):
-    found, agent, _ = score(algorithm, 1, {"pay": pay}, reward_scale=1 / pay)
+def test_so_does_a_replay_agent_and_its_values_are_in_the_envs_units(algorithm, pay):
+    found, agent, _ = score(algorithm, 1, {"pay": pay})
     assert found > 0.8
     assert 1 < agent.value([[0.75, 0]])[0] / pay < 6
 

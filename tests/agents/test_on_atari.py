@@ -46,5 +46,5 @@ def test_clipping_and_lost_lives_are_for_learning_alone(tmp_path, capsys):
 def test_atari_has_defaults_of_its_own():
     on_atari, elsewhere = tfrl.C51(make), tfrl.C51("CartPole-v1")
     assert (on_atari.v_min, on_atari.v_max, on_atari.clip_rewards, on_atari.end_on_life_loss) == (-10, 10, True, True)
-    assert (elsewhere.v_min, elsewhere.v_max, elsewhere.clip_rewards) == (-100, 100, False)
+    assert (elsewhere.v_min, elsewhere.v_max, elsewhere.clip_rewards) == (None, None, False)
     assert tfrl.C51(make, v_max=20).policy.support[[0, -1]].tolist() == [-10, 20]

@@ -1,7 +1,5 @@
 """DQN and C51."""
 
-import warnings
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -94,12 +92,11 @@ def test_c51_tells_apart_values_that_float32_cannot():
     assert agent.act(observation) == 1
 
 
-def test_c51_warns_when_targets_pile_up_at_an_end():
+def test_c51_refuses_a_given_support_at_whose_end_the_targets_pile_up():
     agent = small("c51", Constant(), v_min=-2, v_max=2, gamma=0.9)
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        agent.fit(lambda: Constant(1), 512, verbose=0)
-    with pytest.warns(UserWarning, match=r"beyond its support, \[-2, 2\].* Widen v_min and v_max"):
-        agent.fit(lambda: Constant(50), 1024, verbose=0)
+    assert agent.fit(lambda: Constant(1), 1024, verbose=0).history["clipped_targets"][-1] == 0
+    with pytest.raises(tfrl.InputError, match=r"beyond its support, \[-2, 2\].* without v_min, v_max"):
+        agent.fit(lambda: Constant(50), 2048, verbose=0)
 
 
 def test_samples_are_epsilon_greedy_over_legal_actions_and_follow_the_schedule(tmp_path):
@@ -194,10 +191,10 @@ class TestTheOffPolicyLoop:
             np.testing.assert_allclose(target, 0.75 * old + 0.25 * new, atol=1e-6)
 
     def test_a_new_agent_warms_up_at_random_and_a_loaded_one_with_its_policy(self, tmp_path):
-        agent = with_outputs(small("dqn", Counter(), warmup_steps=512, epsilon=0, learning_rate=0), [0, 1], [0, 1])
+        agent = small("dqn", Counter(), warmup_steps=512, epsilon=0, learning_rate=0)
         agent.fit(Counter, 512, verbose=0)
         assert agent.replay.to_episodes().actions.mean() == pytest.approx(0.5, abs=0.1)
-        agent.save(tmp_path / "agent.keras")
+        with_outputs(agent, [0, 1], [0, 1]).save(tmp_path / "agent.keras")
         loaded = tfrl.load(tmp_path / "agent.keras", replay_size=1000)
         with pytest.warns(UserWarning, match="needs 512 more"):
             loaded.fit(Counter, 448, verbose=0)

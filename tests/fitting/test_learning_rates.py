@@ -42,9 +42,10 @@ def test_the_default_rate_falls_over_the_second_half_of_each_call_and_is_kept_wh
     assert float(agent.place.numpy()) - before == pytest.approx(2e-3, rel=1e-2)
 
 
-def test_a_rate_that_the_user_has_chosen_stays_unless_they_ask():
-    assert moves(Sliding(Counter(), network=2, learning_rate=2e-3)) == pytest.approx([1] * 4, rel=1e-2)
-    assert tfrl.A2C(Counter(), learning_rate=1e-3, final_decay=True).trainee([]).decays()
+def test_a_plain_number_decays_like_the_default_unless_the_user_says_otherwise():
+    assert moves(Sliding(Counter(), network=2, learning_rate=2e-3)) == pytest.approx([1, 1, 1, 0.5], rel=1e-2)
+    assert moves(Sliding(Counter(), network=2, final_decay=False)) == pytest.approx([1] * 4, rel=1e-2)
+    assert not tfrl.A2C(Counter(), learning_rate=tfrl.schedules.Linear(1e-3, 1e-4, 9)).trainee([]).decays()
     agent = tfrl.A2C(Counter())
     assert not agent.trainee([keras.callbacks.ReduceLROnPlateau()]).decays()
     agent.compile(keras.optimizers.Adam())

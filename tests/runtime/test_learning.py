@@ -34,10 +34,17 @@ def values_of(actor, folder):
     return values_in(folder / "now.tflite")
 
 
+def in_a_file(agent):
+    """The stored DQN's file is older than the unit of its rewards, which are not scaled."""
+    is_older = getattr(agent, "reward_scale", None) == 1
+    variables = [*agent.weights, *agent.optimizer.variables]
+    return [np.array(each.numpy()) for each in variables if not (is_older and "reward_unit" in each.path)]
+
+
 def assert_learns_alike(agent, actor, episodes, folder):
     before, wanted, found = state_of(agent), agent.update(episodes), actor.update(episodes)
     assert differ(before[: len(agent.weights)], state_of(agent)[: len(agent.weights)])
-    for ours, theirs in zip(values_of(actor, folder), state_of(agent), strict=True):
+    for ours, theirs in zip(values_of(actor, folder), in_a_file(agent), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
     assert (found["env_steps"], found["loss"]) == (
         wanted["env_steps"],
@@ -51,7 +58,7 @@ def test_a_stored_file_learns_what_its_agent_does_and_the_agent_takes_that_back(
     agent, actor = tfrl.load(path), tfrl.runtime.load(path.with_suffix(".tflite"))
     assert_learns_alike(agent, actor, path.with_suffix(".npz"), tmp_path)
     (back := tfrl.load(path)).load_weights(tmp_path / "now.tflite")
-    assert_same(state_of(back), values_in(tmp_path / "now.tflite"))
+    assert_same(in_a_file(back), values_in(tmp_path / "now.tflite"))
     assert back.env_steps == actor.env_steps == 456
     episodes = tfrl.record(back, ENV, 3, seed=0)
     for each in actor, copy.deepcopy(actor), tfrl.runtime.load(tmp_path / "now.tflite"):
@@ -102,7 +109,7 @@ def slow(*case):
         slow("td3", "Pendulum-v1", {}),
         slow("td7", "Pendulum-v1", {"prioritized": False}),
         slow("impala", ENV, {}),
-        slow("c51", ENV, {"dueling": True}),
+        slow("c51", ENV, {"dueling": True, "v_min": None, "v_max": None}),
         slow("pqn", ENV, {}),
     ],
 )

@@ -11,7 +11,7 @@ import tfrl
 from tests.stored import cases, game
 from tests.stored.pin import computed, outputs, pin_of
 from tests.stored.write import NESTED, backed_up, figures
-from tfrl.changed_defaults import NEW_SETTINGS
+from tfrl.changed_defaults import absent_settings
 from tfrl.cli.config import Config
 from tfrl.cli.settings import values_of
 
@@ -95,13 +95,13 @@ def test_weights_from_before_the_default_normaliser_go_into_an_agent_made_by_the
     assert differences(computed(agent, path), path, *computations) == []
 
 
-def test_weights_for_a_grid_that_was_taken_for_an_image_name_the_setting_that_takes_them():
+@pytest.mark.parametrize("named", [{}, {"images": True}])
+def test_weights_for_a_grid_that_was_taken_for_an_image_go_into_an_agent_made_by_the_same_call(named):
     path, options = cases.FOLDER / "grid.keras", cases.QUICK | {"share_network": True}
-    with pytest.raises(tfrl.InputError, match="another setting of images"):
-        tfrl.A2C(cases.grid, **options).load_weights(path)
-    agent = tfrl.A2C(cases.grid, images=True, **options)
+    agent = tfrl.A2C(cases.grid, **options, **named)
     agent.load_weights(path)
     assert tfrl.verify(agent, path.with_suffix(".npz"), min_agreement=1).passed
+    assert differences(computed(agent, path), path, "loaded value", "loaded sampled", "loaded policy") == []
 
 
 @each_folder
@@ -145,7 +145,8 @@ def test_a_backup_comes_back_and_goes_on(folder, tmp_path):
 @each_folder
 def test_a_runs_settings_are_read(folder):
     assert Config(folder / "settings.toml").choose(["ppo"], "ppo", None, "CartPole-v1") == {
-        **(NEW_SETTINGS | {"learning_rate": 3e-4, "gae_lambda": 0.95} if folder.name == "1" else {}),
+        **absent_settings(int(folder.name)),
+        **({"learning_rate": 3e-4, "gae_lambda": 0.95} if folder.name == "1" else {}),
         "gamma": 0.9,
         "network": [4],
     }
@@ -157,7 +158,7 @@ def test_a_run_from_before_a_default_changed_goes_on_with_the_earlier_one(tmp_pa
         agent.fit("CartPole-v1", steps, epochs=1, callbacks=[tfrl.callbacks.Backup(backup, keep=True)], verbose=0)
         return agent
 
-    run(160, learning_rate=5e-4)
+    run(160, learning_rate=5e-4, final_decay=False)
     manifest = tmp_path / "backup" / "backup.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 1}))
     run(240)  # It is now of today's version, and still remembers.
@@ -167,7 +168,7 @@ def test_a_run_from_before_a_default_changed_goes_on_with_the_earlier_one(tmp_pa
     )
     assert agent.history.history["learning_rate"][-1] == pytest.approx(5e-4)  # It has not decayed.
     (path := tmp_path / "settings.toml").write_text('[run]\nformat_version = 1\nalgorithm = "a2c"\n')
-    assert Config(path).choose(["a2c"], "a2c", None, "CartPole-v1") == NEW_SETTINGS | {"learning_rate": 5e-4}
+    assert Config(path).choose(["a2c"], "a2c", None, "CartPole-v1") == absent_settings(1) | {"learning_rate": 5e-4}
 
 
 def test_a_settings_file_from_before_a_schedule_changed_gives_the_earlier_one(tmp_path):

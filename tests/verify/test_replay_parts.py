@@ -21,9 +21,9 @@ def blind_pendulum():
     return gym.wrappers.TransformObservation(env, lambda observation: observation[:2], gym.spaces.Box(-1, 1, (2,)))
 
 
-@pytest.mark.parametrize(("algorithm", "settings"), [("DQN", {}), ("C51", {"v_min": -1, "v_max": 1, "atoms": 5})])
-def test_a_cue_from_six_steps_earlier(algorithm, settings, tmp_path):
-    assert min(scores(algorithm, lambda: Cue(6), 20_000, 1, tmp_path, memory=keras.layers.GRUCell(32), **settings)) == 1
+@pytest.mark.parametrize("algorithm", ["DQN", "C51"])
+def test_a_cue_from_six_steps_earlier(algorithm, tmp_path):
+    assert min(scores(algorithm, lambda: Cue(6), 20_000, 1, tmp_path, memory=keras.layers.GRUCell(32))) == 1
 
 
 @pytest.mark.parametrize(("algorithm", "summary"), [("SAC", min), ("TD3", statistics.median)])

@@ -3,7 +3,8 @@
 import contextlib
 import copy
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,16 +13,20 @@ import numpy as np
 
 from tfrl import backend
 from tfrl.agent import acting, on_device, storage
+from tfrl.agent import weights as weight_files
 from tfrl.agent.learner import Learner
-from tfrl.agent.rates import RateRules, with_rate_kept
+from tfrl.agent.notes import Notes
+from tfrl.agent.rates import RateRules
 from tfrl.agent.signature import own_arguments, signature_with_settings
 from tfrl.agent.sourcing import EnvOptions, open_source
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.private import all_layers, own_variables
 from tfrl.batch import Batch
+from tfrl.changed_defaults import LAYOUT
 from tfrl.collection import transitions_of
 from tfrl.engine import Cache, Engine, optimizers
 from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.envs.reading import privileged_entries
 from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes.episodes import EpisodeSource, as_episodes, is_episode_source
 from tfrl.episodes.inferring import spaces_of_episodes
@@ -45,13 +50,17 @@ from tfrl.networks.encoder import Encoder
 from tfrl.networks.layers import as_activation
 from tfrl.networks.memory import as_cell
 from tfrl.networks.precision import check_dtype_policy
+from tfrl.networks.reward_unit import RewardUnit
 from tfrl.networks.seeding import seeded_initializers
 from tfrl.networks.untracked import Untracked
+from tfrl.networks.variables import learnable_variables
+from tfrl.outliers import RewardLimit
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.policies.dead_units import dead_share, torso_function
 from tfrl.rewards import RewardModel
 from tfrl.runtime import Actor
 from tfrl.runtime.learning import plan as device
+from tfrl.schedules import Schedule
 from tfrl.settings import Setting, Settings, declared_settings
 from tfrl.spaces import Nest, Spaces
 from tfrl.spaces.privileged import as_keys as privileged_keys
@@ -86,7 +95,7 @@ class Agent(keras.Model, Actor):
     )
     final_decay = Setting(
         None,
-        "Lowers the rate to 0 over the second half of each `fit`. None does so unless you give a rate or an optimizer.",
+        "Lowers the rate to 0 over the second half of each `fit`. None does so unless something else sets the rate.",
         kind=bool,
     )
     max_grad_norm = Setting(0.5, "Limits the joint norm of the gradients, with any optimizer.", above=0, optional=True)
@@ -109,6 +118,12 @@ class Agent(keras.Model, Actor):
     images = Setting(
         None,
         "Whether uint8 Boxes that look like images get a CNN. None leaves out grids of codes, up to 7×7×3.",
+        kind=bool,
+        fixed=True,
+    )
+    float_images = Setting(
+        None,
+        "Whether float Boxes from 0 to 1 or 255 that look like images get a CNN. None does so without a Keras layer.",
         kind=bool,
         fixed=True,
     )
@@ -150,18 +165,23 @@ class Agent(keras.Model, Actor):
             start.spaces if start and is_episode_source(env) else env, entries
         )
         settings = _inherited(start, spaces, declared_settings(type(self))) | settings if start else settings
-        self.setting_values = Settings(type(self), with_rate_kept(settings), atari=spaces.preprocessing is not None)
+        if (hidden := privileged_entries(example, spaces)) and "privileged" in declared_settings(type(self)):
+            settings = {"privileged": hidden} | settings
+        self.setting_values = Settings(type(self), settings, atari=spaces.preprocessing is not None)
         self.spaces = policy_spaces(spaces, self.setting_values.given.get("privileged") or ())
         if start and start.spaces == self.spaces:  # Its weights follow the order of its own keys.
             self.spaces = self.spaces.laid_out_like(start.spaces)
         self.env_spaces = self.spaces.extended_to(spaces)
         self.engine, self._inference = Engine(self, self.setting_values), Cache()
-        self.observation_sample = ObservationSample(self.spaces)
+        self.observation_sample, self.reward_limit = ObservationSample(self.spaces), RewardLimit()
+        self.read_notes: Untracked[Notes | None] = Untracked(None)
         backend.start()
         with seeded_initializers(self.seed):
             self.build_networks()
+        self._blank_checksum = self._policy_checksum()
         if start:
             self.policy.start_from(start)
+            self._trust_given_policy()
         self.built = True
         self.noise_size, self.noise_steps = self.policy.noise_size, self.policy.noise_steps
         self.state_size = self.policy.state_size
@@ -243,8 +263,25 @@ class Agent(keras.Model, Actor):
     @internal
     def policy_options(self) -> dict[str, Any]:
         """Returns the settings that every kind of policy takes."""
-        names = "network", "activation", "normalize_observations", "images", "key_torsos", "layer_norm", "memory"
+        names = "network", "activation", "normalize_observations", *LAYOUT, "layer_norm", "memory"
         return {name: getattr(self, name) for name in names}
+
+    @internal
+    def has_blank_policy(self) -> bool:
+        """Whether the policy still has the random weights that it was made with, so that none has been given."""
+        return self._policy_checksum() == self._blank_checksum
+
+    def _policy_checksum(self) -> list[int]:
+        return [zlib.crc32(weight.numpy().tobytes()) for weight in learnable_variables(self.policy)]
+
+    def _trust_given_policy(self) -> None:
+        """A default `epsilon` starts with random play. An agent that was given its policy skips to the end of that."""
+        settings, epsilon = self.setting_values, self.setting_values.given.get("epsilon")
+        is_default = isinstance(epsilon, Schedule) and epsilon == settings.defaults["epsilon"]
+        if is_default and not self.env_steps and not self.has_blank_policy():
+            settings.update({"epsilon": settings.given["epsilon"].end})
+            self.follow_settings()
+            self.engine.forget_compiled()
 
     @internal
     def set_env_steps(self, steps: int) -> None:
@@ -254,7 +291,7 @@ class Agent(keras.Model, Actor):
     @internal
     def change_settings(self, settings: Mapping[str, Any]) -> None:
         """Changes the settings of an agent that has just been loaded. Any replay buffer starts empty."""
-        self.setting_values.update(with_rate_kept(settings))
+        self.setting_values.update(settings)
         for name in settings:
             if self.setting_values.declared[name].fixed:
                 raise InputError(f"{name} shapes the saved weights and cannot be changed. Make a new agent with it.")
@@ -300,6 +337,7 @@ class Agent(keras.Model, Actor):
         optimizers.check_backend_runs(self.optimizer)
         self._rate_rules(callbacks).check(self.optimizer)
         self.engine.build_optimizers()
+        self._trust_given_policy()
 
     @internal
     def trainee(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> Trainee:
@@ -529,7 +567,8 @@ class Agent(keras.Model, Actor):
         on_device.check_device_can_learn(self, self.setting_values)
         normalized = [encoder.normalized_leaves() for encoder in self._normalizing_encoders()]
         plan = device.Plan(type(self).__name__, self.seed, self.env_steps, self._rate_rules(None).decays(), normalized)
-        parts = *self.learner.for_device(plan), self.add_moments, self.observation_sample, self._custom_objects()
+        plan = plan._replace(reward_limit=self.reward_limit.state)
+        parts = *self.learner.for_device(plan), self.add_moments, self.observation_sample, self.custom_objects()
         return Learning(self, self.policy, self.engine, *parts)
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
@@ -543,38 +582,43 @@ class Agent(keras.Model, Actor):
     def load_weights(self, filepath: str | os.PathLike[str], skip_mismatch: bool = False, **kwargs: Any) -> None:
         """Reads a file from `save_weights`, `save` or a device that has learned, but keeps the learning rate.
 
-        A failure changes nothing.
+        Unless `skip_mismatch` is set, it refuses weights with which this agent would act differently from the one that
+        saved them. A failure changes nothing.
         """
-        rates = [(variable, variable.numpy()) for variable in self.engine.state() if variable.name == "learning_rate"]
-        restore, env_steps = self.engine.snapshot(), self.env_steps
-        before = copy.copy(self.observation_sample), self._env_normalizes
+        weight_files.load(self, filepath, skip_mismatch, kwargs)
 
-        def undo() -> None:
+    @internal
+    @contextlib.contextmanager
+    def undone_by_failure(self) -> Iterator[None]:
+        restore, env_steps, limit = self.engine.snapshot(), self.env_steps, self.reward_limit.state
+        before, given = (copy.copy(self.observation_sample), self._env_normalizes), dict(self.setting_values.given)
+        try:
+            yield
+        except BaseException:
             restore()
+            self.setting_values.update(given)
             self.set_env_steps(env_steps)
+            self.reward_limit.restore(limit)
             self.observation_sample, self._env_normalizes = before
-
-        if str(filepath).lower().endswith(".tflite"):
-            self.set_env_steps(on_device.load_learned(self, Path(filepath).expanduser()))
-        else:
-            with storage.reading_weights(filepath, undo):
-                super().load_weights(filepath, skip_mismatch, **kwargs)
-        for variable, rate in rates:
-            variable.assign(rate)
+            raise
 
     def set_weights(self, weights: Sequence[Any]) -> None:
         normalizer, given = self.policy.normalizer, list(weights)
         super().set_weights(given if normalizer is None else normalizer.completed(self.weights, given))
 
     def get_config(self) -> dict[str, Any]:
-        settings = keras.saving.serialize_keras_object(self._own_arguments.value | self.setting_values.given)
+        spaces, options = self.constructor_arguments()
+        about = {"format_version": storage.FORMAT_VERSION, "spaces": spaces.to_json()}
+        return about | keras.saving.serialize_keras_object(options)
+
+    @internal
+    def constructor_arguments(self) -> tuple[Spaces, dict[str, Any]]:
         spaces = self.spaces.extended_to(self.env_spaces)  # Demonstrations may have given the policy's their words.
-        about = {"format_version": storage.FORMAT_VERSION, "name": self.name, "spaces": spaces.to_json()}
-        return about | settings
+        return spaces, {"name": self.name} | self._own_arguments.value | self.setting_values.given
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        options = storage.options_of(config)
+        options = storage.options_of(cls, config)
         try:
             return cls(Spaces.from_json(options.pop("spaces")), **options)
         except InputError as error:
@@ -589,33 +633,42 @@ class Agent(keras.Model, Actor):
             "undecayed": optimizers.undecayed(self.optimizer, self.engine.learnable_variables()),
             "jit_compile": self.engine.jit_choice,
             "has_own_rate": self._has_own_rate,
-            "trainable": [layer.trainable for layer in all_layers(self)],
+            "trainable": [layer.trainable for layer in self._freezable_layers()],
         }
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        for layer, trainable in zip(all_layers(self), config["trainable"], strict=True):
+        for layer, trainable in zip(self._freezable_layers(), config["trainable"], strict=True):
             if layer.trainable != trainable:  # Parents come first, and pass it down.
                 layer.trainable = trainable
         self.compile(keras.saving.deserialize_keras_object(config["optimizer"]), jit_compile=config["jit_compile"])
         optimizers.exclude_from_decay(self.optimizer, self.engine.learnable_variables(), config.get("undecayed", []))
         self._has_own_rate = config.get("has_own_rate", True)
 
+    def _freezable_layers(self) -> list[keras.Layer]:
+        """The unit of the rewards has nothing to freeze, and older files do not list it."""
+        return [layer for layer in all_layers(self) if not isinstance(layer, RewardUnit)]
+
     def save_own_variables(self, store: Any) -> None:
         self.engine.build_optimizers()
         for index, variable in enumerate(self._own_variables()):
             store[str(index)] = variable
-        store["format_version"] = np.int64(storage.FORMAT_VERSION)
+        Notes.of(self).save(store)
         store["env_steps"] = np.int64(self.env_steps)
         store["env_normalizes"] = np.bool_(self._env_normalizes)
+        store["reward_limit"] = np.array(self.reward_limit.state)
         self.observation_sample.save(store)
 
     def load_own_variables(self, store: Any) -> None:
         check_version("The saved agent", int(np.array(store["format_version"])), storage.FORMAT_VERSION)
+        self.read_notes.value = Notes.load(store)
         self.engine.build_optimizers()
         for index, variable in enumerate(self._own_variables()):
             variable.assign(store[str(index)])
         self.set_env_steps(int(np.array(store["env_steps"])))
         self._env_normalizes = "env_normalizes" in set(store.keys()) and bool(np.array(store["env_normalizes"]))
+        self.reward_limit.restore(
+            np.array(store["reward_limit"]).tolist() if "reward_limit" in set(store.keys()) else None
+        )
         self.observation_sample.load(store)
 
     def _own_variables(self) -> list[keras.Variable]:
@@ -623,9 +676,10 @@ class Agent(keras.Model, Actor):
         return [*own_variables(self, learned=True), *own_variables(self, learned=False)]
 
     def __reduce__(self) -> Any:
-        return reduced_with(self._custom_objects(), super().__reduce__())
+        return reduced_with(self.custom_objects(), super().__reduce__())
 
-    def _custom_objects(self) -> dict[str, Any]:
+    @internal
+    def custom_objects(self) -> dict[str, Any]:
         hidden = self._own_arguments.value, self.setting_values.given, optimizers.innermost(self.optimizer)
         return custom_objects_of(self, *hidden)
 

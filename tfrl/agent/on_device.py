@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import keras
+import numpy as np
 
 from tfrl.engine import optimizers
 from tfrl.errors import InputError
@@ -11,6 +12,8 @@ from tfrl.runtime.learning.file import TrainableFile
 from tfrl.runtime.litert import TFLiteActor
 from tfrl.settings import Settings
 
+_LEAST_AGREEMENT = 0.95
+"""Rounding may break a tie the other way."""
 _NOT_ON_A_DEVICE = (
     "memory",
     "curiosity",
@@ -38,11 +41,14 @@ def check_device_can_learn(model: keras.Model, settings: Settings) -> None:
         )
 
 
-def load_learned(model: keras.Model, path: Path) -> int:
-    """Assigns the variables in a trainable file, and returns its count of env steps."""
-    TFLiteActor(content := path.read_bytes(), str(path))  # This refuses a damaged file.
+def load_learned(model: keras.Model, path: Path) -> bool:
+    """Assigns the variables and the step count in a trainable file. Returns whether it is older than `RewardUnit`."""
+    actor = TFLiteActor(content := path.read_bytes(), str(path))  # This refuses a damaged file.
     file, variables = TrainableFile(content, str(path)), learned_variables(model)
-    values = file.values()
+    values, is_older = file.values(), file.plan.reward_limit is None
+    if is_older and (unit := getattr(model, "reward_unit", None)):
+        unit.forget()
+        variables = [each for each in variables if not any(each is own for own in unit.weights)]
     if file.plan.algorithm != type(model).__name__ or [each.shape for each in values] != [
         each.shape for each in variables
     ]:
@@ -52,4 +58,13 @@ def load_learned(model: keras.Model, path: Path) -> int:
         )
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
-    return file.state().env_steps
+    observations = model.observation_sample.get()
+    ours, theirs = (keras.tree.flatten(each.act_batch(observations)[0]) for each in (model, actor))
+    for first, second in zip(ours, theirs, strict=True):
+        if np.isclose(first * 1.0, second * 1.0, rtol=0, atol=1e-3 * abs(second * 1.0).max()).mean() < _LEAST_AGREEMENT:
+            raise InputError(
+                f"The weights in {path} fit this agent's shapes, but it would not act as the file does. Load them into "
+                "the agent that the file came from, or one with the same activation and other settings."
+            )
+    model.set_env_steps(file.state().env_steps)
+    return is_older

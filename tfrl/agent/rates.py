@@ -1,6 +1,6 @@
 """What moves an agent's learning rate: a schedule, the algorithm, a callback, or the decay at the end of `fit`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -10,11 +10,6 @@ from tfrl.errors import InputError
 from tfrl.settings import Settings
 
 _CALLBACKS = keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau
-
-
-def with_rate_kept(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A learning rate that the user has chosen does not decay unless they ask for that too."""
-    return {**({"final_decay": False} if "learning_rate" in settings else {}), **settings}
 
 
 class RateRules(NamedTuple):

@@ -8,18 +8,19 @@ from typing import Any
 
 import keras
 
-from tfrl.changed_defaults import NEW_SETTINGS
+from tfrl.changed_defaults import absent_settings, earlier_class_defaults
 from tfrl.errors import InputError, check_version
 from tfrl.files import drafting, staged
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
-def options_of(config: dict[str, Any]) -> dict[str, Any]:
+def options_of(agent_class: type, config: dict[str, Any]) -> dict[str, Any]:
     """Returns the keywords in a saved agent's config, brought up to today's format."""
     check_version("The saved agent", config["format_version"], FORMAT_VERSION)
     options = keras.saving.deserialize_keras_object(config)
-    return NEW_SETTINGS | options if options.pop("format_version") == 1 else options
+    version = options.pop("format_version")
+    return absent_settings(version) | earlier_class_defaults(agent_class, version, atari=False) | options
 
 
 def save(model: keras.Model, path: Any, overwrite: bool, options: dict[str, Any]) -> None:
@@ -41,19 +42,16 @@ def save_weights(model: keras.Model, path: Any, overwrite: bool, options: dict[s
 
 
 @contextlib.contextmanager
-def reading_weights(path: Any, undo: Callable[[], None]) -> Iterator[None]:
-    """Undoes a load that fails, and says why it did."""
+def reading_weights(path: Any, differences: Callable[[], str]) -> Iterator[None]:
+    """Says why a load has failed."""
     try:
         yield
-    except BaseException as error:
-        undo()
-        if isinstance(error, FileNotFoundError):
-            raise FileNotFoundError(f"{path} does not exist. Give a file from save_weights or save.") from None
-        if not isinstance(error, Exception):
-            raise
-        raise InputError(  # HDF5 reports damage with errors of many classes.
-            f"{path} is damaged, or holds the weights of an agent with other spaces or networks, such as one "
-            f"with another setting of images, key_torsos or normalize_observations. Keras said: {error}"
+    except FileNotFoundError:
+        raise FileNotFoundError(f"{path} does not exist. Give a file from save_weights or save.") from None
+    except Exception as error:  # HDF5 reports damage with errors of many classes.
+        raise InputError(
+            f"{path} is damaged, or holds the weights of an agent with other spaces or networks. {differences()}"
+            f"Keras said: {error}"
         ) from error
 
 

@@ -1,17 +1,25 @@
 """Categorical deep Q-networks."""
 
-import warnings
-
 import keras
+import numpy as np
 from keras import ops
 
 from tfrl.errors import InputError
 from tfrl.internal import internal
 from tfrl.ops import project_onto_support
+from tfrl.policies.value_policy import WIDEST
 from tfrl.training import Batch, Logs, Setting, Tensor, ValueAgent
 
 MOST_CLIPPED = 0.3
-"""The share of the targets' mass beyond the support at which a warning comes."""
+"""The share of the targets' mass beyond the support at which a support that was given is refused."""
+_SETTLING_STEPS = 200
+"""Before so many gradient steps, the mass near the ends is only what the network started with."""
+_MEAN_WEIGHT = 100.0
+"""With memory, the weight of the mean's squared error. It has the cross-entropy's optimum, but that loss alone spends a
+recurrent cell on ruling out atoms, long before the cell has learned what to remember."""
+_LEAST_LEAK = 1e-3
+_MOST_FALL = 5.0
+"""The logits of new atoms fall by 1 an atom, but not so far that they would be slow to come back."""
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -28,15 +36,26 @@ class C51(ValueAgent):
     learning_rate = ValueAgent.learning_rate.with_default(1e-3, atari=2.5e-4)
     priority_exponent = ValueAgent.priority_exponent.with_default(0.5)
     atoms = Setting(51, "The number of evenly spaced returns in the value distribution.", minimum=2, fixed=True)
-    v_min = Setting(-100.0, "The lowest return in the value distribution.", fixed=True, atari=-10.0)
-    v_max = Setting(100.0, "The highest return in the value distribution.", fixed=True, atari=10.0)
-
-    _warned = False
+    v_min = Setting(
+        None,
+        "The lowest return in the value distribution. None finds the support.",
+        kind=float,
+        fixed=True,
+        atari=-10.0,
+    )
+    v_max = Setting(
+        None,
+        "The highest return in the value distribution. None finds the support.",
+        kind=float,
+        fixed=True,
+        atari=10.0,
+    )
 
     def build_networks(self) -> None:  # type: ignore[override]
-        if self.v_min >= self.v_max:
-            raise InputError(f"v_min is {self.v_min} and v_max is {self.v_max}, but v_min must be the lower.")
-        super().build_networks(outputs=self.atoms, support=(self.v_min, self.v_max))
+        low, high = -WIDEST if self.v_min is None else self.v_min, WIDEST if self.v_max is None else self.v_max
+        if low >= high:
+            raise InputError(f"v_min is {low} and v_max is {high}, but v_min must be the lower.")
+        super().build_networks(outputs=self.atoms, support=(low, high))
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The paper's algorithm 1: the cross-entropy from the projected distribution of r + γ Z'(s', a')."""
@@ -46,21 +65,56 @@ class C51(ValueAgent):
         targets = project_onto_support(returns, next_probs, support)
         predicted = self.taken_outputs(batch)
         losses = -ops.sum(targets * ops.log_softmax(predicted), axis=-1)
-        beyond = ops.abs(returns - ops.clip(returns, self.v_min, self.v_max)) > 1e-5 * (self.v_max - self.v_min)
-        clipped = ops.sum(ops.where(beyond, next_probs, 0.0), axis=-1)
-        return batch.weighted_mean(losses), {
-            "q_value": ops.sum(ops.softmax(predicted) * support, axis=-1),
+        beyond = ops.abs(returns - ops.clip(returns, support[0], support[-1])) > 1e-5 * (support[-1] - support[0])
+        values, loss = ops.sum(ops.softmax(predicted) * support, axis=-1), batch.weighted_mean(losses)
+        if self.state_size and self.follows_reward_size():
+            errors = (values - ops.sum(targets * support, axis=-1)) / WIDEST
+            loss += _MEAN_WEIGHT * batch.weighted_mean(ops.square(errors))
+        return loss, {
+            "q_value": values,
+            "q_target": ops.sum(next_probs * returns, axis=-1),
             "td_error": losses,
-            "clipped_targets": clipped,
+            "clipped_targets": ops.sum(ops.where(beyond, next_probs, 0.0), axis=-1),
         }
+
+    def train_step(self, batch: Batch) -> Logs:
+        """One step on `compute_loss`. A target whose mean lies beyond the support asks for a wider one."""
+        logs = super().train_step(batch)
+        if "q_target" in logs:
+            self.reward_unit.make_room(ops.max(ops.abs(logs["q_target"])) / WIDEST)
+        return logs
+
+    @internal
+    def follows_reward_size(self) -> bool:
+        return self.reward_scale is None and self.v_min is None and self.v_max is None
+
+    @internal
+    def reward_size(self, batch: Batch) -> Tensor:
+        """The support must hold each reward, and the return if the mean reward went on until a termination."""
+        steady = ops.mean(batch.rewards) / ops.maximum(1 - ops.mean(batch.discounts), _LEAST_LEAK)
+        return ops.maximum(ops.max(ops.abs(batch.rewards)), ops.abs(steady)) / WIDEST
+
+    @internal
+    def rescale_values(self, factor: Tensor) -> None:
+        """Gives each atom the logit of the return that it now stands for. One beyond the old support gets no mass."""
+        last = self.atoms - 1
+        places = (np.arange(self.atoms, dtype="float32") - last / 2) / factor + last / 2
+        inside = ops.clip(places, 0, last)
+        shares = ops.maximum(1 - ops.abs(inside - np.arange(self.atoms, dtype="float32")[:, None]), 0)
+        for variable in self.with_target_copies(self.value_weights()):
+            moved = ops.matmul(ops.reshape(variable, (-1, self.atoms)), shares)
+            if len(variable.shape) == 1:
+                moved -= ops.minimum(ops.abs(places - inside), _MOST_FALL)
+            variable.assign(ops.reshape(moved, variable.shape))
 
     @internal
     def review_logs(self, logs: dict[str, float]) -> dict[str, float]:
-        if logs.get("clipped_targets", 0) > MOST_CLIPPED and not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"{logs['clipped_targets']:.0%} of C51's targets lie beyond its support, [{self.v_min:g}, "
-                f"{self.v_max:g}], and pile up at an end. Widen v_min and v_max to hold the discounted returns.",
-                stacklevel=1,
+        """Clipped rewards, as in Atari games, already say that the true returns are not the aim."""
+        clipped, support = logs.get("clipped_targets", 0), self.policy.support
+        is_too_narrow = clipped > MOST_CLIPPED and not (self.follows_reward_size() or self.clip_rewards)
+        if is_too_narrow and int(self.optimizer.iterations.numpy()) > _SETTLING_STEPS:
+            raise InputError(
+                f"{clipped:.0%} of C51's targets lie beyond its support, [{support[0]:g}, {support[-1]:g}], so its "
+                "values would be wrong. Make it without v_min, v_max and reward_scale, and it finds its own."
             )
         return super().review_logs(logs)

@@ -35,5 +35,6 @@ class DQN(ValueAgent):
         targets = batch.rewards + batch.discounts * ops.squeeze(self.next_outputs(batch), -1)
         values = ops.squeeze(self.taken_outputs(batch), -1)
         errors = values - targets
-        losses = ops.square(errors) / 2 if self.huber_delta is None else huber(errors, self.huber_delta)
+        delta = self.huber_delta
+        losses = ops.square(errors) / 2 if delta is None else huber(errors, delta / self.reward_unit.value)
         return batch.weighted_mean(losses), {"q_value": values, "td_error": ops.abs(errors)}

@@ -41,7 +41,7 @@ class SAC(ContinuousAgent):
     gaussian = Setting(
         None, "Any `tfrl.Gaussian`, which SAC squashes. None has contextual deviations.", kind=_squashed, fixed=True
     )
-    entropy_weight = Setting(None, "The temperature. None learns it, from 1.", kind=float, minimum=0, schedule=True)
+    entropy_weight = Setting(None, "The temperature. None learns it.", kind=float, minimum=0, schedule=True)
     target_entropy = Setting(
         None,
         "What a learned temperature aims at. None is −1 a dimension, or without a Box `choice_entropy`.",
@@ -64,7 +64,7 @@ class SAC(ContinuousAgent):
     @property
     def temperature(self) -> Tensor:
         """The weight of the entropy. In a hybrid action, that of the Boxes'."""
-        return self._temperatures()[0]
+        return self._temperatures()[0] * self.reward_unit.value
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The critics' error against r + γ (min Q'(s', a') − α log π(a' | s')), where a' is a new sample."""
@@ -86,7 +86,8 @@ class SAC(ContinuousAgent):
         if self.entropy_weight is None:
             excesses = [logs[name] - target for name, target in zip(_ENTROPIES, self._aims(batch), strict=False)]
             self.minimize(lambda: sum(map(operator.mul, variables, excesses)), variables)
-        return logs | dict(zip(_TEMPERATURES, self._temperatures(), strict=False))
+        temperatures = [each * self.reward_unit.value for each in self._temperatures()]
+        return logs | dict(zip(_TEMPERATURES, temperatures, strict=False))
 
     def optimizer_parts(self) -> dict[str, list[keras.Variable]]:
         return super().optimizer_parts() | {"temperature": self._log_temperatures()}
@@ -97,7 +98,7 @@ class SAC(ContinuousAgent):
 
     def _temperatures(self) -> list[Tensor]:
         fixed = self.entropy_weight
-        return [ops.exp(each) if fixed is None else fixed for each in self._log_temperatures()]
+        return [ops.exp(each) if fixed is None else fixed / self.reward_unit.value for each in self._log_temperatures()]
 
     def _aims(self, batch: Batch) -> list[Tensor]:
         head, aims = self.policy.head, [-self._dimensions] if self._dimensions else []
@@ -107,6 +108,17 @@ class SAC(ContinuousAgent):
 
     def _bonus(self, proposal: Proposal) -> Tensor:
         return sum(map(operator.mul, self._temperatures(), proposal.entropies()))
+
+    @internal
+    def reward_size(self, batch: Batch) -> Tensor:
+        """With a fixed temperature, the entropy's bonus may be larger than the rewards."""
+        return ops.maximum(super().reward_size(batch), 0.0 if self.entropy_weight is None else self.entropy_weight)
+
+    @internal
+    def rescale_values(self, factor: Tensor) -> None:
+        super().rescale_values(factor)
+        for variable in self._log_temperatures():
+            variable.assign_add(ops.log(factor))
 
     @internal
     def make_learner(self) -> Learner:

@@ -103,6 +103,10 @@ class TD7(ContinuousAgent, DeterministicAlgorithm):
         move() if due is None else self.when(due, move)
 
     @internal
+    def value_weights(self) -> list[keras.Variable]:
+        return [*super().value_weights(), self.target_range, self.seen_range]
+
+    @internal
     def needs_successors(self) -> bool:
         return True
 

@@ -12,13 +12,13 @@ import filelock
 import numpy as np
 
 from tfrl.agent import Agent
-from tfrl.changed_defaults import NEW_SETTINGS, earlier_defaults
+from tfrl.changed_defaults import absent_settings, earlier_class_defaults
 from tfrl.errors import InputError, check_version
 from tfrl.files import clear_stale_drafts, staged
 from tfrl.replay import journal
 from tfrl.schedules import Linear, Schedule
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST, _LOCK, _WEIGHTS = "backup.json", "backup.lock", "agent-*.weights.h5"
 _PRIORITIES = "priorities-*.npz"
 _LATER_PARTS = dict.fromkeys(["memory", "reward_model", "curiosity"], "None")
@@ -90,7 +90,7 @@ class BackupFolder:
             agent.load_weights(self._path / Path(manifest["weights"]).name)
             for variable, value in zip(self._unsaved(), manifest["variables"], strict=True):
                 variable.assign(np.array(value, variable.dtype))
-            self._earlier = earlier = self._earlier_defaults(manifest)
+            self._earlier = earlier = _earlier_defaults(self._agent, manifest)
             # The weights file has already turned off a normaliser that they were learned without.
             declared = agent.setting_values.declared
             movable = {name: _read(value) for name, value in earlier.items() if not declared[name].fixed}
@@ -125,7 +125,7 @@ class BackupFolder:
 
     def _check_same_run(self, manifest: dict[str, Any]) -> None:
         ours, theirs = self._identity(), {**_LATER_PARTS, **manifest["identity"], "seed": str(manifest["seed"])}
-        for name in self._earlier_defaults(manifest):
+        for name in _earlier_defaults(self._agent, manifest):
             del ours[name]
         if not self._agent.setting_values.seed_was_drawn:
             ours["seed"] = str(self._agent.seed)
@@ -140,18 +140,6 @@ class BackupFolder:
                 f"{ours[name][:200]}. Give another folder, or delete that one."
             )
 
-    def _earlier_defaults(self, manifest: dict[str, Any]) -> dict[str, Any]:
-        """Returns the settings that the agent leaves at today's defaults, and the run began with earlier ones."""
-        settings, saved = self._agent.setting_values, manifest["identity"]
-        if manifest["format_version"] > 1:
-            return {name: value for name, value in manifest["earlier_defaults"].items() if name not in settings.chosen}
-        atari = self._agent.spaces.preprocessing is not None
-        families = [earlier_defaults(cls.__name__.lower(), atari=atari) for cls in type(self._agent).__mro__]
-        earlier = {
-            name: value for each in families for name, value in each.items() if saved[name] == _spelled(_read(value))
-        }
-        return {name: value for name, value in (NEW_SETTINGS | earlier).items() if name not in settings.chosen}
-
     def _unsaved(self) -> list[Any]:
         return [variable for variable in self._agent.engine.state() if variable.name in _UNSAVED]
 
@@ -159,6 +147,18 @@ class BackupFolder:
         """The files of the backup that is on disk, wherever a write was cut short."""
         file = self._path / MANIFEST
         return _files_of(json.loads(file.read_text("utf-8"))) if file.exists() else set()
+
+
+def _earlier_defaults(agent: Agent, manifest: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings that the agent leaves at today's defaults, and the run began with earlier ones."""
+    version, saved, atari = manifest["format_version"], manifest["identity"], agent.spaces.preprocessing is not None
+    changed = earlier_class_defaults(type(agent), version, atari=atari)
+    if version == 2 and "learning_rate" in agent.setting_values.chosen:  # A rate that was given did not decay.
+        changed["final_decay"] = False
+    spelled = {name: _spelled(_read(value)) for name, value in changed.items()}
+    earlier = {name: changed[name] for name, text in spelled.items() if saved.get(name, text) == text}
+    earlier = absent_settings(version) | manifest.get("earlier_defaults", {}) | earlier
+    return {name: value for name, value in earlier.items() if name not in agent.setting_values.chosen}
 
 
 def _read(earlier: Any) -> Any:

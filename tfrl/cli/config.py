@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.changed_defaults import NEW_SETTINGS, earlier_defaults
+from tfrl.changed_defaults import ICM_SCALE, LAYOUT, absent_settings, earlier_defaults
 from tfrl.cli.settings import with_numbers
 from tfrl.errors import InputError, check_version, suggest, whole_number
 from tfrl.files import staged
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TUNED = Path(__file__).with_name("tuned.toml")
 RUN_KEYS = "steps", "epochs", "envs", "validation_episodes"
 """Options of the command that a file may give, besides the agent's settings."""
 ENV_KWARGS = "env_kwargs"
 """The key of a table of arguments for the env."""
 FAMILIES = "classic", "box2d", "mujoco", "atari"
-_OF_A_POLICY = "normalize_observations", "images", "key_torsos"
+_OF_A_POLICY = "normalize_observations", *LAYOUT, "v_min", "v_max"
+_ICM_WITHOUT_SCALE = re.compile(r"(?is)([\w.]*\bICM)\s*(?:\((?!.*\bscale\s*=)(.*)\))?")
 _ENV_ID = re.compile(r".+-v\d+")
 
 
@@ -51,12 +52,16 @@ class Config:
         sections = self._sections(algorithms, env)
         places = (), (algorithm,), (algorithm, family), (algorithm, _bare(env))
         keys = merged(*(sections.get(place, {}) for place in places))
-        if self._version > 1:
+        if (version := self._version) == FORMAT_VERSION:
             return keys
         atari = family == "atari"
-        changed = earlier_defaults(algorithm, atari=atari)
-        was_for_it = changed == earlier_defaults(str(self.run.get("algorithm")), atari=atari)
-        earlier = NEW_SETTINGS | (changed if was_for_it else {})
+        changed = earlier_defaults(algorithm, version, atari=atari)
+        was_for_it = changed == earlier_defaults(str(self.run.get("algorithm")), version, atari=atari)
+        earlier = absent_settings(version) | (changed if was_for_it else {})
+        if "learning_rate" in keys:  # A rate that was given did not decay.
+            earlier["final_decay"] = False
+        if icm := _ICM_WITHOUT_SCALE.fullmatch(str(keys.get("curiosity")).strip()):
+            keys["curiosity"] = f"{icm[1]}(scale={ICM_SCALE}, {icm[2] or ''})"
         return {key: value for key, value in earlier.items() if not (has_policy and key in _OF_A_POLICY)} | keys
 
     def check_keys(self, settings: Mapping[str, Collection[str]], algorithm: str, env: str) -> None:

@@ -44,6 +44,11 @@ class ActionOutputs(keras.layers.Layer):
             return outputs
         return ops.expand_dims(self.by_state(features), 1) + outputs - ops.mean(outputs, axis=1, keepdims=True)
 
+    def last_weights(self) -> list[keras.Variable]:
+        """Returns the kernel and the bias of each stream's last layer."""
+        streams = self.by_action, self.by_state
+        return [weight for stream in streams if stream is not None for weight in stream.weights[-2:]]
+
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, int, int]:
         return input_shape[0], self.actions, self.outputs
 

@@ -4,20 +4,62 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tfrl import outliers
+from tfrl.replay import Replay
 from tfrl.spaces import Space
 
+CLIP = 10.0
+"""How many deviations a normalised observation may lie from the mean."""
+_RARE = 0.02
+"""Among many rows, a size is ordinary only if this share of their blocks has it."""
+_FIRST_ROWS = outliers.RECURRENCES * outliers.BLOCK
 
-def moments(space: Space, observations: Sequence[np.ndarray], chosen: Sequence[int]) -> list[np.ndarray]:
-    """Returns the count, the means and the variances of the leaves with these indices, flat and end to end."""
+
+def moments(
+    space: Space, observations: Sequence[np.ndarray], chosen: Sequence[int], known: Sequence[np.ndarray] | None
+) -> list[np.ndarray]:
+    """Returns the count, the means and the variances of the leaves with these indices, flat and end to end.
+
+    A wild reading counts only as far out as the normaliser would let it through. So a glitch changes little, while a
+    lasting change of scale widens the deviation again and again.
+
+    Args:
+        known: The normaliser's mean, variance and count so far.
+    """
     parts = [observations[index].reshape(-1, space.leaves[index].size) for index in chosen]
-    means, variances = zip(*map(_moments, parts), strict=True)
+    stops, found = np.cumsum([part.shape[1] for part in parts]), []
+    for part, stop in zip(parts, stops, strict=True):
+        columns = slice(stop - part.shape[1], stop)
+        found.append(_moments(part, (known[0][columns], known[1][columns]) if known and known[2] > 0 else None))
+    means, variances = zip(*found, strict=True)
     return [np.array(each, "float32") for each in (len(parts[0]), np.concatenate(means), np.concatenate(variances))]
 
 
-def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def new_observations(replay: Replay, added: list[np.ndarray], env_steps: int) -> list[np.ndarray] | None:
+    """Returns those that the statistics take once `added` are in the buffer, after so many earlier steps.
+
+    An agent's very first few wait for each other, since a glitch among them would have nothing to stand out from.
+    """
+    total = env_steps + len(added[0])
+    if total < _FIRST_ROWS:
+        return None
+    if not 0 < env_steps < _FIRST_ROWS:
+        return added
+    rows = np.arange(replay.added - min(total, len(replay)), replay.added) % replay.capacity
+    return replay.observations(rows, after=False)
+
+
+def _moments(rows: np.ndarray, known: tuple[np.ndarray, np.ndarray] | None) -> tuple[np.ndarray, np.ndarray]:
     """Returns each column's mean and variance. A constant has a variance of exactly 0."""
     if rows.dtype == np.uint8:  # These sums are exact, and take no copy of a rollout's frames.
         mean = rows.mean(axis=0)
         return mean, np.einsum("ij,ij->j", rows, rows, dtype="float64") / len(rows) - mean**2
     rows = rows.astype("float32").astype("float64")  # Rounded as the policy gets them.
+    centre, deviation = (np.median(rows, axis=0), 0.0) if known is None else (known[0], np.sqrt(known[1]))
+    sizes = np.abs(rows - centre)
+    if (sizes > outliers.WILD * deviation).any():
+        peaks = outliers.block_peaks(sizes)
+        ordinary = outliers.ordinary_size(peaks, deviation, max(outliers.RECURRENCES, int(_RARE * len(peaks))))
+        limit = np.maximum(ordinary, CLIP * deviation)
+        rows = np.where(sizes > outliers.WILD * ordinary, np.clip(rows, centre - limit, centre + limit), rows)
     return rows.mean(axis=0), rows.var(axis=0)

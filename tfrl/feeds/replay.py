@@ -88,6 +88,7 @@ class ReplayFeed(NamedTuple):
         fields = _transitions(replay, reader, rows, steps.rows[-1]) | {
             "rewards": steps.returns.astype("float32"),
             "discounts": steps.discounts.astype("float32"),
+            "reward_peaks": steps.peaks.astype("float32"),
             "weights": weights,
         }
         if self.sequences:

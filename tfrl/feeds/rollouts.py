@@ -8,6 +8,7 @@ import numpy as np
 from tfrl.collection import Transitions
 from tfrl.feeds.minibatches import Minibatches, draw_minibatches, fresh_rows
 from tfrl.feeds.outcomes import LearnedOutcomes
+from tfrl.outliers import RewardLimit
 from tfrl.spaces import Spaces
 
 ExtraFields = Callable[[np.ndarray, int, np.random.Generator], dict[str, Any]]
@@ -29,6 +30,7 @@ class RolloutFeed(NamedTuple):
 
     spaces: Spaces
     outcomes: LearnedOutcomes
+    reward_limit: RewardLimit
     extra_fields: ExtraFields
     batch_size: int | None
     sequence_length: int
@@ -40,7 +42,9 @@ class RolloutFeed(NamedTuple):
         """Takes arrays of shape (steps, envs, ...), of whose steps the first `rows` are learned from."""
         space = self.spaces.observation
         observations = space.as_tensors(steps.observations)
-        rewards, terminations = self.outcomes(steps.rewards, steps.terminations, steps.lives_lost)
+        self.reward_limit.add(steps.rewards.ravel()[:rows], steps.terminations.ravel()[:rows])
+        rewards = self.reward_limit.clip(steps.rewards)
+        rewards, terminations = self.outcomes(rewards, steps.terminations, steps.lives_lost)
         fields = dict(
             observations=space.unflatten(observations),
             actions=self.spaces.action.unflatten(steps.samples),

@@ -1,5 +1,6 @@
 """From observations as the env gives them to what a torso takes."""
 
+import dataclasses
 import itertools
 import math
 from typing import Any
@@ -16,9 +17,17 @@ from tfrl.ops.encoding import one_hot
 from tfrl.spaces import Leaf, Nest, Space, Spaces
 from tfrl.spaces.mask import KEY as MASK_KEY
 
-_BRIGHTEST = 255
 _LARGEST_GRID = 7
 """Gridworlds describe each cell of a view with three codes, in a Box that looks like a tiny colour image."""
+_SMALLEST_OBLONG = 32
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _FloatImage(Leaf):
+    """A Box of floats that is taken for an image."""
+
+    image_axes: tuple[int, int] = (0, 1)
+    tensor_dtype: str = "float32"
 
 
 class Encoder(keras.layers.Layer):
@@ -27,6 +36,7 @@ class Encoder(keras.layers.Layer):
     Args:
         normalize: True normalises every Box, images too, None all but images, and False none.
         images: Whether Boxes that look like images are taken for such. None takes all but small grids of codes.
+        float_images: Whether Boxes of floats from 0 to 1, or to 255, may be images too.
 
     Attributes:
         seen: The observation space without the action mask, unless that is all there is. What looks like an image,
@@ -34,20 +44,22 @@ class Encoder(keras.layers.Layer):
         normalizer: The statistics of the normalised Boxes, flat and end to end.
     """
 
-    def __init__(self, spaces: Spaces, *, normalize: bool | None, images: bool | None = None) -> None:
+    def __init__(
+        self, spaces: Spaces, *, normalize: bool | None, images: bool | None = None, float_images: bool = False
+    ) -> None:
         super().__init__(name="encoder", dtype="float32", autocast=False)
         self.space = self.seen = spaces.observation
         if spaces.mask and len(self.space.leaves) > 1:
             self.seen = Space(self.space.name, {k: part for k, part in self.space.structure.items() if k != MASK_KEY})
-        self.seen = Space(self.seen.name, self.seen.unflatten(_as_seen(leaf, images) for leaf in self.seen.leaves))
+        leaves = [(float_images and _as_float_image(leaf)) or _as_seen(leaf, images) for leaf in self.seen.leaves]
+        self.seen = Space(self.seen.name, self.seen.unflatten(leaves))
         self._normalize = normalize
         self.normalizer = None
         if chosen := [leaf for leaf in self.seen.leaves if self._normalizes(leaf)]:
             shape = chosen[0].shape if len(chosen) == 1 else (sum(leaf.size for leaf in chosen),)
             # Where it is the default, weights may come from a release that had none.
             is_default = normalize is None or spaces.preprocessing
-            divisor = _BRIGHTEST if chosen[0].image_axes else 1
-            self.normalizer = Standardizer(shape, fallback=divisor if is_default else None)
+            self.normalizer = Standardizer(shape, fallback=_divisor(chosen[0]) if is_default else None)
         self.build([(None, *leaf.shape) for leaf in self.seen.leaves])
 
     def build(self, input_shape: Nest) -> None:
@@ -69,7 +81,7 @@ class Encoder(keras.layers.Layer):
                 part, start = normalized[:, start : start + leaf.size], start + leaf.size
                 encoded.append(arranged(leaf, part))
             else:
-                encoded.append(arranged(leaf, part) / _BRIGHTEST if leaf.image_axes else arranged(leaf, part))
+                encoded.append(arranged(leaf, part) / _divisor(leaf) if leaf.image_axes else arranged(leaf, part))
         return encoded
 
     def affine_maps(self) -> list[tuple[np.ndarray, np.ndarray, float]]:
@@ -82,7 +94,7 @@ class Encoder(keras.layers.Layer):
                 maps.append((scale, offset, limit))
                 start += leaf.size
             else:
-                maps.append((np.array(1 / _BRIGHTEST if leaf.image_axes else 1.0), np.zeros(()), math.inf))
+                maps.append((np.array(1 / _divisor(leaf)), np.zeros(()), math.inf))
         return maps
 
     def normalized_leaves(self) -> list[int]:
@@ -91,7 +103,9 @@ class Encoder(keras.layers.Layer):
 
     def moments(self, observations: list[np.ndarray]) -> list[np.ndarray]:
         """Sums up the leaves of any number of observations for `update`."""
-        return [] if self.normalizer is None else moments(self.space, observations, self.normalized_leaves())
+        if self.normalizer is None:
+            return []
+        return moments(self.space, observations, self.normalized_leaves(), self.normalizer.get_weights())
 
     def update(self, moments: list[Tensor]) -> None:
         """Adds what `moments` returned to the running statistics."""
@@ -117,6 +131,22 @@ def arranged(leaf: Leaf, part: Tensor) -> Tensor:
     shape = _encoded_shape(leaf)
     part = ops.cast(part, "float32")
     return part if tuple(part.shape[1:]) == shape else ops.reshape(part, (-1, *shape))
+
+
+def _divisor(leaf: Leaf) -> float:
+    """Returns what brings an image to [0, 1]."""
+    return float(leaf.high.max()) if leaf.image_axes else 1.0
+
+
+def _as_float_image(leaf: Leaf) -> Leaf | None:
+    """A small or oblong matrix of floats is more likely a table, such as a stack of vectors."""
+    if leaf.dtype.kind != "f" or leaf.low.any() or not ((leaf.high == 1).all() or (leaf.high == 255).all()):
+        return None
+    axes = Leaf(leaf.kind, leaf.low.astype("uint8"), np.full(leaf.shape, 255, "uint8")).image_axes
+    if axes is None or (side := min(leaf.shape[axis] for axis in axes)) <= _LARGEST_GRID:
+        return None
+    is_table = len(leaf.shape) == 2 and side < _SMALLEST_OBLONG and side != max(leaf.shape)
+    return None if is_table else _FloatImage(leaf.kind, leaf.low, leaf.high, axes)
 
 
 def _as_seen(leaf: Leaf, images: bool | None) -> Leaf:

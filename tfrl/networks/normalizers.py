@@ -9,10 +9,9 @@ from keras import ops
 
 from tfrl.backend import Tensor
 from tfrl.errors import InputError
+from tfrl.feeds.moments import CLIP
 from tfrl.spaces.leaf import LARGEST_VALUE
 
-CLIP = 10.0
-"""How many deviations a normalised observation may lie from the mean."""
 _OFF = -1.0
 """The count of a standardizer that has fallen back on a fixed divisor."""
 _VERSION_1_EPSILON = 1e-8
@@ -133,7 +132,9 @@ class RewardScaler(Moments):
         super().__init__((), "reward_scaler")
         self.build(())
 
-    def observe(self, returns: Tensor) -> None:
+    def observe(self, returns: Tensor, trust: Tensor = 1.0) -> None:
+        """Without `trust` it forgets the earlier ones."""
+        self.count.assign(self.count * trust)
         self.update(float(math.prod(returns.shape)), ops.mean(returns), ops.var(returns))
 
     @property

@@ -1,9 +1,11 @@
 """The model that is exported."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfrl import backend
@@ -40,6 +42,7 @@ class Policy(keras.Model):
         network: Blueprint | None,
         normalize_observations: bool | None,
         images: bool | None = None,
+        float_images: bool | None = False,
         key_torsos: bool | None = None,
         layer_norm: bool = False,
         memory: Blueprint | None = None,
@@ -49,13 +52,18 @@ class Policy(keras.Model):
         super().__init__(name="policy", autocast=False)
         self.spaces = spaces
         self.style = Untracked(Style(activation, layer_norm, key_torsos))
-        encoding = {"normalize_observations": normalize_observations, "images": images}
+        encoding = {"normalize_observations": normalize_observations, "images": images, "float_images": float_images}
         self._options = Untracked(
             head_options | encoding | self.style.value._asdict() | {"network": network, "memory": memory}
         )
-        if images is None and network is not None and network.has_layer:  # It may well convolve a small grid.
+        has_layer = network is not None and network.has_layer
+        if images is None and has_layer:  # It may well convolve a small grid.
             images = True
-        self._encoding: Untracked[dict[str, Any]] = Untracked({"normalize": normalize_observations, "images": images})
+        if float_images is None:  # A layer gets such a Box in its own shape.
+            float_images = images is not False and not has_layer
+        self._encoding: Untracked[dict[str, Any]] = Untracked(
+            {"normalize": normalize_observations, "images": images, "float_images": float_images}
+        )
         self.encoder = Encoder(spaces, **self._encoding.value)
         self.torso = self.make_torso(network)
         self.memory = None if memory is None else Memory(memory, self.torso.output_shape)
@@ -197,6 +205,20 @@ class Policy(keras.Model):
         self.set_weights(other.get_weights())
 
     @internal
+    def fingerprint(self) -> list[Tensor]:
+        """Returns what the policy computes from some fixed numbers, which tells what its weights mean."""
+        shapes: list[Any] = self.encoder.compute_output_shape()
+        with in_float32(self):
+            features, _ = self._advance([ops.convert_to_tensor(pattern(shape[1:])) for shape in shapes], None)
+        return [features, *self.head_fingerprint(features)]
+
+    @internal
+    def head_fingerprint(self, features: Tensor, noise: Tensor | None = None) -> list[Tensor]:
+        """Choices and whole numbers are left out, since rounding may change those."""
+        actions = self.head.to_actions(self.head.sample(features, None, noise))
+        return [each for each, leaf in zip(actions, self.spaces.action.leaves, strict=True) if leaf.dtype.kind == "f"]
+
+    @internal
     def weights_form(self) -> Any:
         """What two policies must share for the same weights to mean the same."""
         return type(self), [weight.shape for weight in self.weights], self.constructor_options()["activation"]
@@ -213,3 +235,8 @@ class Policy(keras.Model):
     def from_config(cls, config: dict[str, Any]) -> Self:
         options = keras.saving.deserialize_keras_object(config)
         return cls(Spaces.from_json(options.pop("spaces")), **options)
+
+
+def pattern(shape: tuple[int, ...]) -> np.ndarray:
+    """Returns four rows of numbers between 0 and 1 that never change: the fractions of the golden ratio's multiples."""
+    return (np.arange(1, 4 * math.prod(shape) + 1) * (1 + 5**0.5) / 2 % 1).astype("float32").reshape(4, *shape)

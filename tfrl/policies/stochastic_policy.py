@@ -3,13 +3,14 @@
 from typing import Any
 
 import keras
+from keras import ops
 
 from tfrl.backend import Tensor
 from tfrl.distributions import ActionHead, Gaussian
 from tfrl.distributions.action_head import Proposal
 from tfrl.internal import internal
 from tfrl.networks.memory import State
-from tfrl.policies.policy import Policy
+from tfrl.policies.policy import Policy, pattern
 from tfrl.spaces import Nest, Spaces
 
 
@@ -30,6 +31,10 @@ class StochasticPolicy(Policy):
         """`sample_with_log_prob` for any action."""
         features = self.features(observations, state)
         return self.head.propose(features, self.legal(observations), self.spaces.action.flatten(noise))
+
+    @internal
+    def head_fingerprint(self, features: Tensor, noise: Tensor | None = None) -> list[Tensor]:
+        return super().head_fingerprint(features, ops.convert_to_tensor(pattern((self.noise_size,))))
 
     @internal
     def weights_form(self) -> Any:

@@ -38,6 +38,10 @@ class Target(keras.layers.Layer):
         with keras.StatelessScope(values), modes.inference():
             yield
 
+    def copies_of(self, variables: list[keras.Variable]) -> list[keras.Variable]:
+        wanted = set(map(id, variables))
+        return [copy for each, copy in zip(self._originals.value, self.copies, strict=True) if id(each) in wanted]
+
     def copy(self) -> None:
         for variable, copy in zip(self._originals.value, self.copies, strict=True):
             copy.assign(variable.value)

@@ -15,6 +15,9 @@ from tfrl.ops import chosen
 from tfrl.policies.policy import Policy
 from tfrl.spaces import Leaf, Nest, Spaces
 
+WIDEST = 100.0
+"""A support from minus this to this is the default, whose unit follows the returns."""
+
 
 @keras.saving.register_keras_serializable("tfrl")
 class ValuePolicy(Policy):
@@ -80,10 +83,17 @@ class ValuePolicy(Policy):
         return chosen(values, self.best_choices(observations, values))
 
     @internal
+    def head_fingerprint(self, features: Tensor, noise: Tensor | None = None) -> list[Tensor]:
+        return [] if self.support is None else [self.support]
+
+    @internal
     def agent_settings(self) -> dict[str, Any]:
         options = super().constructor_options()
         support, outputs = options.pop("support"), options.pop("outputs")
-        return options | ({"v_min": support[0], "v_max": support[1], "atoms": outputs} if support else {})
+        if not support:
+            return options
+        ends = (None, None) if tuple(support) == (-WIDEST, WIDEST) else support
+        return options | {"v_min": ends[0], "v_max": ends[1], "atoms": outputs}
 
     @internal
     def constructor_options(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.errors import InputError
 from tfrl.internal import internal
+from tfrl.outliers import RewardLimit
 from tfrl.replay.room import check_fits
 from tfrl.replay.stores import store_for
 from tfrl.spaces import Spaces
@@ -27,16 +28,21 @@ class Replay:
     """How many steps there have been since `clear`. The one with the number n is in row n % capacity."""
     generation = 0
     """How often it has been cleared, after which steps are numbered from 0 again."""
-    has_rewards: bool
-    """Whether any reward but 0 has been added."""
     columns: dict[str, np.ndarray]
     """Everything but the observations, which `observations` reads."""
     successors: np.ndarray
     """For each row, that of the same env's next step, which may begin another episode, or `NO_ROW`."""
 
     def __init__(
-        self, spaces: Spaces, capacity: int, *, state_size: int = 0, on_add: Callable[[Transitions], None] | None = None
+        self,
+        spaces: Spaces,
+        capacity: int,
+        *,
+        state_size: int = 0,
+        on_add: Callable[[Transitions], None] | None = None,
+        reward_limit: RewardLimit | None = None,
     ) -> None:
+        self._reward_limit = reward_limit or RewardLimit()
         self.spaces, self.capacity, self._on_add = spaces, capacity, on_add
         self._layout = {name: np.dtype(dtype) for name, dtype in (_OUTCOMES | _LINKS).items()}
         for index, leaf in enumerate(spaces.action.leaves):
@@ -53,7 +59,7 @@ class Replay:
 
     def clear(self) -> None:
         """Forgets every step, and gives the memory back."""
-        self.added, self.has_rewards, self.generation = 0, False, self.generation + 1
+        self.added, self.generation = 0, self.generation + 1
         self.columns, self.successors = {}, np.empty(0, int)
         self._stores = list(map(store_for, self.spaces.observation.leaves))
         self._latest: dict[Hashable, int] = {}
@@ -101,8 +107,9 @@ class Replay:
 
     @internal
     def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns the rewards, the terminations and the lost lives."""
-        return self.columns["rewards"][rows], self.columns["terminations"][rows], self.columns["lives_lost"][rows]
+        """Returns the rewards, of which a wild one is clipped, the terminations and the lost lives."""
+        rewards = self._reward_limit.clip(self.columns["rewards"][rows])
+        return rewards, self.columns["terminations"][rows], self.columns["lives_lost"][rows]
 
     @internal
     def actions(self, rows: np.ndarray) -> list[np.ndarray]:
@@ -153,6 +160,7 @@ class Replay:
             transitions, envs = transitions.map(lambda array: array[-self.capacity :]), envs[-self.capacity :]
         if not self.added:
             self._allocate(transitions)
+        self._reward_limit.add(transitions.rewards, transitions.terminations)
         gaps, firsts = [], []
         ends = (transitions.terminations | transitions.truncations).tolist()
         for number, (env, ended) in enumerate(zip(envs, ends, strict=True), self.added):
@@ -192,7 +200,6 @@ class Replay:
         rows, earlier = numbers % self.capacity, numbers - fields["gaps"]
         for name, column in self.columns.items():
             column[rows] = fields[name]
-        self.has_rewards = self.has_rewards or bool(fields["rewards"].any())
         self.successors[rows] = NO_ROW
         linked = (earlier < numbers) & (earlier >= stop - self.capacity)
         self.successors[earlier[linked] % self.capacity] = rows[linked]

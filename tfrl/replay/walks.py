@@ -24,20 +24,23 @@ class NSteps(NamedTuple):
     returns: np.ndarray
     discounts: np.ndarray
     """How much the value after the last step counts."""
+    peaks: np.ndarray
+    """The size of the largest reward in the return."""
 
 
 def n_steps(replay: Replay, rows: np.ndarray, *, n: int, gamma: float, outcomes_at: OutcomesAt) -> NSteps:
     returns, ended = outcomes_at(rows)
     steps, weights, discounts = [rows], [np.ones(rows.shape)], gamma * ~ended
+    peaks = abs(returns)
     for _ in range(n - 1):
         following = replay.next_in_episode(rows)
         goes_on = (following != NO_ROW) & (discounts > 0)
         steps.append(rows := np.where(goes_on, following, rows))
         weights.append(discounts * goes_on)
         rewards, ended = outcomes_at(rows)
-        returns = returns + weights[-1] * rewards
+        returns, peaks = returns + weights[-1] * rewards, np.maximum(peaks, abs(rewards))
         discounts = np.where(goes_on, discounts * (gamma * ~ended), discounts)
-    return NSteps(steps, weights, returns, discounts)
+    return NSteps(steps, weights, returns, discounts, peaks)
 
 
 def windows(

@@ -7,12 +7,41 @@ from keras import ops
 
 from tfrl.backend import Logs, Tensor
 from tfrl.batch import Batch
+from tfrl.changed_defaults import ICM_SCALE
 from tfrl.distributions import ActionHead, Gaussian
 from tfrl.errors import real_number, whole_number
 from tfrl.networks import modes
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.layers import dense
+from tfrl.networks.reward_unit import typical_size
 from tfrl.rewards.model import RewardModel
+
+_SHARE = 0.01
+"""The mean bonus, as a share of the size of the env's rewards."""
+_FIXED = -1.0
+
+
+class _BonusScale(keras.layers.Layer):
+    """Makes the mean bonus a small share of the rewards. It shrinks as the errors fall below their lifetime mean."""
+
+    def __init__(self) -> None:
+        super().__init__(name="bonus_scale", dtype="float32")
+        self.count, self.mean_error, self.reward_size = (
+            self.add_weight(shape=(), initializer=start, trainable=False) for start in ("zeros", "zeros", "ones")
+        )
+        self.built = True
+
+    def updated(self, errors: Tensor, rewards: Tensor) -> Tensor:
+        is_fixed, error, size = self.count.value == _FIXED, ops.mean(errors), typical_size(ops.abs(rewards))
+        self.count.assign_add(ops.where(is_fixed, 0.0, 1.0))
+        self.mean_error.assign_add((error - self.mean_error) / ops.abs(self.count.value))
+        self.reward_size.assign(ops.where(size > 0, size, self.reward_size.value))
+        scale = ops.divide_no_nan(_SHARE * self.reward_size, ops.maximum(error, self.mean_error.value))
+        return ops.where(is_fixed, ICM_SCALE, scale)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Weights of format version 1 or 2 were learned with a fixed scale."""
+        super().load_own_variables(store) if len(store.keys()) else self.count.assign(_FIXED)
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -23,7 +52,8 @@ class ICM(RewardModel):
     what the agent can affect. A forward model predicts the features after it, and its error is added to the reward.
 
     Args:
-        scale: The intrinsic reward is `scale` / 2 × the forward model's squared error.
+        scale: The intrinsic reward is `scale` / 2 × the forward model's squared error. None keeps its mean within a
+            hundredth of the size of the env's rewards.
         beta: The module's loss is (1 − `beta`) × the inverse model's + `beta` × the forward model's.
         network: The encoder, as an agent's `network`. The default follows the observation space.
         width: Of the hidden layer in each of the two models.
@@ -31,10 +61,10 @@ class ICM(RewardModel):
     """
 
     def __init__(
-        self, *, scale: float = 0.01, beta: float = 0.2, network: Any = None, width: int = 256, **kwargs: Any
+        self, *, scale: float | None = None, beta: float = 0.2, network: Any = None, width: int = 256, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.scale = real_number("scale", scale)
+        self.scale = None if scale is None else real_number("scale", scale)
         self.beta = real_number("beta", beta, maximum=1)
         self.network = None if network is None else Blueprint.of(network, "network")
         self.width = whole_number("width", width)
@@ -52,9 +82,13 @@ class ICM(RewardModel):
             [keras.layers.Dense(self.width, "relu"), keras.layers.Dense(features, dtype="float32")]
         )
         self.forward_model.build((None, features + self.action_width))
+        self.bonus_scale = _BonusScale() if self.scale is None else None
 
     def compute_rewards(self, batch: Batch) -> tuple[Tensor, Logs]:
-        intrinsic = self.scale * self._forward_errors(batch, *self._features(batch))
+        errors = self._forward_errors(batch, *self._features(batch))
+        intrinsic = errors * (
+            self.scale if self.bonus_scale is None else self.bonus_scale.updated(errors, batch.rewards)
+        )
         return batch.rewards + intrinsic, {"intrinsic_reward": intrinsic}
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:

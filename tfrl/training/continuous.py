@@ -16,6 +16,7 @@ from tfrl.errors import InputError, whole_number
 from tfrl.internal import internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import State
+from tfrl.networks.reward_unit import RewardUnit
 from tfrl.networks.variables import learnable_variables
 from tfrl.noise import NoiseField
 from tfrl.policies import ActionCritic, Policy, StochasticPolicy, Target
@@ -90,6 +91,7 @@ class ContinuousAgent(Agent, PrivilegedSettings, Smoothing, ReplayAlgorithm):
         )
         self.target = Target(self.critic)
         self.reward_models = copies_for(self.policy, self.reward_model, self.curiosity)
+        self.reward_unit = RewardUnit()
 
     def critic_loss(self, batch: Batch, next_values: Tensor) -> tuple[Tensor, Logs]:
         """Returns half the squared error of each critic against r + γ `next_values`, summed, and its logs."""
@@ -111,8 +113,8 @@ class ContinuousAgent(Agent, PrivilegedSettings, Smoothing, ReplayAlgorithm):
 
     def train_policy(self, batch: Batch) -> Logs:
         """Takes one step on `compute_policy_loss`, and on any penalty for `smoothness`. Returns the logs."""
-        variables = self.policy.trainable_variables
-        return self.minimize(lambda: self.smoothed(self.compute_policy_loss(batch), batch), variables)
+        variables, unit = self.policy.trainable_variables, self.reward_unit.value
+        return self.minimize(lambda: self.smoothed(self.compute_policy_loss(batch), batch, unit), variables)
 
     @internal
     def one_step_on(self, batch: Batch) -> tuple[Nest, State]:
@@ -150,7 +152,11 @@ class ContinuousAgent(Agent, PrivilegedSettings, Smoothing, ReplayAlgorithm):
     @internal
     def state_values(self, observations: Nest, state: Tensor | None) -> Tensor:
         values = self.critic(observations, self.policy.distribution(observations).mode())
-        return ops.min(values if len(values.shape) == 2 else ops.mean(values, axis=-1), axis=0) / self.reward_scale
+        return ops.min(values if len(values.shape) == 2 else ops.mean(values, axis=-1), axis=0) * self.value_unit
+
+    @internal
+    def value_weights(self) -> list[keras.Variable]:
+        return [weight for head in self.critic.heads for weight in head.weights]
 
     @internal
     def noise_fields(self) -> dict[str, Any]:

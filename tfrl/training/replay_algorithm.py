@@ -2,10 +2,14 @@
 
 from typing import Any
 
+import keras
+
 from tfrl.backend import Tensor
 from tfrl.backend.private import all_layers
+from tfrl.batch import Batch
 from tfrl.errors import whole_number
 from tfrl.internal import internal
+from tfrl.networks.reward_unit import RewardUnit, typical_size
 from tfrl.policies import Target
 from tfrl.policies.checkpoint import PolicyCheckpoint
 from tfrl.schedules import Linear
@@ -42,7 +46,9 @@ class ReplayAlgorithm(RewardModelSettings):
         atari=8000,
     )
     tau = Setting(1.0, "The rate at which the target weights follow. 1 copies the weights.", above=0, maximum=1)
-    reward_scale = Setting(1.0, "Multiplies the rewards, for learning alone. Aim for rewards near 1.", above=0)
+    reward_scale = Setting(
+        None, "Multiplies the rewards, for learning alone. None follows their size.", kind=float, above=0
+    )
     burn_in = Setting(8, "With memory, the steps before a sequence that only bring its state up to date.", minimum=0)
     prioritized = Setting(False, "Replays the steps with large errors more often.")
     priority_exponent = Setting(0.6, "A step is sampled in proportion to its error to this power.", minimum=0)
@@ -60,6 +66,36 @@ class ReplayAlgorithm(RewardModelSettings):
     hindsight_share = Setting(0.8, "The share of replayed steps that get a new goal.", minimum=0, maximum=1)
 
     checkpoint: PolicyCheckpoint | None = None
+    reward_unit: RewardUnit
+
+    @property
+    def value_unit(self) -> Tensor:
+        """What a reward or a value of 1 in a minibatch and in the networks is worth in the env's units."""
+        return self.reward_unit.value / (self.reward_scale or 1.0)
+
+    @internal
+    def follows_reward_size(self) -> bool:
+        return self.reward_scale is None
+
+    @internal
+    def reward_size(self, batch: Batch) -> Tensor:
+        """Returns the unit that suits the rewards of some minibatches, or 0 if they have none."""
+        return typical_size(batch.reward_peaks)
+
+    @internal
+    def value_weights(self) -> list[keras.Variable]:
+        """Returns the weights of the last layers, in which the values are linear."""
+        raise NotImplementedError
+
+    @internal
+    def rescale_values(self, factor: Tensor) -> None:
+        """Multiplies all that is in the unit of the rewards, so that a new unit changes no value (van Hasselt 2016)."""
+        for variable in self.with_target_copies(self.value_weights()):
+            variable.assign(variable * factor)
+
+    @internal
+    def with_target_copies(self, variables: list[keras.Variable]) -> list[keras.Variable]:
+        return [*variables, *(copy for target in self._targets() for copy in target.copies_of(variables))]
 
     @internal
     def checkpoint_episodes(self) -> int:

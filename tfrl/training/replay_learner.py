@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from tfrl.envs.goals import GoalRules
 from tfrl.errors import InputError
 from tfrl.export.sample import ObservationSample
 from tfrl.feeds.minibatches import pooled_logs
+from tfrl.feeds.moments import new_observations
 from tfrl.feeds.outcomes import LearnedOutcomes
 from tfrl.feeds.replay import Cadence, ReplayFeed, SequenceShape
 from tfrl.fitting.trainer import Trainer
@@ -34,7 +34,8 @@ from tfrl.training.replay_algorithm import EPISODE, ReplayAlgorithm
 from tfrl.training.replay_trainer import USUAL_EPISODE, ReplayTrainer
 
 _KEEP_OBSERVATIONS_EVERY = 256
-_SMALLEST_REWARDS, _LARGEST_REWARDS = 5e-3, 200
+_VALUE_LOGS = "q_value", "q_target"
+"""The figures that are reported in the env's units, unless `reward_scale` gives others."""
 
 
 class ReplayLearner(Learner):
@@ -43,8 +44,14 @@ class ReplayLearner(Learner):
     def __init__(self, agent: Agent, algorithm: ReplayAlgorithm) -> None:
         self._agent, self._algorithm = agent, algorithm
         self.replay = Replay(
-            agent.env_spaces, algorithm.replay_size, state_size=agent.state_size, on_add=self._note_added
+            agent.env_spaces,
+            algorithm.replay_size,
+            state_size=agent.state_size,
+            on_add=self._note_added,
+            reward_limit=agent.reward_limit,
         )
+        if not algorithm.follows_reward_size():
+            algorithm.reward_unit.forget()
         if algorithm.prioritized:
             self.priorities = PrioritizedSampler(self.replay, algorithm.priority_exponent, algorithm.priority_floor)
         self._sampler = self.priorities or UniformSampler(self.replay)
@@ -55,7 +62,7 @@ class ReplayLearner(Learner):
                 "Leave out one, and for a short history use gymnasium's FrameStackObservation on the other entries."
             )
         self._feed = ReplayFeed(
-            LearnedOutcomes(agent.clip_rewards, agent.end_on_life_loss, algorithm.reward_scale),
+            LearnedOutcomes(agent.clip_rewards, agent.end_on_life_loss, algorithm.reward_scale or 1.0),
             agent.batch_size,
             algorithm.n_step,
             agent.gamma,
@@ -70,7 +77,6 @@ class ReplayLearner(Learner):
         self._logs: dict[str, float] = {}
         self._measured_at = 0
         """How many steps the buffer had when the loss was last measured without learning."""
-        self._checked_reward_size = bool(agent.reward_models)
 
     @property
     def warmup_left(self) -> int:
@@ -104,11 +110,11 @@ class ReplayLearner(Learner):
         that it has doubled, since callbacks need every figure from the start.
         """
         agent, size = self._agent, self._minibatches_per_call(usual_steps)
-        agent.observe(self._for_statistics(added))
+        if observations := new_observations(self.replay, added.observations, agent.env_steps):
+            agent.observe(self._for_statistics(observations))
         if not agent.env_steps:
             self._algorithm.reset_targets()
         if (calls := self._cadence.calls(agent.env_steps, steps, size)) and not self.warmup_left:
-            self._warn_of_reward_size()
             keep = agent.env_steps % _KEEP_OBSERVATIONS_EVERY < steps or not self._logs
             logs = [self._learn_once(*call, size, random, keep=keep and call == calls[0]) for call in calls]
             self._logs = pooled_logs(logs, [count for _, count in calls])
@@ -130,6 +136,7 @@ class ReplayLearner(Learner):
             "minibatches": self._minibatches_per_call(min(every, USUAL_EPISODE)),
             "replay_size": algorithm.replay_size,
             "warmup_steps": algorithm.warmup_steps,
+            "warms_up_at_random": self._agent.has_blank_policy(),
         }
         return plan._replace(family="replay", settings=settings, noise=algorithm.noise_fields()), self._update
 
@@ -144,7 +151,8 @@ class ReplayLearner(Learner):
         draw = self._sampler.draw((size, self._feed.draws_per_minibatch), random, self._algorithm.importance_exponent)
         if self._hindsight:
             draw = draw._replace(relabelled=self._hindsight.relabel(draw.rows, random))
-        logs, errors = self._call(self.replay, draw, first, count, random, keep=keep)
+        trust = self._agent.reward_limit.pop_trust()
+        logs, errors = self._call(self.replay, draw, first, count, random, trust, keep=keep)
         if self.priorities:
             self.priorities.update(draw.rows[:count], errors[0][:count].reshape(count, -1, draw.rows.shape[1]))
         return logs
@@ -154,7 +162,7 @@ class ReplayLearner(Learner):
         random, shape = np.random.default_rng(0), (size, self._feed.draws_per_minibatch)
         draw = Draw(random.integers(len(replay), size=shape), np.ones(shape, "float32") if self.priorities else None)
         with self._agent.engine.changing_nothing():
-            return self._call(replay, draw, 0, 1, random, keep=keep)[0]
+            return self._call(replay, draw, 0, 1, random, np.ones((), "float32"), keep=keep)[0]
 
     def _compile(self, usual_steps: int) -> None:
         """Compiles before the first env step, so that a robot is never kept waiting. XLA needs a call for that."""
@@ -173,7 +181,15 @@ class ReplayLearner(Learner):
         agent.engine.once((self, size), call_once)
 
     def _call(
-        self, replay: Replay, draw: Draw, first: int, count: int, random: np.random.Generator, *, keep: bool
+        self,
+        replay: Replay,
+        draw: Draw,
+        first: int,
+        count: int,
+        random: np.random.Generator,
+        trust: np.ndarray,
+        *,
+        keep: bool,
     ) -> tuple[dict[str, float], list[np.ndarray]]:
         """Returns the logs, and with priorities each row's error. `keep` saves observations to check exports on."""
         agent, algorithm, batches = self._agent, self._algorithm, self._feed.minibatches(replay, draw, random)
@@ -182,19 +198,26 @@ class ReplayLearner(Learner):
         policy_is_due, targets_due = self._cadence.due(first, len(draw.rows))
         fields = vars(batches) | draw_fields(algorithm.noise_fields(), batches.rewards.shape, random)
         fields["policy_is_due"] = policy_is_due
-        return agent.engine.run(self._update, fields, targets_due, np.array(count, "int32"))
+        return agent.engine.run(self._update, fields, targets_due, np.array(count, "int32"), trust)
 
-    def _update(self, fields: dict[str, Any], targets_due: Tensor, count: Tensor) -> tuple[Any, ...]:
+    def _update(self, fields: dict[str, Any], targets_due: Tensor, count: Tensor, trust: Tensor) -> tuple[Any, ...]:
         """One compiled call. The arrays have one minibatch in each row."""
         agent, algorithm, action, batches = self._agent, self._algorithm, self._agent.spaces.action, Batch(**fields)
         always_due = algorithm.target_update_every is None and algorithm.policy_period() == 1
+        if not agent.reward_models:
+            self._follow_rewards(batches, count, trust)
 
         def step(index: Tensor) -> Logs:
             batch, logs = self._rewarded(batches.take(index))
+            if agent.reward_models:
+                self._follow_rewards(batch, 1, trust)
+            unit = algorithm.reward_unit.value
             samples = action.unflatten(agent.policy.head.to_samples(action.flatten(batch.actions)))
-            learned = agent.train_step(batch.replace(actions=samples))
+            learned = agent.train_step(batch.replace(actions=samples, rewards=batch.rewards / unit))
             algorithm.move_targets(None if always_due else backend.take(targets_due, index, axis=0))
-            return logs | learned if isinstance(learned, dict) else learned
+            if not isinstance(learned, dict):
+                return learned
+            return logs | learned | {name: learned[name] * unit for name in _VALUE_LOGS if name in learned}
 
         def errors(logs: Logs) -> Tensor:
             rows = batches.rewards.shape[1]
@@ -208,6 +231,11 @@ class ReplayLearner(Learner):
         logs, rows = agent.engine.repeat(step, count, targets_due.shape[0], per_row=errors if self.priorities else None)
         return (logs, rows) if self.priorities else (logs,)
 
+    def _follow_rewards(self, batch: Batch, steps: Tensor, trust: Tensor) -> None:
+        algorithm = self._algorithm
+        if algorithm.follows_reward_size():
+            algorithm.rescale_values(algorithm.reward_unit.follow(algorithm.reward_size(batch), steps, trust))
+
     def _rewarded(self, batch: Batch) -> tuple[Batch, Logs]:
         """Rewards the replayed steps by the reward models as they are now. Each then learns from the minibatch."""
         logs: Logs = {}
@@ -218,31 +246,17 @@ class ReplayLearner(Learner):
             rewards, model_logs = applying.rewards_of(model, steps.flatten())
             logs |= model_logs | applying.train(model, self._agent.engine, _always(steps.take(0)), 1, 1)
             steps = steps.replace(rewards=ops.reshape(rewards, steps.rewards.shape))
-        return batch.replace(rewards=ops.sum(steps.reward_weights * steps.rewards, axis=0)), logs
+        terms = steps.reward_weights * steps.rewards
+        return batch.replace(rewards=ops.sum(terms, axis=0), reward_peaks=ops.max(ops.abs(terms), axis=0)), logs
 
-    def _for_statistics(self, added: Transitions) -> list[np.ndarray]:
-        return self._hindsight.for_statistics(added.observations) if self._hindsight else added.observations
+    def _for_statistics(self, observations: list[np.ndarray]) -> list[np.ndarray]:
+        return self._hindsight.for_statistics(observations) if self._hindsight else observations
 
     def _note_added(self, transitions: Transitions) -> None:
         """Called with the steps that the user gives to `replay.add`."""
-        moments = self._agent.moments(self._for_statistics(transitions))
+        moments = self._agent.moments(self._for_statistics(transitions.observations))
         self._agent.add_moments(keras.tree.map_structure(ops.convert_to_tensor, moments))
         self._agent.observation_sample.add(transitions.observations)
-
-    def _warn_of_reward_size(self) -> None:
-        """Warns once, as learning starts or at the first reward after that, if the rewards are far from 1 in size."""
-        if self._checked_reward_size or not self.replay.has_rewards:
-            return
-        self._checked_reward_size, rewards = True, self.replay.columns["rewards"][: len(self.replay)]
-        scale = self._algorithm.reward_scale
-        sizes = abs(np.clip(rewards, -1, 1) if self._agent.clip_rewards else rewards)[rewards != 0]
-        if len(sizes) and not _SMALLEST_REWARDS <= scale * (size := sizes.mean()) <= _LARGEST_REWARDS:
-            warnings.warn(
-                f"The rewards are about {size:.1g} in size, and reward_scale is {scale:g}. "
-                f"{type(self._agent).__name__} learns little from rewards so far from 1. "
-                f"Set reward_scale={1 / size:.1g}, unless rewards of another size are still to come.",
-                stacklevel=1,
-            )
 
 
 def _always(batch: Batch) -> Callable[[Tensor], Batch]:

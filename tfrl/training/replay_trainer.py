@@ -68,14 +68,14 @@ class ReplayTrainer(EnvTrainer):
         self._random = self._agent.update_generator()
         self.source.restart(self._random)
         self._learner.replay.cut_episodes()
+        self._has_blank_policy = self._agent.has_blank_policy()
         self._ahead = 0
         """Steps beyond those asked for so far. Envs that spend steps on resets do not make whole rows."""
 
     def update(self) -> dict[str, float]:
-        # A loaded agent is past its warm-up steps, and refills the empty buffer with its own policy.
-        is_new = self._agent.env_steps < self._algorithm.warmup_steps and self._learner.warmup_left > 0
-        if (checkpoint := self._algorithm.checkpoint) is None or is_new:
-            return self._learn(self._collect(at_random=is_new))
+        warms_up = self._agent.env_steps < self._algorithm.warmup_steps and self._learner.warmup_left > 0
+        if (checkpoint := self._algorithm.checkpoint) is None or warms_up:
+            return self._learn(self._collect(at_random=warms_up and self._has_blank_policy))
         episodes = []
 
         def play_episode() -> float:

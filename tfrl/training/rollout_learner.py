@@ -46,6 +46,7 @@ class RolloutLearner(Learner):
         return RolloutFeed(
             agent.env_spaces,
             LearnedOutcomes(agent.clip_rewards, agent.end_on_life_loss),
+            agent.reward_limit,
             algorithm.extra_rollout_fields,
             agent.batch_size,
             agent.sequence_length if agent.state_size else 1,
@@ -74,8 +75,8 @@ class RolloutLearner(Learner):
         """Learns from the first `rows` steps of a rollout. `returns` are each env's running ones, before and after."""
         agent = self._agent
         fields, fresh, minibatches, seen = self._feed.inputs(steps, rows, random, acted_log_probs)
-        moments = agent.moments(seen)
-        logs, (returns,) = agent.engine.run(self._update, fields, fresh, minibatches, returns, moments)
+        moments, trust = agent.moments(seen), agent.reward_limit.pop_trust()
+        logs, (returns,) = agent.engine.run(self._update, fields, fresh, minibatches, returns, moments, trust)
         agent.observation_sample.add(seen)
         return agent.review_logs(logs), returns
 
@@ -106,7 +107,13 @@ class RolloutLearner(Learner):
             return {}, distribution.log_prob(policy.spaces.action.unflatten(samples))
 
     def _update(
-        self, fields: dict[str, Tensor], fresh: Tensor, minibatches: Minibatches, returns: Tensor, moments: Any
+        self,
+        fields: dict[str, Tensor],
+        fresh: Tensor,
+        minibatches: Minibatches,
+        returns: Tensor,
+        moments: Any,
+        trust: Tensor,
     ) -> tuple[Logs, Tensor]:
         """The whole of one update, which is one compiled call."""
         agent, algorithm, rollout = self._agent, self._algorithm, Batch(**fields)
@@ -116,8 +123,8 @@ class RolloutLearner(Learner):
             rollout, logs = rollout.replace(rewards=rewards), logs | model_logs
         if (scaler := algorithm.reward_scaler) is not None:
             ends = ops.logical_or(rollout.terminations, rollout.truncations)
-            all_returns, returns = running_returns(rollout.rewards, ends, returns, gamma=agent.gamma)
-            scaler.observe(all_returns)
+            all_returns, returns = running_returns(rollout.rewards, ends, returns * trust, gamma=agent.gamma)
+            scaler.observe(all_returns, trust)
             rollout = rollout.replace(rewards=scaler(rollout.rewards))
         batch = algorithm.prepare(rollout)
         _check_rows(batch, math.prod(rollout.rewards.shape))

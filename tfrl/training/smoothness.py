@@ -4,6 +4,7 @@ from typing import Any
 
 from keras import ops
 
+from tfrl.backend import Tensor
 from tfrl.batch import Batch
 from tfrl.errors import InputError
 from tfrl.internal import internal
@@ -58,8 +59,8 @@ class Smoothing:
         return batch.next_observations, batch.next_state
 
     @internal
-    def smoothed(self, result: Any, batch: Batch) -> Any:
-        """Adds any penalty to a policy's loss, or to a loss and its logs."""
+    def smoothed(self, result: Any, batch: Batch, unit: Tensor = 1.0) -> Any:
+        """Adds any penalty to a policy's loss, or to a loss and its logs. The loss counts in this unit."""
         if not self.smoothness:
             return result
         successors, successor_state = self.one_step_on(batch)
@@ -71,4 +72,4 @@ class Smoothing:
             if self.sensor_noise:
                 others.append(policy.greedy_box_samples(list(map(ops.add, encoded, batch.sensor_shifts)), batch.state))
         moves = [ops.mean(ops.sqrt(ops.sum(ops.square(actions - each), axis=-1) + _TINY)) for each in others]
-        return loss + self.smoothness * sum(moves), {**logs, "smoothness_loss": sum(moves)}
+        return loss + self.smoothness * sum(moves) / unit, {**logs, "smoothness_loss": sum(moves)}

@@ -1,5 +1,6 @@
 """Off-policy agents that learn the value of each discrete action, and explore epsilon-greedily."""
 
+import keras
 from keras import ops
 
 from tfrl.agent import Agent, Learner
@@ -8,6 +9,7 @@ from tfrl.batch import Batch
 from tfrl.errors import whole_number
 from tfrl.internal import internal
 from tfrl.networks import modes
+from tfrl.networks.reward_unit import RewardUnit
 from tfrl.ops import chosen
 from tfrl.policies import Target, ValuePolicy
 from tfrl.policies.value_policy import check_discrete
@@ -58,6 +60,7 @@ class ValueAgent(Agent, ReplayAlgorithm, EpsilonGreedySettings):
         )
         self.target = Target(self.policy)
         self.reward_models = copies_for(self.policy, self.reward_model, self.curiosity)
+        self.reward_unit = RewardUnit()
 
     def taken_outputs(self, batch: Batch) -> Tensor:
         """Returns (batch, outputs): the policy's, for the action that was taken."""
@@ -74,7 +77,16 @@ class ValueAgent(Agent, ReplayAlgorithm, EpsilonGreedySettings):
 
     @internal
     def state_values(self, observations: Nest, state: Tensor | None) -> Tensor:
-        return self.policy.best_values(observations, state) / self.reward_scale
+        return self.policy.best_values(observations, state) * self.value_unit
+
+    @internal
+    def follows_reward_size(self) -> bool:
+        """A support that was given is in the units of the rewards as they are."""
+        return self.reward_scale is None and self.policy.support is None
+
+    @internal
+    def value_weights(self) -> list[keras.Variable]:
+        return self.policy.head.parts[0].outputs.last_weights()
 
     @internal
     def make_learner(self) -> Learner:

@@ -77,8 +77,18 @@ class TrainableActor(ExportedActor):
         steps = whole_number("steps", steps)
         return fit(learner, self._learn, self._counts, env, steps, max_episode_steps, self._generator(), verbose)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a trainable file with all that it has learned. After a power cut, the old or the new one is whole."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Writes a trainable file with all that it has learned. After a power cut, the old or the new one is whole.
+
+        Args:
+            path: A `.tflite` file.
+            force: Saves even a policy whose returns have clearly fallen since the actor was opened.
+        """
+        if not force and (fall := self._learner.progress.fall()):
+            raise InputError(
+                f"The policy has become worse, so {path} was not written: its return has fallen from {fall[0]:.4g} to "
+                f"{fall[1]:.4g}. Call revert, or learn for longer. If the task has become harder, give force=True."
+            )
         if (target := Path(path).expanduser()).suffix.lower() != ".tflite" or target.is_dir():
             raise InputError(f"The path is {path}, but must be a file that ends in .tflite.")
         with staged(target) as draft:
@@ -111,6 +121,8 @@ class TrainableActor(ExportedActor):
             floats, integers = self._graph.read()
             if np.isfinite(floats).all() and np.isfinite(logs.get("loss", 0)):
                 self._keep(State(floats, integers, self.env_steps + steps))
+                if logs:
+                    self._learner.progress.note_learning()
                 undo.pop_all()
                 return logs
         self._state = self._state._replace(env_steps=self.env_steps + steps)

@@ -1,5 +1,6 @@
 """Calling the signatures of a trainable file, which share its variables."""
 
+import math
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -43,6 +44,11 @@ class Graph:
     def observe(self, moments: list[list[np.ndarray]]) -> None:
         if moments:
             self.run(names.OBSERVE, moments)
+
+    def statistics(self) -> list[np.ndarray]:
+        """Returns the mean, the variance and the count of the policy's normaliser, which are its first variables."""
+        size = math.prod(self._plan.variables[0].shape)
+        return np.split(self.read()[0][: 2 * size + 1], [size, 2 * size])
 
     def read(self) -> list[np.ndarray]:
         """Returns the `floats` and the `integers` of a `State`."""

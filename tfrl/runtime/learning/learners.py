@@ -12,15 +12,17 @@ from tfrl.episodes import Episodes
 from tfrl.feeds.dataset import DatasetFeed
 from tfrl.feeds.demonstrations import Demonstrations
 from tfrl.feeds.minibatches import pooled_logs
-from tfrl.feeds.moments import moments
+from tfrl.feeds.moments import moments, new_observations
 from tfrl.feeds.outcomes import LearnedOutcomes
 from tfrl.feeds.recorded_rollouts import RecordedRollouts
 from tfrl.feeds.replay import Cadence, ReplayFeed
 from tfrl.feeds.rollouts import RolloutFeed
 from tfrl.noise import NoiseShape, draw_fields
+from tfrl.outliers import RewardLimit
 from tfrl.replay import Replay
 from tfrl.replay.samplers import UniformSampler
 from tfrl.runtime.learning.plan import Plan
+from tfrl.runtime.learning.progress import Progress
 from tfrl.spaces import Spaces
 
 MOST_REPLAY_STEPS = 50_000
@@ -39,6 +41,7 @@ class Learner:
 
     def forget(self) -> None:
         """Drops what it keeps from earlier steps."""
+        self.reward_limit, self.progress = RewardLimit(self.plan.reward_limit), Progress()
 
     def recorded(self, episodes: Episodes, random: Random) -> Iterator[Lesson]:
         raise NotImplementedError
@@ -48,7 +51,8 @@ class Learner:
         raise NotImplementedError
 
     def moments(self, observations: list[np.ndarray]) -> list[list[np.ndarray]]:
-        return [moments(self.spaces.observation, observations, leaves) for leaves in self.plan.normalized]
+        known = self.graph.statistics() if self.graph and self.plan.normalized else None
+        return [moments(self.spaces.observation, observations, leaves, known) for leaves in self.plan.normalized]
 
 
 class EnvLearner(Learner):
@@ -58,16 +62,24 @@ class EnvLearner(Learner):
 
     def restart(self) -> None:
         """Called when the next step begins a new episode."""
+        self.progress.restart()
+
+    def note_returns(self, steps: Transitions | Episodes) -> None:
+        self.progress.add(
+            *(np.asarray(each).ravel() for each in (steps.rewards, steps.terminations, steps.truncations))
+        )
 
 
 class RolloutLearner(EnvLearner):
     def forget(self) -> None:
+        super().forget()
         settings = self.settings
         self._length = settings["rollout_steps"]
         self._recorded = RecordedRollouts(self.graph, self.spaces, self.noise, checks=settings["needs_own_samples"])
         self._feed = RolloutFeed(
             self.spaces,
             LearnedOutcomes(**settings["outcomes"]),
+            self.reward_limit,
             lambda terminations, _, random: draw_fields(self.plan.noise or {}, terminations.shape, random),
             settings["batch_size"],
             1,
@@ -76,10 +88,12 @@ class RolloutLearner(EnvLearner):
         self.restart()
 
     def restart(self) -> None:
+        super().restart()
         self._returns = np.zeros(1, "float32")
 
     def collected(self, source: Any, env_steps: int, random: Random) -> Lesson:
         rollout = source.rollouts(self._length, may_lag=False)[0].transitions
+        self.note_returns(rollout)
         return self._length, lambda _: self._learn(rollout, self._length, random)
 
     def recorded(self, episodes: Episodes, random: Random) -> Iterator[Lesson]:
@@ -89,8 +103,9 @@ class RolloutLearner(EnvLearner):
         rollouts = [
             self._recorded.rollout(steps.map(operator.itemgetter(part)), random, self._length) for part in parts
         ]
+        self.note_returns(episodes)
         for part, rollout in zip(parts, rollouts, strict=True):
-            self.restart()
+            self._returns = np.zeros(1, "float32")
             count = len(part) + (len(episodes) - rows) * (part is parts[-1])
             yield count, lambda _, rollout=rollout, part=part: self._learn(rollout, len(part), random)  # type: ignore[misc]
 
@@ -101,7 +116,7 @@ class RolloutLearner(EnvLearner):
 
     def _inputs(self, rollout: Transitions, rows: int, random: Random) -> tuple[Any, ...]:
         fields, fresh, minibatches, seen = self._feed.inputs(rollout, rows, random)
-        return fields, fresh, minibatches, self._returns, self.moments(seen)
+        return fields, fresh, minibatches, self._returns, self.moments(seen), self.reward_limit.pop_trust()
 
     def _learn(self, rollout: Transitions, rows: int, random: Random) -> dict[str, float]:
         logs, (self._returns,) = self.graph.update(*self._inputs(rollout, rows, random))
@@ -115,43 +130,50 @@ class _SmallReplay(Replay):
 
 class ReplayLearner(EnvLearner):
     def forget(self) -> None:
+        super().forget()
         settings = self.settings
-        self._replay = _SmallReplay(self.spaces, min(settings["replay_size"], MOST_REPLAY_STEPS))
+        capacity = min(settings["replay_size"], MOST_REPLAY_STEPS)
+        self._replay = _SmallReplay(self.spaces, capacity, reward_limit=self.reward_limit)
         self._warmup = min(settings["warmup_steps"], self._replay.capacity)
         self._cadence, outcomes = Cadence(**settings["cadence"]), LearnedOutcomes(**settings["outcomes"])
         shape = settings["batch_size"], settings["n_step"], settings["gamma"]
         self._feed = ReplayFeed(outcomes, *shape, None, False, settings["includes_successors"])
 
     def restart(self) -> None:
+        super().restart()
         self._replay.cut_episodes()
 
     def collected(self, source: Any, env_steps: int, random: Random) -> Lesson:
-        """A trained policy fills the empty buffer itself, so a machine gets no random actions."""
-        is_new = env_steps < self.settings["warmup_steps"] and len(self._replay) < self._warmup
-        steps, envs = source.rows(self.settings["update_every"], at_random=is_new)
+        """A trained or given policy fills the empty buffer itself, so a machine gets no random actions."""
+        warms_up = env_steps < self.settings["warmup_steps"] and len(self._replay) < self._warmup
+        at_random = warms_up and self.settings.get("warms_up_at_random", True)
+        steps, envs = source.rows(self.settings["update_every"], at_random=at_random)
         self._replay.append(steps, envs)
+        self.note_returns(steps)
         return len(envs), lambda before: self._learn(steps, before, len(envs), random)
 
     def recorded(self, episodes: Episodes, random: Random) -> Iterator[Lesson]:
         self._replay.append_recorded(steps := transitions_of(episodes, self.spaces))
+        self.note_returns(episodes)
         yield len(episodes), lambda before: self._learn(steps, before, len(episodes), random)
 
     def trial_inputs(self, steps: Transitions, random: Random) -> tuple[Any, ...]:
         """Its last gradient step is one on which the policy learns and the target weights move."""
         self._replay.append_recorded(steps)
-        fields, due, count = self._inputs(0, min(_TRIAL_MINIBATCHES, self.settings["minibatches"]), random)
+        fields, due, count, trust = self._inputs(0, min(_TRIAL_MINIBATCHES, self.settings["minibatches"]), random)
         last = np.arange(len(due)) == count - 1
-        return fields | {"policy_is_due": last}, last, count
+        return fields | {"policy_is_due": last}, last, count, trust
 
     def _inputs(self, first: int, count: int, random: Random) -> tuple[Any, ...]:
         shape = self.settings["minibatches"], self._feed.batch_size
         batches = self._feed.minibatches(self._replay, UniformSampler(self._replay).draw(shape, random, 1), random)
         policy_is_due, targets_due = self._cadence.due(first, shape[0])
         fields = vars(batches) | draw_fields(self.plan.noise or {}, shape, random) | {"policy_is_due": policy_is_due}
-        return fields, targets_due, np.array(count, "int32")
+        return fields, targets_due, np.array(count, "int32"), self.reward_limit.pop_trust()
 
     def _learn(self, added: Transitions, env_steps: int, steps: int, random: Random) -> dict[str, float]:
-        self.graph.observe(self.moments(added.observations))
+        if observations := new_observations(self._replay, added.observations, env_steps):
+            self.graph.observe(self.moments(observations))
         calls = self._cadence.calls(env_steps, steps, self.settings["minibatches"])
         if not calls or len(self._replay) < self._warmup:
             return {}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from tfrl.errors import check_version
 from tfrl.noise import NoiseField
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PLAN, SHIPPED, ENV_STEPS = b"tfrl_learner", b"tfrl_shipped", b"tfrl_env_steps"
 """The entries of the file's metadata."""
 UPDATE, OBSERVE, READ, WRITE = "learn_update", "learn_observe", "learn_read", "learn_write"
@@ -37,6 +37,7 @@ class Plan(NamedTuple):
         inputs: For each signature, the paths of its inputs among the nests that it is called with.
         logs: The names of the figures in the update's first output.
         variables: The agent's weights, then its optimizer's.
+        reward_limit: The state of the agent's `RewardLimit`. A file of version 1 has none.
     """
 
     algorithm: str
@@ -50,6 +51,7 @@ class Plan(NamedTuple):
     inputs: Any = None
     logs: tuple[str, ...] = ()
     variables: tuple[Variable, ...] = ()
+    reward_limit: list[float] | None = None
 
     def dumps(self) -> bytes:
         data = {"format_version": FORMAT_VERSION, **self._asdict(), "noise": dict(by_path(self.noise))}

@@ -34,3 +34,8 @@ def test_a_machine_starts_only_so_many_processes(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr("os.cpu_count", lambda: 2)
     assert main(["train", "ppo", "CartPole-v1", "--async", "--envs", "65", "--out", str(tmp_path)]) == 2
     assert "--envs is 65, but tfrl runs at most 64 processes on this machine" in capsys.readouterr().err
+
+
+def test_more_epochs_than_can_be_planned_are_refused(agent):
+    with pytest.raises(tfrl.InputError, match="at most 10,000,000 are allowed"):
+        agent.fit(Counter, epochs=10**9, steps_per_epoch=100)

@@ -1,6 +1,7 @@
 """Wrappers that keep statistics, which no saved agent and no export has."""
 
 import contextlib
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -121,3 +122,11 @@ def test_an_agent_that_was_made_for_them_opens_and_plays_but_is_neither_updated_
         agent.update(tfrl.Episodes(np.ones((2, 2)), [0, 1], [1, 1]))
     with pytest.raises(tfrl.InputError, match=WAY_OUT):
         agent.export(tmp_path / "policy.tflite")
+
+
+def test_a_device_reports_the_true_returns_and_refuses_normalised_observations():
+    actor = tfrl.runtime.load(Path(__file__).parents[1] / "stored" / "2" / "learners" / "ppo.tflite")
+    env = gym.make("CartPole-v1", max_episode_steps=4)
+    assert actor.fit(wrappers.NormalizeReward(env), 1, verbose=False)["episode_return"] == [4]
+    with pytest.raises(tfrl.InputError, match=WAY_OUT):
+        actor.fit(wrappers.NormalizeObservation(env), 1)

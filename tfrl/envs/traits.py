@@ -20,6 +20,7 @@ from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from tfrl.envs.wrappers import is_observer, layers
@@ -27,7 +28,8 @@ from tfrl.envs.wrappers import is_observer, layers
 Traits: TypeAlias = dict[str, str]
 _INCIDENTAL = re.compile(
     r"(^|_)(render\w*|headless|gui|video|verbose|debug|log|logs|logger|logdir|out|output|save|cache|tmp|run|seed|pid"
-    r"|device|num_envs|num_threads|host|hostname|address|ip|port|url|uri|api_key|token|secret|password)($|_)",
+    r"|device|num_envs|num_threads|vectorization_mode"
+    r"|host|hostname|address|ip|port|url|uri|api_key|token|secret|password)($|_)",
     re.IGNORECASE,
 )
 """Names that say how a process shows or reaches its env, and not what the task is."""
@@ -83,7 +85,7 @@ def _of_layers(found: list[Any], limit: int | None, are_new: bool) -> Traits:
     *wrappers, env = (layer for layer in found if not is_observer(type(layer).__name__) or layer is found[-1])
     limits = [_arguments(each)["max_episode_steps"] for each in wrappers if type(each) is gym.wrappers.TimeLimit]
     wrappers = [each for each in reversed(wrappers) if type(each) is not gym.wrappers.TimeLimit]
-    spec = getattr(env, "spec", None)
+    spec = _spec(env)
     traits = ({"env's id": spec.id} if spec else {}) | {
         "env's class": type(env).__name__,
         "time limit": str(min(filter(None, [limit, *limits]), default=None)),
@@ -103,7 +105,7 @@ def _of_layers(found: list[Any], limit: int | None, are_new: bool) -> Traits:
 
 def _arguments(layer: Any) -> dict[str, Any]:
     """Returns those of the constructor that Gymnasium has noted, or that are kept in attributes of their names."""
-    own, spec = vars(layer), vars(layer).get("spec")
+    own, spec = vars(layer), _spec(layer)
     constructors = (vars(cls).get("__init__") for cls in reversed(type(layer).__mro__))
     signatures = (inspect.signature(each).parameters for each in constructors if inspect.isfunction(each))
     defaults = {name: each.default for parameters in signatures for name, each in parameters.items()}
@@ -114,6 +116,10 @@ def _arguments(layer: Any) -> dict[str, Any]:
         arguments = {name: each for name, each in defaults.items() if each is not inspect.Parameter.empty} | arguments
         arguments["further arguments"] = str(sorted(filter(_matters, given.keys() - defaults.keys())))
     return {name: value for name, value in (arguments | given).items() if name not in ("env", "others")}
+
+
+def _spec(layer: Any) -> EnvSpec | None:
+    return spec if isinstance(spec := vars(layer).get("spec"), EnvSpec) else None
 
 
 def _matters(name: object) -> bool:
@@ -138,7 +144,8 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     if inspect.isfunction(value):
         constants = [each for each in value.__code__.co_consts if isinstance(each, numbers.Real)]
         about = {"code": str([value.__name__, *value.__code__.co_names, *constants]), "defaults": value.__defaults__}
-        return {**about, **inspect.getclosurevars(value).nonlocals}
+        is_ours = str(value.__module__).startswith(("tfrl.", "gymnasium."))  # An upgrade may reword those.
+        return {**({} if is_ours else about), **inspect.getclosurevars(value).nonlocals}
     if isinstance(value, list | tuple):  # An empty list is likely to collect something.
         return {"length": len(value), **dict(enumerate(value))} if value else {}
     if isinstance(value, str | os.PathLike) and os.path.isdir(value):  # noqa: PTH112

@@ -9,6 +9,7 @@ from tfrl.errors import InputError, suggest, whole_number
 
 DEFAULT_EPOCHS = 10
 LONGEST_DEFAULT_EPOCH = 100_000
+MOST_EPOCHS = 10**7
 
 # Arguments of Keras's `fit` and Stable-Baselines3's `learn`, and what takes their place.
 _INSTEAD = {
@@ -22,6 +23,13 @@ _INSTEAD = {
         ["x", "y", "shuffle", "class_weight", "sample_weight"], "An agent makes its own data: give env and steps."
     ),
 }
+
+
+def checked_epochs(epochs: object) -> int:
+    """All epochs are planned before the first, so a huge number of them would fill the memory."""
+    if (count := whole_number("epochs", epochs)) > MOST_EPOCHS:
+        raise InputError(f"The run has {count:,} epochs, but at most {MOST_EPOCHS:,} are allowed. Give fewer epochs.")
+    return count
 
 
 class Plan:
@@ -44,7 +52,7 @@ class Plan:
             updates *= self._epochs or 1
         longest = max(1, LONGEST_DEFAULT_EPOCH // steps_per_update)
         default = 1 if self._each_epoch else max(DEFAULT_EPOCHS, math.ceil(updates / longest))
-        epochs = min(updates, self._epochs or default)
+        epochs = checked_epochs(min(updates, self._epochs or default))
         if self.initial_epoch > epochs:
             raise InputError(
                 f"initial_epoch is {self.initial_epoch}, but there are only {epochs} epochs, with {updates} updates of "

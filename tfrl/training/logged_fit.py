@@ -9,11 +9,13 @@ import keras
 from tfrl.agent import Agent
 from tfrl.engine import optimizers
 from tfrl.envs.opening import EnvSource
+from tfrl.envs.traits import traits_of
 from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.errors import InputError, real_number, suggest, whole_number
 from tfrl.evaluation.scores import as_keys
 from tfrl.fitting.epochs import run_epochs
+from tfrl.fitting.plan import checked_epochs
 from tfrl.fitting.trainer import Trainer
 from tfrl.fitting.validation import Validation
 from tfrl.spaces import Spaces
@@ -48,10 +50,12 @@ class LoggedFit(NamedTuple):
     ) -> keras.callbacks.History:
         agent, (env, count, frequency, info_keys, limit) = self.agent, validation
         agent.check_can_learn(callbacks)
-        epochs, initial_epoch = whole_number("epochs", epochs), whole_number("initial_epoch", initial_epoch, minimum=0)
+        epochs, initial_epoch = checked_epochs(epochs), whole_number("initial_epoch", initial_epoch, minimum=0)
         checks = Validation(env, count, frequency, as_keys(info_keys), limit)
         learned, held_out = _split(self._read(episodes), real_number("validation_split", validation_split, 1))
         trainer = self.trainer(learned)
+        traits = traits_of("episodes", {"observations": learned.observations, "actions": learned.actions})
+        trainer.traits = lambda: traits
         if held_out is not None:
             checks.scorers.append(self.scorer(held_out))
         del learned

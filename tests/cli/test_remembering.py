@@ -117,6 +117,8 @@ def test_a_file_runs_nothing_else_that_it_names(earlier):
 def test_another_id_gets_the_wrappers_but_not_the_arguments_and_a_new_wrapper_needs_its_place():
     earlier = {"wrapper": ["ClipAction()"], "env_kwargs": {"g": 2}, "mask_actions": True, "agents": ["a"]}
     assert recalled(earlier) == earlier
+    typed = """--wrapper 'ClipAction()' --env-kwargs '{"g": 2}' --agents a --mask-actions"""
+    assert remembering.as_typed(earlier) == typed
     assert recalled(earlier, "Other-v0") == {"wrapper": ["ClipAction()"], "mask_actions": True}
     assert "wrapper" not in recalled(earlier, wrapper=["StickyAction(0.1)", "ClipAction"])
     with pytest.raises(tfrl.InputError, match="in its place among the new ones"):

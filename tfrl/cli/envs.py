@@ -73,8 +73,7 @@ class EnvMaker:
             return
         found = remembering.recalled(earlier, options.env, self._kwargs, options)
         if found:
-            listed = ", ".join(f"--{name.replace('_', '-')} {value}" for name, value in found.items())
-            print(f"tfrl: As in training: {listed}. --forget-env-options leaves that out.", file=sys.stderr)
+            print(f"tfrl: As in training, the env has {remembering.as_typed(found)}", file=sys.stderr)
         self.add_defaults(found.pop("env_kwargs", {}))
         vars(options).update(found)
 

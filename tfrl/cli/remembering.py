@@ -16,7 +16,7 @@ from tfrl.cli import wrappers
 from tfrl.envs.wrappers import is_observer
 from tfrl.errors import InputError
 
-FLAGS = "mask_actions", "identity"
+_FLAGS = "mask_actions", "identity"
 _WAY_OUT = "To go without, give --forget-env-options."
 
 
@@ -28,7 +28,7 @@ def noted(env: str, kwargs: Mapping[str, Any], options: Any) -> dict[str, Any]:
         "env_kwargs": {name: value for name, value in kwargs.items() if _is_plain(value)},
         "text_kwargs": [name for name, value in kwargs.items() if not _is_plain(value)],
         "wrapper": list(map(_spelled, calls)),
-        **{name: getattr(options, name) for name in (*FLAGS, "agents")},
+        **{name: getattr(options, name) for name in (*_FLAGS, "agents")},
     }
     found = {name: value for name, value in found.items() if value}
     return found and {"env": _bare(env), **found}
@@ -38,7 +38,7 @@ def recalled(earlier: Any, env: str, kwargs: Collection[str], options: Any) -> d
     """Returns the options that a command lacks, or refuses it. Arguments and agents hold only for the same id."""
     try:
         earlier = json.loads(earlier) if isinstance(earlier, str) else earlier
-        found: dict[str, Any] = {name: True for name in FLAGS if earlier.get(name) and not getattr(options, name)}
+        found: dict[str, Any] = {name: True for name in _FLAGS if earlier.get(name) and not getattr(options, name)}
         if (joined := _joined(earlier.get("wrapper", []), options.wrapper)) != options.wrapper:
             found["wrapper"] = joined
         if earlier["env"] != _bare(env):
@@ -57,6 +57,14 @@ def recalled(earlier: Any, env: str, kwargs: Collection[str], options: Any) -> d
             f"--env-kwargs {shlex.quote(json.dumps(dict.fromkeys(asked, '...')))}. {_WAY_OUT}"
         )
     return found | {name: value for name, value in {"env_kwargs": lacking, "agents": agents}.items() if value}
+
+
+def as_typed(found: Mapping[str, Any]) -> str:
+    """Spells what `recalled` returned as a command line has it."""
+    words = [word for text in found.get("wrapper", ()) for word in ("--wrapper", text)]
+    words += ["--env-kwargs", json.dumps(found["env_kwargs"])] if "env_kwargs" in found else []
+    words += ["--agents", *map(str, found["agents"])] if "agents" in found else []
+    return shlex.join(words + [f"--{name.replace('_', '-')}" for name in _FLAGS if name in found])
 
 
 def _joined(earlier: Sequence[str], typed: list[str]) -> list[str]:

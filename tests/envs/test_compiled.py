@@ -13,6 +13,7 @@ import pytest
 
 import tfrl
 from tests.envs.pure import Blast, BraxAutoResetWrapper, Countdown, Params
+from tests.evaluation.test_recording import Script
 from tests.roster import BOX_ONLY, SMALL, small
 from tfrl.agent.sourcing import EnvOptions, open_source
 from tfrl.cli import main
@@ -117,6 +118,19 @@ def test_playground_gets_a_reset_where_its_physics_blow_up():
     assert steps.next_observations[0][:, 0, 0].tolist() == [1, 2, 2] * 2
 
 
+def test_playgrounds_privileged_state_goes_to_the_critic_alone():
+    agent = small("ppo", Blast)
+    assert (list(agent.spaces.observation.entries), agent.privileged) == (["state"], ("privileged_state",))
+    assert len(small("ppo", Blast, privileged=[]).spaces.observation.entries) == 2
+
+
+def test_a_longer_limit_replaces_that_of_an_id():
+    """Without gravity or a push, the pole stays up."""
+    options = {"gravity": 0.0, "force_mag": 0.0, "theta_threshold_radians": 9.0}
+    env = tfrl.envs.make("gymnax:CartPole-v1", max_episode_steps=600, **options)
+    assert tfrl.evaluate(Script([0] * 600), env, 1, seed=0)["episode_returns"] == [600]
+
+
 def test_a_gymnasium_wrapper_applies():
     def make():
         return gym.wrappers.TransformReward(tfrl.envs.make("gymnax:CartPole-v1"), lambda reward: 2 * reward)
@@ -152,6 +166,7 @@ def test_the_command_line(tmp_path, capsys):
 
 _ON_DEVICES = """
 import sys, jax, keras, numpy as np, tfrl
+from tests.evaluation.test_recording import Script
 from tests.roster import small, state_of
 
 if len(jax.devices()) > 1:

@@ -86,6 +86,15 @@ def test_evaluate_and_record_report_by_agent(agent):
     assert tfrl.record(agent, ID, 1, max_episode_steps=2).lengths.tolist() == [2, 2, 1]
 
 
+@pytest.mark.parametrize("name", ["mpe2.simple_spread_v4", "mpe/simple_spread-v4"])
+def test_a_module_or_a_registered_id_takes_a_longer_limit(name):
+    for limit, length in (None, 25), (40, 40), (7, 7):
+        with open_envs(f"pettingzoo:{name}", max_episode_steps=limit) as envs:
+            collector = Collector(envs, random := np.random.default_rng(0), NoiseShape(1))
+            steps, _ = collector.episode(random_sampler(envs.spaces, random))
+        assert (len(steps.rewards), steps.truncations.sum()) == (3 * length, 3)
+
+
 def test_an_agent_that_comes_back_starts_a_new_episode(agent):
     class Returning(Relay):
         def on_shift(self):
@@ -226,6 +235,8 @@ class Wild(Relay):
         ("pettingzoo:mpe2.simple_sprad_v4", "Cannot import"),
         (functools.partial(Staying, [3, 4]), "'early' ended, stayed .* PettingZoo's rule"),
         (Suited, "no single_observation_space.*SuperSuit.*give the ParallelEnv itself"),
+        ("pettingzoo:sisl/persuit-v6", "Did you mean 'sisl/pursuit-v6'"),
+        ("pettingzoo:classic/chess-v6", "act at once, not in turns"),
         ("pettingzoo:json", "no parallel_env"),
         (Forgetful, "'cut' acted and was not terminated"),
         (Wild, "Env 0, for 'late', returned NaN"),

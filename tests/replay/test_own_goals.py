@@ -242,7 +242,7 @@ def test_an_env_whose_steps_contradict_its_rules_is_refused(make, message):
 
 class Task:
     def __init__(self):
-        self.lock, self.marks, self.calls = threading.Lock(), np.zeros(1), []
+        self.lock, self.marks, self.calls = threading.Lock(), np.zeros(1), [0] * 5000
 
     def __del__(self):
         self.closed.append(True)
@@ -266,7 +266,7 @@ class Restless(Rail):
 def test_learning_never_changes_the_env():
     agent = tfrl.DQN(env := Restless(), seed=0, hindsight=True, network=4, warmup_steps=40)
     agent.fit(env, 200, verbose=0)
-    assert (env.task.marks, env.task.calls, env.closed) == (0, [], [])
+    assert (env.task.marks, len(env.task.calls), env.closed) == (0, 5000, [])
     log, twin = agent.replay.to_episodes(), Rail()
     assert not np.diff(log.observations[DESIRED][:, 0])[~log.ends[:-1]].any()
     twin.reset(seed=env.np_random_seed)

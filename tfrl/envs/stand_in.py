@@ -17,8 +17,8 @@ import gymnasium as gym
 import numpy as np
 
 _SOURCE = "tfrl_source"
-_LARGEST_COPY = 4096
-"""A container with more items is taken for a table that is only read."""
+_MOST_ITEMS, _LARGEST_ARRAY = 4096, 2**22
+"""Beyond these, a container shares its items with the original, and an array of so many bytes is read-only."""
 _STANDARD_STATE = collections.deque, dict, random.Random, types.SimpleNamespace
 
 
@@ -38,15 +38,17 @@ def stand_in(original: Any, made: dict[int, Any] | None = None) -> Any:
 def _copied(value: Any, made: dict[int, Any]) -> Any:
     kind: Any = type(value)
     if isinstance(value, np.ndarray):
-        return value.copy() if value.size <= _LARGEST_COPY else np.broadcast_to(value, value.shape)  # It is read-only.
-    if kind in (list, tuple, set, dict) and len(value) <= _LARGEST_COPY:
+        return value.copy() if value.nbytes <= _LARGEST_ARRAY else np.broadcast_to(value, value.shape)
+    if kind in (list, tuple, set, dict):
+        if len(value) > _MOST_ITEMS:
+            return kind(value)
         if kind is dict:
             return {key: stand_in(each, made) for key, each in value.items()}
         return kind(stand_in(each, made) for each in value)
     if kind is types.MethodType:
         return types.MethodType(value.__func__, stand_in(value.__self__, made))
     is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
-    is_shared = kind is dict or callable(value) or (is_standard and not isinstance(value, _STANDARD_STATE))
+    is_shared = callable(value) or (is_standard and not isinstance(value, _STANDARD_STATE))
     if is_shared and not isinstance(value, gym.Env):
         return value
     with contextlib.suppress(TypeError):  # This needs an object that keeps all of its state in attributes.

@@ -1,6 +1,7 @@
 """Keeping the best agent of a run."""
 
 import inspect
+import json
 import math
 import os
 import warnings
@@ -9,11 +10,20 @@ from typing import Any
 
 import keras
 
+from tfrl import runtime
 from tfrl.envs.opening import open_envs
 from tfrl.episodes.episodes import as_episodes
-from tfrl.errors import ExportError, InputError, suggest
-from tfrl.export.request import Request
+from tfrl.errors import ExportError, InputError, check_version, suggest
+from tfrl.export.request import SAVED_MODEL, Request
+from tfrl.files import staged
+from tfrl.fitting.validation import ComparingCallback
 from tfrl.internal import internal
+from tfrl.runtime import Actor
+from tfrl.runtime.loading import checksum
+
+FORMAT_VERSION = 1
+_NOTE = "best.json"
+"""Has the score of an export, where a later run cannot find that out by playing it."""
 
 
 def monitored(callback: keras.callbacks.Callback, monitor: str, logs: dict[str, float]) -> float | None:
@@ -30,63 +40,88 @@ def monitored(callback: keras.callbacks.Callback, monitor: str, logs: dict[str, 
     return logs[monitor] if monitor.startswith("val_") or logs.get("episodes", 1) else None
 
 
-class KeepBest(keras.callbacks.Callback):
-    """Calls `keep` after each epoch whose figure is the highest so far.
+class KeepBest(ComparingCallback):
+    """Calls `keep` after each epoch whose figure is the best so far, unless the path already holds a better policy.
 
     Attributes:
-        best: That figure.
+        best: That figure's `score`.
     """
 
     keeps_ties = False
 
-    def __init__(self, monitor: str = "val_episode_return") -> None:
+    def __init__(self, path: Path, monitor: str) -> None:
         super().__init__()
-        self.monitor = monitor
-        self.best = -math.inf
+        self.path, self.monitor, self.best = path, monitor, -math.inf
+        self._known: dict[int | None, float | None] = {None: -math.inf}
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
         if self.monitor == "val_episode_return" and not self.params["validates"]:
             raise InputError(f"{type(self).__name__} follows val_episode_return. Give fit a validation_env.")
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        if (figure := monitored(self, self.monitor, logs)) is not None:
-            score = self.score(figure)
-            if (score > self.best or (self.keeps_ties and score == self.best)) and self.keep():
-                self.best = score
+        if (figure := monitored(self, self.monitor, logs)) is None:
+            return
+        score = self.score(figure)
+        if score > self.best or (self.keeps_ties and score == self.best):
+            standing = self.standing()
+            if (standing is None or score >= standing) and self.keep(score):
+                self.best = self._known[checksum(self.path)] = score
 
     @internal
     def score(self, figure: float) -> float:
         """Returns what must rise."""
-        return figure
+        return -figure if self.monitor.endswith(("loss", "error")) else figure
 
     @internal
-    def keep(self) -> bool:
-        """Returns whether it did."""
+    def standing(self) -> float | None:
+        """Returns the score of the policy at the path, which another run may have left, or None if it is unknown."""
+        if (key := checksum(self.path)) not in self._known:
+            self._known[key] = self.judge()
+        return self._known[key]
+
+    @internal
+    def judge(self) -> float | None:
+        """Lets that policy play this run's validation episodes, since the other run's may have been easier."""
+        if self.scores_of is None or not self.monitor.startswith("val_"):
+            return None
+        figure = self.scores_of(self.kept()).get(self.monitor)
+        return None if figure is None else self.score(figure)
+
+    @internal
+    def kept(self) -> Actor:
+        """Opens the policy at the path."""
+        raise NotImplementedError
+
+    @internal
+    def keep(self, score: float) -> bool:
+        """Writes the agent's policy to the path, and returns whether it did."""
         raise NotImplementedError
 
 
 class ExportBest(KeepBest):
     """Exports the policy whenever validation improves, so that a server which polls the folder follows training.
 
+    A policy that is already at the path plays the same validation episodes, and stays until an epoch does as well.
     An export that fails its check is a warning, and training goes on.
 
     Args:
         path: A folder, which gets a new version each time, or a file, which is replaced.
-        monitor: The figure that must rise.
+        monitor: The figure that must rise, or fall if its name ends in "loss" or "error".
         **options: The keywords of `agent.export`.
 
     Attributes:
-        best: The figure of the latest export.
+        best: The figure of the latest export, negated if it must fall.
         paths: Everything that was written.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, monitor: str = "val_episode_return", **options: Any) -> None:
-        super().__init__(monitor)
+        super().__init__(Path(path).expanduser(), monitor)
         self._verbose = options.pop("verbose", False)
         for name in options.keys() - (known := inspect.signature(Request).parameters.keys() - {"path"}):
             raise InputError(f"ExportBest has no argument {name!r}. {suggest(name, known)}")
         self._request = Request(path, **options)
-        self._path, self._options = path, options
+        self._options = options
+        self._note = self.path / _NOTE if self._request.kind == SAVED_MODEL else Path(f"{self.path}.{_NOTE}")
         self.paths: list[Path] = []
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
@@ -98,11 +133,43 @@ class ExportBest(KeepBest):
             with open_envs(self._request.validation_env, spaces=self.model.spaces):
                 pass
 
+    def on_epoch_begin(self, epoch: int, logs: dict[str, float] | None = None) -> None:
+        if self.best == -math.inf and self.standing() is None:  # Only now has a backup brought `best` back.
+            raise InputError(
+                f"{self.path} holds a policy whose {self.monitor} is not known, so a worse one might replace it. "
+                "Give another path, move that policy away, or follow val_episode_return with a validation_env."
+            )
+
+    def on_train_end(self, logs: dict[str, float] | None = None) -> None:
+        if self.best == -math.inf and checksum(self.path) is not None and self.params["verbose"]:
+            print(f"{self.path} keeps its policy, since no epoch replaced it with one of as good a {self.monitor}.")
+
     @internal
-    def keep(self) -> bool:
+    def judge(self) -> float | None:
+        if (score := super().judge()) is not None or not self._note.exists():
+            return score
+        note = json.loads(self._note.read_text("utf-8"))
+        check_version(str(self._note), note["format_version"], FORMAT_VERSION)
+        return note["score"] if (note["monitor"], note["checksum"]) == (self.monitor, checksum(self.path)) else None
+
+    @internal
+    def kept(self) -> Actor:
+        if (actor := runtime.load(self.path)).spaces != self.model.spaces:
+            raise InputError(
+                f"{self.path} holds a policy for {actor.spaces}, but this agent is for {self.model.spaces}. "
+                "Give another path, or move that policy away."
+            )
+        return actor
+
+    @internal
+    def keep(self, score: float) -> bool:
         try:
-            self.paths.append(self.model.export(self._path, verbose=self._verbose, **self._options))
+            self.paths.append(self.model.export(self.path, verbose=self._verbose, **self._options))
         except ExportError as error:
             warnings.warn(f"The policy after {self.model.env_steps:,} steps was not exported. {error}", stacklevel=1)
             return False
+        if self.scores_of is None or self.monitor != "val_episode_return":
+            note = {"format_version": FORMAT_VERSION, "monitor": self.monitor, "checksum": checksum(self.path)}
+            with staged(self._note) as draft:
+                draft.write_text(json.dumps(note | {"score": float(score)}), "utf-8")
         return True

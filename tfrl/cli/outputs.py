@@ -6,9 +6,11 @@ from typing import Any
 
 import keras
 
+import tfrl
 from tfrl.callbacks.best import KeepBest
 from tfrl.cli import config
 from tfrl.cli.run_folder import SETTINGS, has_backup
+from tfrl.runtime import Actor
 
 _HELD_OUT = "estimated_return", "estimated_low", "estimated_high", "logged_return", "loss", "accuracy", "action_error"
 
@@ -38,17 +40,16 @@ class SaveBest(KeepBest):
     keeps_ties = True
 
     def __init__(self, path: Path, monitor: str = "val_episode_return") -> None:
-        super().__init__(monitor)
-        self._path = path
+        super().__init__(path, monitor)
 
     def score(self, figure: float) -> float:
         """A policy that the log cannot judge is kept only until one comes that it can."""
-        return -math.inf if math.isnan(figure) else -figure if self.monitor == "val_loss" else figure
+        return -math.inf if math.isnan(figure) else super().score(figure)
 
     def summary(self, history: dict[str, list[float]], steps: int) -> str:
         """Describes the agent that was kept after so many steps."""
         if self.monitor == "val_episode_return":
-            return f"Best validation return: {self.best:.1f}, after {steps:,} steps"
+            return f"Best validation return: {self.standing() or self.best:.1f}, after {steps:,} steps"
         if self.monitor == "env_steps":
             return "Nothing was held out, so the last epoch was kept."
         if self.best == -math.inf:
@@ -65,6 +66,10 @@ class SaveBest(KeepBest):
         if not math.isfinite(logs["loss"]):
             raise FloatingPointError(f"Training has diverged: the loss is {logs['loss']}. Try a lower learning_rate.")
 
-    def keep(self) -> bool:
-        self.model.save(self._path)
+    def kept(self) -> Actor:
+        """A run that was killed just before its backup has saved a better agent than the backup knows of."""
+        return tfrl.load(self.path)
+
+    def keep(self, score: float) -> bool:
+        self.model.save(self.path)
         return True

@@ -17,7 +17,8 @@ from tfrl.fitting.columns import report_epoch
 from tfrl.fitting.position import Position, ResumingCallback
 from tfrl.fitting.progress import Progress
 from tfrl.fitting.trainer import Trainer
-from tfrl.fitting.validation import Validation
+from tfrl.fitting.validation import ComparingCallback, Validation
+from tfrl.runtime import Actor
 
 
 class Trainee(NamedTuple):
@@ -49,6 +50,16 @@ def run_epochs(
     model, given = trainee.model, keras.tree.flatten(callbacks or [])
     backups = [each for each in given if isinstance(each, ResumingCallback)]
     others, position = [each for each in given if each not in backups], Position()
+
+    def release_envs() -> None:
+        if validation.envs is not None and validation.envs.origin is trainer.env:
+            trainer.restart()
+
+    def scores_of(actor: Actor) -> dict[str, float]:
+        scores = validation.played(actor)
+        release_envs()
+        return {f"val_{name}": value for name, value in scores.items()}
+
     with contextlib.closing(Progress(verbose, validation.info_keys)) as progress, contextlib.ExitStack() as stack:
         listeners = keras.callbacks.CallbackList(
             [*others, progress, keras.callbacks.History(), *backups],
@@ -62,6 +73,9 @@ def run_epochs(
         model.stop_training = False
         pop_restored_epoch(model)
         averages = optimizers.Averages(model.optimizer)
+        for callback in (each for each in others if isinstance(each, ComparingCallback) and validation.envs):
+            callback.scores_of = scores_of
+            stack.callback(delattr, callback, "scores_of")
         for backup in backups:
             stack.enter_context(backup.guarding(others, position))
         ends = [count * trainer.steps_per_update for count in itertools.accumulate(updates, initial=0)]
@@ -88,8 +102,7 @@ def run_epochs(
                 scores = validation.scores()
                 listeners.on_test_end(scores)
                 logs |= {f"val_{name}": value for name, value in scores.items()}
-                if validation.envs is not None and validation.envs.origin is trainer.env:
-                    trainer.restart()
+                release_envs()
             logs = {name: float(value) for name, value in logs.items()}
             for callback in listeners.callbacks:
                 report_epoch(callback, epoch, logs)

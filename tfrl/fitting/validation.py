@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
+import keras
 import numpy as np
 
 from tfrl.envs.batch import EnvBatch
@@ -12,6 +13,12 @@ from tfrl.evaluation.evaluating import MOST_ENVS, play
 from tfrl.evaluation.scores import mean_scores
 from tfrl.runtime import Actor
 from tfrl.spaces import Nest
+
+
+class ComparingCallback(keras.callbacks.Callback):
+    """A callback that compares the agent with other policies. With a validation env, `fit` gives it `scores_of`."""
+
+    scores_of: Callable[[Actor], dict[str, float]] | None = None
 
 
 class Validation:
@@ -40,15 +47,16 @@ class Validation:
         count, space = min(self._episodes, MOST_ENVS), actor.spaces.observation
         with open_envs(self._env, spaces=actor.spaces, default_num_envs=count, max_episode_steps=self._limit) as envs:
             actor.act_batch(space.unflatten(leaf[[0] * envs.size] for leaf in space.flatten(observations)))
-
-            def score() -> dict[str, float]:
-                # Far from the small seeds that people evaluate with, so choosing the best epoch does not flatter that.
-                first = int(np.random.default_rng(seed()).integers(2**20, 2**30))
-                return mean_scores(play(actor, envs, self._episodes, deterministic=True, seed=first), self.info_keys)
-
-            self.envs = envs
-            self.scorers.append(score)
+            self.envs, self._seed = envs, seed
+            self.scorers.append(lambda: self.played(actor))
             yield
+
+    def played(self, actor: Actor) -> dict[str, float]:
+        """Returns any actor's figures on the validation's episodes."""
+        assert self.envs is not None
+        # Far from the small seeds that people evaluate with, so choosing the best epoch does not flatter that.
+        first = int(np.random.default_rng(self._seed()).integers(2**20, 2**30))
+        return mean_scores(play(actor, self.envs, self._episodes, deterministic=True, seed=first), self.info_keys)
 
     def is_due(self, epoch: int) -> bool:
         return bool(self.scorers) and (epoch + 1) % self._frequency == 0

@@ -55,12 +55,17 @@ def load(
 
 
 def _version_of(path: Path) -> int:
+    name = "" if path.is_file() else saved_model_in(path).name
+    return int(name) if name.isdecimal() else checksum(path) or 0
+
+
+def checksum(path: Path) -> int | None:
+    """Returns that of a file, or of the weights of a folder's newest SavedModel, or None if there is no policy."""
     if path.is_file():
-        return zlib.crc32(path.read_bytes())
-    folder = saved_model_in(path)
-    if folder.name.isdecimal():
-        return int(folder.name)
-    return zlib.crc32(b"".join(map(Path.read_bytes, sorted(folder.glob("variables/*")))))
+        return zlib.crc32(content) if (content := path.read_bytes()) else None
+    if not is_saved_model(path) and not _versions(path):
+        return None
+    return zlib.crc32(b"".join(map(Path.read_bytes, sorted(saved_model_in(path).glob("variables/*")))))
 
 
 def _from_disk(path: Path, seed: int | None, num_threads: int | None, delegates: Sequence[Any] | None) -> Actor:

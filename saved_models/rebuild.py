@@ -4,15 +4,17 @@ import argparse
 import re
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 
 import tfrl
-from saved_models.recipes import RECIPES
+from saved_models.recipes import PONG, PONG_OPTIONS, RECIPES
+from tfrl import cli
 from tfrl.cli.outputs import SaveBest
 from tfrl.files import staged
 
 HERE = Path(__file__).parent
-EPISODES = 100
+EPISODES, GAMES = 100, 20
 
 
 def train(recipe, path):
@@ -32,6 +34,33 @@ def export_and_score(recipe, folder):
     return [*(f"{score:.2f}" for score in scores), f"{agent.export_report.agreement:.1%}"]
 
 
+def train_pong(path):
+    with tempfile.TemporaryDirectory() as run:
+        if cli.main(["train", "ppo", PONG, *PONG_OPTIONS, "--out", run]):
+            raise SystemExit("Pong did not train.")
+        save_small(tfrl.load(Path(run, "agent.keras")), path)
+
+
+def save_small(agent, path):
+    """Leaves out the optimizer's state, which is twice the size of the weights, and compresses the kept frames."""
+    agent.compile()
+    agent.save(path)
+    with zipfile.ZipFile(path) as plain:
+        members = {name: plain.read(name) for name in plain.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as compressed:
+        for name, content in members.items():
+            compressed.writestr(name, content)
+
+
+def export_and_score_pong(folder):
+    agent = tfrl.load(folder / "agent.keras")
+    path = agent.export(folder / "policy_int8.tflite", quantize="int8", validation_env=PONG, validation_episodes=GAMES)
+    tfrl.record(tfrl.runtime.load(path), PONG, 1, seed=0).save(folder / "recording.npz")
+    report = agent.export_report
+    returns = report.agent_return, report.episode_return, report.random_return
+    return [*(f"{each:.2f}" for each in returns), f"{report.agreement:.1%}", f"{report.size / 1e3:.0f} kB"]
+
+
 def note_in_table(name, figures):
     """Replaces the last cells of the README's row for this policy."""
     readme = HERE / "README.md"
@@ -42,18 +71,20 @@ def note_in_table(name, figures):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default all: {' '.join(RECIPES)}")
+    parser.add_argument("names", nargs="*", help=f"by default all: {' '.join(RECIPES)} pong")
     parser.add_argument("--export-only", action="store_true", help="keep each agent.keras")
     options = parser.parse_args()
-    for name in options.names or RECIPES:
+    for name in options.names or [*RECIPES, "pong"]:
         with tempfile.TemporaryDirectory() as parent:
             draft = Path(parent, name)
             draft.mkdir()
             if options.export_only:
                 shutil.copy(HERE / name / "agent.keras", draft)
+            elif name == "pong":
+                train_pong(draft / "agent.keras")
             else:
                 train(RECIPES[name], draft / "agent.keras")
-            figures = export_and_score(RECIPES[name], draft)
+            figures = export_and_score_pong(draft) if name == "pong" else export_and_score(RECIPES[name], draft)
             shutil.copytree(draft, HERE / name, dirs_exist_ok=True)
         note_in_table(name, figures)
 

@@ -26,3 +26,5 @@ RECIPES = {
     "pendulum_sac": Recipe(tfrl.SAC, "Pendulum-v1", 20_000, {"network": (128, 128), **_RAW}),
     "pendulum_td3": Recipe(tfrl.TD3, "Pendulum-v1", 20_000, {"network": (128, 128), **_RAW}),
 }
+PONG, PONG_OPTIONS = "PongNoFrameskip-v4", ["--steps", "500000", "--seed", "101"]
+"""Pong is trained by `tfrl train ppo`, which has tuned settings for it."""

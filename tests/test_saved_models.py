@@ -1,10 +1,12 @@
 """The stored policies open and play."""
 
+import json
 import re
 import shutil
 
 import pytest
 from google.protobuf import text_format
+from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.config import model_server_config_pb2
 
 import tfrl
@@ -12,7 +14,9 @@ from saved_models import rebuild
 from saved_models.recipes import RECIPES
 from tests.roster import STORED
 from tfrl.cli import main
+from tfrl.export import flatbuffer, runtimes
 from tfrl.files import size_of
+from tfrl.runtime import metadata
 
 FILES = "agent.keras", "1", "policy.tflite", "policy_int8.tflite"
 
@@ -53,7 +57,38 @@ def test_pong_is_small_repeats_its_recording_and_wins():
     actor, recording = tfrl.runtime.load(path), tfrl.Episodes.load(path.with_name("recording.npz"))
     assert size_of(path) < 1e6
     assert tfrl.verify(actor, recording).passed
+    assert tfrl.verify(tfrl.load(path.with_name("agent.keras")), recording, min_agreement=0.85).passed
     assert tfrl.evaluate(actor, "PongNoFrameskip-v4", 1, seed=1)["episode_return"] >= 18
+
+
+def form(path):
+    """Returns what all exports of one kind share, and then the ops of this one."""
+    if path.is_dir():
+        (graph,) = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs
+        ops = {node.op for function in graph.graph_def.library.function for node in function.node_def}
+        (text,) = re.findall(rb'\{"format_version".*?"scaling": \{\}\}', graph.SerializeToString())[:1]
+        shared = sorted(graph.signature_def), sorted(str(each.relative_to(path)) for each in path.rglob("*"))
+    else:
+        entries, model = metadata.entries(content := path.read_bytes()), flatbuffer.unpacked(content)
+        ops, text = flatbuffer.op_names(model), bytes(entries[metadata.DESCRIPTION])
+        shared = [each.signatureKey for each in model.signatureDefs], sorted(entries), runtimes.obstacles(content)
+    description = json.loads(text)
+    return (*shared, description["format_version"], description["signatures"], description.keys() - {"ranges"}), ops
+
+
+@pytest.mark.parametrize(("file", "mode"), [("1", None), ("policy.tflite", None), ("policy_int8.tflite", "int8")])
+def test_the_files_have_the_form_that_export_writes(file, mode, tmp_path):
+    """If not, run `make saved-models ARGS=--export-only`, and export the browser example's policy again."""
+    agent = tfrl.load(STORED / "cartpole" / "agent.keras")
+    options = {"quantize": mode, "calibration": tfrl.record(agent, "CartPole-v1", steps=200, seed=0)}
+    fresh = form(agent.export(tmp_path if file == "1" else tmp_path / file, min_agreement=0, **options))
+    assert form(STORED / "cartpole" / file) == fresh
+    stored = [*STORED.glob(f"*/{file}"), *STORED.parent.glob(f"examples/browser/{file}")]
+    assert len(stored) == len(RECIPES) + (file != "1")
+    for path in stored:
+        shared, ops = form(path)
+        assert shared == fresh[0], path
+        assert path.parent.name == "pong" or {"abs", "less"} <= set(map(str.lower, ops)), path  # They guard floats.
 
 
 def test_all_are_served_and_they_are_small():

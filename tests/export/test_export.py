@@ -18,7 +18,7 @@ from tests.roster import small
 from tests.serving import double
 from tfrl.export.check import agreement
 from tfrl.export.steps import Steps
-from tfrl.runtime import Actor
+from tfrl.runtime import Actor, metadata
 
 OBSERVATIONS = np.random.default_rng(0).normal(0, 0.1, (64, 4)).astype("float32")
 
@@ -33,17 +33,15 @@ def saved_model(cartpole_agent, tmp_path_factory):
     return cartpole_agent.export(tmp_path_factory.mktemp("export") / "cartpole")
 
 
-def test_the_tflite_file_has_the_four_signatures_and_builtin_ops_alone(tflite):
+def test_the_tflite_file_has_the_acting_signatures_and_builtin_ops_alone(tflite):
     interpreter = Interpreter(str(tflite))
     assert interpreter.get_signature_list() == {
         "serving_default": {"inputs": ["observation"], "outputs": ["action"]},
         "sample": {"inputs": ["noise", "observation"], "outputs": ["action"]},
         "sample_with_log_prob": {"inputs": ["noise", "observation"], "outputs": ["action", "log_prob"]},
-        "tfrl_description": {"inputs": ["index"], "outputs": ["description"]},
     }
     assert not any(code.customCode for code in schema.ModelT.InitFromPackedBuf(tflite.read_bytes()).operatorCodes)
-    texts = interpreter.get_signature_runner("tfrl_description")(index=np.zeros(2, "int32"))["description"]
-    description = json.loads(texts[1])
+    description = json.loads(bytes(metadata.entries(tflite.read_bytes())[b"tfrl_description"]))
     assert description["spaces"]["action"] == {"type": "Discrete", "shape": [], "dtype": "int64", "low": 0, "high": 1}
     assert (description["format_version"], description["noise_size"]) == (1, 2)
 
@@ -130,14 +128,14 @@ class Fickle(keras.layers.Layer):
 
 
 @pytest.mark.parametrize("name", ["policy.tflite", "policy"])
-def test_an_export_that_acts_differently_leaves_what_was_there(name, tmp_path, monkeypatch):
+def test_an_export_that_acts_differently_leaves_what_was_there(name, tflite, tmp_path, monkeypatch):
     agent = small("ppo", "CartPole-v1", network=Fickle())
     agent.predict(OBSERVATIONS)
     monkeypatch.setattr(Fickle, "sign", -1.0)
-    (tmp_path / "policy.tflite").write_text("older")
+    shutil.copy(tflite, tmp_path)
     with pytest.raises(tfrl.ExportError, match=r"serving_default signature acts like the agent on only 0\.0%"):
         agent.export(tmp_path / name)
-    assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["older"]
+    assert [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()] == [tflite.read_bytes()]
     assert not (tmp_path / "policy" / "1").exists()
 
 

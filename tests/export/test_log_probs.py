@@ -6,7 +6,8 @@ from ai_edge_litert.interpreter import Interpreter
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import tfrl
-from tests.roster import STORED, small
+from tests.roster import small
+from tests.runtime.batches import FIRST_RELEASE
 from tfrl.runtime import Actor
 from tfrl.runtime.exported import ExportedActor
 
@@ -49,17 +50,19 @@ def test_sample_keeps_its_one_output_and_a_recording_has_the_probabilities(cartp
     shown = tfrl.record(cartpole_agent, "CartPole-v1", steps=500, deterministic=False, seed=0)
     wanted = np.array(cartpole_agent.policy.distribution(shown.observations).log_prob(shown.actions))
     assert shown.log_probs == pytest.approx(wanted, abs=1e-5)
-    twice = tfrl.Episodes.concatenate([shown, shown])  # The last quarter is not calibrated on, and may saturate.
-    path = cartpole_agent.export(tmp_path / "policy.tflite", quantize=quantize, calibration=twice)
+    others = tfrl.record(cartpole_agent, "CartPole-v1", steps=2000, deterministic=False, seed=1000)
+    path = cartpole_agent.export(tmp_path / "policy.tflite", quantize=quantize, calibration=others)
     inputs = {"observation": shown.observations, "noise": np.random.default_rng(0).random((500, 2), "float32")}
     plain, full = (
         Interpreter(str(path)).get_signature_runner(name)(**inputs) for name in ("sample", "sample_with_log_prob")
     )
     assert (list(plain), plain["action"].tolist()) == (["action"], full["action"].tolist())
     wanted = np.array(cartpole_agent.policy.distribution(shown.observations).log_prob(full["action"]))
-    assert full["log_prob"] == pytest.approx(wanted, abs=0.05 if quantize else 1e-5)
+    errors = abs(full["log_prob"] - wanted)  # A few of these steps may lie beyond the calibrated ones.
+    assert np.quantile(errors, 0.95) < 0.03 if quantize else errors.max() < 1e-5
+    assert wanted.std() > 0.1
     with pytest.raises(tfrl.InputError, match=r"gives no probabilities. Export it again"):
-        tfrl.runtime.load(STORED / "cartpole" / "policy.tflite").sample_batch(shown.observations)
+        tfrl.runtime.load(FIRST_RELEASE / "ppo.tflite").sample_batch(shown.observations)
 
 
 @pytest.mark.parametrize("log_deviation", [88.5, 100])

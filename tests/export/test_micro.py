@@ -1,4 +1,4 @@
-"""Headers in LiteRT for Microcontrollers: what runs there, what is warned of, and the functions around the model."""
+"""Headers in LiteRT for Microcontrollers: what runs there, what is refused, and the functions around the model."""
 
 import ctypes
 import re
@@ -7,12 +7,15 @@ import subprocess
 import keras
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict
 from tflite_micro import runtime
 
 import tfrl
 from tests.export.firmware import STRICT
 from tests.export.test_quantization import shaken
+from tests.probes import Sampled
 from tests.roster import STORED, small
+from tfrl.cli import main
 from tfrl.export import flatbuffer
 from tfrl.runtime import micro
 
@@ -36,6 +39,15 @@ int act(Interpreter *interpreter, float *seen, float *done) { return policy_act(
 }
 """
 INVOKE = ctypes.CFUNCTYPE(ctypes.c_int)
+
+DILATED = keras.Sequential(
+    [
+        keras.layers.Dense(25),
+        keras.layers.Reshape((5, 5, 1)),
+        keras.layers.Conv2D(2, 2, dilation_rate=2, name="wide"),
+        keras.layers.Flatten(),
+    ]
+)
 
 
 class Interpreter(ctypes.Structure):
@@ -104,17 +116,37 @@ def test_the_headers_function_takes_and_gives_real_numbers_and_carries_the_memor
 @pytest.mark.parametrize(
     ("mode", "network", "cause"),
     [
-        ("float16", (8,), "no quantize='float16'. Use no quantize, 'int8' or 'full_int8'"),
+        ("float16", (8,), "computes in float32, 'int8' or 'full_int8'"),
         (None, keras.layers.Dense(4, "gelu", name="smooth"), r"lacks GELU \(in smooth\)"),
         (None, Repeated(), "WHILE"),
+        (None, DILATED, r"SPACE_TO_BATCH_ND \(in wide\)"),
     ],
 )
-def test_a_header_for_full_litert_is_written_with_a_warning(mode, network, cause, tmp_path):
-    agent = shaken(small("ppo", "CartPole-v1", network=network))
-    with pytest.warns(UserWarning, match=f"needs full LiteRT.*{cause}"):
-        header = agent.export(tmp_path / "policy.h", quantize=mode)
-    assert (agent.export_report.checked_in, "ARENA_SIZE" in header.read_text()) == ("LiteRT", False)
-    assert tfrl.verify(tfrl.runtime.load(header), tfrl.record(agent, "CartPole-v1", steps=50, seed=0)).passed
+def test_a_header_that_would_not_run_there_is_refused(mode, network, cause, tmp_path):
+    agent = small("ppo", "CartPole-v1", network=network)
+    with pytest.raises(tfrl.ExportError, match=rf"{cause}.*Export a \.tflite file for full LiteRT, or a \.c file"):
+        agent.export(tmp_path / "policy.h", quantize=mode)
+    assert not list(tmp_path.iterdir())
+
+
+def test_where_that_runtime_acts_differently_a_header_is_refused_and_a_file_says_so(tmp_path, monkeypatch, capsys):
+    run_greedy, agent = micro.MicroActor.run_greedy, small("ppo", "CartPole-v1")
+    monkeypatch.setattr(micro.MicroActor, "run_greedy", lambda *arguments: [1 - run_greedy(*arguments)[0]])
+    with pytest.raises(tfrl.ExportError, match=r"there it does not act like the agent.*\.tflite.*\.c file"):
+        agent.export(tmp_path / "policy.h")
+    assert main(["inspect", str(agent.export(tmp_path / "policy.tflite"))]) == 0
+    assert capsys.readouterr().out.count("not run in LiteRT for Microcontrollers: there it does not act like") == 2
+
+
+@pytest.mark.parametrize(("count", "mode"), [(40, None), (11, "full_int8")])
+def test_a_header_for_many_single_sensors_runs(count, mode, tmp_path):
+    env = Sampled(Dict({f"sensor{index}": Box(-1, 1, (1,)) for index in range(count)}), Box(-1, 1, (1,)))
+    agent = shaken(small("ppo", env))
+    episodes = tfrl.record(agent, env, steps=200, seed=0)
+    actor = tfrl.runtime.load(agent.export(tmp_path / "policy.h", quantize=mode, calibration=episodes))
+    assert isinstance(actor, micro.MicroActor)
+    assert actor.act_batch(episodes.observations)[0] == pytest.approx(episodes.actions, abs=0.1 if mode else 1e-5)
+    assert episodes.actions.std() > 0.2
 
 
 def test_without_the_extra_the_list_of_ops_decides(tmp_path, monkeypatch):
@@ -128,11 +160,11 @@ def test_without_the_extra_the_list_of_ops_decides(tmp_path, monkeypatch):
 @pytest.mark.parametrize("options", [{"portable": True}, {"quantize": "full_int8"}])
 def test_a_tflite_file_can_load_in_both_runtimes(options, tmp_path):
     agent = tfrl.load(STORED / "pendulum_sac" / "agent.keras")
-    episodes = tfrl.record(agent, "Pendulum-v1", 5, seed=0)
+    episodes = tfrl.record(agent, "Pendulum-v1", 5, deterministic=False, seed=0)
     path = agent.export(tmp_path / "policy.tflite", calibration=episodes, **options)
     actor = tfrl.runtime.load(path)
     for each in actor, micro.MicroActor(path.read_bytes(), actor.description):
-        assert tfrl.verify(each, episodes, min_agreement=0.95).passed
+        assert tfrl.verify(each, episodes, reference=agent, min_agreement=0.95).passed
 
 
 def test_the_browser_examples_file_is_the_stored_policy():

@@ -147,7 +147,7 @@ def test_neither_kind_of_header_replaces_the_other(cartpole, source, tmp_path):
     (tmp_path / "main.c").write_text("int main(void) {}")
     with pytest.raises(tfrl.InputError, match="a file of your own"):
         cartpole.export(tmp_path / "main.c")
-    with pytest.raises(tfrl.InputError, match="the header of the plain C beside it"):
+    with pytest.raises(tfrl.InputError, match="taken by another kind of export"):
         cartpole.export(source.with_suffix(".h"))
     assert cartpole.export(source) == source
 
@@ -179,7 +179,10 @@ def test_the_self_test_sees_a_lost_state(tmp_path):
 def test_without_a_compiler_the_report_says_so(cartpole, source, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert cartpole.export(tmp_path / "policy.c").read_text() == source.read_text()
-    assert "no C compiler" in str(cartpole.export_report)
+    report = cartpole.export_report
+    assert (report.steps, report.agreement, report.max_error, report.latency) == (0, None, None, None)
+    assert "has not been run, since there is no C compiler" in str(report)
+    assert "agrees" not in str(report)
     with pytest.raises(tfrl.InputError, match="no cc, gcc or clang"):
         tfrl.runtime.load(source)
 

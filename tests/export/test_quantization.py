@@ -151,16 +151,19 @@ def test_close_action_values_are_distilled(tmp_path):
     assert (sampled != 6).mean() == pytest.approx(0.3 * 4 / 5, abs=0.02)
 
 
-def test_a_lost_return_is_refused_whatever_the_agreement(tmp_path):
+def test_calibration_covers_what_the_normaliser_has_seen_and_else_a_lost_return_is_refused(tmp_path):
     agent = small("ppo", Aim(), network=())
     agent.policy.normalizer.set([5.005, 0], [0.005**2, 1e6])
     agent.policy.head.parts[0].outputs.mean.set_weights([np.float32([[0.5], [0]]), np.zeros(1)])
-    one_sided = tfrl.Episodes(np.random.default_rng(0).normal([5, 0], [1e-4, 1000], (200, 2)), np.zeros((200, 1)))
+    one_sided = tfrl.Episodes(np.random.default_rng(0).normal([5, 0], [1e-3, 1000], (200, 2)), np.zeros((200, 1)))
     path, options = tmp_path / "a.tflite", {"quantize": "int8", "calibration": one_sided}
-    with pytest.raises(tfrl.ExportError, match=r"return is -0\.1.*Try more and more varied calibration"):
+    actor = tfrl.runtime.load(agent.export(path, **options))
+    assert actor.act([5.01, 0]) == pytest.approx(agent.act([5.01, 0]), abs=0.02)
+    path.unlink()
+    agent.policy.normalizer.count.assign(0)
+    with pytest.raises(tfrl.ExportError, match=r"return is -0\.\d.*Try more and more varied calibration"):
         agent.export(path, validation_env=Aim, **options)
     assert not path.exists()
-    assert agent.export(path, **options) == path
 
 
 @pytest.mark.verify

@@ -45,6 +45,7 @@ CASES = {
 }
 """Each has an observation space, any action space that it needs, and settings."""
 TARGETS = [(".c", None), (".c", "int8"), (".h", None), (".h", "int8"), (".h", "full_int8"), (".onnx", None)]
+TARGETS += [(".tflite", None), (".tflite", "int8")]
 IN_MAKE_TEST = {("ppo", "masked_hybrid")}
 
 
@@ -72,12 +73,12 @@ def test_each_target_acts_like_the_agent(algorithm, case, tmp_path):
                 agent.export(path, quantize=mode, calibration=calibration)
             continue
         with warnings.catch_warnings():
-            warnings.filterwarnings("error", ".*needs full LiteRT")
-            warnings.filterwarnings("ignore", ".*It saturates there")
+            warnings.filterwarnings("ignore", ".*reads it as the end of that range")
             # These policies are random, so more of their choices are close than in a trained one.
             agent.export(path, quantize=mode, calibration=calibration, min_agreement=0.8 if mode else 1)
             actor = tfrl.runtime.load(path)
             assert tfrl.verify(actor, unseen, min_agreement=0.7 if mode else 1).passed
         assert isinstance(actor, MicroActor) == (suffix == ".h")
+        assert not any(agent.export_report.runtimes.values())
         if suffix == ".c":
             assert_c_acts_as_its_actor(path, unseen)

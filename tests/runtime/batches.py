@@ -1,6 +1,12 @@
 """Batches for any actor, local or served."""
 
+from pathlib import Path
+
 import numpy as np
+
+FIRST_RELEASE = Path(__file__).parents[1] / "stored" / "1"
+"""Its `ppo` has memory, and its exports give no probabilities."""
+FIRST_OBSERVATION = {"camera": np.zeros((6, 6), "uint8"), "joints": np.float32([0.1, 0.05]), "mode": 1}
 
 
 def random_rows(actor, count, seed=0):

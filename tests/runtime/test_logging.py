@@ -13,6 +13,7 @@ import pytest
 import tfrl
 from tests.probes import Counter
 from tests.roster import STORED, small
+from tests.runtime.batches import FIRST_OBSERVATION, FIRST_RELEASE
 from tfrl.episodes.log import LogFile, record_type
 
 
@@ -74,7 +75,7 @@ def test_rewards_add_up_and_a_last_step_without_its_outcome_is_left_out(exported
 
 
 def test_the_end_of_an_episode_clears_the_memory_and_older_exports_log_no_probability(tmp_path):
-    actor, seen = tfrl.runtime.load(STORED / "recurrent" / "policy.tflite", log=tmp_path), np.float32([0.1, 0.05])
+    actor, seen = tfrl.runtime.load(FIRST_RELEASE / "ppo.tflite", log=tmp_path), FIRST_OBSERVATION
     states = []
     for _ in range(2):
         for _ in range(3):

@@ -15,8 +15,9 @@ import tensorflow as tf
 import urllib3
 
 from tests.roster import STORED
+from tests.runtime.batches import FIRST_RELEASE
 
-CHANGING = "http", "grpc", "followed", "logged"
+CHANGING = "http", "grpc", "followed"
 """Models to which tests add versions. The server keeps two."""
 COMPOSE = (STORED / "compose.yaml").read_text()
 COMPOSE_FLAGS = re.findall(r"^ +- (--\S+)$", COMPOSE, re.MULTILINE)
@@ -62,6 +63,7 @@ def server(tmp_path_factory):
     save_foreign_models(folder)
     for name in CHANGING:
         shutil.copytree(STORED / "cartpole" / "1", folder / name / "1")
+    shutil.copytree(FIRST_RELEASE / "ppo", folder / "logged")
     policy = "model_platform: 'tensorflow' model_version_policy { latest { num_versions: 2 } }"
     policy += " version_labels { key: 'first' value: 1 }"
     entries = [f"config {{ name: '{path.name}' base_path: '{path}' {policy} }}" for path in folder.iterdir()]

@@ -18,7 +18,7 @@ import tfrl
 from saved_models.recipes import RECIPES
 from tests.probes import Sampled, stacked
 from tests.roster import STORED, small
-from tests.runtime.batches import assert_no_actions, random_rows
+from tests.runtime.batches import FIRST_OBSERVATION, FIRST_RELEASE, assert_no_actions, random_rows
 from tests.serving.conftest import free_port
 from tfrl.cli import main
 from tfrl.runtime.serving.endpoint import Endpoint
@@ -113,20 +113,21 @@ def test_an_episode_stays_on_its_version(server, protocol, tmp_path):
     assert (actor.act(LEANING), actor.version) == (0, 2)
 
 
-def test_a_client_logs_each_versions_steps_with_the_probabilities_that_it_gives(server, cartpole_agent, tmp_path):
-    actors = [tfrl.runtime.load(server.url(each, "logged"), log=tmp_path / each) for each in ("http", "grpc")]
+def test_a_client_logs_each_versions_steps_with_the_probabilities_that_it_gives(server, tmp_path):
+    actors = [tfrl.runtime.load(server.url(each, "logged"), log=tmp_path / each, seed=0) for each in ("http", "grpc")]
 
     def step(actor):
-        actor.act(LEANING, deterministic=False)
+        actor.act(FIRST_OBSERVATION, deterministic=False)
         actor.reward(actor.version, truncated=True)
 
     list(map(step, actors))
-    cartpole_agent.export(server.folder / "logged")
+    (agent := tfrl.load(FIRST_RELEASE / "ppo.keras")).export(server.folder / "logged")
     server.wait_for("logged/versions/2")
     list(map(step, actors))
+    noise = np.random.default_rng(0).random((2, agent.noise_size), "float32")
+    (wanted,) = agent.sample_batch([FIRST_OBSERVATION], noise=noise[1:])[2]
     for log in map(tfrl.Episodes.load, (tmp_path / "http", tmp_path / "grpc")):
         assert log.model_versions.tolist() == log.rewards.tolist() == [1, 2]
-        wanted = float(cartpole_agent.policy.distribution([LEANING]).log_prob(log.actions[1:])[0])
         assert log.log_probs == pytest.approx([np.nan, wanted], abs=1e-5, nan_ok=True)  # The first export gives none.
 
 

@@ -23,14 +23,18 @@ MOUNTAIN_CAR = {
 
 def scores(agent, env, steps, folder, **options):
     agent.fit(env, steps, verbose=0, **options)
-    # TD3 may balance by swinging between its extreme actions. Rounding changes half of them, so the return decides.
-    floor = 0 if isinstance(agent, tfrl.TD3) else None
-    int8 = tfrl.runtime.load(
-        agent.export(folder / "a.tflite", quantize="int8", validation_env=env, min_agreement=floor)
+    # TD3 may balance by swinging between its extreme actions, and rounding then changes about half of them.
+    is_steep = isinstance(agent, tfrl.TD3)
+    path = agent.export(
+        folder / "a.tflite", quantize="int8", validation_env=env, min_agreement=0.3 if is_steep else None
     )
+    int8 = tfrl.runtime.load(path)
     found = [tfrl.evaluate(actor, env, 100, seed=0)["episode_return"] for actor in (agent, int8)]
-    print(type(agent).__name__, env, "seed", agent.seed, "agent and int8:", found)
-    assert floor is None or found[1] == pytest.approx(found[0], rel=0.03)
+    # An episode's first steps come before any balancing, so there every policy must agree.
+    starts = tfrl.verify(int8, tfrl.record(agent, env, 100, max_episode_steps=10, seed=0), min_agreement=0.9)
+    print(type(agent).__name__, env, "seed", agent.seed, "agent and int8:", found, "agreement:", starts.agreement)
+    assert starts.passed
+    assert found[1] == pytest.approx(found[0], rel=0.03 if is_steep else 0.05)
     return found[0]
 
 

@@ -3,6 +3,7 @@
 import functools
 import http.server
 import itertools
+import json
 import os
 import re
 import shutil
@@ -10,15 +11,38 @@ import subprocess
 import sys
 import threading
 
+import keras
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 import tfrl
 from saved_models.recipes import RECIPES
 from tests.export import emulator
-from tests.roster import STORED
+from tests.export.test_micro import Repeated
+from tests.roster import STORED, small
+from tfrl.export import runtimes
 
 pytestmark = pytest.mark.verify
+RUN_ALL = """<script type="module">
+  const { loadAndCompile, loadLiteRt, Tensor } = await import("@litertjs/core");
+  await loadLiteRt("./node_modules/@litertjs/core/wasm/");
+  const arrays = { float32: Float32Array, int32: Int32Array, uint8: Uint8Array };
+  const ones = ({ dtype, shape }) => new Tensor(new arrays[dtype](shape.reduce((a, b) => a * b)).fill(1), [...shape]);
+  for (const file of %s) {
+    try {
+      const model = await loadAndCompile(file, { accelerator: "wasm" }), found = {};
+      for (const [key, signature] of Object.entries(model.signatures)) {
+        const inputs = signature.getInputDetails().map((each) => [each.name, ones(each)]);
+        const outputs = await signature.run(Object.fromEntries(inputs));
+        found[key] = Object.fromEntries(Object.entries(outputs).map(([name, each]) => [name, each.toTypedArray()[0]]));
+      }
+      console.log(`Outputs: ${JSON.stringify(found)}`);
+    } catch (error) {
+      console.log(`${error}`);
+    }
+  }
+</script>"""
 
 
 @pytest.mark.skipif(not emulator.IS_INSTALLED, reason=f"It needs: apt-get install {emulator.PACKAGES}")
@@ -44,21 +68,57 @@ def test_the_manuals_commands_run_the_self_test_on_the_emulator(tmp_path):
     assert printed.splitlines()[-1] == b"0 steps of the self-test differ."
 
 
-@pytest.mark.skipif(not (shutil.which("chromium") and shutil.which("npm")), reason="It needs chromium and npm.")
-def test_the_example_page_balances_the_pole(tmp_path):
+@pytest.fixture
+def site(tmp_path):
+    if not (shutil.which("chromium") and shutil.which("npm")):
+        pytest.skip("It needs chromium and npm.")
     site = shutil.copytree(STORED.parent / "examples" / "browser", tmp_path / "site")
     subprocess.run(["npm", "install", "--no-audit", "--no-fund"], cwd=site, check=True)
+    return site
+
+
+def console_of(site, count):
+    """Opens the site's page in Chromium, and returns its first results or errors."""
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-        flags += f" disable-sync enable-logging=stderr user-data-dir={tmp_path / 'profile'}"
+        flags += f" disable-sync enable-logging=stderr user-data-dir={site.parent / 'profile'}"
         flags += " no-sandbox" * (os.geteuid() == 0)
         url = f"http://127.0.0.1:{server.server_port}/"
         command = ["timeout", "300", "chromium", *(f"--{flag}" for flag in flags.split()), url]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as browser:
-            logged = (re.search(r'CONSOLE.*"((Return|\w*Error): .*)", source', line) for line in browser.stderr)
-            said = [match[1] for match in itertools.islice(filter(None, logged), 2)]
+            logged = (re.search(r'CONSOLE.*"((Return|Outputs|\w*Error): .*)", source', line) for line in browser.stderr)
+            said = [match[1] for match in itertools.islice(filter(None, logged), count)]
             browser.terminate()
         server.shutdown()
-    assert said == ["Return: 500"] * 2
+    return said
+
+
+def test_the_example_page_balances_the_pole(site):
+    assert console_of(site, 2) == ["Return: 500"] * 2
+
+
+def test_a_browser_runs_just_the_files_that_say_so_and_acts_as_litert_does(site):
+    agent = tfrl.load(STORED / "reacher" / "agent.keras")
+    episodes = tfrl.record(agent, "Reacher-v5", 10, deterministic=False, seed=0)
+    paths = [
+        agent.export(site / f"{mode}.tflite", quantize=mode, calibration=episodes, min_agreement=0.8)
+        for mode in (None, "float16", "dynamic", "int8", "full_int8")
+    ]
+    paths += [
+        small("ppo", "Pendulum-v1", network=network).export(site / f"{name}.tflite", trainable=name == "trainable")
+        for name, network in [("gelu", keras.layers.Dense(4, "gelu")), ("loop", Repeated()), ("trainable", (4,))]
+    ]
+    paths += [
+        shutil.copyfile(STORED / name / "policy_int8.tflite", site / f"{name}.tflite") for name in [*RECIPES, "pong"]
+    ]
+    head = (site / "index.html").read_text("utf-8").partition('<script type="module">')[0]
+    (site / "index.html").write_text(head + RUN_ALL % [path.name for path in paths], "utf-8")
+    for path, said in zip(paths, console_of(site, len(paths)), strict=True):
+        assert said.startswith("Outputs") == (runtimes.obstacles(path.read_bytes())[runtimes.BROWSER] is None), path
+        for signature, outputs in json.loads(said.partition(" ")[2]).items() if said.startswith("Outputs") else ():
+            run = Interpreter(str(path)).get_signature_runner(signature)
+            inputs = {name: np.ones(each["shape"], each["dtype"]) for name, each in run.get_input_details().items()}
+            for name, wanted in run(**inputs).items():
+                assert outputs[name] == pytest.approx(wanted.flat[0], abs=0.05, rel=0.05), (path, signature)

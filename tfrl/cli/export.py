@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--episodes", type=int, default=VALIDATION_EPISODES, metavar="N", help="on ENV; default: %(default)s"
     )
     parser.add_argument("--info-keys", nargs="+", default=(), metavar="KEY", help="also report these on ENV")
-    parser.add_argument("--portable", action="store_true", help="a .tflite file for browsers and microcontrollers too")
+    parser.add_argument("--portable", action="store_true", help="a smaller .tflite file, which cannot sample")
     parser.add_argument("--trainable", action="store_true", help="a .tflite file that goes on learning on a device")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     demonstrations.add_table_options(parser)

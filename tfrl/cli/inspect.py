@@ -10,6 +10,8 @@ import numpy as np
 
 from tfrl.cli import arguments
 from tfrl.errors import InputError
+from tfrl.export import runtimes
+from tfrl.export.flatbuffer import IDENTIFIER
 from tfrl.files import size_of
 from tfrl.runtime.description import GREEDY, Description, TensorSpec
 from tfrl.runtime.exported import ExportedActor
@@ -34,6 +36,7 @@ def run(options: argparse.Namespace) -> None:
         "action words": description.spaces.action_words,
         "preprocessing": description.spaces.preprocessing,
         "frame stacks": description.spaces.to_json().get("frame_stacks"),
+        "runtimes": _runtimes(options.model, actor),
         "arena": f"{actor.arena_size:,} bytes" if isinstance(actor, MicroActor) else None,
     }
     for name in description.signatures:
@@ -61,6 +64,14 @@ def _origin(model: str, actor: Any, description: Description) -> dict[str, Any]:
     else:
         kind = f"{actor.KIND} in {description.quantization or 'float32'}"
     return {"model": f"{path}, {kind}", "size": f"{size_of(path):,} bytes"}
+
+
+def _runtimes(model: str, actor: Any) -> str | None:
+    if not isinstance(actor, ExportedActor) or is_url(model):
+        return None
+    path = Path(model).expanduser()
+    content = path.read_bytes() if path.is_file() else b""
+    return runtimes.summary(runtimes.obstacles(content)) if content[4:8] == IDENTIFIER else None
 
 
 def _listed(specs: dict[str, TensorSpec]) -> str:

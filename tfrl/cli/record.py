@@ -6,12 +6,13 @@ from pathlib import Path
 import tfrl
 from tfrl.cli import arguments
 from tfrl.episodes import npz, raw
+from tfrl.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_env(parser)
-    parser.add_argument("out", type=Path, metavar="OUT", help="an .npz file")
+    parser.add_argument("out", type=Path, metavar="OUT", help="a new .npz file")
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--episodes", type=int, metavar="N", help="default: 10")
     length.add_argument("--steps", type=float, metavar="N", help="in place of whole episodes")
@@ -23,6 +24,7 @@ def run(options: argparse.Namespace) -> None:
     from tfrl.cli.envs import EnvMaker
 
     npz.check_path(options.out)
+    _check_free(options.out)
     if options.raw:
         raw.check_folder(options.raw)
     make = EnvMaker(options)
@@ -39,8 +41,14 @@ def run(options: argparse.Namespace) -> None:
     if make.is_team:
         print("\n".join(f"{name}: {own}" for name, own in episodes.items()))
         episodes = tfrl.Episodes.concatenate(episodes.values())
+    _check_free(options.out)
     if options.raw:  # First, since OUT may be inside it.
         episodes.save_raw(options.raw)
         print(f"Wrote {options.raw}: a file for each step and tensor, input_list.txt and tensors.json")
     episodes.save(options.out)
     print(f"Wrote {options.out}: {episodes}")
+
+
+def _check_free(path: Path) -> None:
+    if path.exists() and path.stat().st_size:
+        raise InputError(f"{path} exists, and a recording replaces no file. Choose another name, or move it away.")

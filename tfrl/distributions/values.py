@@ -107,7 +107,7 @@ class ValueHead(CategoricalHead):
 
     def _probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
         values, epsilon = self.choice_scores(features, None), self.epsilon.variable.value
-        allowed = ops.ones_like(values) if legal is None else ops.cast(legal, "float32")
+        allowed = ops.ones((1, values.shape[-1])) if legal is None else ops.cast(legal, "float32")
         greedy = self.picked(self.best(values, legal))
         return (1 - epsilon) * greedy + epsilon * allowed / ops.maximum(ops.sum(allowed, -1, keepdims=True), 1)
 

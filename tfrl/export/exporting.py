@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,16 +10,19 @@ from tfrl import backend
 from tfrl.errors import ExportError
 from tfrl.export import check, targets, worker
 from tfrl.export.distilling import distil
+from tfrl.export.interfaces import ALIKE
 from tfrl.export.learning import update_error
 from tfrl.export.report import ExportReport
-from tfrl.export.request import PLAIN_C, Request
-from tfrl.export.steps import Subject, examples, gather
+from tfrl.export.request import HEADER, PLAIN_C, Request
+from tfrl.export.steps import Steps, Subject, examples, gather, own_steps
 from tfrl.files import drafting
 from tfrl.policies import FlatPolicy, Policy, ValuePolicy
 from tfrl.runtime import Actor
 from tfrl.runtime.description import DESCRIBE, GREEDY
 from tfrl.runtime.exported import ExportedActor
 from tfrl.spaces import Space
+
+_FEW_STEPS = 32
 
 
 class _FailedCheck(ExportError):
@@ -48,41 +49,34 @@ class _Job:
         self._agent, self._policy, self._request = subject.actor, subject.policy, request
         self._learning = subject.learning
         self.calibration, self._steps = gather(subject, request)
-        inputs = [*self._steps.observations, *self._steps.states(subject.actor)]
-        ties = backend.eager(lambda *inputs: [FlatPolicy(subject.policy).ties(*inputs, margin=request.mode.tie_margin)])
-        with backend.without_gradients():
-            (self._ties,) = ties(*inputs)
-        self._examples = examples(inputs, self._ties)
+        self._inputs = [*self._steps.observations, *self._steps.states(subject.actor)]
+        self._near_ties = self._ties(self._inputs, request.mode.tie_margin)
         self._returns = None
         if (env := request.validation_env) is not None:
             self._returns = check.Returns(subject.actor, env, request.validation_episodes, request.info_keys)
+        # With no return to judge by, a quantised policy must keep all detail, on the agent's own steps too.
+        self._finely = request.mode.name is not None and env is None
+        self._greedy_ties = self._ties(self._inputs, 0) if self._finely else self._near_ties
+        self._own_steps = None
+        if self._finely and request.calibration is not None and (kept := own_steps(subject)):
+            kept = kept._replace(ends=kept.ends | self._steps.ends.all())
+            self._own_steps = kept, self._ties([*kept.observations, *kept.states(subject.actor)], 0)
+
+    def _ties(self, inputs: list[np.ndarray], margin: float) -> np.ndarray:
+        with backend.without_gradients():
+            return backend.eager(lambda *inputs: [FlatPolicy(self._policy).ties(*inputs, margin=margin)])(*inputs)[0]
 
     def attempt(self, policy: Policy, min_agreement: float) -> ExportReport:
         """Writes a policy that stands for the agent's."""
         request, target = self._request, self._request.target()
-
-        @functools.cache
-        def agreements(exported: ExportedActor) -> dict[str, check.Agreement]:
-            return {
-                name: check.agreement(exported, self._agent, self._steps, name, request.mode.tolerance, self._ties)
-                for name in exported.description.signatures
-                if name != DESCRIBE
-            }
-
-        def agrees(exported: ExportedActor) -> bool:
-            return agreements(exported)[GREEDY].share >= min_agreement
-
         with drafting(target) as path:
             worker.write(self._learning or policy, path, request.kind, request.mode.name, self.calibration)
-            draft = targets.Finisher(request, policy, self._examples, agrees).finish(path)
-            for signature, (share, _) in agreements(draft.actor).items():
-                if share < min_agreement:
-                    raise self._failure(
-                        f"The export's {signature} signature acts like the agent on only {share:.1%} of "
-                        f"{len(self._steps.ends):,} steps, and min_agreement is {min_agreement:g}",
-                        by_agreement=True,
-                    )
-            greedy = agreements(draft.actor)[GREEDY]
+            draft = targets.Finisher(request, policy, examples(self._inputs, self._near_ties), self._alike).finish(path)
+            greedy = self._checked(draft.actor, GREEDY, self._steps, self._greedy_ties, min_agreement)
+            if self._own_steps:
+                self._checked(draft.actor, GREEDY, *self._own_steps, min_agreement)
+            for signature in (name for name in draft.actor.description.signatures if name not in (GREEDY, DESCRIBE)):
+                self._checked(draft.actor, signature, self._steps, self._near_ties, min_agreement)
             report = ExportReport(
                 target,
                 request.mode.name,
@@ -97,10 +91,32 @@ class _Job:
                 arena_size=draft.arena_size,
                 errors=_by_tensor(self._agent.spaces.action, greedy.errors),
                 update_error=self._learning and update_error(self._learning, path.read_bytes()),
+                runtimes=dict(draft.obstacles),
             )
-            if draft.warning:
-                warnings.warn(draft.warning, stacklevel=1)
+            if not draft.checked_in:
+                report = ExportReport(target, report.quantize, report.size, distilled=report.distilled)
             return dataclasses.replace(report, path=request.publish(path))
+
+    def _checked(
+        self, exported: ExportedActor, signature: str, steps: Steps, ties: np.ndarray, least: float
+    ) -> check.Agreement:
+        finely = self._finely and signature == GREEDY
+        tolerance = self._request.mode.tolerance
+        found = check.agreement(exported, self._agent, steps, signature, tolerance, ties, finely=finely)
+        if found.share < (least if steps is self._steps else _among_few(least)):
+            share = f"{found.share:.1%} of {len(steps.ends):,} steps{' from its training' * (steps is not self._steps)}"
+        elif found.worst_share < _among_few(least):
+            share = f"about {found.worst_share:.0%} of the steps that need a fine action or a rare choice"
+        else:
+            return found
+        raise self._failure(
+            f"The export's {signature} signature acts like the agent on only {share}, and min_agreement is {least:g}",
+            by_agreement=True,
+        )
+
+    def _alike(self, found: ExportedActor, wanted: ExportedActor) -> bool:
+        steps, ties = self._steps.first(_FEW_STEPS), self._near_ties[:_FEW_STEPS]
+        return check.agreement(found, wanted, steps, GREEDY, self._request.mode.tolerance, ties).share >= ALIKE
 
     def _kept_returns(self, exported: Actor) -> dict[str, Any]:
         """Returns those fields of the report."""
@@ -108,7 +124,7 @@ class _Job:
             return {}
         scores = {"export": returns.of(exported), "agent": returns.agent, "random": returns.random}
         found, agent, random = (each["episode_return"] for each in scores.values())
-        if found < returns.least:
+        if not returns.are_kept(scores["export"]):
             raise self._failure(
                 f"The export's return is {found:.5g}, where the agent's is {agent:.5g} and a random policy's "
                 f"{random:.5g}",
@@ -118,21 +134,27 @@ class _Job:
         return {"episode_return": found, "agent_return": agent, "random_return": random, "info": info}
 
     def _failure(self, finding: str, *, by_agreement: bool) -> _FailedCheck:
-        mode = self._request.mode
+        mode, is_header = self._request.mode, self._request.kind == HEADER
         if mode.name is None:
             return _FailedCheck(
                 f"{finding}, so nothing was written. Look in the network for a layer that is random at inference, or "
-                "that computes something else when it is traced."
+                "that computes something else when it is traced." + " Or export a .tflite or .c file." * is_header
             )
         remedies = {
             "more and more varied calibration episodes": mode.eight_bits,
-            "a validation_env, so that the return decides": by_agreement and mode.eight_bits and not self._returns,
+            "a validation_env, so that the return decides": by_agreement and not self._returns,
             "a lower min_agreement": by_agreement and self._returns is not None,
             "training with normalize_observations=True": self._policy.normalizer is None,
-            "no quantize" if self._request.kind == PLAIN_C else mode.fallback: True,
+            "no quantize" if self._request.kind in (PLAIN_C, HEADER) else mode.fallback: True,
+            "a .tflite or .c file": is_header,
         }
         advice = "; or ".join(remedy for remedy, applies in remedies.items() if applies)
         return _FailedCheck(f"{finding}, so nothing was written. Try {advice}.")
+
+
+def _among_few(min_agreement: float) -> float:
+    """Allows twice the misses, since a share of few steps is less sure."""
+    return 2 * min_agreement - 1
 
 
 def _by_tensor(space: Space, values: np.ndarray) -> dict[str, list[float]]:

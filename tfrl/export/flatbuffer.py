@@ -12,6 +12,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tfrl.runtime import metadata
 from tfrl.runtime.description import GREEDY, Description, Scaling
 
+IDENTIFIER = b"TFL3"
+"""The second four bytes of every model."""
 WEIGHTED_OPS = {"FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D"}
 _OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _FLOAT32, _FLOAT16 = schema.TensorType.FLOAT32, schema.TensorType.FLOAT16
@@ -27,15 +29,23 @@ def unpacked(model: bytes) -> Any:
 
 
 class _Builder(flatbuffers.Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self._shared: dict[tuple[str, bytes], int] = {}
+
     def CreateNumpyVector(self, array: np.ndarray) -> int:
-        """The schema asks for weights on 16-byte boundaries, which the generated Python leaves out."""
-        self.Prep(16, array.nbytes)
-        return super().CreateNumpyVector(array)
+        if array.dtype == "uint8":  # The schema asks for weights on 16-byte boundaries, which its Python leaves out.
+            self.Prep(16, array.nbytes)
+        if array.dtype not in ("float32", "int64"):
+            return super().CreateNumpyVector(array)
+        if (key := (array.dtype.name, array.tobytes())) not in self._shared:  # Each signature has the same scales.
+            self._shared[key] = super().CreateNumpyVector(array)
+        return self._shared[key]
 
 
 def packed(model: Any) -> bytes:
     builder = _Builder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    builder.Finish(model.Pack(builder), file_identifier=IDENTIFIER)
     return bytes(builder.Output())
 
 
@@ -70,12 +80,20 @@ def finished(model: Any, description: Description, *, named: Collection[int] | N
 
 
 def add_signature(model: Any, name: str, *, like: str, outputs: Collection[str]) -> None:
-    """Adds a signature that runs another's subgraph, and gives only some of its outputs. That takes no room."""
+    """Adds a signature that gives some of another's outputs. CompiledModel wants a subgraph with just those."""
     place = [each.signatureKey.decode() for each in model.signatureDefs].index(like)
     signature = copy.copy(model.signatureDefs[place])
-    signature.signatureKey = name.encode()
+    subgraph = copy.copy(model.subgraphs[signature.subgraphIndex])
+    signature.signatureKey = subgraph.name = name.encode()
     signature.outputs = [each for each in signature.outputs if each.name.decode() in outputs]
+    signature.subgraphIndex, subgraph.outputs = len(model.subgraphs), [each.tensorIndex for each in signature.outputs]
+    needed, ops, subgraph.operators = set(subgraph.outputs), subgraph.operators, []
+    for op in reversed(ops):
+        if not len(op.outputs) or needed & set(op.outputs):  # One without outputs sets the variables.
+            needed.update(op.inputs)
+            subgraph.operators.insert(0, copy.copy(op))
     model.signatureDefs.insert(place, signature)
+    model.subgraphs.append(subgraph)
 
 
 def computed_floats(model: Any, graph: Any, of_ops: set[str] | None) -> set[int]:
@@ -112,8 +130,9 @@ def outer_quantization(model: Any) -> dict[str, Scaling]:
 
 def declare_batch_of_one(model: Any) -> None:
     """LiteRT.js takes no input for a free dimension. LiteRT itself still resizes one, unless told to be strict."""
-    for tensor in model.subgraphs[0].tensors:
-        tensor.shapeSignature = None
+    for signature in model.signatureDefs:
+        for tensor in model.subgraphs[signature.subgraphIndex].tensors:
+            tensor.shapeSignature = None
 
 
 def halve_weights(model: Any) -> None:

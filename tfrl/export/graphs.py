@@ -1,5 +1,6 @@
 """What an export computes, as functions from a signature's inputs to its outputs."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from tfrl.runtime.description import Description, Range, Scaling
 from tfrl.runtime.saturation import MARGIN
 from tfrl.spaces.leaf import LARGEST_VALUE
 
+Act = Callable[..., list[Tensor]]
 _SAME = Scaling(np.ones((), "float32"), np.zeros((), "float32"))
 _BARRIER = 1e4
 """A clip that nothing reaches. It keeps the converter from folding both ways into each other."""
@@ -89,6 +91,46 @@ class Equalized:
             return array
         (scale, offset), limit = self.scalings[name], self._limits.get(name, np.inf)
         return np.clip((array - offset) / scale, -limit, limit).astype("float32")
+
+
+def guarded(policy: Policy, act: Act) -> Act:
+    """Puts a usual value in place of each input that is NaN, infinite or so large that it would soon become so.
+
+    tfrl's runtime refuses those, but a graph cannot, and one of them would stay in the state for good.
+    """
+    readings = _usual_readings(policy)
+
+    def run(*inputs: Tensor, **options: Any) -> list[Tensor]:
+        observations, state, noise = FlatPolicy(policy).split(inputs)
+        leaves = zip(policy.spaces.observation.flatten(observations), readings, strict=True)
+        usable = [leaf if usual is None else _usable(leaf, usual) for leaf, usual in leaves]
+        if state is not None:
+            usable.append(_usable(state, np.zeros(1, "float32")))
+        if noise is not None:
+            usable.append(ops.where(ops.abs(noise - 0.5) <= 0.5, noise, 0.5))
+        return act(*usable, **options)
+
+    return run
+
+
+def _usual_readings(policy: Policy) -> list[np.ndarray | None]:
+    """Returns for each leaf of floats the normaliser's mean, or else the middle of its bounds. A mask's is 0."""
+    encoder, readings = policy.encoder, list[np.ndarray | None]()
+    maps = dict(zip(encoder.seen.paths, encoder.affine_maps(), strict=True))
+    for path, leaf in zip(encoder.space.paths, encoder.space.leaves, strict=True):
+        low, high = (np.where(leaf.bounded, bound, 0).astype("float64") for bound in (leaf.low, leaf.high))
+        scale, offset, limit = maps.get(path, (1, 0, 0))
+        usual = np.clip((low + high) / 2 if limit == np.inf else -offset / scale, leaf.low, leaf.high).ravel()
+        usual = usual[:1] if (usual == usual[0]).all() else usual
+        readings.append(usual.astype("float32") if leaf.tensor_dtype == "float32" else None)
+    return readings
+
+
+def _usable(rows: Tensor, usual: np.ndarray) -> Tensor:
+    """Works on flat rows, since some runtimes compare tensors of at most four dimensions."""
+    if len(rows.shape) == 2:
+        return ops.where(ops.abs(rows) < LARGEST_VALUE, rows, usual[None])
+    return ops.reshape(_usable(ops.reshape(rows, (-1, math.prod(rows.shape[1:]))), usual), (-1, *rows.shape[1:]))
 
 
 def bounded_actions(

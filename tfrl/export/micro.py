@@ -1,5 +1,6 @@
 """What LiteRT for Microcontrollers can run, and the changes that bring a converted model within that."""
 
+import copy
 from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
@@ -24,16 +25,26 @@ OPS = {op: set(types.split()) for types, ops in _OPS_BY_TYPES.items() for op in 
 """The ops that it has, with the types of data that each takes."""
 _DATA_INPUT = {"FILL": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
 """Which input is the data, where that is not the first."""
+_SHAPE_INPUT = {"BROADCAST_TO": 1, "FILL": 0}
+"""Which input must be a constant."""
+_NEED_SCRATCH = {"ADD_N", "MEAN", "MIRROR_PAD", "REDUCE_MAX", "REDUCE_MIN", "SUM", "TRANSPOSE_CONV"}
+"""It finds no room for these outside the first subgraph, and crashes."""
+_MOST_JOINED = 10
+"""The most inputs that its concatenation takes."""
 _METHODS = {"BATCH_MATMUL": "BatchMatMul", "CUMSUM": "CumSum", "PADV2": "PadV2"}
 
 
 def missing_ops(model: Any) -> list[tuple[Any, Any, str]]:
-    """Returns the `flatbuffer.operators` that it lacks, or lacks for their types."""
+    """Returns the `flatbuffer.operators` that it lacks, or lacks for their types or in their place."""
     found = []
     for subgraph, op, name in flatbuffer.operators(model):
         types = [_TYPE_NAMES[subgraph.tensors[index].type] for index in op.inputs]
         is_hybrid = name in flatbuffer.WEIGHTED_OPS and types[1] != types[0]
-        if name not in OPS or types[_DATA_INPUT.get(name, 0)] not in OPS[name] or is_hybrid:
+        shape = subgraph.tensors[op.inputs[_SHAPE_INPUT[name]]] if name in _SHAPE_INPUT else None
+        has_free_shape = shape is not None and model.buffers[shape.buffer].data is None
+        lacks_scratch = name in _NEED_SCRATCH and subgraph is not model.subgraphs[0]
+        lacks_type = types[_DATA_INPUT.get(name, 0)] not in OPS.get(name, ())
+        if lacks_type or is_hybrid or has_free_shape or lacks_scratch:
             found.append((subgraph, op, name))
     return found
 
@@ -45,10 +56,25 @@ def resolver_methods(model: Any) -> list[str]:
 
 def lower(model: Any) -> None:
     """Replaces the ops that it lacks with equal ones, where there are some. Full LiteRT runs those too."""
-    for subgraph, op, name in flatbuffer.operators(model):
+    for subgraph, op, name in list(flatbuffer.operators(model)):
         if name == "RELU_N1_TO_1":
             _clip_in_an_addition(model, subgraph, op)
-    _dequantize_images(model, model.subgraphs[0])
+        elif name == "CONCATENATION":
+            _join_in_stages(subgraph, op)
+    for signature in model.signatureDefs:
+        _dequantize_images(model, model.subgraphs[signature.subgraphIndex])
+
+
+def _join_in_stages(subgraph: Any, op: Any) -> None:
+    """Joins the first inputs beforehand, until few enough are left."""
+    while len(op.inputs) > _MOST_JOINED:
+        stage, joined, axis = copy.copy(op), copy.copy(subgraph.tensors[op.outputs[0]]), op.builtinOptions.axis
+        stage.inputs, stage.outputs = op.inputs[:_MOST_JOINED], [len(subgraph.tensors)]
+        joined.shape = list(joined.shape)
+        joined.shape[axis] = sum(subgraph.tensors[index].shape[axis] for index in stage.inputs)
+        subgraph.tensors.append(joined)
+        subgraph.operators.insert(subgraph.operators.index(op), stage)
+        op.inputs = [*stage.outputs, *op.inputs[_MOST_JOINED:]]
 
 
 def _clip_in_an_addition(model: Any, subgraph: Any, op: Any) -> None:

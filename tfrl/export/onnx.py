@@ -1,6 +1,7 @@
 """Converting a policy to ONNX, with tf2onnx. Needs Keras on TensorFlow, and the `onnx` extra."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ import tf2onnx
 
 from tfrl.errors import ExportError
 from tfrl.export.blame import ops_in_layers
+from tfrl.export.graphs import guarded
 from tfrl.logs import library_logs_hidden
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import DESCRIBE, GREEDY, Description
@@ -28,14 +30,15 @@ def onnx_model(policy: Policy) -> bytes:
     description = dataclasses.replace(Description.of(policy), signatures=(GREEDY,))
     specs = [tf.TensorSpec((None, *shape), dtype, name) for name, (shape, dtype) in description.inputs(GREEDY).items()]
     outputs = description.outputs(GREEDY)
+    actions = guarded(policy, FlatPolicy(policy).actions)
 
     @tf.function(autograph=False)
     def act(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        return dict(zip(outputs, FlatPolicy(policy).actions(*tensors), strict=True))
+        return dict(zip(outputs, actions(*tensors), strict=True))
 
     traced = act.get_concrete_function(*specs)  # Outside the next block, which would hide the user's warnings.
     with library_logs_hidden():
-        model, _ = tf2onnx.convert.from_function(act, specs, opset=OPSET)
+        model, _ = tf2onnx.convert.from_function(act, specs, opset=OPSET, custom_rewriter=[_keep_selections])
     nodes = [each for node in model.graph.node for each in _spelled_out(node)]
     model.graph.ClearField("node")
     model.graph.node.extend(nodes)
@@ -62,6 +65,14 @@ def onnx_model(policy: Policy) -> bytes:
             tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.helper.set_model_props(model, {DESCRIBE: description.dumps(), "tfrl_seal": empty_seal(0).decode()})
     return sealed(model.SerializeToString())
+
+
+def _keep_selections(graph: Any, nodes: list[Any]) -> list[Any]:
+    """tf2onnx would select by multiplying with 0 and 1, which lets NaN through."""
+    for node in nodes:
+        if node.type == "SelectV2" and graph.get_dtype(node.output[0]) == onnx.TensorProto.FLOAT:
+            node.set_attr("handles_nan", True)
+    return nodes
 
 
 def _spelled_out(node: onnx.NodeProto) -> list[onnx.NodeProto]:

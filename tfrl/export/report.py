@@ -4,12 +4,16 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from tfrl.export.runtimes import summary
+
 _SHOWN_ERRORS = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class ExportReport:
     """What the check of an export measured. It prints as a summary.
+
+    Without a C compiler nothing is measured of plain C, so `steps` is 0, and the figures are None.
 
     Attributes:
         size: The model's bytes. For plain C, those of its weights and other constants.
@@ -27,16 +31,17 @@ class ExportReport:
         info: For each of `info_keys`, its mean for the `export`, the `agent` and `random` actions.
         update_error: For a trainable file, the most that a weight differs from the agent's after one update in both.
             Above 1 it is relative to the weight.
+        runtimes: For a `.tflite` file, each of LiteRT's runtimes with the reason why it cannot run the file, or None.
     """
 
     path: Path
     quantize: str | None
     size: int
-    latency: float
-    steps: int
-    agreement: float
-    max_error: float
-    distilled: bool
+    latency: float | None = None
+    steps: int = 0
+    agreement: float | None = None
+    max_error: float | None = None
+    distilled: bool = False
     episode_return: float | None = None
     agent_return: float | None = None
     random_return: float | None = None
@@ -45,13 +50,18 @@ class ExportReport:
     errors: dict[str, list[float]] = dataclasses.field(default_factory=dict, hash=False)
     info: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict, hash=False)
     update_error: float | None = None
+    runtimes: dict[str, str | None] = dataclasses.field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:
         kind = (self.quantize or "float32") + ", distilled" * self.distilled
-        text = (
-            f"Wrote {self.path} ({kind}): {self.size / 1e3:,.0f} kB, {self.latency * 1e6:,.0f} µs an action. "
-            f"It agrees with the agent on {self.agreement:.1%} of {self.steps:,} steps."
-        )
+        text = f"Wrote {self.path} ({kind}): {self.size / 1e3:,.0f} kB"
+        if self.latency is None:
+            return (
+                f"{text}. The C has not been run, since there is no C compiler here: call its self-test where you "
+                "compile it. Only the graph that it was written from has passed the check, in LiteRT."
+            )
+        text += f", {self.latency * 1e6:,.0f} µs an action. "
+        text += f"It agrees with the agent on {self.agreement:.1%} of {self.steps:,} steps."
         errors = [(name, index, error) for name, each in self.errors.items() for index, error in enumerate(each)]
         if moved := sorted((each for each in errors if 0 < each[2] < 1), key=lambda each: -each[2])[:_SHOWN_ERRORS]:
             listed = ", ".join(f"{error:.2g} in {name}[{index}]" for name, index, error in moved)
@@ -68,4 +78,5 @@ class ExportReport:
         if self.update_error is not None:
             text += f" After one update in both, their weights differ by at most {self.update_error:.1g}."
         arena = f", with an arena of {self.arena_size:,} bytes" if self.arena_size else ""
-        return text + f" It was checked in {self.checked_in}{arena}." * bool(self.checked_in)
+        text += f" It was checked in {self.checked_in}{arena}." * bool(self.checked_in)
+        return f"{text} {summary(self.runtimes)}" if self.runtimes else text

@@ -13,12 +13,12 @@ from tfrl.episodes.episodes import EpisodeSource
 from tfrl.errors import InputError, missing_extra, real_number, whole_number
 from tfrl.evaluation.scores import as_keys
 from tfrl.export.modes import VALIDATION_EPISODES, mode_named
+from tfrl.runtime import header, metadata, plain_c
 from tfrl.runtime.loading import is_saved_model, newest_version
-from tfrl.runtime.plain_c import MARK
 
 TFLITE, HEADER, PLAIN_C, ONNX, SAVED_MODEL = ".tflite", ".h", ".c", ".onnx", ""
 PORTABLE = "portable"
-"""The kind of a `.tflite` file that small runtimes load too."""
+"""The kind of a `.tflite` file that has only the greedy signature."""
 TRAINABLE = "trainable"
 """The kind of a `.tflite` file that has the agent's update."""
 _FILES = "a .tflite, .c, .h or .onnx file"
@@ -138,16 +138,23 @@ def _check_target(path: Path, kind: str, quantize: str | None) -> None:
         )
     if kind == PLAIN_C and re.search(r'["\\\x00-\x1f\ud800-\udfff]|\?\?', path.name):
         raise InputError(f"{path.name!r} has a character that C does not allow in an #include. Choose another name.")
+    for each in {SAVED_MODEL: [], PLAIN_C: [path, path.with_suffix(HEADER)]}.get(kind, [path]):
+        if each.exists() and not _may_replace(each, kind):
+            raise InputError(
+                f"The export would replace {each}, but that name is taken by another kind of export or a file of your "
+                "own. Choose another name, or move that file away."
+            )
+
+
+def _may_replace(path: Path, kind: str) -> bool:
+    """An export replaces only an empty file, an export of its own kind, or the header that plain C has left behind."""
+    if not path.is_file():
+        return False
+    if not (content := path.read_bytes()):
+        return True
+    if kind in (TFLITE, ONNX):
+        return metadata.DESCRIPTION in content
+    is_plain_c = content.startswith(f"/* {plain_c.MARK}".encode())
     if kind == PLAIN_C:
-        for each in path, path.with_suffix(HEADER):
-            if each.exists() and not _is_plain_c(each):
-                raise InputError(
-                    f"Plain C would replace {each}, but that name is taken by a model's header or a file of your own. "
-                    "Choose another name, or move that file away."
-                )
-    if kind == HEADER and _is_plain_c(path) and _is_plain_c(path.with_suffix(PLAIN_C)):
-        raise InputError(f"{path} is the header of the plain C beside it. Choose another name, or delete both.")
-
-
-def _is_plain_c(path: Path) -> bool:
-    return path.is_file() and MARK in path.read_text("utf-8", "replace")
+        return is_plain_c
+    return content.startswith(f"/* {header.MARK}".encode()) or (is_plain_c and not path.with_suffix(PLAIN_C).exists())

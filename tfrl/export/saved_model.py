@@ -1,12 +1,13 @@
 """Writing a SavedModel. Needs Keras on TensorFlow."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib.util
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,11 @@ from tfrl.backend import Tensor, litert
 from tfrl.backend.onednn import without_lone_rows
 from tfrl.errors import ExportError
 from tfrl.export import flatbuffer
+from tfrl.export.graphs import Act, guarded
 from tfrl.files import NO_ROOM
 from tfrl.logs import library_logs_hidden
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, TensorSpec
+from tfrl.runtime.description import ACTING, DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, TensorSpec
 
 WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
 _NOT_SERVED = {
@@ -30,11 +32,11 @@ _NOT_SERVED = {
     "PyFuncStateless": "Python",
     "EagerPyFunc": "Python",
 }
-Act = Callable[..., list[Tensor]]
 
 
 def write_for_serving(policy: Policy, path: Path, inputs: list[np.ndarray]) -> None:
-    description, act = Description.of(policy), without_lone_rows(FlatPolicy(policy).actions, policy.variables)
+    description = dataclasses.replace(Description.of(policy), signatures=(*ACTING, DESCRIBE))
+    act = without_lone_rows(guarded(policy, FlatPolicy(policy).actions), policy.variables)
     with saved(policy.variables, signatures(act, description)) as folder:
         _refuse_what_serving_cannot_run(folder)
         if importlib.util.find_spec("tensorflow_serving"):

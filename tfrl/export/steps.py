@@ -23,6 +23,8 @@ _RECORDINGS = 8
 _RECORDING_SEED = 2**19
 """Far from the seeds that people evaluate with."""
 _KEPT_EPISODE = 8
+_SPREAD = 3**0.5
+"""Uniform numbers within so much of 0 have a deviation of 1."""
 _MOST_EXAMPLES, _EXAMPLE_BYTES = 8, 512
 
 
@@ -36,6 +38,9 @@ class Steps(NamedTuple):
     def states(self, actor: Actor) -> list[np.ndarray]:
         """With memory, one array: the state that the actor has reached before each step."""
         return replay(actor, *self).states if actor.state_size else []
+
+    def first(self, count: int) -> "Steps":
+        return Steps([leaf[:count] for leaf in self.observations], self.ends[:count], self.first_state)
 
 
 class Subject(NamedTuple):
@@ -53,9 +58,7 @@ def gather(subject: Subject, request: Request) -> tuple[list[np.ndarray], Steps]
     """Returns the policy's inputs to calibrate on, and the steps to check on: for 8 bits, only the last quarter."""
     agent, space = subject.actor, subject.actor.spaces.observation
     most = int(np.clip(_MOST_BYTES // space.tensor_nbytes, FEWEST_STEPS, MOST_STEPS))
-    leaves = space.flatten(subject.observations.get())
-    # They are in no order, but any order takes a memory away from zeros.
-    steps = kept = Steps(leaves, np.arange(1, len(leaves[0]) + 1) % _KEPT_EPISODE == 0)
+    steps = _in_any_order(space.flatten(subject.observations.get()))
     if request.calibration is not None:
         steps = _steps_of(as_episodes(request.calibration, agent.spaces), agent)
     elif request.validation_env is not None and request.mode.name:
@@ -69,9 +72,30 @@ def gather(subject: Subject, request: Request) -> tuple[list[np.ndarray], Steps]
         [leaf[start:] for leaf in steps.observations], steps.ends[start:], states[0][start] if states else None
     )
     calibration = [array[rows] for array in [*steps.observations, *states]]
-    if request.calibration is not None and subject.observations.is_real:  # A log may lack where the agent goes.
-        calibration = list(map(np.concatenate, zip(calibration, [*leaves, *kept.states(agent)], strict=True)))
+    if request.calibration is not None and (kept := own_steps(subject)):  # A log may lack where the agent goes.
+        own = [*kept.observations, *kept.states(agent)]
+        calibration = list(map(np.concatenate, zip(calibration, own, strict=True)))
     return calibration, held_out
+
+
+def own_steps(subject: Subject) -> Steps | None:
+    """Returns observations from the agent's training. If only their statistics are left, it draws some from those."""
+    space, encoder = subject.actor.spaces.observation, subject.policy.encoder
+    leaves = space.flatten(subject.observations.get())
+    if not subject.observations.is_real:
+        if encoder.normalizer is None or encoder.normalizer.count.numpy() <= 0:
+            return None
+        maps, random = dict(zip(encoder.seen.paths, encoder.affine_maps(), strict=True)), np.random.default_rng(0)
+        for index in encoder.normalized_leaves():
+            leaf, (scale, offset, _) = space.leaves[index], maps[space.paths[index]]
+            drawn = (random.uniform(-_SPREAD, _SPREAD, leaves[index].shape) - offset) / scale
+            leaves[index] = drawn.clip(leaf.low, leaf.high).astype(leaves[index].dtype)
+    return _in_any_order(leaves)
+
+
+def _in_any_order(leaves: list[np.ndarray]) -> Steps:
+    """Any order takes a memory away from zeros."""
+    return Steps(leaves, np.arange(1, len(leaves[0]) + 1) % _KEPT_EPISODE == 0)
 
 
 def examples(inputs: list[np.ndarray], ties: np.ndarray) -> list[np.ndarray]:

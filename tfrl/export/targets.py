@@ -1,6 +1,6 @@
 """For each kind of export: from what the converter wrote to the user's files, and an actor that runs those."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -8,13 +8,13 @@ import numpy as np
 
 from tfrl import runtime
 from tfrl.errors import ExportError, InputError
-from tfrl.export import flatbuffer
+from tfrl.export import interfaces, runtimes
 from tfrl.export.blame import ops_in_layers
 from tfrl.export.c.header import header_text
 from tfrl.export.c.interface import Recording
 from tfrl.export.c.plain import NoCode, plain_files
-from tfrl.export.micro import missing_ops
-from tfrl.export.request import HEADER, ONNX, PLAIN_C, PORTABLE, SAVED_MODEL, Request
+from tfrl.export.request import HEADER, ONNX, PLAIN_C, SAVED_MODEL, Request
+from tfrl.export.runtimes import MICRO
 from tfrl.files import size_of
 from tfrl.policies import Policy
 from tfrl.runtime import micro, plain_c
@@ -22,9 +22,7 @@ from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.litert import TFLiteActor
 
 _RUNTIMES = {SAVED_MODEL: "TensorFlow", ONNX: "ONNX Runtime"}
-_MICRO = "LiteRT for Microcontrollers"
 _Actor = TypeVar("_Actor", bound=ExportedActor)
-_NEEDS_LITERT = ("float16", "dynamic")
 
 
 class Draft(NamedTuple):
@@ -32,9 +30,11 @@ class Draft(NamedTuple):
 
     actor: ExportedActor
     checked_in: str
+    """Empty if the actor does not run the export itself, but only the graph that it was written from."""
     size: int
     arena_size: int | None = None
-    warning: str | None = None
+    obstacles: Mapping[str, str | None] = {}
+    """For a `.tflite` file, why each runtime cannot run it, or None."""
 
 
 class Finisher(NamedTuple):
@@ -44,8 +44,8 @@ class Finisher(NamedTuple):
     policy: Policy
     examples: list[np.ndarray]
     """A few rows of the policy's inputs, for a self-test."""
-    agrees: Callable[[ExportedActor], bool]
-    """Whether an actor acts like the agent."""
+    alike: Callable[[ExportedActor, ExportedActor], bool]
+    """Whether one runtime acts as another does with the same model."""
 
     def finish(self, path: Path) -> Draft:
         try:
@@ -61,16 +61,8 @@ class Finisher(NamedTuple):
             actor = runtime.load(path)
             assert isinstance(actor, ExportedActor)
             return Draft(actor, _RUNTIMES[kind], size_of(path))
-        model = path.read_bytes()
-        draft = Draft(_quiet(TFLiteActor(model, "The export")), "LiteRT", len(model))
-        if kind == PLAIN_C:
-            return self._in_plain_c(path, model, draft.actor)
-        if kind in (HEADER, PORTABLE):
-            draft = self._on_microcontroller(draft, model)
-        if kind == HEADER:
-            facts = path.stem, model, draft.actor.description, self._recording(draft.actor)
-            path.write_text(header_text(*facts, runs=draft.warning is None, arena_size=draft.arena_size), "ascii")
-        return draft
+        finish = {PLAIN_C: self._in_plain_c, HEADER: self._in_header}.get(kind, self._in_litert)
+        return finish(path, model := path.read_bytes(), _quiet(TFLiteActor(model, "The export")))
 
     def _in_plain_c(self, path: Path, model: bytes, interpreted: ExportedActor) -> Draft:
         try:
@@ -83,28 +75,42 @@ class Finisher(NamedTuple):
         path.write_text(files.source, "utf-8")
         path.with_suffix(HEADER).write_text(files.header, "utf-8")
         if plain_c.compiler() is None:
-            return Draft(interpreted, "LiteRT only: there is no C compiler here to run the code", files.constant_bytes)
+            return Draft(interpreted, "", files.constant_bytes)
         return Draft(plain_c.CActor(path), "compiled C", files.constant_bytes)
 
-    def _on_microcontroller(self, draft: Draft, model: bytes) -> Draft:
-        """Returns the draft in that runtime if it works there, and otherwise as it is, with a warning."""
-        if (mode := self.request.mode.name) in _NEEDS_LITERT:
-            cause = f"it has no quantize={mode!r}. Use no quantize, 'int8' or 'full_int8'"
-        elif missing := flatbuffer.origins(missing_ops(flatbuffer.unpacked(model))):
-            cause = f"it lacks {ops_in_layers(missing, self.policy)}. Change that part of the network"
-        elif not micro.is_installed():
-            how = f"LiteRT, and only against the list of ops of {_MICRO}. The 'micro' extra would run it there"
-            return draft._replace(checked_in=how)
-        else:
+    def _in_header(self, path: Path, model: bytes, interpreted: ExportedActor) -> Draft:
+        draft = self._on_microcontroller(model, interpreted)
+        if obstacle := draft.obstacles[MICRO]:
+            raise ExportError(
+                f"This header would not run in {MICRO}: {obstacle}. Nothing was written. Export a .tflite file for "
+                "full LiteRT, or a .c file, which needs no interpreter."
+            )
+        facts = path.stem, model, interpreted.description, self._recording(draft.actor)
+        path.write_text(header_text(*facts, arena_size=draft.arena_size), "ascii")
+        return draft._replace(obstacles={})
+
+    def _in_litert(self, path: Path, model: bytes, interpreted: ExportedActor) -> Draft:
+        if finding := interfaces.difference(model, interpreted.description, self.examples):
+            raise InputError(finding)
+        tried = self._on_microcontroller(model, interpreted)
+        if (fault := tried.obstacles[MICRO]) and not runtimes.obstacles(model)[MICRO]:
+            path.write_bytes(runtimes.with_micro_fault(model, fault))
+        where = f"both of LiteRT's interfaces{f' and in {MICRO}' * bool(tried.arena_size)}"
+        return tried._replace(actor=interpreted, checked_in=where, size=size_of(path))
+
+    def _on_microcontroller(self, model: bytes, interpreted: ExportedActor) -> Draft:
+        """Returns a draft that runs there if it can, and otherwise one whose obstacles say why not."""
+        found = runtimes.obstacles(model, lambda origins: ops_in_layers(origins, self.policy))
+        how = f"LiteRT, and only against the list of ops of {MICRO}. The 'micro' extra would run it there"
+        if not found[MICRO] and micro.is_installed():
             try:
-                actor = _quiet(micro.MicroActor(model, draft.actor.description))
-                if self.agrees(actor) or not self.agrees(draft.actor):  # The check refuses what is wrong in both.
-                    return Draft(actor, _MICRO, draft.size, actor.arena_size)
-                cause = "there it does not act like the agent. Use another mode of quantize"
+                actor = _quiet(micro.MicroActor(model, interpreted.description))
+                if self.alike(actor, interpreted):
+                    return Draft(actor, MICRO, len(model), actor.arena_size, found)
+                found[MICRO] = "there it does not act like the agent"
             except micro.DoesNotRun as error:
-                cause = f"it said: {error} Change the network"
-        finding = f"{_MICRO} cannot run this model: {cause}, or export a .c file, which needs no interpreter."
-        return draft._replace(warning=f"{self.request.target()} needs full LiteRT. {finding}")
+                found[MICRO] = f"that said '{error}'"
+        return Draft(interpreted, how, len(model), None, found)
 
     def _recording(self, actor: ExportedActor) -> Recording:
         space, outputs = actor.spaces.action, actor.run_policy(self.examples, False)

@@ -11,12 +11,13 @@ from ai_edge_litert import schema_py_generated as schema
 from tensorflow.lite.python import convert
 
 from tfrl.backend import litert
+from tfrl.backend.private import replacing_ops
 from tfrl.errors import ExportError
-from tfrl.export import flatbuffer, micro, saved_model
+from tfrl.export import flatbuffer, micro, pooling, saved_model
 from tfrl.export.blame import ops_in_layers
 from tfrl.export.calibrating import add_ranges
-from tfrl.export.graphs import Equalized, bounded_actions, chained
-from tfrl.export.request import PORTABLE, TFLITE
+from tfrl.export.graphs import Act, Equalized, bounded_actions, chained, guarded
+from tfrl.export.request import TFLITE
 from tfrl.logs import library_logs_hidden
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, Range
@@ -25,7 +26,7 @@ _ELU_SLOPE = 12345 / 2**16
 
 
 def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndarray], kind: str) -> bytes:
-    """A model with only the greedy signature is made fit for a microcontroller, as far as it can be."""
+    """Returns a model that is fit for a microcontroller and a browser too, as far as it can be."""
     description = dataclasses.replace(Description.of(policy), quantization=quantize)
     if greedy_only := kind != TFLITE or quantize == "full_int8":
         description = dataclasses.replace(description, signatures=(GREEDY,))
@@ -34,24 +35,29 @@ def tflite_model(policy: Policy, quantize: str | None, calibration: list[np.ndar
     else:
         act, ranges = _float_graph(policy, quantize, calibration)
         description = dataclasses.replace(description, ranges=ranges if quantize == "int8" else {})
-        names = [name for name in description.signatures if name != SAMPLE]
-        model = _convert(policy, saved_model.signatures(act, description, names), dynamic=quantize == "dynamic")
+        act = guarded(policy, act)
+        signatures = saved_model.signatures(act, description, [GREEDY])
+        if not greedy_only:
+            with replacing_ops(pooling.REPLACEMENTS):
+                signatures |= saved_model.signatures(act, description, [SAMPLE_WITH_LOG_PROB])
+        model = _convert(policy, signatures, dynamic=quantize == "dynamic")
     if quantize == "float16":
         flatbuffer.halve_weights(model)
     elif quantize == "int8":  # The normaliser, the noise and the actions' bounds would not survive 8 bits.
         add_ranges(model, _by_signature(description, calibration), of_ops=flatbuffer.WEIGHTED_OPS)
         model = _quantized(model, denylisted_ops=sorted(flatbuffer.op_names(model) - flatbuffer.WEIGHTED_OPS))
+    micro.lower(model)
+    flatbuffer.declare_batch_of_one(model)
     if not greedy_only:
         flatbuffer.add_signature(model, SAMPLE, like=SAMPLE_WITH_LOG_PROB, outputs=description.outputs(SAMPLE))
-        return flatbuffer.finished(model, description, named=() if quantize else None)
-    micro.lower(model)
-    if kind == PORTABLE:
-        flatbuffer.declare_batch_of_one(model)
     return flatbuffer.finished(model, description, named=[op.outputs[0] for _, op, _ in micro.missing_ops(model)])
 
 
 def model_for_c(policy: Policy, quantize: str | None, calibration: list[np.ndarray]) -> bytes:
-    """Returns the greedy signature in floats. If it is quantised, its kernels have the values that int8 will hold."""
+    """Returns the greedy signature in floats. If it is quantised, its kernels have the values that int8 will hold.
+
+    It needs no guard, since the C function refuses what is not finite.
+    """
     description = dataclasses.replace(Description.of(policy), quantization=quantize, signatures=(GREEDY,))
     act, _ = _float_graph(policy, quantize, calibration)
     model = _convert(policy, saved_model.signatures(act, description))
@@ -71,9 +77,7 @@ def collecting_model(policy: Policy, batch_size: int) -> bytes:
         raise ExportError(f"The policy does not convert. {error} Change that part of the network.") from error
 
 
-def _float_graph(
-    policy: Policy, quantize: str | None, calibration: list[np.ndarray]
-) -> tuple[saved_model.Act, dict[str, Range]]:
+def _float_graph(policy: Policy, quantize: str | None, calibration: list[np.ndarray]) -> tuple[Act, dict[str, Range]]:
     """Returns the function to convert, and for 8 bits the ranges that it was laid out for."""
     if quantize in ("dynamic", "int8"):
         graph = Equalized(policy, calibration)

@@ -14,6 +14,8 @@ FORMAT_VERSION = 1
 GREEDY, SAMPLE, DESCRIBE = "serving_default", "sample", "tfrl_description"
 SAMPLE_WITH_LOG_PROB = "sample_with_log_prob"
 """Apart from `sample`, whose REST clients would get an object in place of a list if it had a second output."""
+ACTING = GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB
+"""The signatures that act. A SavedModel also has `DESCRIBE`, since TF Serving shows a client nothing but signatures."""
 
 
 class TensorSpec(NamedTuple):
@@ -54,7 +56,7 @@ class Description:
     state_size: int
     noise_steps: int = 1
     """For how many steps of an episode one draw of noise is held."""
-    signatures: tuple[str, ...] = GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, DESCRIBE
+    signatures: tuple[str, ...] = ACTING
     quantization: str | None = None
     scaling: dict[str, Scaling] = dataclasses.field(default_factory=dict)
     """For each tensor that is int8."""

@@ -8,7 +8,7 @@ import numpy as np
 from tfrl.errors import InputError
 from tfrl.internal import internal
 from tfrl.runtime.actor import Actor
-from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, foreign_model
+from tfrl.runtime.description import ACTING, DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, foreign_model
 from tfrl.runtime.saturation import Saturation
 
 
@@ -47,9 +47,8 @@ class ExportedActor(Actor):
         self.noise_size, self.noise_steps = description.noise_size, description.noise_steps
         self.state_size = description.state_size
         self.gives_log_probs = SAMPLE_WITH_LOG_PROB in description.signatures
-        acting = GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB
-        self.input_names = {signature: list(description.inputs(signature)) for signature in acting}
-        self._output_specs = {signature: description.outputs(signature) for signature in acting}
+        self.input_names = {signature: list(description.inputs(signature)) for signature in ACTING}
+        self._output_specs = {signature: description.outputs(signature) for signature in ACTING}
         self.output_names = list(self._output_specs[GREEDY])
         self.saturation = Saturation(description)
 

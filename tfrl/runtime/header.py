@@ -9,6 +9,9 @@ from tfrl.runtime import micro, plain_c
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.litert import TFLiteActor
 
+MARK = "A policy from tfrl, as a TFLite model"
+"""A header begins with these words."""
+
 
 def header_actor(path: Path) -> ExportedActor:
     """Runs it in LiteRT for Microcontrollers if that is installed and the header is for it, and else in LiteRT."""

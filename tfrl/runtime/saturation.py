@@ -45,10 +45,10 @@ class Saturation:
                 self.warns = False
                 row, column = np.argwhere(outside)[0]
                 warnings.warn(
-                    f"Element {column} of {name} is {rows[row, column]:.4g}, but this 8-bit policy was calibrated for "
-                    f"{low[column]:.4g} to {high[column]:.4g}. It saturates there, so it may not act as the agent "
-                    "would. Export it again with calibration episodes that cover this. This warning comes only once: "
-                    "the actor's saturated_steps counts such steps.",
+                    f"Element {column} of {name} is {rows[row, column]:.4g}, but this 8-bit policy was calibrated and "
+                    f"checked for {low[column]:.4g} to {high[column]:.4g}, and reads it as the end of that range. "
+                    "Unless a sensor has failed, export it again with calibration episodes that cover this. This "
+                    "warning comes only once: the actor's saturated_steps counts such steps.",
                     stacklevel=1,
                 )
         self.steps += int(beyond.sum())

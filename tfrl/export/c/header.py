@@ -53,9 +53,8 @@ FORMAT_VERSION = 1
 
 
 def header_text(
-    stem: str, model: bytes, description: Description, recording: Recording, *, runs: bool, arena_size: int | None
+    stem: str, model: bytes, description: Description, recording: Recording, *, arena_size: int | None
 ) -> str:
-    """`runs` says whether LiteRT for Microcontrollers runs the model. Only then does it get an op resolver."""
     name = text.identifier(stem)
     # The guard is the model's own, so that two policies of one name do not compile, where one would hide the other.
     guard = f"{name.upper()}_{zlib.crc32(model):08X}_H_"
@@ -79,7 +78,7 @@ def header_text(
         parts.append("\n".join(lines) + "\n")
     declaration = f"{name.upper()}_ALIGNED static const unsigned char {name}_model"
     parts.append(text.array(declaration, np.frombuffer(model, "uint8")) + "\n")
-    code = [text.MACROS, interface.types({}), *_resolver(name, model) * runs, _run(name, interface, description)]
+    code = [text.MACROS, interface.types({}), *_resolver(name, model), _run(name, interface, description)]
     return "\n".join([*parts, _FUNCTIONS.format(code="\n\n".join([*code, *interface.definitions(recording)]))])
 
 

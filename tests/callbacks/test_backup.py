@@ -100,21 +100,27 @@ def test_another_runs_rows_and_a_later_calls_backup_are_left_alone(agents, tmp_p
 def test_a_crashing_env_leaves_the_last_backup_and_callbacks_remember_their_best(agents, tmp_path):
     class Fragile(Counter):
         def reward(self):
-            return 1 / (first.env_steps < 1100) * (9 if first.env_steps < 512 else 1)
+            return 1 if mended else 1 / (first.env_steps < 1100) * (9 if first.env_steps < 512 else 1)
 
     def best():
-        return keras.callbacks.EarlyStopping("episode_return", mode="max", patience=2)
+        return keras.callbacks.EarlyStopping("episode_return", mode="max", patience=2, restore_best_weights=True)
 
-    first, second = agents
+    (first, second), mended, kept = agents, False, []
     with pytest.raises(ZeroDivisionError):
-        fit(first, tmp_path, best(), env=Fragile, every=0)
-    assert fit(second, tmp_path, keras.callbacks.TerminateOnNaN(), stop := best(), keep=True)["env_steps"] == [
+        fit(
+            first, tmp_path, best(), at_step(first, 512, lambda: kept.extend(first.get_weights())), env=Fragile, every=0
+        )
+    mended = True
+    assert fit(second, tmp_path, keras.callbacks.TerminateOnNaN(), stop := best(), env=Fragile, keep=True)[
+        "env_steps"
+    ] == [
         512,
         1024,
         1536,
     ]
     assert stop.best == pytest.approx(45)
-    assert fit(second, tmp_path, best())["env_steps"] == [512, 1024, 1536]  # It had stopped, and stays so.
+    assert_same(second.get_weights(), kept)
+    assert fit(second, tmp_path, best(), env=Fragile)["env_steps"] == [512, 1024, 1536]  # It stays stopped.
 
 
 def test_a_full_disk_leaves_the_last_backup(agents, tmp_path, monkeypatch):

@@ -8,20 +8,23 @@ import re
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from tfrl.callbacks import backup_folder
-from tfrl.errors import real_number
+from tfrl.engine import optimizers
+from tfrl.envs.traits import Traits, common
+from tfrl.errors import InputError, real_number
 from tfrl.fitting.columns import report_epoch
 from tfrl.fitting.position import Position, ResumingCallback
 from tfrl.internal import internal
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
-_REMEMBERED = "best", "wait", "best_epoch", "cooldown_counter"
+_REMEMBERED = "best", "wait", "best_epoch", "best_weights", "cooldown_counter"
 """What callbacks that follow a figure keep, Keras's among them."""
 
 
@@ -34,21 +37,29 @@ class Backup(ResumingCallback):
         folder: Where the backup is kept.
         every: Also saves within an epoch, once so many seconds have passed.
         keep: Whether to keep the backup when `fit` has finished. The same call then trains no further.
+        any_env: Goes on from the backup even if its env, its episodes or its optimizer seem to be others.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], *, every: float = 600.0, keep: bool = False) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], *, every: float = 600.0, keep: bool = False, any_env: bool = False
+    ) -> None:
         super().__init__()
         self._path, self._every, self._keep = Path(folder).expanduser(), real_number("every", every), keep
+        self._any_env = any_env
 
     @internal
     @contextlib.contextmanager
-    def guarding(self, others: Sequence[keras.callbacks.Callback], position: Position) -> Iterator[None]:
+    def guarding(
+        self, others: Sequence[keras.callbacks.Callback], position: Position, traits: Callable[[], Traits]
+    ) -> Iterator[None]:
         agent = self.model
         self._others, self._position, self._signal = others, position, 0
         self._logs: list[tuple[int, dict[str, float]]] = []
         self._saved_at: float | None = None
+        self._describe = lambda: traits() | self._optimizer_traits()
+        self._traits = self._describe()
         with contextlib.closing(backup_folder.BackupFolder(self._path, agent)) as self._folder:
-            self._restored, steps = self._folder.read(), agent.env_steps
+            self._restored, steps = self._folder.read(self._check_same_task), agent.env_steps
             with self._deferring_signals():
                 try:
                     yield
@@ -78,7 +89,9 @@ class Backup(ResumingCallback):
             for epoch, figures in self._logs:
                 report_epoch(recorder, epoch, dict(figures))
         for name, callback in self._named_others().items():
-            vars(callback).update(run["callbacks"].get(name, {}))
+            vars(callback).update(memory := run["callbacks"].get(name, {}))
+            if memory.get("best_weights"):
+                callback.best_weights = list(map(np.array, memory["best_weights"]))
         self._saved_at = time.monotonic()
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
@@ -94,14 +107,32 @@ class Backup(ResumingCallback):
         self._obey_signal()
         self._save()
 
+    def _check_same_task(self, run: dict[str, Any]) -> None:
+        if self._any_env or not (theirs := run.get("traits")):
+            return
+        self._traits = {name: value for name, value in self._traits.items() if name in theirs}
+        for name in (name for name, value in self._traits.items() if theirs[name] != value):
+            raise InputError(
+                f"{self._path} holds the backup of another run: its {name} is {theirs[name][:200]}, not "
+                f"{self._traits[name][:200]}. Give another folder, or delete that one. If it is the same run, "
+                "Backup(any_env=True) goes on from it."
+            )
+
+    def _optimizer_traits(self) -> Traits:
+        """The default optimizer's rate is a setting, and is compared with those."""
+        optimizer, has_own_rate = self.model.optimizer, self.model.get_compile_config()["has_own_rate"]
+        rate = {"optimizer's learning rate": f"{optimizers.learning_rate_of(optimizer):.6g}"} if has_own_rate else {}
+        return {"optimizer": ", ".join(type(each).__name__ for each in optimizers.innermost(optimizer)), **rate}
+
     def _save(self) -> None:
+        self._traits = common(self._traits, self._describe())  # What changes as the run goes on is no part of the task.
         memories = {
             name: {key: getattr(callback, key) for key in _REMEMBERED if hasattr(callback, key)}
             for name, callback in self._named_others().items()
         }
         sizes = {str(path): path.stat().st_size for path in self._loggers()}
         run = {"position": vars(self._position), "began_at": self._began_at, "logs": self._logs}
-        self._folder.write(run | {"log_sizes": sizes, "callbacks": memories})
+        self._folder.write(run | {"log_sizes": sizes, "callbacks": memories, "traits": self._traits})
         self._saved_at = time.monotonic()
 
     def _named_others(self) -> dict[str, keras.callbacks.Callback]:

@@ -5,6 +5,7 @@ import contextlib
 import json
 import uuid
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -73,8 +74,8 @@ class BackupFolder:
         finally:
             _delete_but(self._path, self._named())
 
-    def read(self) -> dict[str, Any] | None:
-        """Restores the agent and returns what was beside it, or None if there is no backup."""
+    def read(self, check: Callable[[dict[str, Any]], None] = lambda run: None) -> dict[str, Any] | None:
+        """Restores the agent and returns what was beside it, or None if there is no backup. `check` sees that first."""
         agent, file = self._agent, self._path / MANIFEST
         if not file.exists():
             return None
@@ -82,6 +83,7 @@ class BackupFolder:
             manifest = json.loads(file.read_text("utf-8"))
             check_version(str(file), manifest["format_version"], FORMAT_VERSION)
             self._check_same_run(manifest)
+            check(manifest["run"])
             if self._journal:
                 self._journal.restore(manifest["replay"])
             if self._priorities and manifest.get("priorities"):
@@ -119,7 +121,7 @@ class BackupFolder:
         agent = self._agent
         settings = {name: _spelled(value) for name, value in agent.setting_values.given.items() if name != "seed"}
         spaces = agent.env_spaces.to_json()
-        for name in "frame_stacks", "columns":  # The first release did not record these.
+        for name in "frame_stacks", "columns", "env_options":  # Earlier releases did not record these.
             spaces.pop(name, None)
         return {"algorithm": type(agent).__name__, "spaces": json.dumps(spaces), **settings}
 

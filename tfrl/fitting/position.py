@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import keras
 
@@ -31,7 +31,7 @@ class ResumingCallback(keras.callbacks.Callback):
 
     @internal
     def guarding(
-        self, others: Sequence[keras.callbacks.Callback], position: Position
+        self, others: Sequence[keras.callbacks.Callback], position: Position, traits: Callable[[], dict[str, str]]
     ) -> contextlib.AbstractContextManager[None]:
         """Returns the context within which `fit` runs its epochs. `on_train_begin` may then change the position."""
         raise NotImplementedError

@@ -35,6 +35,7 @@ def run(options: argparse.Namespace) -> None:
         "action": description.spaces.action,
         "action words": description.spaces.action_words,
         "preprocessing": description.spaces.preprocessing,
+        "env options": description.spaces.env_options,
         "frame stacks": description.spaces.to_json().get("frame_stacks"),
         "runtimes": _runtimes(options.model, actor),
         "arena": f"{actor.arena_size:,} bytes" if isinstance(actor, MicroActor) else None,

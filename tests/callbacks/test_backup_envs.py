@@ -5,6 +5,7 @@ import pytest
 
 import tfrl
 from tests.envs.test_traits import ID, pendulum, scaled
+from tests.probes import Counter
 from tests.roster import assert_same, small, state_of
 from tfrl.callbacks import Backup
 
@@ -30,3 +31,14 @@ def test_a_backup_of_another_env_is_refused_and_left_as_it_is(tmp_path):
     other.compile(keras.optimizers.SGD())
     with pytest.raises(tfrl.InputError, match="its optimizer is Adam, not SGD"):
         fit(other, ID)
+
+
+def test_a_backup_of_other_episodes_is_refused(tmp_path):
+    def fit(actions):
+        episodes = tfrl.Episodes([[0.0, 1.0], [1.0, 0.0]], actions)
+        return agent.fit(episodes, epochs=1, callbacks=[Backup(tmp_path, keep=True)], verbose=0).history
+
+    agent = small("bc", Counter)
+    assert fit([0, 1]) == fit([0, 1])
+    with pytest.raises(tfrl.InputError, match=r"another run: its episodes\.actions"):
+        fit([1, 0])

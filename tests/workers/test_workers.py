@@ -148,3 +148,14 @@ def test_bad_arguments():
     ]:
         with pytest.raises(tfrl.InputError, match=message):
             agent.fit(env, 100, workers=2, **options)
+
+
+def test_workers_report_true_returns_and_keep_to_their_own_backup(cluster, tmp_path):
+    def fit(make):
+        backup = tfrl.callbacks.Backup(tmp_path, keep=True)
+        return agent.fit(make, 64, epochs=1, workers=1, num_envs=2, callbacks=[backup], verbose=0).history
+
+    agent = small("ppo", Counter)
+    assert fit(lambda: gym.wrappers.NormalizeReward(Counter(3)))["episode_return"] == [6]
+    with pytest.raises(tfrl.InputError, match="its env's length is 3, not 4"):
+        fit(lambda: gym.wrappers.NormalizeReward(Counter(4)))

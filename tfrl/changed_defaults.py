@@ -22,7 +22,10 @@ _IN_1_ELSEWHERE: dict[str, dict[str, Any]] = {"dqn": {"epsilon": "Linear(1, 0.05
 _PPO_ON_ATARI = {"batch_size": 64, "passes": 10, "gae_lambda": 0.95, "entropy_weight": 0.0}
 _IN_1_ON_ATARI: dict[str, dict[str, Any]] = {"ppo": _PPO_ON_ATARI, "gail": _PPO_ON_ATARI}
 _UNSCALED = {"reward_scale": 1.0}
-_UP_TO_2 = dict.fromkeys(["dqn", "c51", "sac", "td3", "td7", "valueagent", "continuousagent"], _UNSCALED)
+_UP_TO_2: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(["dqn", "c51", "sac", "td3", "td7", "valueagent", "continuousagent"], _UNSCALED),
+    "privilegedsettings": {"privileged": None},  # Playground's privileged_state went to the policy too.
+}
 _UP_TO_2_ELSEWHERE = {"c51": {"v_min": -100.0, "v_max": 100.0}}
 
 

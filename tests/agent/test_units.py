@@ -89,7 +89,7 @@ def test_steps_that_are_added_to_the_replay_buffer_reach_the_normaliser():
 
 def test_weights_from_elsewhere_turn_the_default_normaliser_off_for_good(tmp_path):
     raw = small("dqn", Counter(), normalize_observations=False)
-    agent = small("dqn", Counter(), normalize_observations=None, seed=1, learning_rate=0)
+    agent = small("dqn", Counter(), normalize_observations=None, seed=1, learning_rate=0, reward_scale=1)
     agent.policy.set_weights(raw.policy.get_weights())
     agent.fit(Counter, 128, verbose=0)
     far = np.float32([[500, -70]])

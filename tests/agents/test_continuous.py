@@ -84,9 +84,8 @@ def test_td3s_target_smooths_the_lagging_policys_action():
     ("settings", "policy_steps"), [({"policy_delay": 3}, 64), ({"policy_delay": 1, "critics": 1}, 192)]
 )
 def test_td3_delays_the_policy_and_its_targets(settings, policy_steps):
-    agent = small(
-        "td3", Bowl, warmup_steps=0, updates_per_step=3, update_every=8, tau=0.01, learning_rate=0, **settings
-    )
+    still = {"learning_rate": 0, "reward_scale": 1}
+    agent = small("td3", Bowl, warmup_steps=0, updates_per_step=3, update_every=8, tau=0.01, **still, **settings)
     for target in agent.target, agent.policy_target:
         target.copy = lambda: None
         for copy in target.copies:

@@ -91,17 +91,18 @@ def test_priorities_are_the_errors_of_the_rows_that_were_learned_from():
     agent = with_outputs(small("dqn", Counter(), prioritized=True, **settings), [0, 0], [0, 0])
     agent.update(tfrl.record(agent, Counter(5), 2))
     agent.update(tfrl.record(agent, Counter(5), 2))
-    assert agent.learner.priorities.dump()["priorities"] == pytest.approx([1, 2, 3, 4, 5] * 4, abs=1e-3)
+    in_the_envs_units = agent.learner.priorities.dump()["priorities"] * float(agent.value_unit)
+    assert in_the_envs_units == pytest.approx([1, 2, 3, 4, 5] * 4, abs=1e-3)
 
 
-def test_an_algorithm_that_logs_no_errors_refuses_priorities_and_one_that_forgets_the_state_is_warned():
+def test_an_algorithm_that_logs_no_errors_refuses_priorities_and_one_that_forgets_the_state_is_refused():
     class Careless(tfrl.DQN):
         def compute_loss(self, batch):
             return ops.mean(self.policy.q_values(batch.observations)), {}
 
     with pytest.raises(tfrl.InputError, match=r"prioritized=True needs each step's error, but Careless"):
         small(Careless, Counter(), prioritized=True).fit(Counter, 64, verbose=0)
-    with pytest.warns(UserWarning, match=r"Pass batch.state"):
+    with pytest.raises(tfrl.InputError, match=r"Pass batch.state"):
         small(Careless, Counter(), memory=keras.layers.GRUCell(2)).fit(Counter, 64, verbose=0)
 
 

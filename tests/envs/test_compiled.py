@@ -7,6 +7,7 @@ import sys
 import gymnasium as gym
 import gymnax
 import gymnax.wrappers
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -124,6 +125,15 @@ def test_playgrounds_privileged_state_goes_to_the_critic_alone():
     assert len(small("ppo", Blast, privileged=[]).spaces.observation.entries) == 2
 
 
+def test_weights_from_when_it_went_to_the_policy_too_open_with_no_extra_argument(tmp_path):
+    (earlier := small("ppo", Blast, privileged=[], seed=1)).save_weights(path := tmp_path / "a.weights.h5")
+    with h5py.File(path, "r+") as file:
+        file["vars/format_version"][...] = 2
+    (agent := small("ppo", Blast)).load_weights(path)
+    assert agent.spaces == earlier.spaces
+    assert_same(agent.get_weights(), earlier.get_weights())
+
+
 def test_a_longer_limit_replaces_that_of_an_id():
     """Without gravity or a push, the pole stays up."""
     options = {"gravity": 0.0, "force_mag": 0.0, "theta_threshold_radians": 9.0}
@@ -167,7 +177,7 @@ def test_the_command_line(tmp_path, capsys):
 _ON_DEVICES = """
 import sys, jax, keras, numpy as np, tfrl
 from tests.evaluation.test_recording import Script
-from tests.roster import small, state_of
+from tests.roster import assert_same, small, state_of
 
 if len(jax.devices()) > 1:
     keras.distribution.set_distribution(keras.distribution.DataParallel())

@@ -111,6 +111,15 @@ def test_so_do_a_saved_model_and_an_onnx_file(robot, tmp_path):
     assert_survives_failed_sensors(lambda inputs: dict(zip(names, session.run(names, inputs), strict=True)), ROW)
 
 
+def test_so_does_a_trainable_file_in_both_interfaces(tmp_path):
+    agent = small("bc", tfrl.Spaces(Box(-1, 1, (2,)), Box(2, 3, (1,))), network=(4,))
+    path = shaken(agent).export(tmp_path / "learner.tflite", trainable=True)
+    assert "Interpreter and LiteRT's CompiledModel. It does not run in a browser" in str(agent.export_report)
+    for run in compiled, interpreted:
+        action = run(path, "serving_default", {"observation": np.float32([[np.nan, 0.5]])})["action"]
+        assert action.ravel() == pytest.approx(agent.act([0, 0.5]), abs=1e-5)
+
+
 def test_a_file_that_compiled_model_refuses_is_not_written(cartpole_agent, tmp_path, monkeypatch):
     finished = flatbuffer.finished
 

@@ -55,7 +55,9 @@ def learned_rows(env, **settings):
             rows.append(np.stack([*seen, batch.rewards, batch.discounts]))
             return super().train_step(batch)
 
-    agent = small(Watched, Walk() if isinstance(env, gym.vector.VectorEnv) else env, hindsight=True, **settings)
+    agent = small(
+        Watched, Walk() if isinstance(env, gym.vector.VectorEnv) else env, hindsight=True, reward_scale=1, **settings
+    )
     agent.compile(run_eagerly=True)
     agent.fit(env, 128, verbose=0)
     return np.hstack(rows[-16:])

@@ -24,7 +24,7 @@ class Target(tfrl.RewardModel):
 
 
 def test_a_users_model_replaces_the_reward_for_learning_alone(tmp_path):
-    agent = small("a2c", Aim(0, 1000), reward_model=Target(400.0))
+    agent = small("a2c", Aim(0, 1000), reward_model=Target(400.0), final_decay=False)
     history = agent.fit(lambda: Aim(0, 1000), 6000, verbose=0).history
     assert agent.act([5, 0])[0] == pytest.approx(400, abs=80)
     assert history["miss"][-1] < history["miss"][0] / 2
@@ -135,3 +135,20 @@ def test_icms_network_passes_its_weights_on():
     encoder = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
     (model,) = small("ppo", "CartPole-v1", curiosity=tfrl.ICM(network=encoder)).reward_models
     assert_same(model.torso.get_weights(), encoder.get_weights())
+
+
+@pytest.mark.parametrize(("pay", "features"), [(1.0, 1.0), (1.0, 100.0), (1e-4, 1.0)])
+def test_icms_default_bonus_is_a_hundredth_of_a_rare_reward_however_large_its_errors_and_shrinks_with_them(
+    pay, features
+):
+    both = tfrl.Spaces(spaces.Box(-999, 999, (2,)), spaces.Discrete(2))
+    (icm,) = small("a2c", both, curiosity=tfrl.ICM(network=()), normalize_observations=False).reward_models
+
+    def bonus(size, rewards):
+        seen = size * np.random.default_rng(0).normal(size=(2, 40, 2)).astype("float32")
+        fields = {"actions": np.zeros(40, "int32"), "rewards": np.float32(rewards)}
+        batch = Batch(observations=seen[0], next_observations=seen[1], **fields).map(ops.convert_to_tensor)
+        return np.mean(np.array(icm.compute_rewards(batch)[0]) - rewards) / pay
+
+    assert bonus(features, pay * (np.arange(40) == 7)) == pytest.approx(0.01, rel=1e-3)
+    assert 0 < bonus(features / 10, np.zeros(40)) < 0.001

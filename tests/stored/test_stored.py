@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.stored import cases, game
+from tests.roster import under_verify
+from tests.stored import cases, game, runs
 from tests.stored.pin import computed, outputs, pin_of
 from tests.stored.write import NESTED, backed_up, figures
 from tfrl.changed_defaults import absent_settings
@@ -200,3 +201,30 @@ def test_a_log_has_its_rewards_and_the_actions_and_probabilities_that_its_policy
     assert (choice[0], *amounts[0], log_probs[0]) == pytest.approx(
         (log.actions[0][0], *log.actions[1][0], log.log_probs[0]), abs=1e-4
     )
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("name", runs.RUNS)
+def test_weights_of_an_agent_that_is_built_differently_today_open_with_no_extra_argument(name):
+    agent = runs.make(name)
+    agent.load_weights(*(runs.HERE / name).glob("*.weights.h5"))
+    np.testing.assert_allclose(runs.values(name, agent), np.load(runs.HERE / name / "values.npy")[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["1c/grid", "2b/float_image", "2b/c51", *under_verify("1c/keys")])
+def test_its_backup_goes_on_as_it_did_in_that_release_and_can_be_opened_again(name, tmp_path):
+    backup, wanted = shutil.copytree(runs.HERE / name, tmp_path / "backup"), np.load(runs.HERE / name / "values.npy")[1]
+    for _ in range(2):  # The second call finds a finished run in today's format.
+        np.testing.assert_allclose(
+            runs.values(name, runs.run(name, backup, 3 * runs.STEPS)), wanted, rtol=1e-3, atol=1e-4
+        )
+
+
+def test_a_settings_file_of_version_2_keeps_its_rate_its_scales_and_its_support(tmp_path):
+    text = 'learning_rate = 0.01\ncuriosity = "ICM(width=8)"\n[run]\nformat_version = 2\nalgorithm = "c51"\n'
+    (path := tmp_path / "settings.toml").write_text(text)
+    keys = values_of(Config(path).choose(["c51"], "c51", "classic", "CartPole-v1"))
+    curiosity = keys.pop("curiosity")
+    assert (curiosity.scale, curiosity.width) == (0.01, 8)
+    earlier = {"float_images": False, "final_decay": False, "reward_scale": 1, "v_min": -100, "v_max": 100}
+    assert keys == {"learning_rate": 0.01, **earlier}

@@ -42,6 +42,7 @@ from tfrl.export.sample import ObservationSample
 from tfrl.export.steps import Subject
 from tfrl.fitting.epochs import Trainee, run_epochs
 from tfrl.fitting.plan import Plan, refuse_unknown_arguments
+from tfrl.fitting.position import ResumingCallback
 from tfrl.fitting.validation import Validation
 from tfrl.internal import internal
 from tfrl.networks.blueprint import Blueprint
@@ -165,9 +166,12 @@ class Agent(keras.Model, Actor):
             start.spaces if start and is_episode_source(env) else env, entries
         )
         settings = _inherited(start, spaces, declared_settings(type(self))) | settings if start else settings
-        if (hidden := privileged_entries(example, spaces)) and "privileged" in declared_settings(type(self)):
-            settings = {"privileged": hidden} | settings
         self.setting_values = Settings(type(self), settings, atari=spaces.preprocessing is not None)
+        if (
+            hidden := privileged_entries(example, spaces)
+        ) and "privileged" in self.setting_values.given.keys() - settings:
+            self.setting_values.update({"privileged": hidden})
+        self.given_spaces = spaces
         self.spaces = policy_spaces(spaces, self.setting_values.given.get("privileged") or ())
         if start and start.spaces == self.spaces:  # Its weights follow the order of its own keys.
             self.spaces = self.spaces.laid_out_like(start.spaces)
@@ -333,6 +337,9 @@ class Agent(keras.Model, Actor):
     @internal
     def check_can_learn(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
         backend.check_trains()
+        for callback in keras.tree.flatten(callbacks):
+            if isinstance(callback, ResumingCallback):
+                callback.prepare(self)
         self._check_sees_raw_observations()
         optimizers.check_backend_runs(self.optimizer)
         self._rate_rules(callbacks).check(self.optimizer)
@@ -529,12 +536,12 @@ class Agent(keras.Model, Actor):
             calibration: Episodes, or their path. 8 bits calibrate on three quarters, and are checked on the rest.
             min_agreement: The share of the checked steps on which the actions must agree. By default 0.99, and for
                 8 bits 0.95, or 0.8 with a `validation_env`.
-            validation_env: Where the export must keep 95% of the return that the agent gains over random play.
-                Without `calibration`, that is recorded here too.
+            validation_env: Where the export must keep 95% of the agent's return, and of its gain over random play.
+                Without `calibration`, that is recorded here too. With no env, a quantised file must keep even
+                small actions and rare choices.
             validation_episodes: How many episodes each of the three plays.
             info_keys: Entries of each episode's last info there to report for all three, such as `is_success`.
-            portable: Gives a `.tflite` file only the greedy signature and a batch of one, so that LiteRT.js and LiteRT
-                for Microcontrollers load it too.
+            portable: Gives a `.tflite` file only the greedy signature, which takes less of a microcontroller's memory.
             trainable: Adds the agent's update to a `.tflite` file, so that its actor can go on learning on a device.
             verbose: Whether to print `export_report`.
 
@@ -607,14 +614,13 @@ class Agent(keras.Model, Actor):
         super().set_weights(given if normalizer is None else normalizer.completed(self.weights, given))
 
     def get_config(self) -> dict[str, Any]:
-        spaces, options = self.constructor_arguments()
+        spaces = self.spaces.extended_to(self.env_spaces)  # Demonstrations may have given the policy's their words.
         about = {"format_version": storage.FORMAT_VERSION, "spaces": spaces.to_json()}
-        return about | keras.saving.serialize_keras_object(options)
+        return about | keras.saving.serialize_keras_object(self.constructor_keywords())
 
     @internal
-    def constructor_arguments(self) -> tuple[Spaces, dict[str, Any]]:
-        spaces = self.spaces.extended_to(self.env_spaces)  # Demonstrations may have given the policy's their words.
-        return spaces, {"name": self.name} | self._own_arguments.value | self.setting_values.given
+    def constructor_keywords(self) -> dict[str, Any]:
+        return {"name": self.name} | self._own_arguments.value | self.setting_values.given
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

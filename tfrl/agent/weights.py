@@ -10,7 +10,7 @@ import keras
 
 from tfrl.agent import on_device, storage
 from tfrl.agent.notes import Notes
-from tfrl.changed_defaults import LAYOUT, absent_settings
+from tfrl.changed_defaults import LAYOUT, absent_settings, earlier_class_defaults
 from tfrl.errors import InputError
 
 
@@ -22,8 +22,9 @@ def load(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str, 
         for each in caught:
             warnings.showwarning(each.message, each.category, each.filename, each.lineno)
     except InputError:
-        notes = agent.read_notes.value
-        if notes is None or not take_layout(agent, absent_settings(notes.version), path):
+        version = notes.version if (notes := agent.read_notes.value) else storage.FORMAT_VERSION
+        earlier = absent_settings(version) | earlier_class_defaults(type(agent), version, atari=False)
+        if not take_layout(agent, earlier, path):
             raise
         _load(agent, path, skip_mismatch, options)
 
@@ -31,11 +32,11 @@ def load(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str, 
 def take_layout(agent: keras.Model, earlier: Mapping[str, Any], path: Any) -> bool:
     """Builds the agent again with those earlier defaults that shape its weights, if a file needs just that."""
     values, cls = agent.setting_values, agent.__class__
-    layout = {name: earlier[name] for name in LAYOUT if name in earlier and values.given[name] is None}
-    if not layout:
+    names = earlier.keys() & {*LAYOUT, "privileged"}
+    layout = {name: earlier[name] for name in names if name not in values.chosen or values.given[name] is None}
+    if layout.items() <= values.given.items():
         return False
-    (spaces, options), compiled = agent.constructor_arguments(), agent.get_compile_config()
-    options |= layout
+    spaces, options, compiled = agent.given_spaces, agent.constructor_keywords() | layout, agent.get_compile_config()
 
     def build(empty: keras.Model) -> keras.Model:
         cls.__init__(empty, spaces, **options)

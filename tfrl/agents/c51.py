@@ -51,6 +51,8 @@ class C51(ValueAgent):
         atari=10.0,
     )
 
+    logs_of_values = "q_value", "q_target"
+
     def build_networks(self) -> None:  # type: ignore[override]
         low, high = -WIDEST if self.v_min is None else self.v_min, WIDEST if self.v_max is None else self.v_max
         if low >= high:

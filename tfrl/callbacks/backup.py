@@ -48,6 +48,10 @@ class Backup(ResumingCallback):
         self._any_env = any_env
 
     @internal
+    def prepare(self, model: keras.Model) -> None:
+        backup_folder.take_earlier_layout(self._path, model)
+
+    @internal
     @contextlib.contextmanager
     def guarding(
         self, others: Sequence[keras.callbacks.Callback], position: Position, traits: Callable[[], Traits]

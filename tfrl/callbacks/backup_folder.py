@@ -13,6 +13,7 @@ import filelock
 import numpy as np
 
 from tfrl.agent import Agent
+from tfrl.agent.weights import take_layout
 from tfrl.changed_defaults import absent_settings, earlier_class_defaults
 from tfrl.errors import InputError, check_version
 from tfrl.files import clear_stale_drafts, staged
@@ -149,6 +150,13 @@ class BackupFolder:
         """The files of the backup that is on disk, wherever a write was cut short."""
         file = self._path / MANIFEST
         return _files_of(json.loads(file.read_text("utf-8"))) if file.exists() else set()
+
+
+def take_earlier_layout(path: Path, agent: Agent) -> None:
+    """Gives an agent the networks that its call made when the run in this folder began. `read` reports any fault."""
+    with contextlib.suppress(KeyError, OSError, TypeError, ValueError):
+        manifest = json.loads((path / MANIFEST).read_text("utf-8"))
+        take_layout(agent, _earlier_defaults(agent, manifest), path / Path(manifest["weights"]).name)
 
 
 def _earlier_defaults(agent: Agent, manifest: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from tfrl.backend.private import replacing_ops
 from tfrl.errors import ExportError
 from tfrl.export import flatbuffer, saved_model
 from tfrl.export.gradient_ops import REPLACEMENTS
+from tfrl.export.graphs import guarded
 from tfrl.export.learning import Learning, learned_variables
 from tfrl.policies import FlatPolicy
 from tfrl.runtime.description import SAMPLE, SAMPLE_WITH_LOG_PROB, Description
@@ -23,7 +24,7 @@ from tfrl.runtime.learning.plan import Variable, by_path
 def trainable_model(learning: Learning) -> bytes:
     description, variables = Description.of(learning.policy), learned_variables(learning.model)
     acting = [name for name in description.signatures if name != SAMPLE]
-    traced = saved_model.signatures(FlatPolicy(learning.policy).actions, description, acting)
+    traced = saved_model.signatures(guarded(learning.policy, FlatPolicy(learning.policy).actions), description, acting)
     logs: list[str] = []
     functions = _functions(learning, logs)
     with replacing_ops(REPLACEMENTS):

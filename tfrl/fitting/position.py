@@ -30,6 +30,10 @@ class ResumingCallback(keras.callbacks.Callback):
     """A callback that saves and restores the run. `fit` calls it after all the others."""
 
     @internal
+    def prepare(self, model: keras.Model) -> None:
+        """Called before `fit` has made anything from the agent's networks, which a restored run may need otherwise."""
+
+    @internal
     def guarding(
         self, others: Sequence[keras.callbacks.Callback], position: Position, traits: Callable[[], dict[str, str]]
     ) -> contextlib.AbstractContextManager[None]:

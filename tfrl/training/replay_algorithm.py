@@ -67,6 +67,8 @@ class ReplayAlgorithm(RewardModelSettings):
 
     checkpoint: PolicyCheckpoint | None = None
     reward_unit: RewardUnit
+    logs_of_values: tuple[str, ...] = "q_value", "q_target", "td_error"
+    """The figures that are converted from `reward_unit` for the history."""
 
     @property
     def value_unit(self) -> Tensor:

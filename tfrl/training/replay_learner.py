@@ -34,8 +34,6 @@ from tfrl.training.replay_algorithm import EPISODE, ReplayAlgorithm
 from tfrl.training.replay_trainer import USUAL_EPISODE, ReplayTrainer
 
 _KEEP_OBSERVATIONS_EVERY = 256
-_VALUE_LOGS = "q_value", "q_target"
-"""The figures that are reported in the env's units, unless `reward_scale` gives others."""
 
 
 class ReplayLearner(Learner):
@@ -217,7 +215,7 @@ class ReplayLearner(Learner):
             algorithm.move_targets(None if always_due else backend.take(targets_due, index, axis=0))
             if not isinstance(learned, dict):
                 return learned
-            return logs | learned | {name: learned[name] * unit for name in _VALUE_LOGS if name in learned}
+            return logs | learned | {name: learned[name] * unit for name in algorithm.logs_of_values if name in learned}
 
         def errors(logs: Logs) -> Tensor:
             rows = batches.rewards.shape[1]
@@ -226,7 +224,8 @@ class ReplayLearner(Learner):
                     f"prioritized=True needs each step's error, but {type(agent).__name__} does not log that. Let "
                     'compute_loss return it as "td_error", with the rows last, and take batch.weighted_mean.'
                 )
-            return ops.mean(ops.abs(ops.reshape(logs["td_error"], (-1, rows))), axis=0)
+            unit = algorithm.reward_unit.value if "td_error" in algorithm.logs_of_values else 1.0
+            return ops.mean(ops.abs(ops.reshape(logs["td_error"], (-1, rows))), axis=0) / unit
 
         logs, rows = agent.engine.repeat(step, count, targets_due.shape[0], per_row=errors if self.priorities else None)
         return (logs, rows) if self.priorities else (logs,)

@@ -15,7 +15,7 @@ import pytest
 import tfrl
 from tests.envs.pure import Blast, BraxAutoResetWrapper, Countdown, Params
 from tests.evaluation.test_recording import Script
-from tests.roster import BOX_ONLY, SMALL, small
+from tests.roster import BOX_ONLY, SMALL, assert_same, small
 from tfrl.agent.sourcing import EnvOptions, open_source
 from tfrl.cli import main
 from tfrl.engine import Cache
@@ -177,7 +177,7 @@ def test_the_command_line(tmp_path, capsys):
 _ON_DEVICES = """
 import sys, jax, keras, numpy as np, tfrl
 from tests.evaluation.test_recording import Script
-from tests.roster import assert_same, small, state_of
+from tests.roster import small, state_of
 
 if len(jax.devices()) > 1:
     keras.distribution.set_distribution(keras.distribution.DataParallel())

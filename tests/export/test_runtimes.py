@@ -1,5 +1,6 @@
 """A file without tfrl's runtime: where it loads, what it says of that, and what it makes of a failed sensor."""
 
+import functools
 import itertools
 import subprocess
 import sys
@@ -52,8 +53,13 @@ def interpreted(path, signature, inputs):
     return Interpreter(str(path)).get_signature_runner(signature)(**inputs)
 
 
+@functools.cache
+def micro_interpreter(path):
+    return runtime.Interpreter.from_file(str(path), arena_size=2**20), greedy_places(path.read_bytes())
+
+
 def on_micro(path, signature, inputs):
-    interpreter, places = runtime.Interpreter.from_file(str(path), arena_size=2**20), greedy_places(path.read_bytes())
+    interpreter, places = micro_interpreter(path)
     for name, array in inputs.items():
         interpreter.set_input(array, places[name])
     interpreter.invoke()

@@ -101,7 +101,7 @@ def test_the_example_page_balances_the_pole(site):
 
 def test_a_browser_runs_just_the_files_that_say_so_and_acts_as_litert_does(site):
     agent = tfrl.load(STORED / "reacher" / "agent.keras")
-    episodes = tfrl.record(agent, "Reacher-v5", 10, deterministic=False, seed=0)
+    episodes = tfrl.record(agent, "Reacher-v5", 40, deterministic=False, seed=0)
     paths = [
         agent.export(site / f"{mode}.tflite", quantize=mode, calibration=episodes, min_agreement=0.8)
         for mode in (None, "float16", "dynamic", "int8", "full_int8")

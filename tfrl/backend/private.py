@@ -56,6 +56,13 @@ def replacing_ops(replacements: Mapping[str, Callable[..., Any]]) -> Iterator[No
         op_callbacks.remove_op_callback(replace)
 
 
+def quantized_model(model: bytes, **options: Any) -> bytes:
+    """Runs the TFLite converter's last stage. It has no public way to quantise some ops alone, by given ranges."""
+    from tensorflow.lite.python import convert
+
+    return convert.mlir_quantize(model, **options)
+
+
 def prepare_jax_for_tfp() -> None:
     """TensorFlow Probability 0.25 looks for a table where JAX kept it before 0.7, and does not import without it."""
     import jax

@@ -14,14 +14,15 @@ from tfrl import runtime
 from tfrl.envs.opening import open_envs
 from tfrl.episodes.episodes import as_episodes
 from tfrl.errors import ExportError, InputError, check_version, suggest
-from tfrl.export.request import SAVED_MODEL, Request
+from tfrl.export.request import PLAIN_C, SAVED_MODEL, Request
 from tfrl.files import staged
 from tfrl.fitting.validation import ComparingCallback
 from tfrl.internal import internal
-from tfrl.runtime import Actor
+from tfrl.runtime import Actor, plain_c
 from tfrl.runtime.loading import checksum
 
 FORMAT_VERSION = 1
+_RETURN = "val_episode_return"
 _NOTE = "best.json"
 """Has the score of an export, where a later run cannot find that out by playing it."""
 
@@ -55,7 +56,7 @@ class KeepBest(ComparingCallback):
         self._known: dict[int | None, float | None] = {None: -math.inf}
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
-        if self.monitor == "val_episode_return" and not self.params["validates"]:
+        if self.monitor == _RETURN and not self.params["validates"]:
             raise InputError(f"{type(self).__name__} follows val_episode_return. Give fit a validation_env.")
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
@@ -82,10 +83,7 @@ class KeepBest(ComparingCallback):
     @internal
     def judge(self) -> float | None:
         """Lets that policy play this run's validation episodes, since the other run's may have been easier."""
-        if self.scores_of is None or not self.monitor.startswith("val_"):
-            return None
-        figure = self.scores_of(self.kept()).get(self.monitor)
-        return None if figure is None else self.score(figure)
+        return self.scores_of(self.kept())[_RETURN] if self.scores_of and self.monitor == _RETURN else None
 
     @internal
     def kept(self) -> Actor:
@@ -146,11 +144,18 @@ class ExportBest(KeepBest):
 
     @internal
     def judge(self) -> float | None:
-        if (score := super().judge()) is not None or not self._note.exists():
-            return score
+        if self._can_play():
+            return super().judge()
+        if not self._note.exists():
+            return None
         note = json.loads(self._note.read_text("utf-8"))
         check_version(str(self._note), note["format_version"], FORMAT_VERSION)
         return note["score"] if (note["monitor"], note["checksum"]) == (self.monitor, checksum(self.path)) else None
+
+    def _can_play(self) -> bool:
+        """Whether validation episodes give an export's figure."""
+        runs_here = self._request.kind != PLAIN_C or plain_c.compiler() is not None
+        return runs_here and self.scores_of is not None and self.monitor == _RETURN
 
     @internal
     def kept(self) -> Actor:
@@ -168,7 +173,7 @@ class ExportBest(KeepBest):
         except ExportError as error:
             warnings.warn(f"The policy after {self.model.env_steps:,} steps was not exported. {error}", stacklevel=1)
             return False
-        if self.scores_of is None or self.monitor != "val_episode_return":
+        if not self._can_play():
             note = {"format_version": FORMAT_VERSION, "monitor": self.monitor, "checksum": checksum(self.path)}
             with staged(self._note) as draft:
                 draft.write_text(json.dumps(note | {"score": float(score)}), "utf-8")

@@ -109,7 +109,7 @@ class Finisher(NamedTuple):
                     return Draft(actor, MICRO, len(model), actor.arena_size, found)
                 found[MICRO] = "there it does not act like the agent"
             except micro.DoesNotRun as error:
-                found[MICRO] = f"that said '{error}'"
+                found[MICRO] = f"it failed there ({str(error).rstrip('.')})"
         return Draft(interpreted, how, len(model), None, found)
 
     def _recording(self, actor: ExportedActor) -> Recording:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
-from tensorflow.lite.python import convert
 
 from tfrl.backend import litert
-from tfrl.backend.private import replacing_ops
+from tfrl.backend.private import quantized_model, replacing_ops
 from tfrl.errors import ExportError
 from tfrl.export import flatbuffer, micro, pooling, saved_model
 from tfrl.export.blame import ops_in_layers
@@ -130,6 +129,5 @@ def _by_signature(description: Description, calibration: list[np.ndarray]) -> di
 
 
 def _quantized(model: Any, **options: Any) -> Any:
-    """The converter's last stage. It has no public way to quantise some ops alone."""
     with library_logs_hidden():
-        return flatbuffer.unpacked(convert.mlir_quantize(flatbuffer.packed(model), **options))
+        return flatbuffer.unpacked(quantized_model(flatbuffer.packed(model), **options))

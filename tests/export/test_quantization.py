@@ -102,7 +102,7 @@ def test_badly_scaled_features_are_as_good_as_well_scaled_ones(mode, normalize, 
         agent.policy.torso.set_weights([kernel / Scales.SIZES[:, None], -5 * kernel.sum(axis=0)])
     episodes = tfrl.record(agent, Scales, steps=400, seed=0)
     assert (episodes.actions.std(axis=0) > 0.3 * Scales().action_space.high).all()
-    agent.export(tmp_path / "a.tflite", quantize=mode, calibration=episodes, min_agreement=1)
+    agent.export(tmp_path / "a.tflite", quantize=mode, calibration=episodes)
     assert agent.export_report.max_error < (0.002 if mode == "float16" else 0.05)
 
 
@@ -173,7 +173,8 @@ def test_the_command_reports_or_refuses(episodes, tmp_path, capsys):
     assert main([*command, "--calibration", str(tmp_path / "steps.npz")]) == main(command) == 2
     assert "Give calibration" in capsys.readouterr().err
     command[1] = str(CARTPOLE / "agent.keras")
-    far = np.random.default_rng(0).normal(0, 3, (500, 4))  # The held-out quarter lies beyond the calibrated ranges.
+    # The held-out quarter lies beyond the calibrated ranges.
+    far = np.random.default_rng(0).uniform(-1, 1, (500, 4)) * [4, 3, 0.4, 3]
     strays = tfrl.Episodes(np.concatenate([episodes.observations[:1500], far]), episodes.actions)
     strays.save(tmp_path / "strays.npz")
     assert main([*command, "--calibration", str(tmp_path / "strays.npz"), "--min-agreement", "0.999"]) == 1

@@ -1,6 +1,9 @@
 """An agent that is given a policy acts from it from the first step."""
 
+import copy
+
 import gymnasium as gym
+import keras
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
@@ -56,3 +59,9 @@ def test_a_default_epsilon_skips_its_random_start(algorithm, last):
     )
     assert (trained.epsilon, agent.epsilon, agent.policy.epsilon, own.epsilon) == (1, last, last, 1)
     assert agent.learning_rate == trained.learning_rate and getattr(agent, "v_min", None) is None
+
+
+def test_a_copy_of_a_new_agent_is_still_new():
+    inputs = keras.Input((2,))
+    agent = tfrl.DQN(Counter(), network=keras.Model(inputs, keras.layers.Dense(2)(inputs)))
+    assert copy.deepcopy(agent).has_blank_policy()

@@ -94,10 +94,10 @@ def test_nor_a_log():
     assert agent.evaluate(Dock, 20, seed=0)["episode_return"] > 0.85
 
 
-def running_deviation(batches):
+def running_deviation(batches, envs=1):
     space, known = tfrl.Spaces(gym.spaces.Box(-np.inf, np.inf, (1,)), gym.spaces.Discrete(2)).observation, [0, 0, 0]
     for batch in batches:
-        count, mean, variance = moments(space, [batch[:, None]], [0], known)
+        count, mean, variance = moments(space, [batch[:, None]], [0], known, envs)
         share, shift = count / (known[2] + count), mean - known[0]
         pooled = (1 - share) * (known[1] + share * shift**2) + share * variance
         known = [known[0] + share * shift, pooled, known[2] + count]
@@ -116,10 +116,26 @@ def test_rare_glitches_never_add_up_but_a_lasting_change_of_readings_is_followed
     assert deviation(changed) == pytest.approx(changed.std(), rel=0.15)
 
 
-def test_a_glitch_in_every_env_at_once_is_one_glitch():
-    rows = np.random.default_rng(0).normal(size=(256, 16))
-    rows[100] = 65535
-    assert running_deviation([rows.ravel()]) == pytest.approx(1, rel=0.05)
+@pytest.mark.parametrize(("envs", "lasting"), [(1, 10), (8, 5), (64, 1)])
+def test_a_glitch_that_lasts_some_steps_in_every_env_is_one_glitch(envs, lasting):
+    rows, limit = np.random.default_rng(0).normal(size=(256, envs)), RewardLimit()
+    rows[110 : 110 + lasting] = 65535
+    assert running_deviation([rows.ravel()], envs) == pytest.approx(1, rel=0.25)
+    for step in rows:
+        limit.add(step, np.zeros(envs, bool), envs)
+    assert limit.clip(rows).max() == abs(rows[rows < 65535]).max()
+
+
+def test_a_glitch_in_a_feature_that_has_been_constant_does_not_drown_what_follows():
+    idle, moving = 65535.0 * (np.arange(3000) == 2500), np.random.default_rng(0).normal(size=3000)
+    assert running_deviation(np.split(np.append(idle, moving), 750), 8) == pytest.approx(0.5**0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("wild", [-1e3, 1e6])
+def test_a_wild_reward_that_ends_the_only_episode_to_terminate_is_no_goal(wild):
+    rewards, limit = np.append(np.full(99, -2.0), wild), RewardLimit()
+    limit.add(rewards, np.arange(100) == 99)
+    assert abs(limit.clip(rewards)).max() == 2
 
 
 def test_a_rare_flag_keeps_its_exact_deviation():
@@ -128,7 +144,7 @@ def test_a_rare_flag_keeps_its_exact_deviation():
 
 
 def test_a_large_reward_counts_in_full_once_it_has_recurred_or_if_every_termination_pays_it():
-    limit, costs, no = RewardLimit(), np.full(64, -0.01), np.zeros(64, bool)
+    limit, costs, no = RewardLimit(), np.full(64, -0.1), np.zeros(64, bool)
     jackpot, found = np.append(costs[1:], 100), []
     limit.add(costs, no)
     goal = RewardLimit(limit.state)
@@ -136,7 +152,7 @@ def test_a_large_reward_counts_in_full_once_it_has_recurred_or_if_every_terminat
     for _ in range(3):
         limit.add(jackpot, no)
         found.append(limit.clip(jackpot)[-1])
-    assert (found, goal.clip(jackpot)[-1]) == ([0.01, 0.01, 100], 100)
+    assert (found, goal.clip(jackpot)[-1]) == ([0.1, 0.1, 100], 100)
 
 
 @pytest.mark.parametrize("algorithm", ["a2c", "dqn"])

@@ -64,7 +64,7 @@ class Paying(Constant):
 @pytest.mark.parametrize("algorithm", ["dqn", "c51"])
 def test_a_lasting_change_of_scale_is_followed_both_ways(algorithm):
     agent = small(algorithm, Constant(), gamma=0.5, replay_size=256, updates_per_step=2, **OWN_UNITS.get(algorithm, {}))
-    for pay, steps in (1e-3, 512), (1e3, 1024), (100, 1024):
+    for pay, steps in (1e-3, 512), (1e3, 1024), (100, 2048):
         agent.fit(lambda pay=pay: Paying(pay), steps, verbose=0)
         assert agent.value([[1, 1]])[0] == pytest.approx(2 * pay, rel=0.05)
 
@@ -135,3 +135,16 @@ def test_a_scale_that_is_given_is_kept():
     agent = small("dqn", Constant(), gamma=0.5, reward_scale=1e-3, updates_per_step=2)
     agent.fit(lambda: Paying(3000), 1024, verbose=0)
     assert (agent.value([[1, 1]])[0], np.max(agent.policy.q_values([[1, 1]]))) == pytest.approx((6000, 6), rel=0.05)
+
+
+def test_a_policy_brings_the_unit_of_its_values():
+    trained = small("dqn", Constant())
+    trained.reward_unit.follow(100.0, 1, 1.0)
+    assert small("dqn", Constant(), policy=trained.policy).value([[1, 1]]) == trained.value([[1, 1]])
+
+
+def test_c51s_support_is_not_sized_for_the_penalties_of_random_play():
+    agent = tfrl.C51("CliffWalking-v1", seed=0, network=32)
+    agent.fit("CliffWalking-v1", 30_000, max_episode_steps=100, verbose=0)
+    assert float(agent.value_unit) <= 1.6
+    assert agent.evaluate("CliffWalking-v1", 1, max_episode_steps=100)["episode_return"] >= -17

@@ -12,6 +12,14 @@ SEEN, PUSH = Box(-1, 1, (2,)), Box(-1, 1, (1,))
 BOX, CHOICE = tfrl.Spaces(SEEN, PUSH), tfrl.Spaces(SEEN, Discrete(2))
 
 
+class Shaky(keras.layers.Dropout):
+    def __init__(self, rate=0.5, **options):
+        super().__init__(rate, **options)
+
+    def call(self, inputs, training=False):
+        return super().call(inputs, training=True)
+
+
 def layer(activation, **options):
     return {"network": keras.layers.Dense(4, activation, **options)}
 
@@ -33,6 +41,7 @@ def keys(*names):
         (tfrl.PPO, {}, {"env": tfrl.Spaces(SEEN, Box(-2, 2, (1,)))}, "action space is"),
         (tfrl.PPO, keys("left", "right"), keys("right", "left"), "order of keys is"),
         (tfrl.PPO, {}, {"network": 8}, r"network is \(4,\) in the file and \(8,\) here"),
+        (tfrl.PPO, {"env": CHOICE}, {"env": tfrl.Spaces(SEEN, Discrete(2, start=5))}, "action space is"),
         (tfrl.C51, {"env": CHOICE, "v_max": 5}, {"env": CHOICE}, "v_max is 5.0 in the file"),
         (tfrl.DQN, {"env": CHOICE, "reward_scale": 0.1}, {"env": CHOICE}, "reward_scale is 0.1 in the file"),
     ],
@@ -50,6 +59,7 @@ def test_weights_that_would_act_differently_are_refused_with_the_setting(algorit
     ("theirs", "ours"),
     [
         ({"network": None}, {"network": (64, 64), "normalize_observations": True, "gamma": 0.5}),
+        ({"network": Shaky()}, {"network": Shaky()}),
         (layer("relu"), layer("relu", kernel_regularizer="l2") | {"activation": "elu"}),
     ],
 )

@@ -69,6 +69,14 @@ def test_c51_learns_the_distribution_of_a_reward():
     assert agent.act([1, 1]) == 0
 
 
+def test_so_does_it_on_a_support_of_its_own():
+    agent = small("c51", Coin(), v_min=None, v_max=None, atoms=5, epsilon=1.0, learning_rate=3e-2, replay_size=8000)
+    agent.fit(Coin, 8000, verbose=0)
+    distribution, unit = agent.policy.value_distribution([[1, 1]]), float(agent.value_unit)
+    found = unit * np.array([distribution.mean()[0], distribution.stddev()[0]])
+    np.testing.assert_allclose(found, [[0, -0.2], [0, 7.56**0.5]], atol=0.3)
+
+
 @pytest.mark.verify
 @pytest.mark.parametrize(("algorithm", "settings"), [("dqn", {"dueling": True}), ("c51", {"v_min": -1, "v_max": 1})])
 def test_it_learns_from_stacked_pixels(algorithm, settings):

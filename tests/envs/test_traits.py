@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import uuid
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -66,6 +67,9 @@ def scaled(factor):
         (PendulumEnv(), PendulumEnv(g=1.6), "env's g"),
         (Rig, lambda: Rig(gravity=1.6), "env's g"),
         (Rig(config={"size": [3, 4]}), Rig(config={"size": [3, 5]}), "env's config.size.1"),
+        (Rig(config={"max_output": 1}), Rig(config={"max_output": 50}), "env's config.max_output"),
+        (Rig(prices=Path(gym.__file__).parent), Rig(prices=Path(np.__file__).parent), "env's prices"),
+        (lambda: Rig(gravity=3), lambda: Rig(gravity=30), "env's g"),
         (Rig(prices=np.arange(9)), Rig(prices=np.arange(9)[::-1]), "env's prices"),
     ],
 )

@@ -52,3 +52,11 @@ def test_a_few_actions_that_the_policy_would_never_take_are_found():
     draws[0, ::25] = -8
     with pytest.raises(tfrl.InputError, match="differ too much"):
         check_normal(draws)
+
+
+def test_greedy_play_adds_up_over_short_episodes():
+    agent, seen = small("a2c", "CartPole-v1"), np.random.default_rng(0).normal(size=(10, 4))
+    with pytest.raises(tfrl.InputError, match="agent's likeliest"):
+        for _ in range(10):
+            agent.update(tfrl.Episodes(seen, agent.predict(seen), np.zeros(10), np.arange(10) == 9))
+    assert 10 <= agent.env_steps <= 60

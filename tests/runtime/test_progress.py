@@ -51,4 +51,5 @@ def test_chance_is_seldom_taken_for_a_fall_and_a_real_one_is_seen():
     assert np.mean([falls(*np.split(random.normal(-150, 90, 13), [5])) for _ in range(500)]) < 0.02
     assert np.mean([falls(random.normal(-150, 90, 5), random.normal(-900, 250, 8)) for _ in range(500)]) > 0.99
     assert falls([1] * 10, [0, 0, 0, 1] * 2)
+    assert falls([500] * 4, [500] * 5 + [9] * 3)
     assert not falls([500] * 4, [450] * 8)

@@ -184,8 +184,7 @@ class Agent(keras.Model, Actor):
             self.build_networks()
         self._blank_checksum = self._policy_checksum()
         if start:
-            self.policy.start_from(start)
-            self._trust_given_policy()
+            self.start_from(start)
         self.built = True
         self.noise_size, self.noise_steps = self.policy.noise_size, self.policy.noise_steps
         self.state_size = self.policy.state_size
@@ -271,6 +270,11 @@ class Agent(keras.Model, Actor):
         return {name: getattr(self, name) for name in names}
 
     @internal
+    def start_from(self, policy: Policy) -> None:
+        self.policy.start_from(policy)
+        self._trust_given_policy()
+
+    @internal
     def has_blank_policy(self) -> bool:
         """Whether the policy still has the random weights that it was made with, so that none has been given."""
         return self._policy_checksum() == self._blank_checksum
@@ -312,15 +316,15 @@ class Agent(keras.Model, Actor):
         return np.random.default_rng([self.seed, self.env_steps, 1])
 
     @internal
-    def observe(self, observations: list[np.ndarray]) -> None:
-        """Adds the leaves of some observations to the statistics of the normalisers."""
-        if moments := self.moments(observations):
+    def observe(self, observations: list[np.ndarray], envs: int = 1) -> None:
+        """Adds the leaves of some observations, from so many envs in turn, to the statistics of the normalisers."""
+        if moments := self.moments(observations, envs):
             self.engine.run(self.add_moments, moments)
 
     @internal
-    def moments(self, observations: list[np.ndarray]) -> list[list[np.ndarray]]:
+    def moments(self, observations: list[np.ndarray], envs: int = 1) -> list[list[np.ndarray]]:
         """The half of `observe` that runs on the host."""
-        return [encoder.moments(observations) for encoder in self._normalizing_encoders()]
+        return [encoder.moments(observations, envs) for encoder in self._normalizing_encoders()]
 
     @internal
     def add_moments(self, moments: list[list[Tensor]]) -> tuple[Logs]:
@@ -599,6 +603,7 @@ class Agent(keras.Model, Actor):
     def undone_by_failure(self) -> Iterator[None]:
         restore, env_steps, limit = self.engine.snapshot(), self.env_steps, self.reward_limit.state
         before, given = (copy.copy(self.observation_sample), self._env_normalizes), dict(self.setting_values.given)
+        checksum = self._blank_checksum
         try:
             yield
         except BaseException:
@@ -606,7 +611,7 @@ class Agent(keras.Model, Actor):
             self.setting_values.update(given)
             self.set_env_steps(env_steps)
             self.reward_limit.restore(limit)
-            self.observation_sample, self._env_normalizes = before
+            (self.observation_sample, self._env_normalizes), self._blank_checksum = before, checksum
             raise
 
     def set_weights(self, weights: Sequence[Any]) -> None:
@@ -662,6 +667,7 @@ class Agent(keras.Model, Actor):
         store["env_steps"] = np.int64(self.env_steps)
         store["env_normalizes"] = np.bool_(self._env_normalizes)
         store["reward_limit"] = np.array(self.reward_limit.state)
+        store["blank_checksum"] = np.array(self._blank_checksum, "int64")
         self.observation_sample.save(store)
 
     def load_own_variables(self, store: Any) -> None:
@@ -675,6 +681,8 @@ class Agent(keras.Model, Actor):
         self.reward_limit.restore(
             np.array(store["reward_limit"]).tolist() if "reward_limit" in set(store.keys()) else None
         )
+        if "blank_checksum" in set(store.keys()):
+            self._blank_checksum = np.array(store["blank_checksum"]).tolist()
         self.observation_sample.load(store)
 
     def _own_variables(self) -> list[keras.Variable]:

@@ -1,6 +1,7 @@
 """What a weights file says about the agent that wrote it. Weights of the right shapes may still mean something else."""
 
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import keras
@@ -35,6 +36,7 @@ class Notes(NamedTuple):
             "order of keys": json.dumps([*spaces.observation.labels, *spaces.action.labels]),
         }
         outputs = [*agent.policy.fingerprint(), getattr(agent, "value_unit", 1.0)]
+        outputs += [leaf.low.astype("float32") for leaf in spaces.action.leaves if leaf.branches]
         return cls(FORMAT_VERSION, settings, [np.array(keras.ops.convert_to_numpy(each)) for each in outputs])
 
     def save(self, store: Any) -> None:
@@ -60,11 +62,17 @@ class Notes(NamedTuple):
         ]
         return f"The {', and '.join(found)}. " if found else ""
 
-    def check_same_meaning(self, ours: "Notes", path: Any) -> None:
-        """Refuses weights with which an agent computes something else than the one that saved them did."""
+    def check_same_meaning(self, measure: Callable[[], "Notes"], path: Any) -> None:
+        """Refuses weights with which an agent computes something else than the one that saved them did.
+
+        An output that differs from one measurement to the next, as with dropout at inference, says nothing.
+        """
+        ours = measure()
+        differing = [index for index, agrees in enumerate(map(_agree, self.outputs, ours.outputs)) if not agrees]
+        again = measure().outputs if differing else []
         order, our_order = (json.loads(each.settings.get("order of keys", "[]")) for each in (self, ours))
         is_reordered = order != our_order and sorted(order) == sorted(our_order)
-        if is_reordered or not all(map(_agree, self.outputs, ours.outputs)):
+        if is_reordered or any(np.array_equal(again[index], ours.outputs[index]) for index in differing):
             raise InputError(
                 f"The weights in {path} fit this agent's shapes, but it would not act as the agent that saved them. "
                 f"{self.differences(ours) or 'A layer of its network differs. '}"

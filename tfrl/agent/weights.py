@@ -65,7 +65,7 @@ def _load(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str,
             theirs = _notes_in(agent, path)
             _keep_scale(agent, theirs.settings.get("reward_scale", "1.0") == "1.0")
             if not skip_mismatch:
-                theirs.check_same_meaning(Notes.of(agent), path)
+                theirs.check_same_meaning(lambda: Notes.of(agent), path)
     for variable, rate in rates:
         variable.assign(rate)
 

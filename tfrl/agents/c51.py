@@ -15,8 +15,8 @@ MOST_CLIPPED = 0.3
 _SETTLING_STEPS = 200
 """Before so many gradient steps, the mass near the ends is only what the network started with."""
 _MEAN_WEIGHT = 100.0
-"""With memory, the weight of the mean's squared error. It has the cross-entropy's optimum, but that loss alone spends a
-recurrent cell on ruling out atoms, long before the cell has learned what to remember."""
+"""The weight of the mean's squared error, which has the cross-entropy's optimum. That loss alone is slow to tell apart
+values that share an atom, and spends a recurrent cell on ruling out atoms before it has learned what to remember."""
 _LEAST_LEAK = 1e-3
 _MOST_FALL = 5.0
 """The logits of new atoms fall by 1 an atom, but not so far that they would be slow to come back."""
@@ -29,7 +29,7 @@ class C51(ValueAgent):
     ```python
     agent = tfrl.C51("CartPole-v1", seed=0)
     agent.fit("CartPole-v1", steps=200_000)
-    agent.policy.value_distribution([[0.0, 0.0, 0.1, 0.0]]).stddev()
+    agent.policy.value_distribution([[0.0, 0.0, 0.1, 0.0]]).stddev() * agent.value_unit
     ```
     """
 
@@ -60,7 +60,10 @@ class C51(ValueAgent):
         super().build_networks(outputs=self.atoms, support=(low, high))
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
-        """The paper's algorithm 1: the cross-entropy from the projected distribution of r + γ Z'(s', a')."""
+        """The paper's algorithm 1: the cross-entropy from the projected distribution of r + γ Z'(s', a').
+
+        With a support that it has found itself, it adds the squared error of the mean.
+        """
         support = self.policy.support
         next_probs = ops.softmax(self.next_outputs(batch))
         returns = batch.rewards[:, None] + batch.discounts[:, None] * support
@@ -69,7 +72,7 @@ class C51(ValueAgent):
         losses = -ops.sum(targets * ops.log_softmax(predicted), axis=-1)
         beyond = ops.abs(returns - ops.clip(returns, support[0], support[-1])) > 1e-5 * (support[-1] - support[0])
         values, loss = ops.sum(ops.softmax(predicted) * support, axis=-1), batch.weighted_mean(losses)
-        if self.state_size and self.follows_reward_size():
+        if self.follows_reward_size():
             errors = (values - ops.sum(targets * support, axis=-1)) / WIDEST
             loss += _MEAN_WEIGHT * batch.weighted_mean(ops.square(errors))
         return loss, {
@@ -80,10 +83,14 @@ class C51(ValueAgent):
         }
 
     def train_step(self, batch: Batch) -> Logs:
-        """One step on `compute_loss`. A target whose mean lies beyond the support asks for a wider one."""
+        """One step on `compute_loss`. Targets whose means lie beyond the support ask for a wider one.
+
+        At the top, one target is enough. At the bottom it takes the batch's mean, since a bad action that is clipped
+        there is still the worst, while a support that held it would be too coarse for the good ones.
+        """
         logs = super().train_step(batch)
         if "q_target" in logs:
-            self.reward_unit.make_room(ops.max(ops.abs(logs["q_target"])) / WIDEST)
+            self.reward_unit.make_room(ops.maximum(ops.max(logs["q_target"]), -ops.mean(logs["q_target"])) / WIDEST)
         return logs
 
     @internal
@@ -92,9 +99,15 @@ class C51(ValueAgent):
 
     @internal
     def reward_size(self, batch: Batch) -> Tensor:
-        """The support must hold each reward, and the return if the mean reward went on until a termination."""
+        """The support must hold each reward, and the return if the mean reward went on until a termination.
+
+        Random play pays penalties that a good policy avoids, so only the smaller rewards count as going on.
+        """
+        peaks = batch.reward_peaks
         steady = ops.mean(batch.rewards) / ops.maximum(1 - ops.mean(batch.discounts), _LEAST_LEAK)
-        return ops.maximum(ops.max(ops.abs(batch.rewards)), ops.abs(steady)) / WIDEST
+        usual = _mean_of_nonzero(ops.where(peaks <= 1.001 * _mean_of_nonzero(peaks), peaks, 0.0))
+        lasting = ops.minimum(ops.abs(steady), usual / max(1 - self.gamma, _LEAST_LEAK))
+        return ops.maximum(ops.max(peaks), lasting) / WIDEST
 
     @internal
     def rescale_values(self, factor: Tensor) -> None:
@@ -120,3 +133,7 @@ class C51(ValueAgent):
                 "values would be wrong. Make it without v_min, v_max and reward_scale, and it finds its own."
             )
         return super().review_logs(logs)
+
+
+def _mean_of_nonzero(sizes: Tensor) -> Tensor:
+    return ops.sum(sizes) / ops.maximum(ops.sum(ops.cast(sizes > 0, "float32")), 1.0)

@@ -15,7 +15,7 @@ class DQN(ValueAgent):
     ```python
     agent = tfrl.DQN("CartPole-v1", seed=0)
     agent.fit("CartPole-v1", steps=100_000)
-    agent.policy.q_values([[0.0, 0.0, 0.1, 0.0]])
+    agent.policy.q_values([[0.0, 0.0, 0.1, 0.0]]) * agent.value_unit
     ```
     """
 

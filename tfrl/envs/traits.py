@@ -27,7 +27,8 @@ from tfrl.envs.wrappers import is_observer, layers
 
 Traits: TypeAlias = dict[str, str]
 _INCIDENTAL = re.compile(
-    r"(^|_)(render\w*|headless|gui|video|verbose|debug|log|logs|logger|logdir|out|output|save|cache|tmp|run|seed|pid"
+    r"(^|_)(render\w*|headless|gui|video|verbose|debug|log|logs|logger|logdir|save|cache|tmp|seed|pid"
+    r"|^(out|output|run)$|(out|output|run)_(dir|file|folder|id|name|path)"
     r"|device|num_envs|num_threads|vectorization_mode"
     r"|host|hostname|address|ip|port|url|uri|api_key|token|secret|password)($|_)",
     re.IGNORECASE,
@@ -35,7 +36,7 @@ _INCIDENTAL = re.compile(
 """Names that say how a process shows or reaches its env, and not what the task is."""
 _MOST_COPIES, _MOST_ITEMS, _DEEPEST, _ARRAY_SAMPLE = 8, 64, 4, 1000
 _CLOCK = 1e9
-"""A float beyond this may be the time."""
+"""A number beyond this may be the time."""
 
 
 def describer(envs: Sequence[Any], limit: int | None, *, are_new: bool) -> Callable[[], Traits]:
@@ -96,7 +97,7 @@ def _of_layers(found: list[Any], limit: int | None, are_new: bool) -> Traits:
         constants = {
             name: value
             for name, value in vars(layer).items()
-            if are_new and isinstance(value, float) and not _CLOCK < value < np.inf
+            if are_new and isinstance(value, int | float) and not _CLOCK < value < np.inf
         }
         for name in filter(_matters, values := constants | _arguments(layer)):
             traits |= traits_of(prefix + name, values[name])
@@ -148,7 +149,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return {**({} if is_ours else about), **inspect.getclosurevars(value).nonlocals}
     if isinstance(value, list | tuple):  # An empty list is likely to collect something.
         return {"length": len(value), **dict(enumerate(value))} if value else {}
-    if isinstance(value, str | os.PathLike) and os.path.isdir(value):  # noqa: PTH112
+    if isinstance(value, str | os.PathLike) and Path(value).name.startswith("tmp") and Path(value).is_dir():
         return {}
     return value if isinstance(value, Mapping) and not isinstance(value, gym.Space) else None
 

@@ -25,8 +25,12 @@ _MOST_ELEMENTS = 32
 
 
 def check_own(
-    observations: list[np.ndarray], actions: list[list[np.ndarray]], surprises: np.ndarray, noise_steps: int
-) -> None:
+    observations: list[np.ndarray],
+    actions: list[list[np.ndarray]],
+    surprises: np.ndarray,
+    noise_steps: int,
+    greed: float = 0.0,
+) -> float:
     """Refuses actions that are greedy or wild, or that lean to one side, everywhere or for some observations.
 
     Args:
@@ -34,10 +38,12 @@ def check_own(
         actions: The leaves of the recorded actions, and then of each of the policy's draws.
         surprises: For each of those and each step, −log p up to a constant of the step.
         noise_steps: For how many steps one draw of noise is held. Those count as one.
+        greed: What the call before returned: the evidence from a run of greedy actions, which short episodes add up.
     """
     surprises = np.nan_to_num(surprises).astype("float64")
     likeliest = surprises <= surprises.min(0)
-    if likeliest[0].all() and -np.log(likeliest.mean(0)).sum() > _EVIDENCE * noise_steps:
+    greed = greed - float(np.log(likeliest.mean(0)).sum()) if likeliest[0].all() else 0.0
+    if greed > _EVIDENCE * noise_steps:
         raise _error("Each of these actions is the agent's likeliest, so they are not")
     elements = np.array(list(map(_elements, actions)))
     wild = surprises > np.median(surprises, 0) + _WILD * math.sqrt(sum(leaf[0].size for leaf in actions[0]))
@@ -49,6 +55,7 @@ def check_own(
         evidence += [up.sum(0), down.sum(0), (up * (forecast > 0) + down * (forecast < 0)).sum(0)]
     if np.max(evidence) > (_EVIDENCE + math.log(np.size(evidence))) * noise_steps:
         raise _error("These actions differ too much from the agent's own draws to be")
+    return greed
 
 
 def _forecast(seen: np.ndarray, ranks: np.ndarray) -> np.ndarray:

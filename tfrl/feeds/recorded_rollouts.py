@@ -39,6 +39,7 @@ class RecordedRollouts:
 
     def __init__(self, policy: PolicyCalls, spaces: Spaces, noise: NoiseShape, *, checks: bool) -> None:
         self._policy, self._spaces, self._noise, self._checks = policy, spaces, noise, checks
+        self._greed = 0.0
         self._unfinished: Transitions | None = None
         """The last step of the call before, if its episode went on."""
 
@@ -70,7 +71,8 @@ class RecordedRollouts:
         tensors = list(map(space.as_tensors, candidates))
         surprises = [self._policy.surprise(inputs, self._policy.to_samples(each))[:rows] for each in tensors]
         actions = [[leaf[:rows] for leaf in each] for each in tensors]
-        check_own([leaf[:rows] for leaf in steps.observations], actions, np.array(surprises), self._noise.steps)
+        seen = [leaf[:rows] for leaf in steps.observations]
+        self._greed = check_own(seen, actions, np.array(surprises), self._noise.steps, self._greed)
 
     def _unclip(self, steps: Transitions, inputs: list[np.ndarray], random: np.random.Generator) -> None:
         """Replaces the sample of each clipped element by one of the policy's own that clips alike.

@@ -42,7 +42,7 @@ class RolloutFeed(NamedTuple):
         """Takes arrays of shape (steps, envs, ...), of whose steps the first `rows` are learned from."""
         space = self.spaces.observation
         observations = space.as_tensors(steps.observations)
-        self.reward_limit.add(steps.rewards.ravel()[:rows], steps.terminations.ravel()[:rows])
+        self.reward_limit.add(steps.rewards.ravel()[:rows], steps.terminations.ravel()[:rows], steps.rewards.shape[1])
         rewards = self.reward_limit.clip(steps.rewards)
         rewards, terminations = self.outcomes(rewards, steps.terminations, steps.lives_lost)
         fields = dict(

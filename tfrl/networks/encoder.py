@@ -101,11 +101,11 @@ class Encoder(keras.layers.Layer):
         """Returns the indices in `space` of the leaves that `normalizer` has statistics of."""
         return [index for _, index in self._chosen(self.seen.flatten(self.space.unflatten(itertools.count())))]
 
-    def moments(self, observations: list[np.ndarray]) -> list[np.ndarray]:
-        """Sums up the leaves of any number of observations for `update`."""
+    def moments(self, observations: list[np.ndarray], envs: int = 1) -> list[np.ndarray]:
+        """Sums up the leaves of any number of observations, from so many envs in turn, for `update`."""
         if self.normalizer is None:
             return []
-        return moments(self.space, observations, self.normalized_leaves(), self.normalizer.get_weights())
+        return moments(self.space, observations, self.normalized_leaves(), self.normalizer.get_weights(), envs)
 
     def update(self, moments: list[Tensor]) -> None:
         """Adds what `moments` returned to the running statistics."""

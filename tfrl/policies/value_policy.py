@@ -1,5 +1,6 @@
 """The policies of DQN and C51."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -11,6 +12,7 @@ from tfrl.distributions.values import ValueHead
 from tfrl.errors import InputError
 from tfrl.internal import internal
 from tfrl.networks.memory import State
+from tfrl.networks.untracked import Untracked
 from tfrl.ops import chosen
 from tfrl.policies.policy import Policy
 from tfrl.spaces import Leaf, Nest, Spaces
@@ -38,6 +40,8 @@ class ValuePolicy(Policy):
         super().__init__(
             spaces, ActionHead(spaces.action, [head]), outputs=outputs, support=support, dueling=dueling, **options
         )
+        self.unit_of_values: Untracked[Callable[[], float]] = Untracked(lambda: 0.0)
+        """Its agent says what its values are worth in the env's units, or 0 while they mean nothing."""
 
     @property
     def epsilon(self) -> float:

@@ -28,6 +28,8 @@ class Replay:
     """How many steps there have been since `clear`. The one with the number n is in row n % capacity."""
     generation = 0
     """How often it has been cleared, after which steps are numbered from 0 again."""
+    envs = 1
+    """From how many envs the latest steps came."""
     columns: dict[str, np.ndarray]
     """Everything but the observations, which `observations` reads."""
     successors: np.ndarray
@@ -160,7 +162,8 @@ class Replay:
             transitions, envs = transitions.map(lambda array: array[-self.capacity :]), envs[-self.capacity :]
         if not self.added:
             self._allocate(transitions)
-        self._reward_limit.add(transitions.rewards, transitions.terminations)
+        self.envs = len(set(envs))
+        self._reward_limit.add(transitions.rewards, transitions.terminations, self.envs)
         gaps, firsts = [], []
         ends = (transitions.terminations | transitions.truncations).tolist()
         for number, (env, ended) in enumerate(zip(envs, ends, strict=True), self.added):

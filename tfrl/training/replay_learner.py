@@ -109,7 +109,7 @@ class ReplayLearner(Learner):
         """
         agent, size = self._agent, self._minibatches_per_call(usual_steps)
         if observations := new_observations(self.replay, added.observations, agent.env_steps):
-            agent.observe(self._for_statistics(observations))
+            agent.observe(self._for_statistics(observations), self.replay.envs)
         if not agent.env_steps:
             self._algorithm.reset_targets()
         if (calls := self._cadence.calls(agent.env_steps, steps, size)) and not self.warmup_left:

@@ -75,7 +75,7 @@ class RolloutLearner(Learner):
         """Learns from the first `rows` steps of a rollout. `returns` are each env's running ones, before and after."""
         agent = self._agent
         fields, fresh, minibatches, seen = self._feed.inputs(steps, rows, random, acted_log_probs)
-        moments, trust = agent.moments(seen), agent.reward_limit.pop_trust()
+        moments, trust = agent.moments(seen, steps.rewards.shape[1]), agent.reward_limit.pop_trust()
         logs, (returns,) = agent.engine.run(self._update, fields, fresh, minibatches, returns, moments, trust)
         agent.observation_sample.add(seen)
         return agent.review_logs(logs), returns

@@ -11,7 +11,7 @@ from tfrl.internal import internal
 from tfrl.networks import modes
 from tfrl.networks.reward_unit import RewardUnit
 from tfrl.ops import chosen
-from tfrl.policies import Target, ValuePolicy
+from tfrl.policies import Policy, Target, ValuePolicy
 from tfrl.policies.value_policy import check_discrete
 from tfrl.rewards.model import copies_for
 from tfrl.settings import Setting
@@ -61,6 +61,16 @@ class ValueAgent(Agent, ReplayAlgorithm, EpsilonGreedySettings):
         self.target = Target(self.policy)
         self.reward_models = copies_for(self.policy, self.reward_model, self.curiosity)
         self.reward_unit = RewardUnit()
+        self.policy.unit_of_values.value = self._known_unit
+
+    def _known_unit(self) -> float:
+        return float(self.reward_unit.unit.numpy() if self.follows_reward_size() else self.value_unit)
+
+    @internal
+    def start_from(self, policy: Policy) -> None:
+        super().start_from(policy)
+        if isinstance(policy, ValuePolicy):
+            self.reward_unit.unit.assign(policy.unit_of_values.value())
 
     def taken_outputs(self, batch: Batch) -> Tensor:
         """Returns (batch, outputs): the policy's, for the action that was taken."""

@@ -9,7 +9,7 @@ from tfrl.outliers import RewardLimit
 _FEWEST, _MOST = 3, 20
 """How many episodes each side of the comparison has."""
 _LATEST = 8
-_STANDARD_ERRORS, _LEAST_FALL = 3.0, 0.2
+_STANDARD_ERRORS, _LEAST_FALL = 4.0, 0.2
 
 
 class Progress:
@@ -41,9 +41,10 @@ class Progress:
 
     def fall(self) -> tuple[float, float] | None:
         """Returns the mean return at first and lately, if the second is lower by a fifth and beyond chance."""
-        if len(self._latest) < _FEWEST:
-            return None
-        sides = np.array(self._first), np.array(self._latest)
-        before, now = (float(side.mean()) for side in sides)
-        error = np.sqrt(sum(side.var(ddof=1) / len(side) for side in sides))
-        return (before, now) if before - now > max(_STANDARD_ERRORS * error, _LEAST_FALL * abs(before)) else None
+        for count in range(_FEWEST, len(self._latest) + 1):  # A fall may have begun at any of them.
+            sides = np.array(self._first), np.array(self._latest)[-count:]
+            before, now = (float(side.mean()) for side in sides)
+            error = np.sqrt(sum(side.var(ddof=1) / len(side) for side in sides))
+            if before - now > max(_STANDARD_ERRORS * error, _LEAST_FALL * abs(before)):
+                return before, now
+        return None

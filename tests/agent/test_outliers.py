@@ -26,7 +26,7 @@ def learn(request, tmp_path_factory):
     """Returns what trains the same new agent on one env with a glitch, and then gives its score and its deviations."""
     make = functools.partial(Dock, request.param in SQUASHING)
     options = {"rollout_steps": 128} if request.param == "ppo" else {"updates_per_step": 0.5}
-    agent = small(request.param, make, network=(32,), learning_rate=1e-2, **options)
+    agent = small(request.param, make, network=(32,), learning_rate=1e-2, final_decay=True, **options)
     agent.save_weights(blank := tmp_path_factory.mktemp("blank") / "blank.weights.h5")
 
     @functools.cache
@@ -88,7 +88,7 @@ def test_nor_a_log():
     log = tfrl.record(small("ppo", Dock()), Dock(), 200, seed=0, deterministic=False)
     wild = copy.deepcopy(log)
     wild.rewards[301], wild.observations[17, 0] = 1e6, 65535
-    agent = small("iql", log, min_minibatches=300)
+    agent = small("iql", log, min_minibatches=300, final_decay=True)
     agent.fit(wild, 1, verbose=0)
     assert np.sqrt(agent.policy.normalizer.variance.numpy()) == pytest.approx(log.observations.std(axis=0), rel=0.02)
     assert agent.evaluate(Dock, 20, seed=0)["episode_return"] > 0.85

@@ -25,7 +25,7 @@ def docks(algorithm, pay):
 def test_delayed_rewards_in_other_units_give_the_very_same_policy_and_values_in_those_units(algorithm, tmp_path):
     """Powers of two round alike, and these are about 1e-4 and 1e4."""
     settings = {"network": (32,), "learning_rate": 1e-2, "updates_per_step": 0.5} | OWN_UNITS.get(algorithm, {})
-    agent, found = small(algorithm, docks(algorithm, 1), **settings), []
+    agent, found = small(algorithm, docks(algorithm, 1), final_decay=True, **settings), []
     agent.save_weights(blank := tmp_path / "blank.weights.h5")
     for pay in 2.0**-13, 2.0**13:
         agent.load_weights(blank)

@@ -70,7 +70,17 @@ def test_c51_learns_the_distribution_of_a_reward():
 
 
 def test_so_does_it_on_a_support_of_its_own():
-    agent = small("c51", Coin(), v_min=None, v_max=None, atoms=5, epsilon=1.0, learning_rate=3e-2, replay_size=8000)
+    agent = small(
+        "c51",
+        Coin(),
+        v_min=None,
+        v_max=None,
+        atoms=5,
+        replay_size=8000,
+        epsilon=1.0,
+        learning_rate=3e-2,
+        final_decay=True,
+    )
     agent.fit(Coin, 8000, verbose=0)
     distribution, unit = agent.policy.value_distribution([[1, 1]]), float(agent.value_unit)
     found = unit * np.array([distribution.mean()[0], distribution.stddev()[0]])

@@ -24,7 +24,7 @@ class Target(tfrl.RewardModel):
 
 
 def test_a_users_model_replaces_the_reward_for_learning_alone(tmp_path):
-    agent = small("a2c", Aim(0, 1000), reward_model=Target(400.0), final_decay=False)
+    agent = small("a2c", Aim(0, 1000), reward_model=Target(400.0))
     history = agent.fit(lambda: Aim(0, 1000), 6000, verbose=0).history
     assert agent.act([5, 0])[0] == pytest.approx(400, abs=80)
     assert history["miss"][-1] < history["miss"][0] / 2

@@ -44,6 +44,8 @@ def write_agent(folder, name):
         settings |= {"learning_rate": tfrl.schedules.Linear(1e-2, 0, 1024)}
     elif name == "a2c":
         settings |= {"curiosity": tfrl.ICM(network=4, width=2), "share_network": True}
+    elif name == "c51":
+        settings |= {"v_min": None, "v_max": None}
     elif name == "gail":
         settings |= {"discriminator_network": 4}
     agent = small(name, env, **settings)

@@ -52,9 +52,9 @@ def assert_learns_alike(agent, actor, episodes, folder):
     )
 
 
-@pytest.mark.parametrize("name", ["ppo", "dqn", "bc"])
-def test_a_stored_file_learns_what_its_agent_does_and_the_agent_takes_that_back(name, tmp_path):
-    path = LEARNERS / f"{name}.keras"
+@pytest.mark.parametrize(("folder", "name"), [("2", "ppo"), ("2", "dqn"), ("2", "bc"), ("3", "ppo"), ("3", "dqn")])
+def test_a_stored_file_learns_what_its_agent_does_and_the_agent_takes_that_back(folder, name, tmp_path):
+    path = LEARNERS.parents[1] / folder / "learners" / f"{name}.keras"
     agent, actor = tfrl.load(path), tfrl.runtime.load(path.with_suffix(".tflite"))
     assert_learns_alike(agent, actor, path.with_suffix(".npz"), tmp_path)
     (back := tfrl.load(path)).load_weights(tmp_path / "now.tflite")

@@ -30,6 +30,7 @@ fused = _backend.fused
 gradients = _backend.gradients
 input_gradient = _backend.input_gradient
 live_function = _backend.live_function
+reader = _backend.reader
 repeat = _backend.repeat
 scan = _backend.scan
 snapshot_function = _backend.snapshot_function
@@ -56,6 +57,7 @@ __all__ = [
     "input_gradient",
     "linalg",
     "live_function",
+    "reader",
     "repeat",
     "repeat_eagerly",
     "scan",

@@ -132,6 +132,10 @@ def live_function(function: Callable[..., list[Tensor]], state: Variables, specs
     return lambda *arrays: load_variables()(*arrays)
 
 
+def reader(state: Variables) -> HostFunction:
+    return lambda: list(map(np.asarray, _read(state)))
+
+
 def snapshot_function(
     function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
 ) -> Callable[[], HostFunction]:

@@ -160,6 +160,12 @@ def live_function(function: Callable[..., list[Tensor]], state: Variables, specs
     return _graph(without_lone_rows(function, state), specs, jit=False)
 
 
+def reader(state: Variables) -> HostFunction:
+    """Returns a function that gives the variables' current values, for a caller that needs them at each step."""
+    read = private.variables_reader([variable.value for variable in state])
+    return lambda: list(map(np.array, read()))
+
+
 def _graph(function: Callable[..., list[Tensor]], specs: Sequence[ArraySpec], *, jit: bool) -> HostFunction:
     signature = [tf.TensorSpec(*spec) for spec in specs]
     traced = tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*signature)

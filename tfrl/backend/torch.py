@@ -24,7 +24,7 @@ def check_trains(*unused: Any, **also_unused: Any) -> NoReturn:
     )
 
 
-compiled = fused = gradients = input_gradient = repeat = scan = when = check_trains
+compiled = fused = gradients = input_gradient = reader = repeat = scan = when = check_trains
 
 
 def start() -> None:

@@ -1,6 +1,7 @@
 """From observations as the env gives them to what a torso takes."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from typing import Any
@@ -9,6 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from tfrl import backend
 from tfrl.backend import Tensor
 from tfrl.errors import InputError
 from tfrl.feeds.moments import moments
@@ -105,7 +107,11 @@ class Encoder(keras.layers.Layer):
         """Sums up the leaves of any number of observations, from so many envs in turn, for `update`."""
         if self.normalizer is None:
             return []
-        return moments(self.space, observations, self.normalized_leaves(), self.normalizer.get_weights(), envs)
+        return moments(self.space, observations, self.normalized_leaves(), self._read_statistics(), envs)
+
+    @functools.cached_property
+    def _read_statistics(self) -> backend.HostFunction:
+        return backend.reader(self.weights)
 
     def update(self, moments: list[Tensor]) -> None:
         """Adds what `moments` returned to the running statistics."""

@@ -73,7 +73,7 @@ class RewardLimit:
     def _largest_believed(self) -> float:
         """Zeros say nothing of a scale. Until another size recurs, the smallest so far stands for the ordinary one."""
         *peaks, _, gain = self.state
-        ordinary = sorted(peaks)[-RECURRENCES] or min(filter(None, peaks), default=0.0)
+        ordinary = float(recurring_size(np.array(peaks))) or min(filter(None, peaks), default=0.0)
         if gain <= _WILD_GOAL * ordinary:
             ordinary = max(ordinary, gain)
         return max(ordinary, *(peak for peak in peaks if peak <= WILD * ordinary))

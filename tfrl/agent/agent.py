@@ -167,9 +167,8 @@ class Agent(keras.Model, Actor):
         )
         settings = _inherited(start, spaces, declared_settings(type(self))) | settings if start else settings
         self.setting_values = Settings(type(self), settings, atari=spaces.preprocessing is not None)
-        if (
-            hidden := privileged_entries(example, spaces)
-        ) and "privileged" in self.setting_values.given.keys() - settings:
+        hidden = privileged_entries(example, spaces)
+        if hidden and "privileged" in self.setting_values.declared and "privileged" not in settings:
             self.setting_values.update({"privileged": hidden})
         self.given_spaces = spaces
         self.spaces = policy_spaces(spaces, self.setting_values.given.get("privileged") or ())
@@ -677,11 +676,10 @@ class Agent(keras.Model, Actor):
         for index, variable in enumerate(self._own_variables()):
             variable.assign(store[str(index)])
         self.set_env_steps(int(np.array(store["env_steps"])))
-        self._env_normalizes = "env_normalizes" in set(store.keys()) and bool(np.array(store["env_normalizes"]))
-        self.reward_limit.restore(
-            np.array(store["reward_limit"]).tolist() if "reward_limit" in set(store.keys()) else None
-        )
-        if "blank_checksum" in set(store.keys()):
+        keys = set(store.keys())
+        self._env_normalizes = "env_normalizes" in keys and bool(np.array(store["env_normalizes"]))
+        self.reward_limit.restore(np.array(store["reward_limit"]).tolist() if "reward_limit" in keys else None)
+        if "blank_checksum" in keys:
             self._blank_checksum = np.array(store["blank_checksum"]).tolist()
         self.observation_sample.load(store)
 

@@ -6,6 +6,7 @@ from keras import ops
 
 from tfrl.errors import InputError
 from tfrl.internal import internal
+from tfrl.networks.reward_unit import mean_of_nonzero
 from tfrl.ops import project_onto_support
 from tfrl.policies.value_policy import WIDEST
 from tfrl.training import Batch, Logs, Setting, Tensor, ValueAgent
@@ -105,7 +106,7 @@ class C51(ValueAgent):
         """
         peaks = batch.reward_peaks
         steady = ops.mean(batch.rewards) / ops.maximum(1 - ops.mean(batch.discounts), _LEAST_LEAK)
-        usual = _mean_of_nonzero(ops.where(peaks <= 1.001 * _mean_of_nonzero(peaks), peaks, 0.0))
+        usual = mean_of_nonzero(ops.where(peaks <= 1.001 * mean_of_nonzero(peaks), peaks, 0.0))
         lasting = ops.minimum(ops.abs(steady), usual / max(1 - self.gamma, _LEAST_LEAK))
         return ops.maximum(ops.max(peaks), lasting) / WIDEST
 
@@ -133,7 +134,3 @@ class C51(ValueAgent):
                 "values would be wrong. Make it without v_min, v_max and reward_scale, and it finds its own."
             )
         return super().review_logs(logs)
-
-
-def _mean_of_nonzero(sizes: Tensor) -> Tensor:
-    return ops.sum(sizes) / ops.maximum(ops.sum(ops.cast(sizes > 0, "float32")), 1.0)

@@ -57,9 +57,12 @@ class RewardUnit(keras.layers.Layer):
         super().load_own_variables(store) if len(store.keys()) else self.forget()
 
 
+def mean_of_nonzero(sizes: Tensor) -> Tensor:
+    return ops.sum(sizes) / ops.maximum(ops.sum(ops.cast(sizes > 0, "float32")), 1.0)
+
+
 def typical_size(sizes: Tensor) -> Tensor:
     """Returns the root mean square of those that are not 0, so that a sparse reward has the size of a dense one."""
     largest = ops.max(sizes)
     shares = sizes / ops.where(largest > 0, largest, 1.0)  # Their own squares might leave float32's range.
-    count = ops.sum(ops.cast(sizes > 0, "float32"))
-    return largest * ops.sqrt(ops.sum(ops.square(shares)) / ops.maximum(count, 1.0))
+    return largest * ops.sqrt(mean_of_nonzero(ops.square(shares)))

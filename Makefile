@@ -49,8 +49,8 @@ verify: $(VENV)/.torch
 ifdef ONLY
 	$(VERIFY) -v -s -k "$(ONLY)"
 else
-	$(GRIDS) tests/distributions tests/export tests/networks
-	$(GRIDS) $(addprefix --ignore=tests/,verify conformance distributions export networks)
+	$(GRIDS) tests/policies tests/export tests/networks
+	$(GRIDS) $(addprefix --ignore=tests/,verify conformance policies export networks)
 	$(GRIDS) tests/conformance
 	TF_NUM_INTRAOP_THREADS=1 $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED) -rfEP tests/verify
 	rm $(PASSED)

@@ -5,8 +5,8 @@ import time
 import keras
 
 import tfrl
-from tfrl.workers.cluster import connected
-from tfrl.workers.pool import WorkerPool
+from tfrl.envs.ray_cluster import connected
+from tfrl.envs.ray_pool import WorkerPool
 
 ENVS, ROLLOUT = 8, 20
 UPDATES = {"CartPole-v1": 200, "BreakoutNoFrameskip-v4": 10}

@@ -5,7 +5,7 @@ import time
 
 import workloads
 
-from tfrl.engine.engine import Engine
+from tfrl.backend.engine import Engine
 from tfrl.envs.batch import EnvBatch
 
 spent = {"the update": 0.0, "the envs": 0.0}

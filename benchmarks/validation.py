@@ -8,8 +8,8 @@ from pathlib import Path
 
 started, spent = time.perf_counter(), []
 
+from tfrl.agents.validation import Validation  # noqa: E402
 from tfrl.cli import main  # noqa: E402 (the imports are part of the run)
-from tfrl.fitting.validation import Validation  # noqa: E402
 
 
 def timed(function):

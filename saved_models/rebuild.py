@@ -11,7 +11,7 @@ import tfrl
 from saved_models.recipes import PONG, PONG_OPTIONS, RECIPES
 from tfrl import cli
 from tfrl.cli.outputs import SaveBest
-from tfrl.files import staged
+from tfrl.core.files import staged
 
 HERE = Path(__file__).parent
 EPISODES, GAMES = 100, 20

@@ -58,7 +58,9 @@ def under_verify(*values):
 def small(algorithm, env, **settings):
     """Makes a small, seeded agent from an algorithm's name, or from a subclass of it. Its rate does not decay."""
     cls = getattr(tfrl, algorithm.upper()) if isinstance(algorithm, str) else algorithm
-    name = next(base.__name__.lower() for base in cls.__mro__ if base.__module__.startswith("tfrl.agents"))
+    name = next(
+        base.__name__.lower() for base in cls.__mro__ if base.__module__ == f"tfrl.agents.{base.__name__.lower()}"
+    )
     return cls(env, **{"seed": 0, "final_decay": False, **SMALL[name], **settings})
 
 

@@ -10,11 +10,11 @@ import grimp
 PACKAGE = Path(__file__).parents[1] / "tfrl"
 OF_OTHER_LIBRARIES = {
     "backend/private.py": None,
-    "distributions/roots.py": {"_matmul", "_solve", "_log_abs_determinant"},  # What a LinearOperator must define.
+    "policies/roots.py": {"_matmul", "_solve", "_log_abs_determinant"},  # What a LinearOperator must define.
     "envs/compiled.py": {"_config"},  # Where Playground keeps an env's time limit.
     "envs/vector.py": {"_raise_if_errors"},  # Gymnasium's report of a worker that has failed.
     "episodes/minari_arrow.py": {"_decode_space", "_storages"},  # Minari's own rule for its columns.
-    "workers/cluster.py": {"_private"},  # Ray has no public way to keep a cluster on loopback.
+    "envs/ray_cluster.py": {"_private"},  # Ray has no public way to keep a cluster on loopback.
 }
 """The private names of other libraries that a file may use. None allows all."""
 _OF_NAMED_TUPLES = {"_asdict", "_fields", "_replace"}

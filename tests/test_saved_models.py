@@ -14,8 +14,8 @@ from saved_models import rebuild
 from saved_models.recipes import RECIPES
 from tests.roster import STORED
 from tfrl.cli import main
+from tfrl.core.files import size_of
 from tfrl.export import flatbuffer, runtimes
-from tfrl.files import size_of
 from tfrl.runtime import metadata
 
 FILES = "agent.keras", "1", "policy.tflite", "policy_int8.tflite"

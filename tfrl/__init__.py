@@ -7,8 +7,6 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-from tfrl.logs import library_logs_hidden
-
 __version__ = "0.1.0"
 __all__ = [
     "A2C",
@@ -57,65 +55,49 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 if TYPE_CHECKING:
     from tfrl import callbacks, envs, networks, ops, runtime, schedules
     from tfrl.agents import A2C, BC, C51, DQN, GAIL, IMPALA, IQL, PPO, PQN, SAC, TD3, TD7, from_sb3, load
-    from tfrl.distributions import Gaussian
+    from tfrl.agents.agent import Agent
+    from tfrl.agents.continuous import ContinuousAgent
+    from tfrl.agents.icm import ICM
+    from tfrl.agents.on_policy import OnPolicyAgent
+    from tfrl.agents.reward_model import RewardModel
+    from tfrl.agents.value_based import ValueAgent
+    from tfrl.backend.batch import Batch
+    from tfrl.core import ExportError, InputError, ServingError, Spaces
     from tfrl.episodes import Episodes
-    from tfrl.errors import ExportError, InputError, ServingError
-    from tfrl.estimation import estimate
+    from tfrl.evaluation.estimating import estimate
     from tfrl.evaluation.evaluating import evaluate
     from tfrl.evaluation.recording import record
     from tfrl.evaluation.verifying import verify
-    from tfrl.rewards import ICM, RewardModel
-    from tfrl.spaces import Spaces
-    from tfrl.training import Agent, Batch, ContinuousAgent, OnPolicyAgent, Setting, ValueAgent
+    from tfrl.policies.gaussian import Gaussian
+    from tfrl.settings import Setting
 else:
     _HOMES = {
-        "A2C": "agents",
-        "BC": "agents",
-        "C51": "agents",
-        "DQN": "agents",
-        "GAIL": "agents",
-        "IMPALA": "agents",
-        "IQL": "agents",
-        "PPO": "agents",
-        "PQN": "agents",
-        "SAC": "agents",
-        "TD3": "agents",
-        "TD7": "agents",
-        "from_sb3": "agents",
-        "load": "agents",
-        "Gaussian": "distributions",
-        "Episodes": "episodes",
-        "ExportError": "errors",
-        "InputError": "errors",
-        "ServingError": "errors",
-        "estimate": "estimation",
-        "evaluate": "evaluation.evaluating",
-        "record": "evaluation.recording",
-        "verify": "evaluation.verifying",
-        "ICM": "rewards",
-        "RewardModel": "rewards",
-        "Spaces": "spaces",
-        "Agent": "training",
-        "Batch": "training",
-        "ContinuousAgent": "training",
-        "OnPolicyAgent": "training",
-        "Setting": "training",
-        "ValueAgent": "training",
+        "core": ["ExportError", "InputError", "ServingError", "Spaces"],
+        "episodes": ["Episodes"],
+        "evaluation.estimating": ["estimate"],
+        "evaluation.evaluating": ["evaluate"],
+        "evaluation.recording": ["record"],
+        "evaluation.verifying": ["verify"],
+        "policies.gaussian": ["Gaussian"],
     }
+    _PACKAGES = "callbacks", "envs", "networks", "ops", "runtime", "schedules"
 
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'tfrl' has no attribute {name!r}")
+        from tfrl.core.library_logs import library_logs_hidden
+
+        home = next((home for home, names in _HOMES.items() if name in names), name if name in _PACKAGES else "agents")
         try:
             with library_logs_hidden():  # On some processors TensorFlow announces oneDNN, whatever its log level.
-                module = importlib.import_module(f"tfrl.{_HOMES.get(name, name)}")
+                module = importlib.import_module(f"tfrl.{home}")
         except ModuleNotFoundError as error:
             raise ModuleNotFoundError(
                 f"tfrl.{name} needs {error.name}, which is not installed. Install it, or do this where tfrl has all "
                 "its dependencies. A .tflite file needs none of them: open it with tfrl.runtime.load.",
                 name=error.name,
             ) from error
-        return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
+        return globals().setdefault(name, module if name in _PACKAGES else getattr(module, name))
 
     def __dir__():
         return [*__all__, "__version__"]

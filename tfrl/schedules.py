@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import keras
 
-from tfrl.errors import InputError, whole_number
+from tfrl.core import InputError, whole_number
 
 __all__ = ["Cosine", "Exponential", "Linear"]
 

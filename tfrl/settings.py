@@ -10,8 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfrl.errors import InputError, suggest
-from tfrl.internal import internal
+from tfrl.core import InputError, internal, suggest
 from tfrl.schedules import Schedule
 
 

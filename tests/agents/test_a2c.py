@@ -7,7 +7,7 @@ from keras import ops
 import tfrl
 from tests.probes import Aim, Counter
 from tests.roster import small
-from tfrl.training import Batch
+from tfrl.backend.batch import Batch
 
 pytestmark = pytest.mark.backends
 

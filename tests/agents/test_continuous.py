@@ -10,7 +10,7 @@ import tfrl
 from tests.conformance.test_state import Traced
 from tests.probes import Aim, Sampled, observations_of
 from tests.roster import assert_same, differ, small, state_of
-from tfrl.training import Batch
+from tfrl.backend.batch import Batch
 
 
 class Bowl(gym.Env):

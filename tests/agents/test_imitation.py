@@ -16,8 +16,8 @@ from tests.evaluation.test_recording import Script
 from tests.experts import TOPPLE, Scripted
 from tests.probes import Aim, Counter, Cue, Sampled
 from tests.roster import assert_same, differ, small
+from tfrl.backend.batch import Batch
 from tfrl.cli import main
-from tfrl.training import Batch
 
 
 class Corridor(gym.Env):

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 import tfrl
 from tests.agents.test_distillation import Rule
 from tests.agents.test_privileged import WHOLE, Tip
-from tests.estimation.test_estimate import corridor
+from tests.evaluation.test_estimate import corridor
 from tests.roster import assert_same, small, state_of
 from tfrl.cli import main
 

@@ -13,7 +13,7 @@ from keras.layers import GRUCell, LSTMCell, SimpleRNNCell
 import tfrl
 from tests.probes import Counter, Cue, Menu, Sampled
 from tests.roster import assert_same, differ, small
-from tfrl.training import Batch
+from tfrl.backend.batch import Batch
 
 
 class Watched(tfrl.PPO):

@@ -7,8 +7,8 @@ from keras import ops
 
 import tfrl
 from tests.agents.test_continuous import Bowl, batch_for
+from tests.agents.test_smoothness import Flicker
 from tests.roster import assert_same, differ, small
-from tests.training.test_smoothness import Flicker
 from tfrl.policies.checkpoint import PolicyCheckpoint
 
 pytestmark = pytest.mark.backends

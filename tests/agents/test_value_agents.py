@@ -9,7 +9,7 @@ from keras import ops
 import tfrl
 from tests.probes import Catch, Constant, Counter
 from tests.roster import assert_same, differ, small
-from tfrl.training import Batch
+from tfrl.backend.batch import Batch
 
 BOTH = pytest.mark.parametrize("algorithm", ["dqn", "c51"])
 MASKED = tfrl.Spaces(Dict(action_mask=MultiBinary(3), x=Box(0, 1, (1,))), Discrete(3))

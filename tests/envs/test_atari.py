@@ -8,11 +8,11 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 import tfrl
 from tests.episodes.test_episodes import Guess
 from tests.evaluation.test_recording import Script
-from tfrl.collection.stepping import Collector, random_sampler
+from tfrl.core.noise import NoiseShape
 from tfrl.envs.atari import STANDARD
+from tfrl.envs.collector import Collector, random_sampler
 from tfrl.envs.native_atari import NativeGames
 from tfrl.envs.opening import open_envs, spaces_of
-from tfrl.noise import NoiseShape
 
 NOOP, FIRE = 0, 1
 

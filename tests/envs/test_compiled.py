@@ -16,9 +16,9 @@ import tfrl
 from tests.envs.pure import Blast, BraxAutoResetWrapper, Countdown, Params
 from tests.evaluation.test_recording import Script
 from tests.roster import BOX_ONLY, SMALL, assert_same, small
-from tfrl.agent.sourcing import EnvOptions, open_source
+from tfrl.agents.sourcing import EnvOptions, open_source
+from tfrl.backend.cache import Cache
 from tfrl.cli import main
-from tfrl.engine import Cache
 
 pytestmark = pytest.mark.backends
 IS_JAX = keras.backend.backend() == "jax"

@@ -13,9 +13,9 @@ import tfrl
 from tests.envs.relay import SHIFTS, Relay
 from tests.roster import BOX_ONLY, FIRST_OF_A_FAMILY, IMITATORS, SMALL, small
 from tfrl.cli import main
-from tfrl.collection.stepping import Collector, random_sampler
+from tfrl.core.noise import NoiseShape
+from tfrl.envs.collector import Collector, random_sampler
 from tfrl.envs.opening import open_envs
-from tfrl.noise import NoiseShape
 
 ID = "pettingzoo:tests.envs.relay"
 

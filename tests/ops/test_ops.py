@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from keras import ops
 
-from tfrl.ops import approximate_kl, generalized_advantages, standardize, v_trace
-from tfrl.ops.losses import clip_by_global_norm
-from tfrl.ops.returns import running_returns
+from tfrl.backend.optimizers import clip_by_global_norm
+from tfrl.ops import approximate_kl, generalized_advantages, running_returns, standardize, v_trace
 
 pytestmark = pytest.mark.backends
 

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.probes import Catch
-from tfrl.collection.stepping import Collector, random_sampler
+from tfrl.core.noise import NoiseShape
+from tfrl.envs.collector import Collector, random_sampler
 from tfrl.envs.opening import open_envs
-from tfrl.noise import NoiseShape
 from tfrl.replay import Replay
 from tfrl.replay.journal import Journal
 

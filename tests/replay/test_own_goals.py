@@ -10,10 +10,10 @@ from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.wrappers import TransformObservation, TransformReward, vector
 
 import tfrl
-from tfrl.collection.stepping import Collector, random_sampler
+from tfrl.core.noise import NoiseShape
+from tfrl.envs.collector import Collector, random_sampler
 from tfrl.envs.goals import GoalRules
 from tfrl.envs.opening import open_envs
-from tfrl.noise import NoiseShape
 from tfrl.replay import Replay
 from tfrl.replay.hindsight import Hindsight
 

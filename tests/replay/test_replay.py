@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import tfrl
 from tests.episodes.test_episodes import ODD, Guess, assert_equal
 from tests.probes import Counter, Sampled
-from tfrl.collection import Transitions
-from tfrl.feeds.replay import ReplayFeed
+from tfrl.core import Transitions
+from tfrl.learners.replay_feed import ReplayFeed
 from tfrl.replay import Replay
 from tfrl.replay.samplers import Draw
 

@@ -18,7 +18,7 @@ import pytest
 import tfrl
 from tests.roster import STORED
 from tests.runtime.batches import random_rows
-from tfrl.logs import library_logs_hidden
+from tfrl.core.library_logs import library_logs_hidden
 from tfrl.runtime import litert
 
 KINDS = ["policy.tflite", "policy_int8.tflite", "1"]

@@ -12,9 +12,9 @@ from tests.roster import under_verify
 from tests.stored import cases, game, runs
 from tests.stored.pin import computed, outputs, pin_of
 from tests.stored.write import NESTED, backed_up, figures
-from tfrl.changed_defaults import absent_settings
 from tfrl.cli.config import Config
 from tfrl.cli.settings import values_of
+from tfrl.core.migrations import absent_settings
 
 FOLDERS = [path.parent for path in sorted(Path(__file__).parent.glob("*/figures.json"))]
 AGENTS = [

@@ -3,7 +3,10 @@
 import keras
 from keras import ops
 
-from tfrl.training import Batch, Logs, OnPolicyAgent, Setting, Tensor
+from tfrl.agents.on_policy import OnPolicyAgent
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
+from tfrl.settings import Setting
 
 
 @keras.saving.register_keras_serializable("tfrl")

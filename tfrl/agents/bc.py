@@ -3,8 +3,10 @@
 import keras
 from keras import ops
 
-from tfrl.distributions.cloning import agreement, cloning_log_prob
-from tfrl.training import Batch, Logs, SupervisedAgent, Tensor
+from tfrl.agents.supervised import SupervisedAgent
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
+from tfrl.policies.cloning import agreement, cloning_log_prob
 
 
 @keras.saving.register_keras_serializable("tfrl")

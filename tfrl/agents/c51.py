@@ -4,12 +4,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from tfrl.errors import InputError
-from tfrl.internal import internal
+from tfrl.agents.value_based import ValueAgent
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
+from tfrl.core import InputError, internal
 from tfrl.networks.reward_unit import mean_of_nonzero
 from tfrl.ops import project_onto_support
 from tfrl.policies.value_policy import WIDEST
-from tfrl.training import Batch, Logs, Setting, Tensor, ValueAgent
+from tfrl.settings import Setting
 
 MOST_CLIPPED = 0.3
 """The share of the targets' mass beyond the support at which a support that was given is refused."""

@@ -3,9 +3,12 @@
 import keras
 from keras import ops
 
+from tfrl.agents.value_based import ValueAgent
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
 from tfrl.ops import huber
 from tfrl.schedules import Linear
-from tfrl.training import Batch, Logs, Setting, Tensor, ValueAgent
+from tfrl.settings import Setting
 
 
 @keras.saving.register_keras_serializable("tfrl")

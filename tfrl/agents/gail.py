@@ -7,16 +7,14 @@ import keras
 import numpy as np
 from keras import ops
 
+from tfrl.agents.discriminator import Discriminator
 from tfrl.agents.ppo import PPO
+from tfrl.core import InputError, Nest, internal
 from tfrl.envs.opening import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
-from tfrl.errors import InputError
-from tfrl.feeds.demonstrations import Demonstrations
-from tfrl.internal import internal
+from tfrl.learners.demonstrations import Demonstrations
 from tfrl.networks.blueprint import Blueprint
-from tfrl.rewards.discriminator import Discriminator
-from tfrl.spaces import Nest
-from tfrl.training import Setting
+from tfrl.settings import Setting
 
 
 @keras.saving.register_keras_serializable("tfrl")

@@ -4,9 +4,11 @@ import keras
 from keras import ops
 
 from tfrl.agents.a2c import A2C
+from tfrl.agents.advantages import next_values
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
 from tfrl.ops import v_trace
-from tfrl.training import Batch, Logs, Setting, Tensor
-from tfrl.training.advantages import next_values
+from tfrl.settings import Setting
 
 
 @keras.saving.register_keras_serializable("tfrl")

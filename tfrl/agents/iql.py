@@ -3,10 +3,12 @@
 import keras
 from keras import ops
 
-from tfrl.distributions.cloning import cloning_log_prob
+from tfrl.agents.offline import OfflineAgent
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
+from tfrl.policies.cloning import cloning_log_prob
 from tfrl.policies.state_critic import StateCritic
-from tfrl.training import Batch, Logs, Setting, Tensor
-from tfrl.training.offline import OfflineAgent
+from tfrl.settings import Setting
 
 _SMALLEST_SPREAD = 1e-8
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import keras
 
-from tfrl.errors import InputError
-from tfrl.training import Agent
+from tfrl.agents.agent import Agent
+from tfrl.core import InputError
 
 
 def load(path: str | os.PathLike[str], custom_objects: dict[str, Any] | None = None, **overrides: Any) -> Any:

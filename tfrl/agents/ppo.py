@@ -3,10 +3,12 @@
 import keras
 from keras import ops
 
-from tfrl.engine import optimizers
-from tfrl.internal import internal
+from tfrl.agents.on_policy import OnPolicyAgent
+from tfrl.backend import Logs, Tensor, optimizers
+from tfrl.backend.batch import Batch
+from tfrl.core import internal
 from tfrl.ops import approximate_kl, clipped_surrogate, standardize
-from tfrl.training import Batch, Logs, OnPolicyAgent, Setting, Tensor
+from tfrl.settings import Setting
 
 _RATE_LIMITS = 1e-5, 1e-2
 

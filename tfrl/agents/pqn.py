@@ -3,20 +3,22 @@
 import keras
 from keras import ops
 
-from tfrl.agent import Learner
-from tfrl.internal import internal
+from tfrl.agents.advantages import with_returns
+from tfrl.agents.agent import Agent
+from tfrl.agents.learner import Learner
+from tfrl.agents.reward_model import copies_for
+from tfrl.agents.rollout_algorithm import RolloutAlgorithm
+from tfrl.agents.rollout_learner import RolloutLearner
+from tfrl.agents.setting_groups import EpsilonGreedySettings
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
+from tfrl.core import Nest, internal
 from tfrl.networks.normalizers import RewardScaler
 from tfrl.ops import chosen
 from tfrl.policies import ValuePolicy
 from tfrl.policies.value_policy import check_discrete
-from tfrl.rewards.model import copies_for
 from tfrl.schedules import Linear
-from tfrl.spaces import Nest
-from tfrl.training import Agent, Batch, Logs, Setting, Tensor
-from tfrl.training.advantages import with_returns
-from tfrl.training.rollout_algorithm import RolloutAlgorithm
-from tfrl.training.rollout_learner import RolloutLearner
-from tfrl.training.setting_groups import EpsilonGreedySettings
+from tfrl.settings import Setting
 
 
 @keras.saving.register_keras_serializable("tfrl")

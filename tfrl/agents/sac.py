@@ -8,13 +8,15 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfrl.agent import Learner
-from tfrl.distributions.action_head import Proposal
-from tfrl.distributions.gaussian import Gaussian, as_gaussian
-from tfrl.errors import InputError
-from tfrl.internal import internal
+from tfrl.agents.continuous import ContinuousAgent
+from tfrl.agents.learner import Learner
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
+from tfrl.core import InputError, internal
 from tfrl.policies import Policy, StochasticPolicy
-from tfrl.training import Batch, ContinuousAgent, Logs, Setting, Tensor
+from tfrl.policies.action_head import Proposal
+from tfrl.policies.gaussian import Gaussian, as_gaussian
+from tfrl.settings import Setting
 
 _ENTROPIES, _TEMPERATURES = ("entropy", "choice_entropy"), ("temperature", "choice_temperature")
 

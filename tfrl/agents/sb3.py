@@ -10,21 +10,20 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from tfrl.agent import Agent
+from tfrl.agents.agent import Agent
 from tfrl.agents.dqn import DQN
 from tfrl.agents.ppo import PPO
 from tfrl.agents.sac import SAC
 from tfrl.agents.td3 import TD3
-from tfrl.distributions import Gaussian
-from tfrl.distributions.gaussian_layer import GaussianLayer
-from tfrl.distributions.values import ActionOutputs
+from tfrl.core import InputError, Leaf, Spaces
 from tfrl.envs.opening import EnvSource, spaces_of
 from tfrl.episodes import npz
 from tfrl.episodes.limits import MAX_BYTES
-from tfrl.errors import InputError
 from tfrl.networks.normalizers import CLIP
 from tfrl.policies import Policy
-from tfrl.spaces import Leaf, Spaces
+from tfrl.policies.gaussian import Gaussian
+from tfrl.policies.gaussian_layer import GaussianLayer
+from tfrl.policies.values import ActionOutputs
 
 _AS_SETTINGS = {"Tanh()": "tanh", "ReLU()": "relu", "SiLU()": "silu", "ELU(alpha=1.0)": "elu"}
 _ACTIVATIONS = _AS_SETTINGS | {"GELU(approximate='none')": "gelu", "Mish()": "mish", "SELU()": "selu"}

@@ -3,10 +3,12 @@
 import keras
 from keras import ops
 
-from tfrl.internal import internal
+from tfrl.agents.continuous import ContinuousAgent
+from tfrl.agents.deterministic import DeterministicAlgorithm
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
+from tfrl.core import internal
 from tfrl.policies import DeterministicPolicy, Target
-from tfrl.training import Batch, ContinuousAgent, Logs, Tensor
-from tfrl.training.deterministic import DeterministicAlgorithm
 
 
 @keras.saving.register_keras_serializable("tfrl")

@@ -5,17 +5,19 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfrl.agent import Learner
-from tfrl.errors import InputError
-from tfrl.internal import internal
-from tfrl.networks.variables import copy_weights, learnable_variables
+from tfrl.agents.continuous import ContinuousAgent
+from tfrl.agents.deterministic import DeterministicAlgorithm
+from tfrl.agents.learner import Learner
+from tfrl.agents.replay_algorithm import EPISODE
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
+from tfrl.backend.variables import copy_weights, learnable_variables
+from tfrl.core import InputError, internal
 from tfrl.ops import huber
 from tfrl.policies import Target
 from tfrl.policies.checkpoint import PolicyCheckpoint
 from tfrl.policies.embedded import EmbeddedCritic, EmbeddedPolicy, embeddings_for
-from tfrl.training import Batch, ContinuousAgent, Logs, Setting, Tensor
-from tfrl.training.deterministic import DeterministicAlgorithm
-from tfrl.training.replay_algorithm import EPISODE
+from tfrl.settings import Setting
 
 
 @keras.saving.register_keras_serializable("tfrl")

@@ -7,7 +7,7 @@ code may read or assign: JAX needs that list to make the code a pure function.
 import keras
 
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, Tensor, eager, repeat_eagerly
-from tfrl.errors import InputError
+from tfrl.core import InputError
 
 if keras.backend.backend() == "tensorflow":
     from tfrl.backend import tensorflow as _backend

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tfrl.backend import private
 from tfrl.backend.common import ArraySpec, HostFunction, Tensor, Variables
-from tfrl.logs import library_logs_hidden
-from tfrl.runtime.weighted import WeightedModel
+from tfrl.core.library_logs import library_logs_hidden
+from tfrl.core.litert import WeightedModel
 
 
 class NotConvertible(Exception):

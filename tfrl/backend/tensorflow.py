@@ -16,7 +16,7 @@ from tfrl.backend import litert, private
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables
 from tfrl.backend.onednn import without_lone_rows
 from tfrl.backend.packing import Packing
-from tfrl.logs import library_logs_hidden
+from tfrl.core.library_logs import library_logs_hidden
 
 __all__ = ["tfp"]
 

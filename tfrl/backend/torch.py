@@ -9,7 +9,7 @@ from keras import ops
 from tensorflow_probability.substrates import numpy as tfp  # So that classes can derive from its own.
 
 from tfrl.backend.common import ArraySpec, HostFunction, Tensor, Variables, eager
-from tfrl.errors import InputError
+from tfrl.core import InputError
 
 __all__ = ["tfp"]
 

@@ -15,13 +15,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfrl.agents.columns import report_epoch
+from tfrl.agents.position import Position, ResumingCallback
+from tfrl.backend import optimizers
 from tfrl.callbacks import backup_folder
-from tfrl.engine import optimizers
+from tfrl.core import InputError, internal, real_number
 from tfrl.envs.traits import Traits, common
-from tfrl.errors import InputError, real_number
-from tfrl.fitting.columns import report_epoch
-from tfrl.fitting.position import Position, ResumingCallback
-from tfrl.internal import internal
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 _REMEMBERED = "best", "wait", "best_epoch", "best_weights", "cooldown_counter"

@@ -12,11 +12,11 @@ from typing import Any
 import filelock
 import numpy as np
 
-from tfrl.agent import Agent
-from tfrl.agent.weights import take_layout
-from tfrl.changed_defaults import absent_settings, earlier_class_defaults
-from tfrl.errors import InputError, check_version
-from tfrl.files import clear_stale_drafts, staged
+from tfrl.agents.agent import Agent
+from tfrl.agents.weights import take_layout
+from tfrl.core import InputError, check_version
+from tfrl.core.files import clear_stale_drafts, staged
+from tfrl.core.migrations import absent_settings, earlier_class_defaults
 from tfrl.replay import journal
 from tfrl.schedules import Linear, Schedule
 

@@ -11,13 +11,12 @@ from typing import Any
 import keras
 
 from tfrl import runtime
+from tfrl.agents.validation import ComparingCallback
+from tfrl.core import ExportError, InputError, check_version, internal, suggest
+from tfrl.core.files import staged
 from tfrl.envs.opening import open_envs
 from tfrl.episodes.episodes import as_episodes
-from tfrl.errors import ExportError, InputError, check_version, suggest
 from tfrl.export.request import PLAIN_C, SAVED_MODEL, Request
-from tfrl.files import staged
-from tfrl.fitting.validation import ComparingCallback
-from tfrl.internal import internal
 from tfrl.runtime import Actor, plain_c
 from tfrl.runtime.loading import checksum
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import tfrl
 from tfrl.cli import estimate, evaluate, export, inspect, plot, record, train, verify
-from tfrl.errors import ExportError, InputError
+from tfrl.core import ExportError, InputError
 
 _COMMANDS = {
     "train": train,

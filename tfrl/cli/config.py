@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.changed_defaults import ICM_SCALE, LAYOUT, absent_settings, earlier_defaults
 from tfrl.cli.settings import with_numbers
-from tfrl.errors import InputError, check_version, suggest, whole_number
-from tfrl.files import staged
+from tfrl.core import InputError, check_version, suggest, whole_number
+from tfrl.core.files import staged
+from tfrl.core.migrations import ICM_SCALE, LAYOUT, absent_settings, earlier_defaults
 
 FORMAT_VERSION = 3
 TUNED = Path(__file__).with_name("tuned.toml")

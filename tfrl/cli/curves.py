@@ -14,8 +14,8 @@ from matplotlib.ticker import EngFormatter
 
 from tfrl.cli.config import Config
 from tfrl.cli.run_folder import HISTORY, SETTINGS
-from tfrl.errors import InputError, suggest
-from tfrl.files import staged
+from tfrl.core import InputError, suggest
+from tfrl.core.files import staged
 
 _STEPS = "env_steps"
 _MOST_COLUMNS = 4

@@ -10,9 +10,8 @@ import numpy as np
 
 import tfrl
 from tfrl.cli.arguments import load_actor
+from tfrl.core import InputError, Spaces
 from tfrl.episodes import loading
-from tfrl.errors import InputError
-from tfrl.spaces import Spaces
 
 if TYPE_CHECKING:
     from tfrl.cli.envs import EnvMaker

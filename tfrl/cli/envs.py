@@ -13,12 +13,11 @@ import gymnasium as gym
 import tfrl
 from tfrl.cli import remembering, wrappers
 from tfrl.cli.arguments import load_actor
+from tfrl.core import InputError, Spaces, whole_number
 from tfrl.envs import atari
 from tfrl.envs.limits import processes
 from tfrl.envs.opening import spaces_of
 from tfrl.envs.teams import is_multi_agent
-from tfrl.errors import InputError, whole_number
-from tfrl.spaces import Spaces
 
 SCORING_LIMIT = 5000
 _FAMILIES = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tfrl
 from tfrl.cli import arguments, demonstrations
-from tfrl.errors import InputError
+from tfrl.core import InputError
 from tfrl.export.modes import NAMES, VALIDATION_EPISODES
 
 

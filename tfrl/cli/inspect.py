@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tfrl.cli import arguments
-from tfrl.errors import InputError
+from tfrl.core import InputError
+from tfrl.core.files import size_of
 from tfrl.export import runtimes
 from tfrl.export.flatbuffer import IDENTIFIER
-from tfrl.files import size_of
 from tfrl.runtime.description import GREEDY, Description, TensorSpec
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.loading import saved_model_in

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import tfrl
 from tfrl.cli import arguments
+from tfrl.core import InputError
 from tfrl.episodes import npz, raw
-from tfrl.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

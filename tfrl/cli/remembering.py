@@ -13,8 +13,8 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.cli import wrappers
+from tfrl.core import InputError
 from tfrl.envs.wrappers import is_observer
-from tfrl.errors import InputError
 
 _FLAGS = "mask_actions", "identity"
 _WAY_OUT = "To go without, give --forget-env-options."

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfrl.errors import InputError
-from tfrl.files import staged
+from tfrl.core import InputError
+from tfrl.core.files import staged
 
 AGENT, TFLITE, SAVED_MODEL = "agent.keras", "policy.tflite", "saved_model"
 SETTINGS, HISTORY, CURVE = "settings.toml", "history.csv", "curve.png"

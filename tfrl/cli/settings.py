@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import tfrl
+from tfrl.core import InputError, suggest
 from tfrl.episodes.numerals import EITHER_WAY, marks_of, to_number
-from tfrl.errors import InputError, suggest
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 

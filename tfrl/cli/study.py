@@ -10,8 +10,8 @@ from typing import Any
 
 import tfrl
 from tfrl.cli import run_folder
-from tfrl.errors import InputError, check_version, whole_number
-from tfrl.files import staged
+from tfrl.core import InputError, check_version, whole_number
+from tfrl.core.files import staged
 
 FORMAT_VERSION = 1
 STUDY, SCORE, CURVES = "study.json", "score.json", "curves.png"

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import tfrl
 from tfrl.cli import arguments, config, demonstrations, run_folder, settings, study
 from tfrl.cli.run_folder import AGENT, BACKUP, CURVE, HISTORY, SAVED_MODEL, SETTINGS, TFLITE
+from tfrl.core import InputError, suggest, whole_number
 from tfrl.episodes.loading import names_episodes
-from tfrl.errors import InputError, suggest, whole_number
 
 if TYPE_CHECKING:
-    from tfrl.agent import Agent
+    from tfrl.agents.agent import Agent
 
 ALGORITHMS = "ppo", "a2c", "impala", "dqn", "c51", "pqn", "sac", "td3", "td7", "gail", "bc", "iql"
 DEFAULT_STEPS, OFFLINE_EPOCHS, HELD_OUT = 100_000, 50, 0.2
@@ -108,7 +108,7 @@ def _run_once(options: argparse.Namespace, finish: study.Finish | None = None) -
     print("Loading Keras...", flush=True)
     classes = {name: getattr(tfrl, name.upper()) for name in ALGORITHMS}
 
-    from tfrl.estimation.estimating import can_compare
+    from tfrl.evaluation.estimating import can_compare
     from tfrl.settings import Settings, declared_settings
 
     file.check_keys({name: declared_settings(each) for name, each in classes.items()}, options.algorithm, name)

@@ -6,7 +6,7 @@ import importlib
 import re
 from typing import Any, NamedTuple
 
-from tfrl.errors import InputError, suggest
+from tfrl.core import InputError, suggest
 
 _CALL = re.compile(r"(?:(?P<module>[\w.]+)[:.])?(?P<name>\w+)\s*(?P<arguments>\(.*\))?", re.DOTALL)
 _GYMNASIUM = "gymnasium.wrappers"

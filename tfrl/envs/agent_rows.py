@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.core import InputError, Nest
+from tfrl.core.action_mask import KEY as MASK
 from tfrl.envs.batch import EnvBatch, Step, episode_seeds
 from tfrl.envs.opponents import Opponents
 from tfrl.envs.teams import Team, View
-from tfrl.errors import InputError
-from tfrl.spaces import Nest
-from tfrl.spaces.mask import KEY as MASK
 
 _MOST_IDLE_STEPS = 100_000
 

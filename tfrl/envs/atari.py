@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
+from tfrl.core import InputError, missing_extra, whole_number
+from tfrl.core.spaces import Preprocessing
 from tfrl.envs.stalling import StallGuard
-from tfrl.errors import InputError, missing_extra, whole_number
-from tfrl.spaces.pair import Preprocessing
 
 STANDARD = {
     "frame_skip": 4,

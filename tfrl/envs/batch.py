@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.core import InputError, Spaces
+from tfrl.core.leaf import LARGEST_VALUE, cast_exactly, first_unusable_row, with_shape
 from tfrl.envs import wrappers
 from tfrl.envs.true_rewards import RewardMeter
-from tfrl.errors import InputError
-from tfrl.spaces import Spaces
-from tfrl.spaces.leaf import LARGEST_VALUE, cast_exactly, first_unusable_row, with_shape
 
 
 class Step(NamedTuple):

@@ -11,10 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tfrl.errors import InputError
-from tfrl.spaces import Nest
-from tfrl.spaces.leaf import LARGEST_VALUE
-from tfrl.spaces.reading import read_space
+from tfrl.core import InputError, Nest
+from tfrl.core.gymnasium_spaces import read_space
+from tfrl.core.leaf import LARGEST_VALUE
 
 _NO_LIMIT = 2**30
 _PRIVILEGED = "privileged_state"

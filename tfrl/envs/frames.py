@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorObservationWrapper, VectorWrapper
 from gymnasium.wrappers import FlattenObservation, FrameStackObservation
 
+from tfrl.core import Spaces
+from tfrl.core.frame_stacks import FrameStack
+from tfrl.core.gymnasium_spaces import read_space
 from tfrl.envs.masking import ObserveMask
 from tfrl.envs.wrappers import has_attribute
-from tfrl.spaces import Spaces
-from tfrl.spaces.frames import FrameStack
-from tfrl.spaces.reading import read_space
 
 
 def frame_stacks_of(env: Any, spaces: Spaces) -> dict[str, FrameStack]:

@@ -10,11 +10,10 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv, VectorObservationWrapper, VectorRewardWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from tfrl.core import InputError, Nest, Space
+from tfrl.core.gymnasium_spaces import read_space
 from tfrl.envs.stand_in import stand_in
 from tfrl.envs.wrappers import keeps_statistics
-from tfrl.errors import InputError
-from tfrl.spaces import Nest, Space
-from tfrl.spaces.reading import read_space
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _WAY_OUT = "Remove the wrapper, or give it a compute_reward, and any compute_terminated, of its own."

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from tfrl.core import InputError, Space
 from tfrl.envs.goal_units import ACHIEVED, DESIRED, GoalUnits, reward_factor
 from tfrl.envs.stand_in import stand_in
-from tfrl.errors import InputError
-from tfrl.spaces import Space
 
 _REWARD, _TERMINATED = "compute_reward", "compute_terminated"
 

@@ -2,7 +2,7 @@
 
 import os
 
-from tfrl.errors import InputError, whole_number
+from tfrl.core import InputError, whole_number
 
 MOST_ENVS, MOST_COMPILED_ENVS, MOST_WORKERS = 2**14, 2**18, 2**12
 _PROCESSES_A_CORE = 32

@@ -8,10 +8,10 @@ from typing import Any
 
 import gymnasium as gym
 
+from tfrl.core import InputError, missing_extra
 from tfrl.envs import atari
 from tfrl.envs.teams import IDENTITY, as_team, is_multi_agent, with_roles
 from tfrl.envs.zoo import make_parallel
-from tfrl.errors import InputError, missing_extra
 
 # tfrl's extra for each family of Gymnasium's envs.
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "classic_control": "render", "toy_text": "render", "other": "atari"}

@@ -5,10 +5,10 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from tfrl.core import InputError
+from tfrl.core.action_mask import KEY, branches_of
+from tfrl.core.gymnasium_spaces import read_space
 from tfrl.envs.teams import as_team, is_multi_agent
-from tfrl.errors import InputError
-from tfrl.spaces.mask import KEY, branches_of
-from tfrl.spaces.reading import read_space
 
 
 def with_action_mask(env: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from tfrl.core import InputError, Spaces, whole_number
 from tfrl.envs.agent_rows import AgentRows
 from tfrl.envs.atari import remembered_options
 from tfrl.envs.batch import EnvBatch
@@ -21,8 +22,6 @@ from tfrl.envs.plain import PlainEnvs
 from tfrl.envs.teams import Team, as_team, is_multi_agent
 from tfrl.envs.vector import VectorEnvs
 from tfrl.envs.wrappers import normalized_observations_error
-from tfrl.errors import InputError, whole_number
-from tfrl.spaces import Spaces
 
 EnvSource: TypeAlias = str | gym.Env | VectorEnv | Team | Callable[[], Any]
 _SAME_ENV = "The env function returned the same env twice. Make a new one each time, or give the env."

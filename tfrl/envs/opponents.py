@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.core import InputError
 from tfrl.envs.teams import Team, View
-from tfrl.errors import InputError
 
 
 class Opponents:

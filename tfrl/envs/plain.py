@@ -6,10 +6,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfrl.core import InputError, Spaces
 from tfrl.envs.batch import EnvBatch, Step, episode_seeds, with_rows
 from tfrl.envs.reading import read_spaces
-from tfrl.errors import InputError
-from tfrl.spaces import Spaces
 
 
 class PlainEnvs(EnvBatch):

@@ -4,10 +4,9 @@ from typing import Any
 
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from tfrl.core import InputError, Spaces
 from tfrl.envs.atari import preprocessing_of
 from tfrl.envs.frames import frame_stacks_of
-from tfrl.errors import InputError
-from tfrl.spaces import Spaces
 
 
 def read_spaces(env: Any) -> Spaces:

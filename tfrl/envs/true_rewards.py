@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorRewardWrapper
 
+from tfrl.core import InputError
 from tfrl.envs.wrappers import keeps_statistics, layers
-from tfrl.errors import InputError
 
 _REPEATING = "MaxAndSkipObservation", "RepeatAction"
 """Gymnasium's wrappers that take several steps for one."""

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from tfrl.core import Nest
 from tfrl.envs.atari import for_whole_games
 from tfrl.envs.batch import EnvBatch, Step, with_rows
 from tfrl.envs.reading import read_spaces
-from tfrl.spaces import Nest
 
 
 class VectorEnvs(EnvBatch):

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorObservationWrapper, VectorWrapper
 
-from tfrl.errors import InputError
+from tfrl.core import InputError
 
 _OBSERVERS = {"OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "DictInfoToList"}
 _OBSERVERS |= {"HumanRendering", "RecordVideo", "RenderCollection"}

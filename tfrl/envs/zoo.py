@@ -6,8 +6,8 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
+from tfrl.core import InputError, missing_extra, suggest
 from tfrl.envs.teams import as_team
-from tfrl.errors import InputError, missing_extra, suggest
 
 _IN_TURNS = "tfrl needs an env in which the agents act at once, not in turns."
 

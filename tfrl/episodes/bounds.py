@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.errors import InputError
-from tfrl.spaces import Leaf, Nest, Space
+from tfrl.core import InputError, Leaf, Nest, Space
 
 _OVERSHOOT = 0.01
 """How far a value may pass a bound, as a share of its range. A log rounds its numbers."""

@@ -2,11 +2,10 @@
 
 import numpy as np
 
+from tfrl.core import InputError, Leaf, Nest, Space, Spaces
+from tfrl.core.action_mask import KEY as MASK_KEY
+from tfrl.core.leaf import with_shape
 from tfrl.episodes.nests import leaves_of, map_nest
-from tfrl.errors import InputError
-from tfrl.spaces import Leaf, Nest, Space, Spaces
-from tfrl.spaces.leaf import with_shape
-from tfrl.spaces.mask import KEY as MASK_KEY
 
 
 def checked_steps(spaces: Spaces, observations: Nest, actions: Nest) -> tuple[list[np.ndarray], list[np.ndarray]]:

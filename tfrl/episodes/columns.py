@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.core import InputError, Nest
 from tfrl.episodes.nests import leaves_of, map_nest
-from tfrl.errors import InputError
-from tfrl.spaces import Nest
 
 
 def as_columns(name: str, values: Any) -> Nest:

@@ -9,15 +9,13 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from tfrl.core import InputError, Nest, Space, Spaces, internal, whole_number
 from tfrl.episodes import bounds, loading, npz, raw, words
 from tfrl.episodes.checking import checked_leaves, shaped_leaves
 from tfrl.episodes.columns import as_columns, as_flags, as_log_probs, as_scalars, count_rows
 from tfrl.episodes.limits import MAX_BYTES
 from tfrl.episodes.nests import map_nest
 from tfrl.episodes.notes import Notes
-from tfrl.errors import InputError, whole_number
-from tfrl.internal import internal
-from tfrl.spaces import Nest, Space, Spaces
 
 
 class Episodes:

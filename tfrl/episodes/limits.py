@@ -1,6 +1,6 @@
 """What is refused before it is read."""
 
-from tfrl.errors import InputError
+from tfrl.core import InputError
 
 MAX_BYTES = 8 * 2**30
 

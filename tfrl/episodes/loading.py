@@ -5,11 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from tfrl.core import InputError, Spaces
 from tfrl.episodes import log, minari, npz
 from tfrl.episodes.limits import check_size, pickle_error
 from tfrl.episodes.notes import Notes
-from tfrl.errors import InputError
-from tfrl.spaces import Spaces
 
 _TABLES = {".csv", ".tsv", ".tab", ".txt", ".log"}
 _PARQUET = {".parquet", ".pq"}

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.core import InputError, Spaces, check_version
+from tfrl.core.files import staged
 from tfrl.episodes.limits import check_size
-from tfrl.errors import InputError, check_version
-from tfrl.files import staged
-from tfrl.spaces import Spaces
 
 FORMAT_VERSION = 1
 SUFFIX = ".steps"

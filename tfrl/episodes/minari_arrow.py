@@ -12,7 +12,7 @@ import minari
 import numpy as np
 from minari.dataset._storages.arrow_storage import _decode_space, ds, pa
 
-from tfrl.errors import InputError
+from tfrl.core import InputError
 
 
 def iterate_episodes(dataset: Any) -> Iterator[Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tfrl.spaces import Nest
+from tfrl.core import Nest
 
 
 def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from tfrl.core import Space
 from tfrl.episodes.bounds import Origin
 from tfrl.episodes.words import Words
-from tfrl.spaces import Space
 
 
 class Notes(NamedTuple):

@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.core import InputError, Nest, Spaces, check_version
+from tfrl.core.files import staged
 from tfrl.episodes import npz_foreign
 from tfrl.episodes.limits import check_size, pickle_error
 from tfrl.episodes.nests import map_nest, paths_of
 from tfrl.episodes.notes import Notes
 from tfrl.episodes.words import Numbering, Words
-from tfrl.errors import InputError, check_version
-from tfrl.files import staged
-from tfrl.spaces import Nest, Spaces
 
 FORMAT_VERSION = 2
 _SINCE_VERSION_2 = "log_probs", "model_versions"

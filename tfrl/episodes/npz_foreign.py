@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.core import InputError, Nest
 from tfrl.episodes import spellings
 from tfrl.episodes.columns import as_flags, as_scalars, count_rows
 from tfrl.episodes.nests import map_nest
 from tfrl.episodes.spellings import FLAGS, SPELLINGS
-from tfrl.errors import InputError
-from tfrl.spaces import Nest
 
 _MAY_MEAN_MORE = {"terminal", "termination", "timeout", "truncation", "episode_start"}
 """An array of such a name may be something else, such as a time limit."""

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrl.errors import InputError
-from tfrl.files import staged
+from tfrl.core import InputError
+from tfrl.core.files import staged
 
 FORMAT_VERSION = 1
 

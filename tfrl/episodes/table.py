@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.core import InputError, Leaf, Nest, Spaces
 from tfrl.episodes import words
 from tfrl.episodes.bounds import Origin
 from tfrl.episodes.nests import leaves_of, map_nest
@@ -19,8 +20,6 @@ from tfrl.episodes.table_marks import AMOUNTS, Marks, find_marks, marked_ends, r
 from tfrl.episodes.table_rows import EMPTY_CELLS, arranged
 from tfrl.episodes.table_text import TextTable
 from tfrl.episodes.table_words import holds_words, read_words
-from tfrl.errors import InputError
-from tfrl.spaces import Leaf, Nest, Spaces
 
 MOST_WORDS = 1000
 """In a column of observations. More are likely to be names or notes, and each takes a feature."""

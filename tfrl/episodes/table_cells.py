@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tfrl.core import InputError
 from tfrl.episodes.numerals import MISSING, TRUTHS, to_number
 from tfrl.episodes.table_layout import Header
-from tfrl.errors import InputError
 
 CHUNK_ROWS = 50_000
 EMPTY = -1

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfrl.core import InputError, missing_extra
 from tfrl.episodes.limits import check_size
 from tfrl.episodes.table_cells import CHUNK_ROWS
 from tfrl.episodes.table_layout import SAMPLE_ROWS, Header, Layout, Selector
-from tfrl.errors import InputError, missing_extra
 
 
 class FrameTable:

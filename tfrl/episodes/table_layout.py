@@ -8,9 +8,9 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TextIO, TypeAlias
 
+from tfrl.core import InputError
 from tfrl.episodes import spellings
 from tfrl.episodes.numerals import EITHER_WAY, MISSING, TRUTHS, marks_of
-from tfrl.errors import InputError
 
 Selector: TypeAlias = str | Sequence[str]
 """A name or a pattern, or several."""

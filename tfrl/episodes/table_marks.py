@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.core import InputError
 from tfrl.episodes import spellings
 from tfrl.episodes.numerals import MISSING, TRUTHS
 from tfrl.episodes.table_cells import Cells
 from tfrl.episodes.table_layout import Layout
-from tfrl.errors import InputError
 
 _KEYWORDS = {
     "episodes": "episode_column",

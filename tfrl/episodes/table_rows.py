@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from tfrl.core import InputError, real_number
 from tfrl.episodes.table_cells import EMPTY, Cells, Texts
-from tfrl.errors import InputError, real_number
 
 EMPTY_CELLS = "refuse", "skip", "previous"
 _USUAL_GAP = 1.5

@@ -8,9 +8,9 @@ from typing import Any, TextIO
 
 import pandas as pd
 
+from tfrl.core import InputError
 from tfrl.episodes.table_cells import CHUNK_ROWS
 from tfrl.episodes.table_layout import Layout, Selector, find_decimal, find_layout, without_units
-from tfrl.errors import InputError
 
 _FOOTER = re.compile(r"((grand )?totals?|sum|average|mean):?|```", re.IGNORECASE)
 

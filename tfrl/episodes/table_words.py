@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tfrl.core import InputError
 from tfrl.episodes.numerals import MISSING, TRUTHS, to_number
 from tfrl.episodes.table_cells import Cells
 from tfrl.episodes.table_layout import UNDECODED, Layout
 from tfrl.episodes.words import alphabetical, folded
-from tfrl.errors import InputError
 
 _WORD = re.compile(r"\D+|[^\W\d][^()\[\]]*")
 """Not a number with a unit, nor a printed array."""

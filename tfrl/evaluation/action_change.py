@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tfrl.core import Space
 from tfrl.evaluation.playing import Move
-from tfrl.spaces import Space
 
 
 class ActionChange:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.spaces import Leaf, Space
+from tfrl.core import Leaf, Space
 
 TOLERANCE = 1e-4
 """How far a continuous action may move, as a share of its range, or of its size where it has no bounds."""

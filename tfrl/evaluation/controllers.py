@@ -4,10 +4,9 @@ from typing import Protocol
 
 import numpy as np
 
-from tfrl.errors import InputError
+from tfrl.core import InputError, Nest, Space, Spaces
+from tfrl.core.leaf import cast_exactly
 from tfrl.runtime import Actor
-from tfrl.spaces import Nest, Space, Spaces
-from tfrl.spaces.leaf import cast_exactly
 
 
 class Controller(Protocol):

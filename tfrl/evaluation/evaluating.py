@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfrl.core import InputError, whole_number
 from tfrl.envs.agent_rows import AgentRows
 from tfrl.envs.batch import EnvBatch, Episode
 from tfrl.envs.opening import EnvSource, open_envs
-from tfrl.errors import InputError, whole_number
+from tfrl.envs.scores import as_keys, mean_scores
 from tfrl.evaluation.action_change import ActionChange
 from tfrl.evaluation.controllers import Controller, spaces_of_actor
 from tfrl.evaluation.playing import Move, moves
-from tfrl.evaluation.scores import as_keys, mean_scores
 from tfrl.evaluation.video import filming
 from tfrl.runtime import Actor
 

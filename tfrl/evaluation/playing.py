@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.core import InputError, whole_number
+from tfrl.core.noise import Noise, NoiseShape
 from tfrl.envs.batch import EnvBatch, Episode, Step
-from tfrl.errors import InputError, whole_number
 from tfrl.evaluation.controllers import Controller, as_batch
-from tfrl.noise import Noise, NoiseShape
 from tfrl.runtime import Actor
 
 PATIENCE = 30_000

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.core import InputError, Nest, Space, Spaces, whole_number
 from tfrl.envs.agent_rows import AgentRows
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes import Episodes
-from tfrl.errors import InputError, whole_number
 from tfrl.evaluation.controllers import Controller, spaces_of_actor
 from tfrl.evaluation.playing import Move, moves
 from tfrl.runtime import Actor
-from tfrl.spaces import Nest, Space, Spaces
 
 DEFAULT_EPISODES = 10
 

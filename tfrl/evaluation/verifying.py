@@ -5,17 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.core import InputError, Nest, Spaces, real_number
 from tfrl.episodes import Episodes
 from tfrl.episodes.checking import checked_leaves, shaped_leaves
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.episodes.loading import is_table
-from tfrl.errors import InputError, real_number
 from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCE, TOLERANCES, compare
 from tfrl.evaluation.controllers import Controller, as_batch, spaces_of_actor
 from tfrl.evaluation.replaying import replay
 from tfrl.runtime import Actor
 from tfrl.runtime.exported import ExportedActor
-from tfrl.spaces import Nest, Spaces
 
 SHOWN_DIFFERENCES = 10
 _ADVICE = "Actions that a quantised file took need a wider tolerance, 0.1 for 8 bits. Sampled actions need a reference."

@@ -8,10 +8,10 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from tfrl.core import InputError, missing_extra
+from tfrl.core.files import staged
 from tfrl.envs.atari import preprocessing_of
 from tfrl.envs.teams import Team, as_team
-from tfrl.errors import InputError, missing_extra
-from tfrl.files import staged
 
 # A palette for each frame, as one for the whole film would hold every frame in memory. Frames are then stored whole:
 # FFmpeg finds what has changed by the pixels' places in the palette, not by their colours.

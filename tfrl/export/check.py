@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tfrl.core import Spaces
+from tfrl.core.random_members import draw_actions
 from tfrl.envs.opening import EnvSource
 from tfrl.evaluation.agreement import compare
 from tfrl.evaluation.evaluating import evaluate
@@ -19,8 +21,6 @@ from tfrl.export.steps import Steps
 from tfrl.runtime import Actor
 from tfrl.runtime.description import GREEDY, SAMPLE_WITH_LOG_PROB
 from tfrl.runtime.exported import ExportedActor
-from tfrl.spaces import Spaces
-from tfrl.spaces.drawing import draw_actions
 
 KEPT_RETURN = 0.95
 """The share of the agent's return, and of its gain over random play, that an export must keep."""

@@ -12,9 +12,9 @@ from keras import ops
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.private import all_layers
-from tfrl.distributions.heads import ILLEGAL
 from tfrl.networks.seeding import seeded_initializers
 from tfrl.policies import FlatPolicy, ValuePolicy
+from tfrl.policies.heads import ILLEGAL
 
 _JITTER = 0.2
 """The most noise on an observation, in deviations. The teacher labels what lies beside the recorded steps too."""

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tfrl import backend
-from tfrl.errors import ExportError
+from tfrl.core import ExportError, Space
+from tfrl.core.files import drafting
 from tfrl.export import check, targets, worker
 from tfrl.export.distilling import distil
 from tfrl.export.interfaces import ALIKE
@@ -15,12 +16,10 @@ from tfrl.export.learning import update_error
 from tfrl.export.report import ExportReport
 from tfrl.export.request import HEADER, PLAIN_C, Request
 from tfrl.export.steps import Steps, Subject, examples, gather, own_steps
-from tfrl.files import drafting
 from tfrl.policies import FlatPolicy, Policy, ValuePolicy
 from tfrl.runtime import Actor
 from tfrl.runtime.description import DESCRIBE, GREEDY
 from tfrl.runtime.exported import ExportedActor
-from tfrl.spaces import Space
 
 _FEW_STEPS = 32
 

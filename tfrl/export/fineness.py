@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.core import Leaf
 from tfrl.evaluation.agreement import allowed_distance
-from tfrl.spaces import Leaf
 
 _SHARE_OF_SIZE, _SHARE_OF_DEVIATION = 0.5, 0.2
 _FINEST = 5e-4

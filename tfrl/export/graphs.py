@@ -8,11 +8,11 @@ import numpy as np
 from keras import ops
 
 from tfrl.backend import Tensor
+from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.networks.encoder import arranged
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import Description, Range, Scaling
 from tfrl.runtime.saturation import MARGIN
-from tfrl.spaces.leaf import LARGEST_VALUE
 
 Act = Callable[..., list[Tensor]]
 _SAME = Scaling(np.ones((), "float32"), np.zeros((), "float32"))

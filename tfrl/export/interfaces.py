@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.interpreter import Interpreter
 
-from tfrl.logs import library_logs_hidden
+from tfrl.core.library_logs import library_logs_hidden
 from tfrl.runtime.description import Description
 
 ALIKE = 0.75

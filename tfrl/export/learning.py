@@ -7,11 +7,10 @@ import keras
 import numpy as np
 
 from tfrl import backend
-from tfrl.collection import Transitions
-from tfrl.engine import Engine
-from tfrl.errors import ExportError
+from tfrl.backend.engine import Engine
+from tfrl.core import ExportError, Transitions
+from tfrl.core.noise import NoiseShape
 from tfrl.export.sample import ObservationSample
-from tfrl.noise import NoiseShape
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.learning.file import TrainableFile, joined
 from tfrl.runtime.learning.graph import Graph

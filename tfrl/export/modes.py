@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tfrl.errors import InputError, suggest
+from tfrl.core import InputError, suggest
 from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCES
 
 VALIDATION_EPISODES = 50

@@ -8,10 +8,10 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 
-from tfrl.errors import ExportError
+from tfrl.core import ExportError
+from tfrl.core.library_logs import library_logs_hidden
 from tfrl.export.blame import ops_in_layers
 from tfrl.export.graphs import guarded
-from tfrl.logs import library_logs_hidden
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import DESCRIBE, GREEDY, Description
 from tfrl.runtime.onnx import empty_seal, sealed

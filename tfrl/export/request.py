@@ -7,11 +7,10 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfrl import files
+from tfrl.core import InputError, files, missing_extra, real_number, whole_number
 from tfrl.envs.opening import EnvSource
+from tfrl.envs.scores import as_keys
 from tfrl.episodes.episodes import EpisodeSource
-from tfrl.errors import InputError, missing_extra, real_number, whole_number
-from tfrl.evaluation.scores import as_keys
 from tfrl.export.modes import VALIDATION_EPISODES, mode_named
 from tfrl.runtime import header, metadata, plain_c
 from tfrl.runtime.loading import is_saved_model, newest_version

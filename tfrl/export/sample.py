@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.spaces import Nest, Spaces
-from tfrl.spaces.drawing import draw
+from tfrl.core import Nest, Spaces
+from tfrl.core.random_members import draw
 
 MOST_ROWS = 256
 MOST_BYTES = 2**20

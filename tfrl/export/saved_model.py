@@ -17,11 +17,11 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from tfrl.backend import Tensor, litert
 from tfrl.backend.onednn import without_lone_rows
-from tfrl.errors import ExportError
+from tfrl.core import ExportError
+from tfrl.core.files import NO_ROOM
+from tfrl.core.library_logs import library_logs_hidden
 from tfrl.export import flatbuffer
 from tfrl.export.graphs import Act, guarded
-from tfrl.files import NO_ROOM
-from tfrl.logs import library_logs_hidden
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import ACTING, DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, TensorSpec
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.core import InputError
 from tfrl.episodes import Episodes
 from tfrl.episodes.checking import checked_leaves
 from tfrl.episodes.episodes import as_episodes
-from tfrl.errors import InputError
 from tfrl.evaluation.recording import record
 from tfrl.evaluation.replaying import replay
 from tfrl.export.learning import Learning

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from tfrl import runtime
-from tfrl.errors import ExportError, InputError
+from tfrl.core import ExportError, InputError
+from tfrl.core.files import size_of
 from tfrl.export import interfaces, runtimes
 from tfrl.export.blame import ops_in_layers
 from tfrl.export.c.header import header_text
@@ -15,7 +16,6 @@ from tfrl.export.c.interface import Recording
 from tfrl.export.c.plain import NoCode, plain_files
 from tfrl.export.request import HEADER, ONNX, PLAIN_C, SAVED_MODEL, Request
 from tfrl.export.runtimes import MICRO
-from tfrl.files import size_of
 from tfrl.policies import Policy
 from tfrl.runtime import micro, plain_c
 from tfrl.runtime.exported import ExportedActor

@@ -11,13 +11,13 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tfrl.backend import litert
 from tfrl.backend.private import quantized_model, replacing_ops
-from tfrl.errors import ExportError
+from tfrl.core import ExportError
+from tfrl.core.library_logs import library_logs_hidden
 from tfrl.export import flatbuffer, micro, pooling, saved_model
 from tfrl.export.blame import ops_in_layers
 from tfrl.export.calibrating import add_ranges
 from tfrl.export.graphs import Act, Equalized, bounded_actions, chained, guarded
 from tfrl.export.request import TFLITE
-from tfrl.logs import library_logs_hidden
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, Range
 

@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tfrl.backend import Tensor, litert
 from tfrl.backend.private import replacing_ops
-from tfrl.errors import ExportError
+from tfrl.core import ExportError
 from tfrl.export import flatbuffer, saved_model
 from tfrl.export.gradient_ops import REPLACEMENTS
 from tfrl.export.graphs import guarded

@@ -13,10 +13,10 @@ import keras
 import numpy as np
 
 from tfrl import backend
-from tfrl.errors import ExportError
+from tfrl.core import ExportError
+from tfrl.core.files import NO_ROOM
 from tfrl.export.learning import Learning
 from tfrl.export.request import ONNX, PLAIN_C, SAVED_MODEL, TRAINABLE
-from tfrl.files import NO_ROOM
 from tfrl.networks.custom_objects import custom_objects_of
 from tfrl.policies import FlatPolicy, Policy
 

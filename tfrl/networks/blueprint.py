@@ -7,10 +7,9 @@ from typing import Any, Literal, Self
 import keras
 
 from tfrl.backend.private import all_layers
-from tfrl.errors import InputError, whole_number
+from tfrl.core import InputError, Nest, whole_number
 from tfrl.networks.configs import config_of, uncompiled, unsavable
 from tfrl.networks.custom_objects import custom_objects_of
-from tfrl.spaces import Nest
 
 
 @keras.saving.register_keras_serializable("tfrl")

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from tfrl.backend.private import all_layers
-from tfrl.errors import InputError
+from tfrl.core import InputError
 from tfrl.networks.seeding import seeded_initializers
 
 

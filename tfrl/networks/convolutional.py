@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import keras
 
 from tfrl.backend import Tensor
-from tfrl.errors import InputError, whole_number
+from tfrl.core import InputError, whole_number
 from tfrl.networks.layers import activated, as_activation, dense
 
 

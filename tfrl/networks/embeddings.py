@@ -3,13 +3,11 @@
 import keras
 from keras import ops
 
-from tfrl.backend import Tensor
-from tfrl.errors import InputError
-from tfrl.networks import modes
+from tfrl.backend import Tensor, modes
+from tfrl.core import InputError, Nest
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.torsos import Style, before_widths, features_model, joined, widths_of
-from tfrl.spaces import Nest
 
 _SMALLEST_SIZE = 1e-8
 

@@ -12,12 +12,11 @@ from keras import ops
 
 from tfrl import backend
 from tfrl.backend import Tensor
-from tfrl.errors import InputError
-from tfrl.feeds.moments import moments
+from tfrl.core import InputError, Leaf, Nest, Space, Spaces
+from tfrl.core.action_mask import KEY as MASK_KEY
+from tfrl.core.moments import moments
 from tfrl.networks.normalizers import Standardizer
-from tfrl.ops.encoding import one_hot
-from tfrl.spaces import Leaf, Nest, Space, Spaces
-from tfrl.spaces.mask import KEY as MASK_KEY
+from tfrl.ops import one_hot
 
 _LARGEST_GRID = 7
 """Gridworlds describe each cell of a view with three codes, in a Box that looks like a tiny colour image."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from tfrl.errors import InputError, suggest
+from tfrl.core import InputError, suggest
 
 _ACTIVATIONS = "tanh", "relu", "elu", "silu", "leaky_relu"
 

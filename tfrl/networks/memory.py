@@ -9,14 +9,12 @@ import keras
 from keras import ops
 
 from tfrl import backend
-from tfrl.backend import Tensor
+from tfrl.backend import Tensor, modes
 from tfrl.backend.private import all_layers
-from tfrl.errors import InputError
-from tfrl.feeds.sequences import History, Sequences
-from tfrl.networks import modes
+from tfrl.backend.untracked import Untracked
+from tfrl.core import InputError, Nest
+from tfrl.learners.sequences import History, Sequences
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.untracked import Untracked
-from tfrl.spaces import Nest
 
 State: TypeAlias = Tensor | Sequences | History | None
 """What a network with memory takes beside its observations. None is the start of an episode."""

@@ -8,9 +8,9 @@ import numpy as np
 from keras import ops
 
 from tfrl.backend import Tensor
-from tfrl.errors import InputError
-from tfrl.feeds.moments import CLIP
-from tfrl.spaces.leaf import LARGEST_VALUE
+from tfrl.core import InputError
+from tfrl.core.leaf import LARGEST_VALUE
+from tfrl.core.moments import CLIP
 
 _OFF = -1.0
 """The count of a standardizer that has fallen back on a fixed divisor."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import keras
 
 from tfrl.backend.private import all_layers
-from tfrl.errors import InputError
+from tfrl.core import InputError
 
 
 @contextlib.contextmanager

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import keras
 
 from tfrl.backend.private import producer
-from tfrl.errors import InputError, suggest
+from tfrl.core import InputError, Leaf, Nest, Space, suggest
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.convolutional import NatureCNN, TinyCNN
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.layers import activated, dense
-from tfrl.spaces import Leaf, Nest, Space
 
 DEFAULT_WIDTHS = 64, 64
 _JOINING_WIDTHS = 256, 256

@@ -4,16 +4,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from tfrl.backend import Tensor
-from tfrl.distributions.action_head import Proposal
-from tfrl.networks import modes
+from tfrl.backend import Tensor, modes
+from tfrl.backend.untracked import Untracked
+from tfrl.core import Nest, Spaces
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import Memory, State
 from tfrl.networks.torsos import build_action_torso, build_torso
-from tfrl.networks.untracked import Untracked
+from tfrl.policies.action_head import Proposal
 from tfrl.policies.policy import Policy
 from tfrl.runtime.actor import check_no_state
-from tfrl.spaces import Nest, Spaces
 
 
 class ActionCritic(keras.Model):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import keras
 import numpy as np
 
-from tfrl.networks.untracked import Untracked
+from tfrl.backend.untracked import Untracked
 from tfrl.policies.policy import Policy
 
 _RECORD_KEPT = 0.9

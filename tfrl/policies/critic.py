@@ -2,15 +2,14 @@
 
 import keras
 
-from tfrl.backend import Tensor
-from tfrl.networks import modes
+from tfrl.backend import Tensor, modes
+from tfrl.backend.untracked import Untracked
+from tfrl.core import Nest, Spaces
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.layers import dense
 from tfrl.networks.memory import State
 from tfrl.networks.torsos import build_torso
-from tfrl.networks.untracked import Untracked
 from tfrl.policies.policy import Policy
-from tfrl.spaces import Nest, Spaces
 
 _JOINING_WIDTH = 64
 

@@ -4,11 +4,10 @@ from typing import Any
 
 import keras
 
-from tfrl.distributions import ActionHead
-from tfrl.distributions.deterministic import DeterministicHead
-from tfrl.internal import internal
+from tfrl.core import Spaces, internal
+from tfrl.policies.action_head import ActionHead
+from tfrl.policies.deterministic import DeterministicHead
 from tfrl.policies.policy import Policy
-from tfrl.spaces import Spaces
 
 
 @keras.saving.register_keras_serializable("tfrl")

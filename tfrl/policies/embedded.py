@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from tfrl.backend import Tensor
-from tfrl.internal import internal
+from tfrl.core import Nest, internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.embeddings import Embeddings, build_state_embedding, with_elu, with_embeddings
 from tfrl.networks.memory import State
@@ -12,7 +12,6 @@ from tfrl.networks.torsos import before_widths, features_model, joined
 from tfrl.policies.action_critic import ActionCritic
 from tfrl.policies.deterministic_policy import DeterministicPolicy
 from tfrl.policies.policy import Policy
-from tfrl.spaces import Nest
 
 
 @keras.saving.register_keras_serializable("tfrl")

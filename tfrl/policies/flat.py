@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import keras
 
 from tfrl.backend import ArraySpec, Tensor
+from tfrl.core import Nest, Space
 from tfrl.policies.policy import Policy
-from tfrl.spaces import Nest, Space
 
 
 class FlatPolicy:

@@ -9,11 +9,9 @@ import numpy as np
 from keras import ops
 
 from tfrl import backend
-from tfrl.backend import Tensor
-from tfrl.distributions import ActionHead
-from tfrl.errors import InputError
-from tfrl.internal import internal
-from tfrl.networks import modes
+from tfrl.backend import Tensor, modes
+from tfrl.backend.untracked import Untracked
+from tfrl.core import InputError, Nest, Spaces, internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.custom_objects import custom_objects_of, reduced_with
 from tfrl.networks.encoder import Encoder
@@ -21,9 +19,8 @@ from tfrl.networks.memory import Memory, State
 from tfrl.networks.normalizers import Standardizer
 from tfrl.networks.precision import in_float32
 from tfrl.networks.torsos import Style, build_torso
-from tfrl.networks.untracked import Untracked
+from tfrl.policies.action_head import ActionHead
 from tfrl.runtime.actor import check_no_state
-from tfrl.spaces import Nest, Spaces
 
 
 class Policy(keras.Model):

@@ -2,13 +2,12 @@
 
 import keras
 
-from tfrl.backend import Tensor
-from tfrl.networks import modes
+from tfrl.backend import Tensor, modes
+from tfrl.core import Nest, Spaces
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import Memory, State
 from tfrl.networks.torsos import build_torso
 from tfrl.policies.policy import Policy
-from tfrl.spaces import Nest, Spaces
 
 
 class StateCritic(keras.Model):

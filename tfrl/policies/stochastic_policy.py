@@ -6,12 +6,11 @@ import keras
 from keras import ops
 
 from tfrl.backend import Tensor
-from tfrl.distributions import ActionHead, Gaussian
-from tfrl.distributions.action_head import Proposal
-from tfrl.internal import internal
+from tfrl.core import Nest, Spaces, internal
 from tfrl.networks.memory import State
+from tfrl.policies.action_head import ActionHead, Proposal
+from tfrl.policies.gaussian import Gaussian
 from tfrl.policies.policy import Policy, pattern
-from tfrl.spaces import Nest, Spaces
 
 
 @keras.saving.register_keras_serializable("tfrl")

@@ -7,10 +7,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfrl.backend import Tensor
-from tfrl.networks import modes
-from tfrl.networks.untracked import Untracked
-from tfrl.networks.variables import batch_statistics, learnable_variables
+from tfrl.backend import Tensor, modes
+from tfrl.backend.untracked import Untracked
+from tfrl.backend.variables import batch_statistics, learnable_variables
 
 
 class Target(keras.layers.Layer):

@@ -7,15 +7,13 @@ import keras
 import numpy as np
 
 from tfrl.backend import Tensor, tfd
-from tfrl.distributions import ActionHead
-from tfrl.distributions.values import ValueHead
-from tfrl.errors import InputError
-from tfrl.internal import internal
+from tfrl.backend.untracked import Untracked
+from tfrl.core import InputError, Leaf, Nest, Spaces, internal
 from tfrl.networks.memory import State
-from tfrl.networks.untracked import Untracked
 from tfrl.ops import chosen
+from tfrl.policies.action_head import ActionHead
 from tfrl.policies.policy import Policy
-from tfrl.spaces import Leaf, Nest, Spaces
+from tfrl.policies.values import ValueHead
 
 WIDEST = 100.0
 """A support from minus this to this is the default, whose unit follows the returns."""

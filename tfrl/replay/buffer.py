@@ -4,15 +4,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 
-from tfrl.collection import Transitions, transitions_of
+from tfrl.core import InputError, Spaces, Transitions, internal
+from tfrl.core.outliers import RewardLimit
 from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
-from tfrl.errors import InputError
-from tfrl.internal import internal
-from tfrl.outliers import RewardLimit
+from tfrl.episodes.transitions import transitions_of
 from tfrl.replay.room import check_fits
 from tfrl.replay.stores import store_for
-from tfrl.spaces import Spaces
 
 NO_ROW = -1
 _CALLER = "caller"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.files import staged
+from tfrl.core.files import staged
 from tfrl.replay.buffer import Replay
 
 PATTERN = "replay-*.npz"

@@ -3,9 +3,9 @@
 import numpy as np
 import scipy
 
+from tfrl.core import InputError
 from tfrl.envs.goal_units import as_columns
 from tfrl.envs.goals import GoalEntries, GoalRules
-from tfrl.errors import InputError
 from tfrl.replay.buffer import Replay
 
 _ROWS_AT_ONCE = 4096

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tfrl.errors import InputError
+from tfrl.core import InputError
 
 # In a container, psutil reports the host's memory.
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")

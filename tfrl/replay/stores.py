@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tfrl.spaces import Leaf
+from tfrl.core import Leaf
 
 _RECENT_FRAMES = 4096
 """How far back an equal frame is found. That covers the stacks of hundreds of envs."""

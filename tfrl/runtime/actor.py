@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.errors import InputError
-from tfrl.internal import internal
-from tfrl.noise import Noise, NoiseShape
+from tfrl.core import InputError, Nest, Spaces, internal
+from tfrl.core.noise import Noise, NoiseShape
 from tfrl.runtime.logbook import Logbook
-from tfrl.spaces import Nest, Spaces
 
 _Outputs = tuple[list[np.ndarray], np.ndarray | None, np.ndarray | None]
 """The actions' leaves, any next state, and any log-probabilities."""

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tfrl.errors import InputError, check_version
-from tfrl.spaces import Leaf, Spaces
+from tfrl.core import InputError, Leaf, Spaces, check_version
 
 FORMAT_VERSION = 1
 GREEDY, SAMPLE, DESCRIBE = "serving_default", "sample", "tfrl_description"

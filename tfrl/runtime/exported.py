@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.errors import InputError
-from tfrl.internal import internal
+from tfrl.core import InputError, internal
 from tfrl.runtime.actor import Actor
 from tfrl.runtime.description import ACTING, DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, foreign_model
 from tfrl.runtime.saturation import Saturation

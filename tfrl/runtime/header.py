@@ -4,7 +4,7 @@ import contextlib
 import re
 from pathlib import Path
 
-from tfrl.errors import InputError
+from tfrl.core import InputError
 from tfrl.runtime import micro, plain_c
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.litert import TFLiteActor

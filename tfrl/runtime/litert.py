@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from tfrl.errors import InputError
-from tfrl.logs import library_logs_hidden
+from tfrl.core import InputError
+from tfrl.core.library_logs import library_logs_hidden
 from tfrl.runtime import metadata
 from tfrl.runtime.description import GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, foreign_model
 from tfrl.runtime.exported import ExportedActor

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfrl.errors import InputError, real_number, whole_number
-from tfrl.logs import library_logs_hidden
+from tfrl.core import InputError, real_number, whole_number
+from tfrl.core.library_logs import library_logs_hidden
 from tfrl.runtime import metadata
 from tfrl.runtime.actor import Actor
 from tfrl.runtime.header import header_actor

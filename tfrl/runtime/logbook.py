@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.core import InputError, Spaces
 from tfrl.episodes.log import LogFile
-from tfrl.errors import InputError
-from tfrl.spaces import Spaces
 
 
 class Logbook:

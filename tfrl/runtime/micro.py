@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 
-from tfrl.logs import library_logs_hidden
+from tfrl.core.library_logs import library_logs_hidden
 from tfrl.runtime.description import GREEDY, Description
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.litert import greedy_places

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from tfrl.errors import InputError, missing_extra
+from tfrl.core import InputError, missing_extra
 from tfrl.runtime.description import DESCRIBE, GREEDY, Description, foreign_model
 from tfrl.runtime.exported import ExportedActor
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrl.errors import InputError, check_version
+from tfrl.core import InputError, check_version
+from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.runtime.description import GREEDY, Description
 from tfrl.runtime.exported import ExportedActor
-from tfrl.spaces.leaf import LARGEST_VALUE
 
 FORMAT_VERSION = 1
 MARK = "A policy from tfrl, in plain C"

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import InputError
-from tfrl.logs import library_logs_hidden
+from tfrl.core import InputError
+from tfrl.core.library_logs import library_logs_hidden
 from tfrl.runtime.exported import ExportedActor
 
 _MODEL_FILES = "saved_model.pb", "variables/*", "assets/*"

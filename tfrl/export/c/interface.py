@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.core import Leaf
+from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.evaluation.agreement import TOLERANCE, allowed_distance
 from tfrl.export.c import text
 from tfrl.runtime.description import Description
 from tfrl.runtime.saturation import tolerated
-from tfrl.spaces import Leaf
-from tfrl.spaces.leaf import LARGEST_VALUE
 
 _STATUSES = """\
 #define {NAME}_ACT_OK 0

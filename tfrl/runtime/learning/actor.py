@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.core import InputError, internal, whole_number
+from tfrl.core.files import staged
+from tfrl.core.noise import NoiseShape
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
-from tfrl.errors import InputError, whole_number
-from tfrl.feeds.minibatches import pooled_logs
-from tfrl.files import staged
-from tfrl.internal import internal
-from tfrl.noise import NoiseShape
+from tfrl.learners.minibatches import pooled_logs
 from tfrl.runtime.description import Description
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.learning.file import State, TrainableFile

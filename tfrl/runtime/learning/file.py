@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tfrl.errors import InputError
+from tfrl.core import InputError
 from tfrl.runtime import metadata
 from tfrl.runtime.learning.plan import ENV_STEPS, PLAN, SHIPPED, Plan
 

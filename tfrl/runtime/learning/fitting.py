@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfrl.collection.source import LocalSource, PolicyShape
+from tfrl.core import InputError
+from tfrl.core.rate_decay import rate_share
 from tfrl.envs.opening import EnvSource, open_envs
-from tfrl.errors import InputError
-from tfrl.final_decay import rate_share
+from tfrl.envs.source import LocalSource, PolicyShape
 from tfrl.runtime.learning.learners import EnvLearner, Lesson
 
 _PARTS = 10

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from tfrl.logs import library_logs_hidden
+from tfrl.core.library_logs import library_logs_hidden
 from tfrl.runtime.learning import plan as names
 from tfrl.runtime.learning.plan import Plan, by_path
 

@@ -7,23 +7,23 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfrl.collection import Transitions, transitions_of
+from tfrl.core import Spaces, Transitions
+from tfrl.core.moments import moments
+from tfrl.core.noise import NoiseShape, draw_fields
+from tfrl.core.outliers import RewardLimit
 from tfrl.episodes import Episodes
-from tfrl.feeds.dataset import DatasetFeed
-from tfrl.feeds.demonstrations import Demonstrations
-from tfrl.feeds.minibatches import pooled_logs
-from tfrl.feeds.moments import moments, new_observations
-from tfrl.feeds.outcomes import LearnedOutcomes
-from tfrl.feeds.recorded_rollouts import RecordedRollouts
-from tfrl.feeds.replay import Cadence, ReplayFeed
-from tfrl.feeds.rollouts import RolloutFeed
-from tfrl.noise import NoiseShape, draw_fields
-from tfrl.outliers import RewardLimit
+from tfrl.episodes.transitions import transitions_of
+from tfrl.learners.dataset_feed import DatasetFeed
+from tfrl.learners.demonstrations import Demonstrations
+from tfrl.learners.minibatches import pooled_logs
+from tfrl.learners.outcomes import LearnedOutcomes
+from tfrl.learners.recorded_rollouts import RecordedRollouts
+from tfrl.learners.replay_feed import Cadence, ReplayFeed, new_observations
+from tfrl.learners.rollout_feed import RolloutFeed
 from tfrl.replay import Replay
 from tfrl.replay.samplers import UniformSampler
 from tfrl.runtime.learning.plan import Plan
 from tfrl.runtime.learning.progress import Progress
-from tfrl.spaces import Spaces
 
 MOST_REPLAY_STEPS = 50_000
 _TRIAL_MINIBATCHES = 2

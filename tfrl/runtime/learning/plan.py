@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
-from tfrl.errors import check_version
-from tfrl.noise import NoiseField
+from tfrl.core import check_version
+from tfrl.core.noise import NoiseField
 
 FORMAT_VERSION = 2
 PLAN, SHIPPED, ENV_STEPS = b"tfrl_learner", b"tfrl_shipped", b"tfrl_env_steps"

@@ -4,7 +4,7 @@ import collections
 
 import numpy as np
 
-from tfrl.outliers import RewardLimit
+from tfrl.core.outliers import RewardLimit
 
 _FEWEST, _MOST = 3, 20
 """How many episodes each side of the comparison has."""

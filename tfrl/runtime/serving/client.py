@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfrl.errors import InputError, ServingError, missing_extra
+from tfrl.core import InputError, ServingError, missing_extra
 from tfrl.runtime.description import DESCRIBE
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.serving.endpoint import Endpoint, Expired, NotFound, Refused, Transport, Unavailable

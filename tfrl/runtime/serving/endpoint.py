@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from tfrl.errors import InputError
+from tfrl.core import InputError
 
 _MODEL = r"(?P<name>[^/:]+)(?:/versions/(?P<version>\d+)|/labels/(?P<label>[^/:]+))?"
 _PATHS = {"http": rf"(?P<prefix>.*)/v1/models/{_MODEL}(?::predict|/metadata)?/?", "grpc": rf"(?P<prefix>)/{_MODEL}/?"}

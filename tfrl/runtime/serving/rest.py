@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import urllib3
 
-from tfrl.errors import ServingError
+from tfrl.core import ServingError
 from tfrl.runtime.serving.endpoint import Endpoint, Expired, NotFound, Refused, Unavailable, predict_body
 
 _FAILURES: dict[int, type[Exception]] = {

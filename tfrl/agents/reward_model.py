@@ -1,0 +1,87 @@
+"""The base of the models that replace rewards or add to them."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
+from tfrl.backend.private import with_automatic_arguments
+from tfrl.backend.self_trained import SelfTrainedLayer
+from tfrl.backend.untracked import Untracked
+from tfrl.core import InputError, Nest, internal, real_number, whole_number
+from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.torsos import build_torso
+from tfrl.policies import Policy
+
+
+class RewardModel(SelfTrainedLayer):
+    """Decides the rewards that an agent learns from. Subclass it, and give it as `reward_model`.
+
+    The agent makes its own copy, saves it with itself, and leaves it out of exports. A batch has one row a step:
+    `observations`, `actions`, `rewards`, `next_observations`, `terminations` and `truncations`, in the env's units.
+
+    Args:
+        learning_rate: Of its own Adam optimizer, if it has a `compute_loss`.
+        passes: How many times it learns from each rollout, or from each replayed minibatch.
+    """
+
+    def __init__(self, *, learning_rate: float = 1e-3, passes: int = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.learning_rate = real_number("learning_rate", learning_rate)
+        self.passes = whole_number("passes", passes)
+
+    def build_networks(self) -> None:
+        """Makes and builds any layers. `self.spaces` is known here, and layers follow the agent's seed."""
+
+    def compute_rewards(self, batch: Batch) -> tuple[Tensor, Logs]:
+        """Returns one reward for each step, in place of `batch.rewards`, and figures for the history."""
+        raise NotImplementedError(f"{type(self).__name__} must define compute_rewards.")
+
+    def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
+        """Returns its own loss on a minibatch, and figures for the history. Without one, the model never changes."""
+        raise NotImplementedError
+
+    def make_torso(self, network: Any = None) -> keras.Model:
+        """Returns a new model from `encode_observations` to flat features. `network` is as an agent's."""
+        policy, blueprint = self._policy.value, None if network is None else Blueprint.of(network, "network")
+        return build_torso(policy.encoder, blueprint, policy.style.value._replace(activation="elu", layer_norm=False))
+
+    def encode_observations(self, observations: Nest) -> list[Tensor]:
+        """Returns the leaves as the policy's torso gets them: normalised, one-hot, or images in [0, 1]."""
+        return self._policy.value.encoder.encode(observations)
+
+    def encode_actions(self, actions: Nest) -> Tensor:
+        """Returns one vector for each action: choices one-hot, and finite bounds at ±1."""
+        head = self._policy.value.head
+        return ops.concatenate(head.encode(head.to_samples(self.spaces.action.flatten(actions))), -1)
+
+    @property
+    def action_width(self) -> int:
+        """The width of `encode_actions`."""
+        return sum(sum(leaf.branches) or leaf.size for leaf in self.spaces.action.leaves)
+
+    @internal
+    def attach(self, policy: Policy) -> None:
+        """The optimizer is built later, since Keras builds the layers of a config only after it has loaded them."""
+        self.spaces, self._policy = policy.spaces, Untracked(policy)
+        self.build_networks()
+        self.built = True
+        self.optimizer = keras.optimizers.Adam(self.learning_rate)
+
+    @with_automatic_arguments
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "learning_rate": self.learning_rate, "passes": self.passes}
+
+
+def as_reward_model(model: Any, name: str) -> Blueprint:
+    if not isinstance(model, RewardModel | Blueprint):
+        raise InputError(f"{name} is {model!r}, but must be a tfrl.RewardModel, such as tfrl.ICM().")
+    return Blueprint.of(model, name)
+
+
+def copies_for(policy: Policy, *blueprints: Blueprint | None) -> list[RewardModel]:
+    """Returns an agent's own copies of the reward models that it was given."""
+    requirement = "must build its networks for the env's spaces"
+    return [each.make(lambda model: model.attach(policy), requirement) for each in blueprints if each is not None]

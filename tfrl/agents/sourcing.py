@@ -1,0 +1,139 @@
+"""From the arguments of `fit` to the source of its steps."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl import backend
+from tfrl.backend.cache import Cache
+from tfrl.core import ExportError, InputError, Spaces, whole_number
+from tfrl.core.noise import NoiseShape
+from tfrl.envs.batch import EnvBatch
+from tfrl.envs.collector import Sampler
+from tfrl.envs.limits import MOST_COMPILED_ENVS, MOST_ENVS, MOST_WORKERS, at_most
+from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.envs.ray_cluster import connected
+from tfrl.envs.ray_pool import WorkerPool
+from tfrl.envs.ray_worker import Assignment
+from tfrl.envs.source import LocalSource, PolicyShape, Source
+from tfrl.envs.traits import Traits, describer
+from tfrl.export import worker as export_worker
+from tfrl.policies import FlatPolicy, Policy
+
+
+class EnvOptions(NamedTuple):
+    """Which envs `fit` runs, and where."""
+
+    env: EnvSource
+    spaces: Spaces
+    """What the env must have: the policy's spaces, with any privileged entries."""
+    num_envs: int | None
+    default_num_envs: int
+    max_episode_steps: int | None
+    render: bool
+    workers: int
+
+
+def open_source(
+    policy: Policy, options: EnvOptions, compiled: Cache, *, jit: bool
+) -> contextlib.AbstractContextManager[Source]:
+    """Opens the envs. `compiled` keeps the policy's compiled forms for the next call."""
+    if not (workers := whole_number("workers", options.workers, minimum=0)):
+        return _local_source(policy, options, compiled, jit)
+    if options.render:
+        raise InputError("The envs of workers cannot be shown. Leave out render or workers.")
+    return _worker_source(policy, options, compiled, workers)
+
+
+@contextlib.contextmanager
+def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: bool) -> Iterator[Source]:
+    """Compiles the policy in the form that is cheapest to call."""
+    with open_envs(
+        options.env,
+        spaces=options.spaces,
+        num_envs=options.num_envs,
+        default_num_envs=options.default_num_envs,
+        max_episode_steps=options.max_episode_steps,
+        render_mode="human" if options.render else None,
+        native=True,
+        exact=True,
+    ) as envs:
+        flat = FlatPolicy(policy)
+        specs: list[Any] = flat.input_specs(envs.size, noise=True)
+        sampler = compiled.get(
+            ("collect", envs.size, jit),
+            lambda: backend.snapshot_function(flat.actions_and_samples, flat.variables, specs, jit=jit),
+        )
+        source = _compiled_source(policy, envs, sampler, compiled) if backend.COMPILES_ENVS else None
+        if source is None:
+            sampler()(*(np.zeros(spec.shape, spec.dtype) for spec in specs))  # JAX compiles at the first call.
+            source = LocalSource(envs, sampler, _shape_of(policy))
+        are_new = isinstance(options.env, str) or callable(options.env)
+        source.traits = describer(envs.members, options.max_episode_steps, are_new=are_new)
+        yield source
+
+
+def _compiled_source(policy: Policy, envs: EnvBatch, sampler: Callable[[], Sampler], cache: Cache) -> Source | None:
+    from tfrl.envs import compiled_collector as compiled
+
+    if (found := compiled.shared_dynamics(envs)) is None:
+        return None
+    (dynamics, limit), flat = found, FlatPolicy(policy)
+    traced = compiled.TracedPolicy(
+        lambda: [variable.value for variable in flat.variables], flat.under, _shape_of(policy), backend.spread
+    )
+    program = cache.get(dynamics, lambda: compiled.Program(dynamics, envs.spaces, traced))
+    return compiled.CompiledSource(envs, sampler, program, limit)
+
+
+@contextlib.contextmanager
+def _worker_source(policy: Policy, options: EnvOptions, compiled: Cache, workers: int) -> Iterator[Source]:
+    env, num_envs = options.env, options.num_envs
+    if not (isinstance(env, str) or callable(env)):
+        raise InputError("workers make their own envs, so env must be an id or a function that makes one.")
+    at_most("workers", workers, MOST_WORKERS, "workers")
+    if num_envs is None:
+        num_envs = workers * math.ceil(options.default_num_envs / workers)
+    each, left = divmod(at_most("num_envs", num_envs, MOST_COMPILED_ENVS, "envs"), workers)
+    if left:
+        raise InputError(f"num_envs is {num_envs}, which {workers} workers cannot share evenly. Give a multiple.")
+    at_most("num_envs for each worker", each, MOST_ENVS, "envs that are not compiled")
+    with connected(workers) as ray:
+        try:
+            model = compiled.get(("workers", each), lambda: export_worker.collecting_model(policy, each))
+        except ExportError as error:
+            message = f"workers run the policy in LiteRT. {error} Or use gymnasium's AsyncVectorEnv."
+            raise InputError(message) from error
+        variables = policy.variables
+        assignment = Assignment(
+            env,
+            gym.registry.get(env) if isinstance(env, str) else None,
+            each,
+            options.max_episode_steps,
+            options.spaces,
+            model,
+            len(variables),
+            _shape_of(policy),
+        )
+        pool = WorkerPool(ray, workers, assignment, lambda: [np.array(variable.numpy()) for variable in variables])
+        pool.traits = functools.cache(lambda: _traits_of_copies(options))
+        with contextlib.closing(pool):
+            yield pool
+
+
+def _traits_of_copies(options: EnvOptions) -> Traits:
+    """Says nothing of an env that only the workers' machines can make."""
+    limit = options.max_episode_steps
+    opening = open_envs(options.env, spaces=options.spaces, default_num_envs=2, max_episode_steps=limit)
+    with contextlib.suppress(Exception), opening as envs:
+        return describer(envs.members, limit, are_new=True)()
+    return {}
+
+
+def _shape_of(policy: Policy) -> PolicyShape:
+    return PolicyShape(policy.spaces, NoiseShape.of(policy), policy.state_size)

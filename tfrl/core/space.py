@@ -1,0 +1,165 @@
+"""A whole observation or action: leaves nested in tuples and dicts."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from tfrl.core.errors import InputError
+from tfrl.core.leaf import Leaf
+
+Nest: TypeAlias = Any
+"""An array or tensor, or tuples and dicts of them, laid out like a space."""
+
+
+class Space:
+    """A space, and the way between its nested values and flat lists of arrays."""
+
+    def __init__(self, name: str, structure: Nest) -> None:
+        self.name = name
+        self.structure = structure
+        self.paths = [path for path, _ in _walk(structure)]
+        self.leaves = [leaf for _, leaf in _walk(structure)]
+        self.labels = [name + "".join(f"[{key!r}]" for key in path) for path in self.paths]
+
+    @classmethod
+    def from_json(cls, name: str, data: dict[str, Any]) -> Self:
+        return cls(name, _from_json(data))
+
+    def to_json(self) -> dict[str, Any]:
+        return _to_json(self.structure)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of one member in the env's dtypes."""
+        return sum(leaf.low.nbytes for leaf in self.leaves)
+
+    @property
+    def tensor_nbytes(self) -> int:
+        """The size of one member as a policy has it."""
+        return sum(leaf.size * leaf.tensor_type.itemsize for leaf in self.leaves)
+
+    @property
+    def tensor_names(self) -> list[str]:
+        """Each leaf's keys joined by `_`, in the characters that TensorFlow keeps, numbered where they collide."""
+        names: list[str] = []
+        for path in self.paths:
+            stem = re.sub(r"[^a-z0-9]", "_", "_".join([self.name, *map(str, path)]).lower())
+            candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+            names.append(next(name for name in candidates if name not in names))
+        return names
+
+    @property
+    def entries(self) -> dict[Any, Nest]:
+        """The parts of a Dict by their keys. Any other space has none."""
+        return self.structure if isinstance(self.structure, dict) else {}
+
+    def flatten(self, value: Nest) -> list[Any]:
+        """Returns the leaves of a value, or of a batch of values. Entries that the space lacks are left out."""
+        return [column[0] for column in self.columns([value])]
+
+    def columns(self, values: Sequence[Nest]) -> list[Sequence[Any]]:
+        """Returns, for each leaf, its part of every value."""
+        columns: list[Sequence[Any]] = []
+        for path in self.paths:
+            column = values
+            try:
+                for key in path:
+                    column = [part[key] for part in column]
+            except (LookupError, TypeError):
+                label = self.labels[len(columns)]
+                raise InputError(f"{label} is missing. Give every part of {self}.") from None
+            columns.append(column)
+        return columns
+
+    def unflatten(self, parts: Iterable[Any]) -> Nest:
+        """The inverse of `flatten`."""
+        return _fill(self.structure, iter(parts))
+
+    def batch_shapes(self) -> Nest:
+        return self.unflatten((None, *leaf.shape) for leaf in self.leaves)
+
+    def to_tensors(self, values: Nest) -> list[np.ndarray]:
+        """Checks a batch of values from outside, and returns its leaves as a policy takes them.
+
+        A nested batch has an array for each leaf, or is a list of whole values.
+        """
+        if isinstance(values, list) and not values:
+            raise InputError(f"The list of {self.name}s is empty. Give at least one.")
+        by_row = isinstance(values, list) and isinstance(values[0], Mapping | tuple)
+        parts = zip(self.leaves, (self.columns if by_row else self.flatten)(values), self.labels, strict=True)
+        tensors = [leaf.to_tensor(part, label) for leaf, part, label in parts]
+        if len(set(map(len, tensors))) > 1:
+            raise InputError(
+                f"The parts of the {self.name}s have different numbers of rows: {list(map(len, tensors))}."
+            )
+        return tensors
+
+    def to_row(self, value: Nest) -> list[np.ndarray]:
+        """`to_tensors` for one value, which becomes a batch of one."""
+        if isinstance(self.structure, Leaf):
+            return [self.structure.to_row(value, self.name)]
+        return list(map(Leaf.to_row, self.leaves, self.flatten(value), self.labels))
+
+    def from_row(self, tensors: Sequence[np.ndarray]) -> Nest:
+        """Returns the member of the space that a policy's batch of one stands for."""
+        if isinstance(self.structure, Leaf):
+            return self.structure.from_row(tensors[0])
+        return self.unflatten(map(Leaf.from_row, self.leaves, tensors))
+
+    def as_tensors(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Returns leaves that have been checked already as a policy takes them, without privileged ones after those."""
+        return [np.asarray(array, leaf.tensor_type) for leaf, array in zip(self.leaves, arrays, strict=False)]
+
+    def from_tensors(self, tensors: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Returns the leaves of a batch of a policy's actions as an env takes them."""
+        return list(map(Leaf.from_tensor, self.leaves, tensors))
+
+    def converted(self, arrays: Sequence[np.ndarray], equal: "Space") -> list[np.ndarray]:
+        """Returns the leaves of a batch in the order and the dtypes of an equal space."""
+        parts = zip(equal.leaves, equal.flatten(self.unflatten(arrays)), strict=True)
+        return [part.astype(leaf.dtype) for leaf, part in parts]
+
+    def rows(self, arrays: Sequence[np.ndarray]) -> list[Nest]:
+        """Returns the members of the space that the leaves of a batch hold."""
+        columns = list(map(Leaf.rows, self.leaves, arrays))
+        return columns[0] if isinstance(self.structure, Leaf) else list(map(self.unflatten, zip(*columns, strict=True)))
+
+    def __eq__(self, other: object) -> bool:
+        """The order of a Dict's keys does not count."""
+        return isinstance(other, Space) and self.structure == other.structure
+
+    def __repr__(self) -> str:
+        return repr(self.structure)
+
+
+def _from_json(data: dict[str, Any]) -> Nest:
+    if data["type"] == "Dict":
+        return dict(zip(data["keys"], map(_from_json, data["spaces"]), strict=True))
+    return tuple(map(_from_json, data["spaces"])) if data["type"] == "Tuple" else Leaf.from_json(data)
+
+
+def _to_json(structure: Nest) -> dict[str, Any]:
+    if isinstance(structure, Leaf):
+        return structure.to_json()
+    if isinstance(structure, dict):  # As lists, since a JSON object keeps neither integer keys nor an order.
+        return {"type": "Dict", "keys": list(structure), "spaces": list(map(_to_json, structure.values()))}
+    return {"type": "Tuple", "spaces": list(map(_to_json, structure))}
+
+
+def _walk(structure: Nest, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Leaf]]:
+    if isinstance(structure, Leaf):
+        yield path, structure
+    else:
+        for key, child in structure.items() if isinstance(structure, dict) else enumerate(structure):
+            yield from _walk(child, (*path, key))
+
+
+def _fill(structure: Nest, parts: Iterator[Any]) -> Nest:
+    if isinstance(structure, Leaf):
+        return next(parts)
+    if isinstance(structure, dict):
+        return {key: _fill(child, parts) for key, child in structure.items()}
+    return tuple(_fill(child, parts) for child in structure)

@@ -1,0 +1,132 @@
+"""An observation space and an action space together."""
+
+import copy
+from collections.abc import Collection
+from typing import Any, Self, TypeAlias
+
+from tfrl.core.action_mask import KEY, Mask
+from tfrl.core.errors import InputError
+from tfrl.core.frame_stacks import FrameStack
+from tfrl.core.gymnasium_spaces import read_space
+from tfrl.core.internal import internal
+from tfrl.core.space import Nest, Space
+
+Preprocessing: TypeAlias = dict[str, dict[str, Any]] | None
+"""For an Atari game, `{"atari": the keywords of tfrl.envs.make}`."""
+
+
+class Spaces:
+    """What a policy sees and does. Give an agent `Spaces(observation, action)` when there is no env to give.
+
+    Args:
+        observation: A Gymnasium space.
+        action: A Gymnasium space.
+        preprocessing: What tfrl found around an Atari game, so that its id alone makes the same env again.
+
+    Attributes:
+        action_words: None, or for each action tensor whose choices the demonstrations named, the words in order.
+        observation_words: None, or for each column of a log whose observations were words, those in order.
+        columns: None, or the names of the columns of the table that the policy learned from, in the order that it took.
+        frame_stacks: For each observation tensor that `FrameStackObservation` made, the stack's `size`, one frame's
+            `shape`, and the `padding` of a new stack.
+        env_options: None, or the wrappers and arguments with which the command line made the training env.
+    """
+
+    def __init__(self, observation: Any, action: Any, *, preprocessing: Preprocessing = None) -> None:
+        self.preprocessing = preprocessing
+        self.observation = observation if isinstance(observation, Space) else read_space("observation", observation)
+        self.action = action if isinstance(action, Space) else read_space("action", action)
+        self.action_words: dict[str, list[str]] | None = None
+        self.observation_words: dict[str, list[str]] | None = None
+        self.columns: list[str] | None = None
+        self.frame_stacks: dict[str, FrameStack] = {}
+        self.env_options: dict[str, Any] | None = None
+        masked = any(path[:1] == (KEY,) for path in self.observation.paths)
+        self.mask = Mask(self.observation, self.action) if masked else None
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        """The inverse of `to_json`."""
+        pair = (Space.from_json(name, data[name]) for name in ("observation", "action"))
+        spaces = cls(*pair, preprocessing=data["preprocessing"])
+        spaces.action_words, spaces.observation_words = data.get("action_words"), data.get("observation_words")
+        spaces.columns, spaces.env_options = data.get("columns"), data.get("env_options")
+        spaces.frame_stacks = {name: FrameStack.from_json(each) for name, each in data.get("frame_stacks", {}).items()}
+        return spaces
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns the spaces as an export's description has them."""
+        pair = {space.name: space.to_json() for space in (self.observation, self.action)}
+        stacks = {name: each.to_json() for name, each in self.frame_stacks.items()}
+        optional: dict[str, Any] = {
+            "action_words": self.action_words,
+            "observation_words": self.observation_words,
+            "frame_stacks": stacks,
+            "columns": self.columns,
+            "env_options": self.env_options,
+        }
+        return {**pair, "preprocessing": self.preprocessing, **{key: each for key, each in optional.items() if each}}
+
+    @internal
+    def laid_out_like(self, equal: "Spaces") -> "Spaces":
+        """Returns these spaces with the order of keys, the dtypes and the words of equal ones."""
+        spaces = copy.copy(equal)
+        spaces.preprocessing, spaces.frame_stacks = self.preprocessing, self.frame_stacks or equal.frame_stacks
+        spaces.env_options = equal.env_options if self.env_options is None else self.env_options
+        return spaces
+
+    @internal
+    def keys_beyond(self, policy: "Spaces") -> list[Any]:
+        """Returns the keys of this Dict observation that a policy's lacks. A mask is never optional, and not listed."""
+        known = policy.observation.entries
+        return [key for key in self.observation.entries if known and key not in known and key != KEY]
+
+    @internal
+    def without(self, keys: Collection[Any]) -> "Spaces":
+        """Returns the spaces of a policy that does not see these entries of the observation."""
+        kept = {key: part for key, part in self.observation.entries.items() if key not in keys}
+        return self._with_entries(kept, self) if keys else self
+
+    @internal
+    def extended_to(self, env: "Spaces") -> "Spaces":
+        """Returns these spaces with any further entries of an env's observation. Their leaves come last."""
+        further = {key: env.observation.entries[key] for key in env.keys_beyond(self)}
+        return self._with_entries(self.observation.entries | further, env) if further else self
+
+    def _with_entries(self, entries: dict[Any, Nest], stacked_like: "Spaces") -> "Spaces":
+        spaces = Spaces(Space(self.observation.name, entries), self.action, preprocessing=self.preprocessing)
+        stacks, names = stacked_like.frame_stacks | self.frame_stacks, spaces.observation.tensor_names
+        spaces.action_words, spaces.observation_words = self.action_words, self.observation_words
+        spaces.columns, spaces.env_options = self.columns, self.env_options
+        spaces.frame_stacks = {name: stacks[name] for name in names if name in stacks}
+        return spaces
+
+    @internal
+    def check_env(self, env: "Spaces") -> None:
+        """Refuses an env with other spaces than these."""
+        advice = "Use an env with the policy's spaces, wrappers included, or make a new agent for this one."
+        if self.mask and not env.mask:
+            advice = "It needs the mask: use tfrl.envs.with_action_mask, or --mask-actions at the command line."
+        for ours, theirs in (self.observation, env.observation), (self.action, env.action):
+            if ours != theirs:
+                raise InputError(
+                    f"The env's {ours.name}_space is {theirs}, but the policy was made for {ours}. {advice}"
+                )
+        if self._masked_paths() != env._masked_paths():
+            raise InputError(
+                f"The env's action_space is {env.action}, but the policy was made for {self.action}. A mask follows "
+                "the order of those keys, so give the env's Dict the policy's order."
+            )
+
+    def _masked_paths(self) -> list[tuple[Any, ...]]:
+        """The branches of the action, in the order in which a mask lays them out."""
+        leaves = zip(self.action.paths, self.action.leaves, strict=True)
+        return [path for path, leaf in leaves if leaf.branches and self.mask]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Spaces) or (self.observation, self.action) != (other.observation, other.action):
+            return False
+        return self._masked_paths() == other._masked_paths()
+
+    def __repr__(self) -> str:
+        return f"Spaces({self.observation}, {self.action})"

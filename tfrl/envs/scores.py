@@ -1,0 +1,41 @@
+"""The figures that sum up some episodes."""
+
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfrl.core import InputError
+from tfrl.envs.batch import Episode
+
+_OWN_NAMES = "episode_return", "episode_length", "episode_return_std", "episode_returns"
+
+
+def as_keys(info_keys: str | Sequence[str], *taken: str) -> tuple[str, ...]:
+    """A lone key counts as one, not as its letters. None may have the name of a score, or one that is `taken`."""
+    keys = (info_keys,) if isinstance(info_keys, str) else tuple(info_keys)
+    for key in keys:
+        if str(key).removeprefix("val_") in (*_OWN_NAMES, *taken):
+            raise InputError(f"info_keys has {key!r}, which tfrl reports itself. Rename it in the env's info.")
+    return keys
+
+
+def mean_scores(episodes: Sequence[Episode], info_keys: Sequence[str]) -> dict[str, float]:
+    """Returns the mean return, the mean length, and the mean of each key in the episodes' last infos."""
+    return {
+        "episode_return": statistics.fmean(episode.total_reward for episode in episodes),
+        "episode_length": statistics.fmean(episode.length for episode in episodes),
+        **{key: statistics.fmean(_info_value(episode, key) for episode in episodes) for key in info_keys},
+    }
+
+
+def _info_value(episode: Episode, key: str) -> float:
+    if key not in episode.info:
+        raise InputError(
+            f"info_keys has {key!r}, but an episode ended with an info whose keys are {list(episode.info)}. "
+            "Have the env set it on every last step, or leave it out of info_keys."
+        )
+    try:
+        return float(np.asarray(episode.info[key]).item())
+    except (TypeError, ValueError):
+        raise InputError(f"info[{key!r}] is {episode.info[key]!r}, but info_keys can only average numbers.") from None

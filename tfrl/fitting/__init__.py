@@ -1,1 +1,0 @@
-"""Epochs, validation, callbacks and progress. They are the same for every algorithm."""

@@ -1,0 +1,237 @@
+"""The head for each kind of leaf."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from tfrl import backend
+from tfrl.backend import Tensor, tfd
+from tfrl.core import InputError, Leaf
+from tfrl.ops import one_hot
+from tfrl.policies import noise as noises
+from tfrl.policies.gaussian import Gaussian
+from tfrl.policies.gaussian_layer import output_layer
+
+# The logit of an illegal choice. Minus infinity would make entropies and gradients NaN.
+ILLEGAL = -1e9
+_NEAR_BOUND = 0.97
+
+
+class Head(keras.layers.Layer):
+    """From features to one leaf of the action. `legal` and `noise` are this leaf's own columns, or None."""
+
+    def __init__(self, leaf: Leaf, outputs: keras.Layer, noise_size: int) -> None:
+        super().__init__()
+        self.leaf = leaf
+        self.outputs = outputs
+        self.noise_size, self.noise_steps = noise_size, 1
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        self.outputs.build(input_shape)
+
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        """Returns the TFP distribution of samples."""
+        raise NotImplementedError
+
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
+        """Returns the sample that uniform noise stands for, or without noise the likeliest one."""
+        raise NotImplementedError
+
+    def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
+        """Returns that of the action that this noise gave this sample for, with ops that TFLite has built in."""
+        return ops.sum(self.choice_log_probs(features, legal) * self.picked(sample), axis=-1)
+
+    @property
+    def choice_counts(self) -> list[int]:
+        """How many choices each branch has. A flag is a branch of two, and a Box has none."""
+        return []
+
+    def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
+        """Returns the log-probability of every choice, with the branches end to end."""
+        raise NotImplementedError
+
+    def picked(self, sample: Tensor) -> Tensor:
+        """Returns a sample as a 1 among zeros for each branch, laid out like `choice_log_probs`."""
+        raise NotImplementedError
+
+    def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
+        """Returns (rows, elements): where the best two scores are within the share `margin` of all scores' range."""
+        return ops.zeros((features.shape[0], self.leaf.size), "bool")
+
+    def to_action(self, sample: Tensor) -> Tensor:
+        """Returns a sample in the env's units."""
+        return sample
+
+    def to_sample(self, action: Tensor) -> Tensor:
+        """The inverse of `to_action`, but for what that clips or rounds."""
+        return action
+
+    def to_target(self, action: Tensor) -> Tensor:
+        return self.to_sample(action)
+
+    def encode(self, sample: Tensor) -> Tensor:
+        """Returns a sample as a network's input."""
+        return ops.reshape(ops.cast(sample, "float32"), (-1, self.leaf.size))
+
+    def shaped(self, flat: Tensor, *more: int) -> Tensor:
+        return ops.reshape(flat, (-1, *self.leaf.shape, *more))
+
+
+class CategoricalHead(Head):
+    """Discrete and MultiDiscrete: a Categorical for each branch. Samples count from 0."""
+
+    def __init__(self, leaf: Leaf, outputs: keras.Layer | None = None) -> None:
+        super().__init__(leaf, outputs or output_layer(sum(leaf.branches)), sum(leaf.branches))
+
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        logits = self._by_branch(self.outputs(features), legal, ILLEGAL)
+        branches = tfd.Categorical(logits=self.shaped(logits, logits.shape[-1]))
+        return tfd.Independent(branches, len(self.leaf.shape)) if self.leaf.shape else branches
+
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
+        # Masked after the noise, so that nothing can lift an illegal choice.
+        return self.best(self.choice_scores(features, noise), legal)
+
+    @property
+    def choice_counts(self) -> list[int]:
+        return self.leaf.branches
+
+    def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
+        padded, counts = ops.log_softmax(self._by_branch(self.outputs(features), legal, ILLEGAL)), self.leaf.branches
+        return ops.concatenate([padded[:, branch, :count] for branch, count in enumerate(counts)], -1)
+
+    def picked(self, sample: Tensor) -> Tensor:
+        return self.encode(sample)
+
+    def best(self, scores: Tensor, legal: Tensor | None) -> Tensor:
+        """Returns each branch's legal choice with the highest score."""
+        lowest = ops.min(scores, axis=-1, keepdims=True)  # A huge constant would ruin int8's range.
+        return self.shaped(backend.argmax(self._by_branch(scores, legal, lowest - ops.abs(lowest) - 1)))
+
+    def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
+        scores = self.choice_scores(features, None)
+        return self.near_best(scores, legal, margin * (ops.max(scores) - ops.min(scores)))
+
+    def near_best(self, scores: Tensor, legal: Tensor | None, slack: Tensor) -> Tensor:
+        scores = self._by_branch(scores, legal, -np.inf)
+        near = scores >= ops.max(scores, axis=-1, keepdims=True) - slack
+        return ops.sum(ops.cast(near, "int32"), axis=-1) > 1
+
+    def to_action(self, sample: Tensor) -> Tensor:
+        return self._shifted(sample, self.leaf.low.astype("int32"))
+
+    def to_sample(self, action: Tensor) -> Tensor:
+        return self._shifted(action, -self.leaf.low.astype("int32"))
+
+    def encode(self, sample: Tensor) -> Tensor:
+        return one_hot(self.to_action(sample), self.leaf)
+
+    def _shifted(self, choices: Tensor, shift: np.ndarray) -> Tensor:
+        return self.shaped(ops.reshape(choices, (-1, self.leaf.size)) + shift.ravel()) if shift.any() else choices
+
+    def choice_scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
+        return self.outputs(features) if noise is None else self.outputs(features) + noises.gumbel(noise)
+
+    def _by_branch(self, scores: Tensor, legal: Tensor | None, filler: Tensor) -> Tensor:
+        """Returns (batch, branches, choices), with `filler` for illegal choices and those that a short branch lacks."""
+        if legal is not None:
+            scores = ops.where(legal, scores, filler)
+        counts = np.array(self.leaf.branches)[:, None]
+        if counts.min() < counts.max():
+            choice = np.arange(counts.max())
+            columns = np.cumsum(counts)[:, None] - counts + np.minimum(choice, counts - 1)
+            padded = backend.take(scores, columns.ravel().astype("int32"), axis=1)
+            scores = ops.where((choice < counts).reshape(1, -1), padded, filler)
+        return ops.reshape(scores, (-1, len(counts), int(counts.max())))
+
+
+class BernoulliHead(Head):
+    """MultiBinary: a Bernoulli for each flag."""
+
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__(leaf, output_layer(leaf.size), leaf.size)
+
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        return tfd.Independent(tfd.Bernoulli(logits=self.shaped(self.outputs(features))), len(self.leaf.shape))
+
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
+        logits = self.outputs(features)
+        return self.shaped(ops.cast(logits > 0 if noise is None else noise < ops.sigmoid(logits), "int32"))
+
+    @property
+    def choice_counts(self) -> list[int]:
+        return [2] * self.leaf.size
+
+    def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
+        logits = self.outputs(features)
+        return ops.reshape(ops.log_softmax(ops.stack([-logits, logits], axis=-1) / 2), (-1, 2 * self.leaf.size))
+
+    def picked(self, sample: Tensor) -> Tensor:
+        flags = self.encode(sample)
+        return ops.reshape(ops.stack([1 - flags, flags], axis=-1), (-1, 2 * self.leaf.size))
+
+    def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
+        logits = self.outputs(features)
+        return ops.abs(logits) < margin * (ops.max(logits) - ops.min(logits))
+
+
+class BoxHead(Head):
+    """Samples are flat, in units where finite bounds are ±1."""
+
+    def to_action(self, sample: Tensor) -> Tensor:
+        leaf = self.leaf
+        scale, middle = self.units()
+        action = sample * scale + middle
+        if leaf.dtype.kind != "f":
+            action = ops.round(action)
+        action = ops.minimum(ops.maximum(action, -_float32_below(-leaf.low.astype(object))), _float32_below(leaf.high))
+        return self.shaped(ops.cast(action, leaf.tensor_dtype))
+
+    def to_sample(self, action: Tensor) -> Tensor:
+        scale, middle = self.units()
+        return (ops.reshape(ops.cast(action, "float32"), (-1, self.leaf.size)) - middle) / scale
+
+    def units(self) -> tuple[Any, Any]:
+        """Returns the scale and the shift from ±1 to the bounds."""
+        leaf = self.leaf
+        low, high = (bound.astype("float64").ravel() for bound in (leaf.low, leaf.high))
+        start, end = np.where(leaf.bounded.ravel(), low, -1.0), np.where(leaf.bounded.ravel(), high, 1.0)
+        # Equal bounds are left to the clip: the converter would fold a product with 0 into a constant with no batch.
+        return np.float32(np.where(start < end, (end - start) / 2, 1)), np.float32((end + start) / 2)
+
+
+class GaussianHead(BoxHead):
+    def __init__(self, leaf: Leaf, label: str, gaussian: Gaussian) -> None:
+        if gaussian.squash and not leaf.bounded.all():
+            raise InputError(
+                f"gaussian has squash=True, which needs finite bounds, but dimension {np.argmin(leaf.bounded)} of "
+                f"{label} has none: {leaf}. Give the space bounds, or do not squash."
+            )
+        super().__init__(leaf, gaussian.layer(leaf.size), leaf.size)
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        super().build(input_shape)
+        self.noise_size, self.noise_steps = self.outputs.noise_size, self.outputs.gaussian.sde_steps or 1
+
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        return self.outputs.distribution(features)
+
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
+        return self.outputs.sample(features, None if noise is None else noises.normal(noise))
+
+    def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
+        return self.outputs.log_density_at(features, noises.normal(noise)) - np.log(self.units()[0]).sum()
+
+    def to_target(self, action: Tensor) -> Tensor:
+        """Under a squash a bound is infinitely far away, and would outweigh every action between the bounds."""
+        sample = self.to_sample(action)
+        return ops.clip(sample, -_NEAR_BOUND, _NEAR_BOUND) if self.outputs.gaussian.squash else sample
+
+
+def _float32_below(bound: np.ndarray) -> np.ndarray:
+    """Returns the nearest finite float32s that are not above a bound. Python's own numbers compare exactly."""
+    exact, largest = np.ravel(bound).astype(object), float(np.finfo("float32").max)
+    nearest = np.clip(exact.astype("float64"), -largest, largest).astype("float32")
+    return np.where(nearest.astype(object) > exact, np.nextafter(nearest, np.float32(-largest)), nearest)

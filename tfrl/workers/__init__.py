@@ -1,1 +1,0 @@
-"""Collecting on Ray. A worker has its envs and the policy in LiteRT, and never imports a deep-learning framework."""

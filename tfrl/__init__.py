@@ -64,9 +64,9 @@ if TYPE_CHECKING:
     from tfrl.backend.batch import Batch
     from tfrl.core import ExportError, InputError, ServingError, Spaces
     from tfrl.episodes import Episodes
-    from tfrl.evaluation.estimating import estimate
-    from tfrl.evaluation.evaluating import evaluate
+    from tfrl.evaluation.estimator import estimate
     from tfrl.evaluation.recording import record
+    from tfrl.evaluation.rollouts import evaluate
     from tfrl.evaluation.verifying import verify
     from tfrl.policies.gaussian import Gaussian
     from tfrl.settings import Setting
@@ -74,8 +74,8 @@ else:
     _HOMES = {
         "core": ["ExportError", "InputError", "ServingError", "Spaces"],
         "episodes": ["Episodes"],
-        "evaluation.estimating": ["estimate"],
-        "evaluation.evaluating": ["evaluate"],
+        "evaluation.estimator": ["estimate"],
+        "evaluation.rollouts": ["evaluate"],
         "evaluation.recording": ["record"],
         "evaluation.verifying": ["verify"],
         "policies.gaussian": ["Gaussian"],

@@ -12,7 +12,7 @@ from tests.agents.test_continuous import Bowl, batch_for
 from tests.agents.test_value_agents import MASKED, one_step, with_outputs
 from tests.probes import Constant, Counter, Cue, Sampled
 from tests.roster import SMALL, assert_same, small, state_of, under_verify
-from tfrl.evaluation.replaying import replay
+from tfrl.evaluation.actors import replay
 from tfrl.export.distilling import distil
 
 pytestmark = pytest.mark.backends

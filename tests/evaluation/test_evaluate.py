@@ -63,7 +63,7 @@ def test_a_cap_replaces_an_ids_own_limit():
 
 
 def test_an_episode_that_seems_endless_gets_a_warning(monkeypatch):
-    monkeypatch.setattr("tfrl.evaluation.playing.PATIENCE", 8)
+    monkeypatch.setattr("tfrl.evaluation.rollouts.PATIENCE", 8)
     with pytest.warns(UserWarning, match="give max_episode_steps"):
         tfrl.evaluate(Controller(), Counter(9), 1)
 

@@ -42,7 +42,7 @@ from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes.episodes import EpisodeSource, as_episodes, is_episode_source
 from tfrl.episodes.inferring import spaces_of_episodes
 from tfrl.episodes.transitions import transitions_of
-from tfrl.evaluation.evaluating import evaluate
+from tfrl.evaluation.rollouts import evaluate
 from tfrl.export.exporting import export
 from tfrl.export.learning import Learning
 from tfrl.export.modes import VALIDATION_EPISODES

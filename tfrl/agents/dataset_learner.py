@@ -10,7 +10,7 @@ from tfrl.agents.learner import Learner
 from tfrl.agents.minibatches import take_minibatch
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
-from tfrl.evaluation.replaying import replay
+from tfrl.evaluation.actors import replay
 from tfrl.learners.dataset_feed import DatasetFeed, DatasetInputs
 from tfrl.learners.demonstrations import Demonstrations
 from tfrl.learners.minibatches import Minibatches, pooled_logs

@@ -10,7 +10,7 @@ from tfrl.agents.lessons import Teacher, lesson
 from tfrl.agents.rollout_learner import DEFAULT_ROLLOUT
 from tfrl.core import InputError
 from tfrl.envs.source import LocalSource, Source
-from tfrl.evaluation.controllers import Controller, spaces_of_actor
+from tfrl.evaluation.actors import Controller, spaces_of_actor
 from tfrl.learners.trainer import EnvTrainer, Trainer
 from tfrl.runtime import Actor
 

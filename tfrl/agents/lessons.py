@@ -7,8 +7,8 @@ import numpy as np
 from tfrl.core import InputError, Spaces, Transitions
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.collector import Sampler
-from tfrl.evaluation.controllers import Controller, spaces_of_actor
-from tfrl.evaluation.playing import Player
+from tfrl.evaluation.actors import Controller, spaces_of_actor
+from tfrl.evaluation.rollouts import Player
 from tfrl.learners.dataset_feed import DatasetInputs
 from tfrl.learners.minibatches import draw_minibatches, fresh_rows
 from tfrl.runtime import Actor

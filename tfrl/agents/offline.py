@@ -18,7 +18,7 @@ from tfrl.core import Nest, internal
 from tfrl.envs.opening import EnvSource
 from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource
-from tfrl.evaluation.estimating import check_can_estimate, estimate
+from tfrl.evaluation.estimator import check_can_estimate, estimate
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.value_units import ValueUnits
 from tfrl.policies import ActionCritic, StochasticPolicy, Target

@@ -7,7 +7,7 @@ from keras import ops
 
 from tfrl import backend
 from tfrl.backend.cache import Cache
-from tfrl.evaluation.replaying import replay
+from tfrl.evaluation.actors import replay
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime import Actor
 

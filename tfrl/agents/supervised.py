@@ -15,7 +15,7 @@ from tfrl.agents.setting_groups import GaussianSettings, PrivilegedSettings
 from tfrl.core import InputError, Nest, internal
 from tfrl.envs.opening import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
-from tfrl.evaluation.controllers import Controller
+from tfrl.evaluation.actors import Controller
 from tfrl.learners.demonstrations import Demonstrations
 from tfrl.policies import StochasticPolicy
 from tfrl.runtime import Actor

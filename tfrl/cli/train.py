@@ -108,7 +108,7 @@ def _run_once(options: argparse.Namespace, finish: study.Finish | None = None) -
     print("Loading Keras...", flush=True)
     classes = {name: getattr(tfrl, name.upper()) for name in ALGORITHMS}
 
-    from tfrl.evaluation.estimating import can_compare
+    from tfrl.evaluation.estimator import can_compare
     from tfrl.settings import Settings, declared_settings
 
     file.check_keys({name: declared_settings(each) for name, each in classes.items()}, options.algorithm, name)

@@ -7,7 +7,7 @@ from pathlib import Path
 import tfrl
 from tfrl.cli import arguments, demonstrations
 from tfrl.episodes.loading import is_table
-from tfrl.evaluation.agreement import MIN_AGREEMENT
+from tfrl.evaluation.verifying import MIN_AGREEMENT, episodes_for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +34,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from tfrl.evaluation.verifying import episodes_for
-
     given = demonstrations.table_options(options)
     # Only a table needs the model's spaces. Any other file is read first, since a model is slow to load.
     episodes = options.episodes if is_table(options.episodes) else tfrl.Episodes.load(options.episodes, **given)

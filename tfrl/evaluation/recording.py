@@ -11,8 +11,8 @@ from tfrl.envs.agent_rows import AgentRows
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes import Episodes
-from tfrl.evaluation.controllers import Controller, spaces_of_actor
-from tfrl.evaluation.playing import Move, moves
+from tfrl.evaluation.actors import Controller, spaces_of_actor
+from tfrl.evaluation.rollouts import Move, moves
 from tfrl.runtime import Actor
 
 DEFAULT_EPISODES = 10

@@ -7,8 +7,7 @@ import numpy as np
 from tfrl.core import Spaces
 from tfrl.episodes import Episodes
 from tfrl.episodes.checking import checked_leaves, checked_steps
-from tfrl.evaluation.controllers import Controller, as_batch
-from tfrl.evaluation.replaying import replay
+from tfrl.evaluation.actors import Controller, as_batch, replay
 from tfrl.runtime import Actor
 
 MOST_STEPS = 50_000

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from tfrl.core import Spaces
 from tfrl.core.random_members import draw_actions
 from tfrl.envs.opening import EnvSource
-from tfrl.evaluation.agreement import compare
-from tfrl.evaluation.evaluating import evaluate
-from tfrl.evaluation.replaying import BATCH_SIZE
+from tfrl.evaluation.actors import BATCH_SIZE
+from tfrl.evaluation.rollouts import evaluate
+from tfrl.evaluation.verifying import compare
 from tfrl.export.fineness import detail
 from tfrl.export.steps import Steps
 from tfrl.runtime import Actor

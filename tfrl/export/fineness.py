@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.core import Leaf
-from tfrl.evaluation.agreement import allowed_distance
+from tfrl.evaluation.verifying import allowed_distance
 
 _SHARE_OF_SIZE, _SHARE_OF_DEVIATION = 0.5, 0.2
 _FINEST = 5e-4

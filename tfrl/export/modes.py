@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tfrl.core import InputError, suggest
-from tfrl.evaluation.agreement import MIN_AGREEMENT, TOLERANCES
+from tfrl.evaluation.verifying import MIN_AGREEMENT, TOLERANCES
 
 VALIDATION_EPISODES = 50
 

@@ -8,8 +8,8 @@ from tfrl.core import InputError
 from tfrl.episodes import Episodes
 from tfrl.episodes.checking import checked_leaves
 from tfrl.episodes.episodes import as_episodes
+from tfrl.evaluation.actors import replay
 from tfrl.evaluation.recording import record
-from tfrl.evaluation.replaying import replay
 from tfrl.export.learning import Learning
 from tfrl.export.request import Request
 from tfrl.export.sample import ObservationSample

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfrl.core import Leaf
 from tfrl.core.leaf import LARGEST_VALUE
-from tfrl.evaluation.agreement import TOLERANCE, allowed_distance
+from tfrl.evaluation.verifying import TOLERANCE, allowed_distance
 from tfrl.export.c import text
 from tfrl.runtime.description import Description
 from tfrl.runtime.saturation import tolerated

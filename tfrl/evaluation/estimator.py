@@ -10,7 +10,7 @@ from tfrl.core.leaf import first_unusable_row
 from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.episodes.inferring import spaces_of_episodes
-from tfrl.evaluation.controllers import Controller, spaces_of_actor
+from tfrl.evaluation.actors import Controller, spaces_of_actor
 from tfrl.evaluation.coverage import MOST_UNCOVERED, Coverage, coverage_of
 from tfrl.evaluation.doubly_robust import Weights, weights_of
 from tfrl.evaluation.fitted_q import FittedQ

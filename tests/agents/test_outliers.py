@@ -13,8 +13,7 @@ import tfrl
 from tests.probes import Dock
 from tests.roster import SQUASHING, small
 from tests.runtime.test_learning import LEARNERS, values_of
-from tfrl.core.moments import moments
-from tfrl.core.outliers import RewardLimit
+from tfrl.core.outliers import RewardLimit, moments
 
 STEPS = 3072
 WILD_VALUES = st.builds(lambda sign, power: sign * 10.0**power, st.sampled_from([-1, 1]), st.floats(3, 17))

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import tfrl
 from tests.probes import Sampled
-from tfrl.episodes.nests import leaves_of, map_nest
+from tfrl.core.nests import leaves_of, map_nest
 
 ODD = spaces.Dict(
     {

@@ -33,8 +33,8 @@ from tfrl.backend.variables import learnable_variables
 from tfrl.core import InputError, Nest, Spaces, check_version, internal
 from tfrl.core.migrations import LAYOUT
 from tfrl.core.outliers import RewardLimit
-from tfrl.core.privileged import as_keys as privileged_keys
-from tfrl.core.privileged import policy_spaces
+from tfrl.core.spaces import as_keys as privileged_keys
+from tfrl.core.spaces import policy_spaces
 from tfrl.envs.opening import EnvSource, open_envs
 from tfrl.envs.reading import privileged_entries
 from tfrl.envs.scores import as_keys

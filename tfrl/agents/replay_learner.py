@@ -18,8 +18,7 @@ from tfrl.agents.replay_trainer import USUAL_EPISODE, ReplayTrainer
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.core import InputError, Transitions
-from tfrl.core.noise import draw_fields
-from tfrl.core.random_members import draw_actions
+from tfrl.core.noise import draw_actions, draw_fields
 from tfrl.envs.goals import GoalRules
 from tfrl.envs.source import Source
 from tfrl.export.sample import ObservationSample

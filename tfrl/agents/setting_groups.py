@@ -1,7 +1,7 @@
 """Settings that several families of algorithms share. These classes hold nothing else."""
 
 from tfrl.agents.reward_model import as_reward_model
-from tfrl.core.privileged import as_keys
+from tfrl.core.spaces import as_keys
 from tfrl.policies.gaussian import as_gaussian
 from tfrl.schedules import Linear
 from tfrl.settings import Setting

@@ -12,7 +12,8 @@ from tfrl.core.errors import (
 )
 from tfrl.core.internal import internal
 from tfrl.core.leaf import Leaf
-from tfrl.core.space import Nest, Space
+from tfrl.core.nests import Nest
+from tfrl.core.space import Space
 from tfrl.core.spaces import Spaces
 from tfrl.core.transitions import Transitions
 

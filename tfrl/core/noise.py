@@ -1,8 +1,14 @@
-"""The random numbers that the host draws: for sampled actions, and for the steps of an update."""
+"""The random numbers that the host draws: for sampled actions, for the steps of an update, and members of spaces."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+
+from tfrl.core.leaf import Leaf
+from tfrl.core.nests import map_nest
+from tfrl.core.spaces import Spaces
 
 
 class NoiseShape(NamedTuple):
@@ -38,7 +44,8 @@ class Noise:
             self._left[np.logical_or.reduce(flags)] = 0
 
 
-class NoiseField(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class NoiseField:
     """An input of an update that is drawn anew for each step."""
 
     shape: tuple[int, ...]
@@ -54,8 +61,26 @@ class NoiseField(NamedTuple):
 
 def draw_fields(fields: Any, steps: tuple[int, ...], random: np.random.Generator) -> Any:
     """Returns a nest of `NoiseField`s with an array in the place of each, whose first axes are `steps`."""
-    if isinstance(fields, NoiseField):
-        return fields.draw(steps, random)
-    if isinstance(fields, dict):
-        return {name: draw_fields(part, steps, random) for name, part in fields.items()}
-    return type(fields)(draw_fields(part, steps, random) for part in fields)
+    return map_nest(lambda field: field.draw(steps, random), fields, lists=True)
+
+
+def draw(leaf: Leaf, rows: int, random: np.random.Generator) -> np.ndarray:
+    """Returns a tensor of random members: uniform within the bounds, or within ±3 where there are none."""
+    low, high = np.where(leaf.bounded, leaf.low, -3.0), np.where(leaf.bounded, leaf.high, 3.0)
+    whole = leaf.dtype.kind != "f"
+    values = random.uniform(low, high + whole, (rows, *leaf.shape))
+    return np.clip(np.floor(values) if whole else values, leaf.low, leaf.high).astype(leaf.tensor_dtype)
+
+
+def draw_actions(spaces: Spaces, observations: Sequence[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+    """Returns a random action for each observation, uniform over those that its mask allows."""
+    rows = len(observations[0])
+    actions = [draw(leaf, rows, random) for leaf in spaces.action.leaves]
+    if mask := spaces.mask:
+        scores = np.where(mask.flags(observations), random.random((rows, mask.size)), -1)
+        branches = iter(np.split(scores, mask.starts[1:], axis=1))
+        for leaf, action in zip(spaces.action.leaves, actions, strict=True):
+            if leaf.branches:
+                choices = np.stack([next(branches).argmax(axis=1) for _ in leaf.branches], axis=1)
+                action[...] = choices.reshape(action.shape) + leaf.low
+    return actions

@@ -2,16 +2,18 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from tfrl.core.errors import InputError
 from tfrl.core.leaf import Leaf
+from tfrl.core.nests import Nest, leaves_of, pack, walk
 
-Nest: TypeAlias = Any
-"""An array or tensor, or tuples and dicts of them, laid out like a space."""
+DEEPEST = 32
+MOST_CHOICES = 100_000
+"""The most choices in one Discrete or MultiDiscrete. Each is an input or an output of a network."""
 
 
 class Space:
@@ -20,8 +22,8 @@ class Space:
     def __init__(self, name: str, structure: Nest) -> None:
         self.name = name
         self.structure = structure
-        self.paths = [path for path, _ in _walk(structure)]
-        self.leaves = [leaf for _, leaf in _walk(structure)]
+        self.paths = [path for path, _ in walk(structure)]
+        self.leaves: list[Leaf] = leaves_of(structure)
         self.labels = [name + "".join(f"[{key!r}]" for key in path) for path in self.paths]
 
     @classmethod
@@ -76,7 +78,7 @@ class Space:
 
     def unflatten(self, parts: Iterable[Any]) -> Nest:
         """The inverse of `flatten`."""
-        return _fill(self.structure, iter(parts))
+        return pack(self.structure, iter(parts))
 
     def batch_shapes(self) -> Nest:
         return self.unflatten((None, *leaf.shape) for leaf in self.leaves)
@@ -149,17 +151,50 @@ def _to_json(structure: Nest) -> dict[str, Any]:
     return {"type": "Tuple", "spaces": list(map(_to_json, structure))}
 
 
-def _walk(structure: Nest, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Leaf]]:
-    if isinstance(structure, Leaf):
-        yield path, structure
+def read_space(name: str, space: Any) -> Space:
+    """Reads a Gymnasium space. Its classes are told apart by name, since a device has no Gymnasium to import."""
+    described = Space(name, _read(space, f"{name}_space", 0))
+    if not described.leaves:
+        raise InputError(f"{name}_space is {space}, which holds nothing. Use Discrete(1) for a constant.")
+    return described
+
+
+def _read(space: Any, label: str, depth: int) -> Nest:
+    kinds = {cls.__name__ for cls in type(space).__mro__ if cls.__module__.startswith("gymnasium.")}
+    if depth > DEEPEST:
+        raise InputError(f"{label} is nested more than {DEEPEST} deep. Flatten the space.")
+    if "Tuple" in kinds:
+        return tuple(_read(child, f"{label}[{index}]", depth + 1) for index, child in enumerate(space.spaces))
+    if "Dict" in kinds:
+        if not any(all(isinstance(key, kind) for key in space.spaces) for kind in (str, int)):
+            raise InputError(f"{label} has the keys {list(space.spaces)}. Make them all strings, or all integers.")
+        return {key: _read(child, f"{label}[{key!r}]", depth + 1) for key, child in space.spaces.items()}
+    for kind in kinds & {"Box", "Discrete", "MultiDiscrete", "MultiBinary"}:
+        return _checked(_leaf(kind, space), label)
+    advice = "Convert it with gymnasium.wrappers.TransformObservation or TransformAction."
+    if depth and label.startswith("observation"):
+        advice = "Leave that entry out with gymnasium.wrappers.FilterObservation, or turn it into numbers."
+    raise InputError(
+        f"{label} is {space}, but tfrl needs Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or "
+        f"Dict of them. {advice}"
+    )
+
+
+def _leaf(kind: str, space: Any) -> Leaf:
+    if kind == "Box":
+        low, high = space.low, space.high
+    elif kind == "MultiBinary":
+        low, high = 0, 1
     else:
-        for key, child in structure.items() if isinstance(structure, dict) else enumerate(structure):
-            yield from _walk(child, (*path, key))
+        low, high = space.start, space.start + ((space.n if kind == "Discrete" else space.nvec) - 1)
+    return Leaf(kind, np.full(space.shape, low, space.dtype), np.full(space.shape, high, space.dtype))
 
 
-def _fill(structure: Nest, parts: Iterator[Any]) -> Nest:
-    if isinstance(structure, Leaf):
-        return next(parts)
-    if isinstance(structure, dict):
-        return {key: _fill(child, parts) for key, child in structure.items()}
-    return tuple(_fill(child, parts) for child in structure)
+def _checked(leaf: Leaf, label: str) -> Leaf:
+    if not leaf.size:
+        raise InputError(f"{label} has shape {leaf.shape}, which holds nothing. Leave it out.")
+    if sum(leaf.branches) > MOST_CHOICES:
+        raise InputError(f"{label} has over {MOST_CHOICES:,} choices. Split it into branches, or make it a Box.")
+    if leaf.branches and leaf.tensor_dtype != "int32":
+        raise InputError(f"{label} is {leaf}, but exported choices are int32. Give it a start nearer to 0.")
+    return leaf

@@ -1,18 +1,46 @@
-"""An observation space and an action space together."""
+"""An observation space and an action space together, with the entries that are stacked or privileged."""
 
 import copy
-from collections.abc import Collection
-from typing import Any, Self, TypeAlias
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
 
 from tfrl.core.action_mask import KEY, Mask
-from tfrl.core.errors import InputError
-from tfrl.core.frame_stacks import FrameStack
-from tfrl.core.gymnasium_spaces import read_space
+from tfrl.core.errors import InputError, suggest
 from tfrl.core.internal import internal
-from tfrl.core.space import Nest, Space
+from tfrl.core.nests import Nest
+from tfrl.core.space import Space, read_space
 
 Preprocessing: TypeAlias = dict[str, dict[str, Any]] | None
 """For an Atari game, `{"atari": the keywords of tfrl.envs.make}`."""
+
+
+class FrameStack(NamedTuple):
+    """How `FrameStackObservation` stacks one tensor: the oldest frame first. The stack may have been flattened."""
+
+    size: int
+    shape: tuple[int, ...]
+    """The shape of one frame."""
+    padding: np.ndarray | None
+    """The frame that fills the stack when an episode starts. None repeats the episode's first."""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        padding = None if data["padding"] is None else np.broadcast_to(data["padding"], data["shape"])
+        return cls(data["size"], tuple(data["shape"]), padding)
+
+    def to_json(self) -> dict[str, Any]:
+        padding = self.padding
+        if padding is not None:
+            padding = (padding.flat[0] if len(np.unique(padding)) == 1 else padding).tolist()
+        return {"size": self.size, "shape": list(self.shape), "padding": padding}
+
+    def pushed(self, stack: np.ndarray | None, frame: Any) -> np.ndarray:
+        """Returns the stack after one more frame, with the frames along its first axis. None starts an episode."""
+        if stack is None:
+            stack = np.broadcast_to(frame if self.padding is None else self.padding, (self.size, *self.shape))
+        return np.concatenate([stack.reshape(self.size, *self.shape)[1:], [frame]])
 
 
 class Spaces:
@@ -130,3 +158,30 @@ class Spaces:
 
     def __repr__(self) -> str:
         return f"Spaces({self.observation}, {self.action})"
+
+
+def as_keys(value: Any, name: str) -> tuple[Any, ...]:
+    """Checks a setting that names one or more entries of a Dict observation."""
+    keys = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(key, str | int) and not isinstance(key, bool) for key in keys):
+        raise InputError(f'{name} is {value!r}, but must be a list of the observation\'s keys, such as ["friction"].')
+    return keys
+
+
+def policy_spaces(env: Spaces, privileged: Sequence[Any]) -> Spaces:
+    """Returns what is left of an env's spaces without the privileged entries."""
+    entries = env.observation.entries
+    if privileged and not entries:
+        raise InputError(
+            f"privileged names entries of a Dict, but observation_space is {env.observation}. "
+            "Split the observation into a Dict, as with gymnasium.wrappers.TransformObservation."
+        )
+    for key in privileged:
+        if key not in entries:
+            advice = suggest(str(key), map(str, entries))
+            raise InputError(f"privileged has {key!r}, which is no key of the observation. {advice}")
+        if key == KEY:
+            raise InputError(f"privileged has {key!r}, but the policy needs the mask to act. Leave it out.")
+    if privileged and entries.keys() <= {*privileged, KEY}:
+        raise InputError(f"privileged is {list(privileged)}, which leaves the policy nothing to see. Keep one entry.")
+    return env.without(privileged)

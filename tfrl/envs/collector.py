@@ -8,8 +8,7 @@ import numpy as np
 
 from tfrl.core import Spaces, Transitions
 from tfrl.core.leaf import first_unusable_row
-from tfrl.core.noise import Noise, NoiseShape
-from tfrl.core.random_members import draw_actions
+from tfrl.core.noise import Noise, NoiseShape, draw_actions
 from tfrl.envs.batch import EnvBatch
 
 Sampler = Callable[..., Sequence[np.ndarray]]

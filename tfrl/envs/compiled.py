@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tfrl.core import InputError, Nest
-from tfrl.core.gymnasium_spaces import read_space
 from tfrl.core.leaf import LARGEST_VALUE
+from tfrl.core.space import read_space
 
 _NO_LIMIT = 2**30
 _PRIVILEGED = "privileged_state"

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfrl.core import InputError, Nest, Spaces, Transitions
 from tfrl.core.leaf import first_unusable_row
-from tfrl.core.random_members import draw
+from tfrl.core.noise import draw
 from tfrl.envs.batch import EnvBatch, Episode
 from tfrl.envs.collector import Sampler, check_not_diverged
 from tfrl.envs.compiled import CompiledEnv, Dynamics, strongly_typed

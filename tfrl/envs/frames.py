@@ -9,8 +9,8 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorObs
 from gymnasium.wrappers import FlattenObservation, FrameStackObservation
 
 from tfrl.core import Spaces
-from tfrl.core.frame_stacks import FrameStack
-from tfrl.core.gymnasium_spaces import read_space
+from tfrl.core.space import read_space
+from tfrl.core.spaces import FrameStack
 from tfrl.envs.masking import ObserveMask
 from tfrl.envs.wrappers import has_attribute
 

@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv, VectorObservationWrapper, VectorRewardWr
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from tfrl.core import InputError, Nest, Space
-from tfrl.core.gymnasium_spaces import read_space
+from tfrl.core.space import read_space
 from tfrl.envs.stand_in import stand_in
 from tfrl.envs.wrappers import keeps_statistics
 

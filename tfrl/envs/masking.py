@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.core import InputError
 from tfrl.core.action_mask import KEY, branches_of
-from tfrl.core.gymnasium_spaces import read_space
+from tfrl.core.space import read_space
 from tfrl.envs.teams import as_team, is_multi_agent
 
 

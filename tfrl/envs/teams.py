@@ -10,7 +10,7 @@ import numpy as np
 from tfrl.core import InputError, Nest, Spaces, suggest
 from tfrl.core.action_mask import KEY as MASK
 from tfrl.core.action_mask import branches_of
-from tfrl.core.gymnasium_spaces import read_space
+from tfrl.core.space import read_space
 
 OWN, IDENTITY, STATE = "observation", "agent_id", "state"
 """The keys of a Dict observation: the agent's own, and two of those that can be added to it."""

@@ -5,7 +5,7 @@ import numpy as np
 from tfrl.core import InputError, Leaf, Nest, Space, Spaces
 from tfrl.core.action_mask import KEY as MASK_KEY
 from tfrl.core.leaf import with_shape
-from tfrl.episodes.nests import leaves_of, map_nest
+from tfrl.core.nests import leaves_of, map_nest
 
 
 def checked_steps(spaces: Spaces, observations: Nest, actions: Nest) -> tuple[list[np.ndarray], list[np.ndarray]]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.core import InputError, Nest
-from tfrl.episodes.nests import leaves_of, map_nest
+from tfrl.core.nests import leaves_of, map_nest
 
 
 def as_columns(name: str, values: Any) -> Nest:

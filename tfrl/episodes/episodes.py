@@ -10,11 +10,11 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from tfrl.core import InputError, Nest, Space, Spaces, internal, whole_number
+from tfrl.core.nests import map_nest
 from tfrl.episodes import bounds, loading, npz, raw, words
 from tfrl.episodes.checking import checked_leaves, shaped_leaves
 from tfrl.episodes.columns import as_columns, as_flags, as_log_probs, as_scalars, count_rows
 from tfrl.episodes.limits import MAX_BYTES
-from tfrl.episodes.nests import map_nest
 from tfrl.episodes.notes import Notes
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from tfrl.core import InputError, Leaf, Nest, Space, Spaces
 from tfrl.core.action_mask import KEY as MASK_KEY
 from tfrl.core.leaf import first_unusable_row
+from tfrl.core.nests import map_nest
 from tfrl.episodes import words
 from tfrl.episodes.episodes import Episodes
-from tfrl.episodes.nests import map_nest
 
 MOST_CHOICES = 1000
 """Whole-numbered actions that span more than this are amounts."""

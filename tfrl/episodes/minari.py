@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tfrl.core import InputError, Nest, Spaces, missing_extra
+from tfrl.core.nests import map_nest
 from tfrl.episodes.limits import check_size
-from tfrl.episodes.nests import map_nest
 
 
 def read(source: Any, max_bytes: int) -> tuple[dict[str, Nest], Spaces]:

@@ -14,9 +14,9 @@ import numpy as np
 
 from tfrl.core import InputError, Nest, Spaces, check_version
 from tfrl.core.files import staged
+from tfrl.core.nests import map_nest, paths_of
 from tfrl.episodes import npz_foreign
 from tfrl.episodes.limits import check_size, pickle_error
-from tfrl.episodes.nests import map_nest, paths_of
 from tfrl.episodes.notes import Notes
 from tfrl.episodes.words import Numbering, Words
 

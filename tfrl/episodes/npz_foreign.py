@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tfrl.core import InputError, Nest
+from tfrl.core.nests import map_nest
 from tfrl.episodes import spellings
 from tfrl.episodes.columns import as_flags, as_scalars, count_rows
-from tfrl.episodes.nests import map_nest
 from tfrl.episodes.spellings import FLAGS, SPELLINGS
 
 _MAY_MEAN_MORE = {"terminal", "termination", "timeout", "truncation", "episode_start"}

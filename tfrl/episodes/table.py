@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tfrl.core import InputError, Leaf, Nest, Spaces
+from tfrl.core.nests import leaves_of, map_nest
 from tfrl.episodes import words
 from tfrl.episodes.bounds import Origin
-from tfrl.episodes.nests import leaves_of, map_nest
 from tfrl.episodes.notes import Notes
 from tfrl.episodes.numerals import marks_of
 from tfrl.episodes.table_cells import Cells, Columns, read_cells

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tfrl.core import InputError, Leaf, Nest, Space, Spaces
-from tfrl.episodes.nests import leaves_of, map_nest
+from tfrl.core.nests import leaves_of, map_nest
 
 Words: TypeAlias = dict[str, list[str]]
 """For the tensor name of each action that has words, those in the order of its choices."""

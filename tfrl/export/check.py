@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfrl.core import Spaces
-from tfrl.core.random_members import draw_actions
+from tfrl.core.noise import draw_actions
 from tfrl.envs.opening import EnvSource
 from tfrl.evaluation.actors import BATCH_SIZE
 from tfrl.evaluation.rollouts import evaluate

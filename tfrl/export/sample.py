@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.core import Nest, Spaces
-from tfrl.core.random_members import draw
+from tfrl.core.noise import draw
 
 MOST_ROWS = 256
 MOST_BYTES = 2**20

@@ -11,6 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from tfrl.backend import Tensor, litert
 from tfrl.backend.private import replacing_ops
 from tfrl.core import ExportError
+from tfrl.core.nests import by_path
 from tfrl.export import flatbuffer, saved_model
 from tfrl.export.gradient_ops import REPLACEMENTS
 from tfrl.export.graphs import guarded
@@ -18,7 +19,7 @@ from tfrl.export.learning import Learning, learned_variables
 from tfrl.policies import FlatPolicy
 from tfrl.runtime.description import SAMPLE, SAMPLE_WITH_LOG_PROB, Description
 from tfrl.runtime.learning import plan as names
-from tfrl.runtime.learning.plan import Variable, by_path
+from tfrl.runtime.learning.plan import Variable
 
 
 def trainable_model(learning: Learning) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.episodes.nests import map_nest
+from tfrl.core.nests import map_nest
 from tfrl.learners.outcomes import LearnedOutcomes
 from tfrl.learners.sequences import History, Sequences
 from tfrl.replay import Replay

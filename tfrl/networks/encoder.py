@@ -14,7 +14,7 @@ from tfrl import backend
 from tfrl.backend import Tensor
 from tfrl.core import InputError, Leaf, Nest, Space, Spaces
 from tfrl.core.action_mask import KEY as MASK_KEY
-from tfrl.core.moments import moments
+from tfrl.core.outliers import moments
 from tfrl.networks.normalizers import Standardizer
 from tfrl.ops import one_hot
 

@@ -10,7 +10,7 @@ from keras import ops
 from tfrl.backend import Tensor
 from tfrl.core import InputError
 from tfrl.core.leaf import LARGEST_VALUE
-from tfrl.core.moments import CLIP
+from tfrl.core.outliers import CLIP
 
 _OFF = -1.0
 """The count of a standardizer that has fallen back on a fixed divisor."""

@@ -9,8 +9,9 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from tfrl.core.library_logs import library_logs_hidden
+from tfrl.core.nests import by_path
 from tfrl.runtime.learning import plan as names
-from tfrl.runtime.learning.plan import Plan, by_path
+from tfrl.runtime.learning.plan import Plan
 
 
 class Graph:

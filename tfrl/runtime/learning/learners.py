@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfrl.core import Spaces, Transitions
-from tfrl.core.moments import moments
 from tfrl.core.noise import NoiseShape, draw_fields
-from tfrl.core.outliers import RewardLimit
+from tfrl.core.outliers import RewardLimit, moments
 from tfrl.episodes import Episodes
 from tfrl.episodes.transitions import transitions_of
 from tfrl.learners.dataset_feed import DatasetFeed

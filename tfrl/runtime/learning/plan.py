@@ -1,10 +1,10 @@
-"""What a trainable file says about its update, and how nests of arrays become a signature's inputs."""
+"""What a trainable file says about its update."""
 
 import json
-from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 from tfrl.core import check_version
+from tfrl.core.nests import by_path
 from tfrl.core.noise import NoiseField
 
 FORMAT_VERSION = 2
@@ -54,7 +54,8 @@ class Plan(NamedTuple):
     reward_limit: list[float] | None = None
 
     def dumps(self) -> bytes:
-        data = {"format_version": FORMAT_VERSION, **self._asdict(), "noise": dict(by_path(self.noise))}
+        noise = {path: (field.shape, field.deviation) for path, field in by_path(self.noise)}
+        data = {"format_version": FORMAT_VERSION, **self._asdict(), "noise": noise}
         return json.dumps(data).encode()
 
     @classmethod
@@ -63,12 +64,3 @@ class Plan(NamedTuple):
         check_version(f"The update in {source}", data.pop("format_version"), FORMAT_VERSION)
         noise = {path: NoiseField(tuple(shape), deviation) for path, (shape, deviation) in data["noise"].items()}
         return cls(**data | {"noise": noise, "variables": tuple(Variable(*each) for each in data["variables"])})
-
-
-def by_path(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Yields each leaf that is not None, with the keys and indices that lead to it."""
-    if isinstance(nest, dict | list | tuple) and not isinstance(nest, NoiseField):
-        for key, part in nest.items() if isinstance(nest, dict) else enumerate(nest):
-            yield from by_path(part, f"{path}/{key}" if path else str(key))
-    elif nest is not None:
-        yield path, nest

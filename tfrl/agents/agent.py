@@ -4,7 +4,7 @@ import contextlib
 import copy
 import os
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,6 @@ from tfrl.agents import acting, on_device, storage
 from tfrl.agents import weights as weight_files
 from tfrl.agents.epochs import Trainee, run_epochs
 from tfrl.agents.learner import Learner
-from tfrl.agents.notes import Notes
 from tfrl.agents.position import ResumingCallback
 from tfrl.agents.rates import RateRules
 from tfrl.agents.reward_model import RewardModel
@@ -27,10 +26,10 @@ from tfrl.backend import Logs, Tensor, optimizers
 from tfrl.backend.batch import Batch
 from tfrl.backend.cache import Cache
 from tfrl.backend.engine import Engine
-from tfrl.backend.private import all_layers, own_variables
+from tfrl.backend.private import all_layers
 from tfrl.backend.untracked import Untracked
 from tfrl.backend.variables import learnable_variables
-from tfrl.core import InputError, Nest, Spaces, check_version, internal
+from tfrl.core import InputError, Nest, Spaces, internal
 from tfrl.core.migrations import LAYOUT
 from tfrl.core.outliers import RewardLimit
 from tfrl.core.spaces import as_keys as privileged_keys
@@ -52,12 +51,11 @@ from tfrl.export.sample import ObservationSample
 from tfrl.export.steps import Subject
 from tfrl.learners.plan import Plan, refuse_unknown_arguments
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.custom_objects import custom_objects_of, reduced_with
+from tfrl.networks.custom_objects import reduced_with
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.layers import as_activation
 from tfrl.networks.memory import as_cell
 from tfrl.networks.precision import check_dtype_policy
-from tfrl.networks.reward_unit import RewardUnit
 from tfrl.networks.seeding import seeded_initializers
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.policies.dead_units import dead_share, torso_function
@@ -145,7 +143,7 @@ class Agent(keras.Model, Actor):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         agent = super().__new__(cls)
-        agent._own_arguments = Untracked(own_arguments(cls, args, kwargs))
+        agent.own_arguments = Untracked(own_arguments(cls, args, kwargs))
         return agent
 
     def __init__(
@@ -161,7 +159,7 @@ class Agent(keras.Model, Actor):
             *(privileged_keys(privileged, "privileged") if privileged else ()),
             *(start.spaces.observation.entries if start else ()),
         ]
-        spaces, self._env_normalizes, example = _describe(
+        spaces, self.env_normalizes, example = _describe(
             start.spaces if start and is_episode_source(env) else env, entries
         )
         settings = _inherited(start, spaces, declared_settings(type(self))) | settings if start else settings
@@ -176,11 +174,10 @@ class Agent(keras.Model, Actor):
         self.env_spaces = self.spaces.extended_to(spaces)
         self.engine, self._inference = Engine(self, self.setting_values), Cache()
         self.observation_sample, self.reward_limit = ObservationSample(self.spaces), RewardLimit()
-        self.read_notes: Untracked[Notes | None] = Untracked(None)
         backend.start()
         with seeded_initializers(self.seed):
             self.build_networks()
-        self._blank_checksum = self._policy_checksum()
+        self.blank_checksum = self._policy_checksum()
         if start:
             self.start_from(start)
         self.built = True
@@ -275,7 +272,7 @@ class Agent(keras.Model, Actor):
     @internal
     def has_blank_policy(self) -> bool:
         """Whether the policy still has the random weights that it was made with, so that none has been given."""
-        return self._policy_checksum() == self._blank_checksum
+        return self._policy_checksum() == self.blank_checksum
 
     def _policy_checksum(self) -> list[int]:
         return [zlib.crc32(weight.numpy().tobytes()) for weight in learnable_variables(self.policy)]
@@ -353,10 +350,10 @@ class Agent(keras.Model, Actor):
         return Trainee(self, self.engine, self._rate_rules(callbacks).decays, self._dead_units)
 
     def _rate_rules(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> RateRules:
-        return RateRules(self.setting_values, self.rate_owner(), callbacks, self._has_own_rate)
+        return RateRules(self.setting_values, self.rate_owner(), callbacks, self.has_own_rate)
 
     def _check_sees_raw_observations(self) -> None:
-        if self._env_normalizes:
+        if self.env_normalizes:
             raise normalized_observations_error("This agent was made for an env behind")
 
     def _dead_units(self) -> float:
@@ -386,7 +383,7 @@ class Agent(keras.Model, Actor):
                 f"An agent's compile takes optimizer, run_eagerly and jit_compile, not {', '.join(unused)}. "
                 "To change the loss or log more figures, override compute_loss."
             )
-        self._has_own_rate = not isinstance(optimizer, str | None)
+        self.has_own_rate = not isinstance(optimizer, str | None)
         optimizer = self.make_optimizer(optimizer)
         jit_compile = self.engine.reset(jit_compile, run_eagerly=run_eagerly)
         super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=jit_compile)
@@ -577,7 +574,7 @@ class Agent(keras.Model, Actor):
         normalized = [encoder.normalized_leaves() for encoder in self._normalizing_encoders()]
         plan = device.Plan(type(self).__name__, self.seed, self.env_steps, self._rate_rules(None).decays(), normalized)
         plan = plan._replace(reward_limit=self.reward_limit.state)
-        parts = *self.learner.for_device(plan), self.add_moments, self.observation_sample, self.custom_objects()
+        parts = *self.learner.for_device(plan), self.add_moments, self.observation_sample, storage.custom_objects(self)
         return Learning(self, self.policy, self.engine, *parts)
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
@@ -596,103 +593,27 @@ class Agent(keras.Model, Actor):
         """
         weight_files.load(self, filepath, skip_mismatch, kwargs)
 
-    @internal
-    @contextlib.contextmanager
-    def undone_by_failure(self) -> Iterator[None]:
-        restore, env_steps, limit = self.engine.snapshot(), self.env_steps, self.reward_limit.state
-        before, given = (copy.copy(self.observation_sample), self._env_normalizes), dict(self.setting_values.given)
-        checksum = self._blank_checksum
-        try:
-            yield
-        except BaseException:
-            restore()
-            self.setting_values.update(given)
-            self.set_env_steps(env_steps)
-            self.reward_limit.restore(limit)
-            (self.observation_sample, self._env_normalizes), self._blank_checksum = before, checksum
-            raise
-
-    def set_weights(self, weights: Sequence[Any]) -> None:
-        normalizer, given = self.policy.normalizer, list(weights)
-        super().set_weights(given if normalizer is None else normalizer.completed(self.weights, given))
-
     def get_config(self) -> dict[str, Any]:
-        spaces = self.spaces.extended_to(self.env_spaces)  # Demonstrations may have given the policy's their words.
-        about = {"format_version": storage.FORMAT_VERSION, "spaces": spaces.to_json()}
-        return about | keras.saving.serialize_keras_object(self.constructor_keywords())
-
-    @internal
-    def constructor_keywords(self) -> dict[str, Any]:
-        return {"name": self.name} | self._own_arguments.value | self.setting_values.given
+        return storage.get_config(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        options = storage.options_of(cls, config)
-        try:
-            return cls(Spaces.from_json(options.pop("spaces")), **options)
-        except InputError as error:
-            raise InputError(
-                f"The saved settings do not suit {cls.__name__}: {error} "
-                "If the class has changed since, make a new agent and give the file to its load_weights."
-            ) from error
+        return storage.from_config(cls, config)
 
     def get_compile_config(self) -> dict[str, Any]:
-        return {
-            "optimizer": keras.saving.serialize_keras_object(self.optimizer),
-            "undecayed": optimizers.undecayed(self.optimizer, self.engine.learnable_variables()),
-            "jit_compile": self.engine.jit_choice,
-            "has_own_rate": self._has_own_rate,
-            "trainable": [layer.trainable for layer in self._freezable_layers()],
-        }
+        return storage.get_compile_config(self)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        for layer, trainable in zip(self._freezable_layers(), config["trainable"], strict=True):
-            if layer.trainable != trainable:  # Parents come first, and pass it down.
-                layer.trainable = trainable
-        self.compile(keras.saving.deserialize_keras_object(config["optimizer"]), jit_compile=config["jit_compile"])
-        optimizers.exclude_from_decay(self.optimizer, self.engine.learnable_variables(), config.get("undecayed", []))
-        self._has_own_rate = config.get("has_own_rate", True)
-
-    def _freezable_layers(self) -> list[keras.Layer]:
-        """The unit of the rewards has nothing to freeze, and older files do not list it."""
-        return [layer for layer in all_layers(self) if not isinstance(layer, RewardUnit)]
+        storage.compile_from_config(self, config)
 
     def save_own_variables(self, store: Any) -> None:
-        self.engine.build_optimizers()
-        for index, variable in enumerate(self._own_variables()):
-            store[str(index)] = variable
-        Notes.of(self).save(store)
-        store["env_steps"] = np.int64(self.env_steps)
-        store["env_normalizes"] = np.bool_(self._env_normalizes)
-        store["reward_limit"] = np.array(self.reward_limit.state)
-        store["blank_checksum"] = np.array(self._blank_checksum, "int64")
-        self.observation_sample.save(store)
+        storage.save_own_variables(self, store)
 
     def load_own_variables(self, store: Any) -> None:
-        check_version("The saved agent", int(np.array(store["format_version"])), storage.FORMAT_VERSION)
-        self.read_notes.value = Notes.load(store)
-        self.engine.build_optimizers()
-        for index, variable in enumerate(self._own_variables()):
-            variable.assign(store[str(index)])
-        self.set_env_steps(int(np.array(store["env_steps"])))
-        keys = set(store.keys())
-        self._env_normalizes = "env_normalizes" in keys and bool(np.array(store["env_normalizes"]))
-        self.reward_limit.restore(np.array(store["reward_limit"]).tolist() if "reward_limit" in keys else None)
-        if "blank_checksum" in keys:
-            self._blank_checksum = np.array(store["blank_checksum"]).tolist()
-        self.observation_sample.load(store)
-
-    def _own_variables(self) -> list[keras.Variable]:
-        """Those that a subclass made with `add_weight`. Keras's own loader allows nothing else beside them."""
-        return [*own_variables(self, learned=True), *own_variables(self, learned=False)]
+        storage.load_own_variables(self, store)
 
     def __reduce__(self) -> Any:
-        return reduced_with(self.custom_objects(), super().__reduce__())
-
-    @internal
-    def custom_objects(self) -> dict[str, Any]:
-        hidden = self._own_arguments.value, self.setting_values.given, optimizers.innermost(self.optimizer)
-        return custom_objects_of(self, *hidden)
+        return reduced_with(storage.custom_objects(self), super().__reduce__())
 
 
 def _describe(env: Any, entries: Collection[Any]) -> tuple[Spaces, bool, Any]:

@@ -1,20 +1,22 @@
 """What a weights file says about the agent that wrote it. Weights of the right shapes may still mean something else."""
 
+import dataclasses
 import json
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import keras
 import numpy as np
 
-from tfrl.agents.storage import FORMAT_VERSION
 from tfrl.core import InputError
+from tfrl.core.migrations import AGENT_VERSION
 
 _TOLERANCE = 1e-2
 """Of the largest output. Backends and accelerators round differently, and another activation changes far more."""
 
 
-class Notes(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Notes:
     """A file of version 1 or 2 has only its version.
 
     Attributes:
@@ -37,7 +39,7 @@ class Notes(NamedTuple):
         }
         outputs = [*agent.policy.fingerprint(), getattr(agent, "value_unit", 1.0)]
         outputs += [leaf.low.astype("float32") for leaf in spaces.action.leaves if leaf.branches]
-        return cls(FORMAT_VERSION, settings, [np.array(keras.ops.convert_to_numpy(each)) for each in outputs])
+        return cls(AGENT_VERSION, settings, [np.array(keras.ops.convert_to_numpy(each)) for each in outputs])
 
     def save(self, store: Any) -> None:
         store["format_version"] = np.int64(self.version)

@@ -1,26 +1,133 @@
-"""Writing and reading an agent's Keras files, so that a failure loses nothing."""
+"""What an agent's Keras files hold, and how they are written so that a failure loses nothing."""
 
 import contextlib
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
-from tfrl.core import InputError, check_version
+from tfrl.agents.notes import Notes
+from tfrl.backend import optimizers
+from tfrl.backend.private import all_layers, own_variables
+from tfrl.core import InputError, Spaces, check_version
 from tfrl.core.files import drafting, staged
-from tfrl.core.migrations import absent_settings, earlier_class_defaults
+from tfrl.core.migrations import AGENT_VERSION, absent_settings, earlier_class_defaults
+from tfrl.networks.custom_objects import custom_objects_of
+from tfrl.networks.reward_unit import RewardUnit
 
-FORMAT_VERSION = 3
+
+def constructor_keywords(agent: keras.Model) -> dict[str, Any]:
+    """Returns the keywords with which an agent's class makes the same agent again."""
+    return {"name": agent.name} | agent.own_arguments.value | agent.setting_values.given
 
 
-def options_of(agent_class: type, config: dict[str, Any]) -> dict[str, Any]:
-    """Returns the keywords in a saved agent's config, brought up to today's format."""
-    check_version("The saved agent", config["format_version"], FORMAT_VERSION)
+def custom_objects(agent: keras.Model) -> dict[str, Any]:
+    """Returns the user's own classes and functions that Keras needs to open this agent's file."""
+    return custom_objects_of(agent, constructor_keywords(agent), optimizers.innermost(agent.optimizer))
+
+
+def get_config(agent: keras.Model) -> dict[str, Any]:
+    spaces = agent.spaces.extended_to(agent.env_spaces)  # Demonstrations may have given the policy's their words.
+    about = {"format_version": AGENT_VERSION, "spaces": spaces.to_json()}
+    return about | keras.saving.serialize_keras_object(constructor_keywords(agent))
+
+
+def from_config(cls: type[keras.Model], config: dict[str, Any]) -> keras.Model:
+    check_version("The saved agent", config["format_version"], AGENT_VERSION)
     options = keras.saving.deserialize_keras_object(config)
-    version = options.pop("format_version")
-    return absent_settings(version) | earlier_class_defaults(agent_class, version, atari=False) | options
+    version, spaces = options.pop("format_version"), options.pop("spaces")
+    options = absent_settings(version) | earlier_class_defaults(cls, version, atari=False) | options
+    try:
+        return cls(Spaces.from_json(spaces), **options)
+    except InputError as error:
+        raise InputError(
+            f"The saved settings do not suit {cls.__name__}: {error} "
+            "If the class has changed since, make a new agent and give the file to its load_weights."
+        ) from error
+
+
+def get_compile_config(agent: keras.Model) -> dict[str, Any]:
+    return {
+        "optimizer": keras.saving.serialize_keras_object(agent.optimizer),
+        "undecayed": optimizers.undecayed(agent.optimizer, agent.engine.learnable_variables()),
+        "jit_compile": agent.engine.jit_choice,
+        "has_own_rate": agent.has_own_rate,
+        "trainable": [layer.trainable for layer in _freezable_layers(agent)],
+    }
+
+
+def compile_from_config(agent: keras.Model, config: dict[str, Any]) -> None:
+    for layer, trainable in zip(_freezable_layers(agent), config["trainable"], strict=True):
+        if layer.trainable != trainable:  # Parents come first, and pass it down.
+            layer.trainable = trainable
+    agent.compile(keras.saving.deserialize_keras_object(config["optimizer"]), jit_compile=config["jit_compile"])
+    optimizers.exclude_from_decay(agent.optimizer, agent.engine.learnable_variables(), config.get("undecayed", []))
+    agent.has_own_rate = config.get("has_own_rate", True)
+
+
+def _freezable_layers(agent: keras.Model) -> list[keras.Layer]:
+    """Returns the layers whose `trainable` a file lists. The unit of the rewards has nothing to freeze."""
+    return [layer for layer in all_layers(agent) if not isinstance(layer, RewardUnit)]
+
+
+def get_state(agent: keras.Model) -> dict[str, np.ndarray]:
+    """Returns all that an agent has learned outside its variables, by the names that it has in a file."""
+    state = {
+        "env_steps": np.array(agent.env_steps, "int64"),
+        "env_normalizes": np.array(agent.env_normalizes),
+        "reward_limit": np.array(agent.reward_limit.state),
+        "blank_checksum": np.array(agent.blank_checksum, "int64"),
+    }
+    agent.observation_sample.save(state)
+    return state
+
+
+def set_state(agent: keras.Model, state: Mapping[str, np.ndarray]) -> None:
+    """Gives an agent what `get_state` returned."""
+    agent.set_env_steps(int(state["env_steps"]))
+    agent.env_normalizes = bool(state.get("env_normalizes", False))
+    agent.reward_limit.restore(state.get("reward_limit"))
+    agent.blank_checksum = np.array(state.get("blank_checksum", agent.blank_checksum)).tolist()
+    agent.observation_sample.load(state)
+
+
+@contextlib.contextmanager
+def undone_by_failure(agent: keras.Model) -> Iterator[None]:
+    """Gives an agent its variables, state and settings back if the block raises."""
+    restore_variables, state, settings = agent.engine.snapshot(), get_state(agent), dict(agent.setting_values.given)
+    try:
+        yield
+    except BaseException:
+        restore_variables()
+        agent.setting_values.update(settings)
+        set_state(agent, state)
+        raise
+
+
+def save_own_variables(agent: keras.Model, store: Any) -> None:
+    agent.engine.build_optimizers()
+    for name, value in (_own_variables(agent) | get_state(agent)).items():
+        store[name] = value
+    Notes.of(agent).save(store)
+
+
+def load_own_variables(agent: keras.Model, store: Any) -> None:
+    saved = {name: np.array(store[name]) for name in store.keys()}  # noqa: SIM118
+    check_version("The saved agent", int(saved["format_version"]), AGENT_VERSION)
+    agent.read_notes = Notes.load(saved)
+    agent.engine.build_optimizers()
+    for name, variable in _own_variables(agent).items():
+        variable.assign(saved[name])
+    set_state(agent, saved)
+
+
+def _own_variables(agent: keras.Model) -> dict[str, Any]:
+    """Returns the variables that a subclass made with `add_weight`, by their names in a file."""
+    variables = [*own_variables(agent, learned=True), *own_variables(agent, learned=False)]
+    return {str(index): variable for index, variable in enumerate(variables)}
 
 
 def save(model: keras.Model, path: Any, overwrite: bool, options: dict[str, Any]) -> None:

@@ -11,18 +11,18 @@ import keras
 from tfrl.agents import on_device, storage
 from tfrl.agents.notes import Notes
 from tfrl.core import InputError
-from tfrl.core.migrations import LAYOUT, absent_settings, earlier_class_defaults
+from tfrl.core.migrations import AGENT_VERSION, LAYOUT, absent_settings, earlier_class_defaults
 
 
 def load(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str, Any]) -> None:
-    agent.read_notes.value = None
+    agent.read_notes = None
     try:
         with warnings.catch_warnings(record=True) as caught:  # Those of a load that fails only repeat its error.
             _load(agent, path, skip_mismatch, options)
         for each in caught:
             warnings.showwarning(each.message, each.category, each.filename, each.lineno)
     except InputError:
-        version = notes.version if (notes := agent.read_notes.value) else storage.FORMAT_VERSION
+        version = notes.version if (notes := agent.read_notes) else AGENT_VERSION
         earlier = absent_settings(version) | earlier_class_defaults(type(agent), version, atari=False)
         if not take_layout(agent, earlier, path):
             raise
@@ -36,7 +36,8 @@ def take_layout(agent: keras.Model, earlier: Mapping[str, Any], path: Any) -> bo
     layout = {name: earlier[name] for name in names if name not in values.chosen or values.given[name] is None}
     if layout.items() <= values.given.items():
         return False
-    spaces, options, compiled = agent.given_spaces, agent.constructor_keywords() | layout, agent.get_compile_config()
+    spaces, compiled = agent.given_spaces, agent.get_compile_config()
+    options = storage.constructor_keywords(agent) | layout
 
     def build(empty: keras.Model) -> keras.Model:
         cls.__init__(empty, spaces, **options)
@@ -56,7 +57,7 @@ def take_layout(agent: keras.Model, earlier: Mapping[str, Any], path: Any) -> bo
 
 def _load(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str, Any]) -> None:
     rates = [(variable, variable.numpy()) for variable in agent.engine.state() if variable.name == "learning_rate"]
-    with agent.undone_by_failure():
+    with storage.undone_by_failure(agent):
         if str(path).lower().endswith(".tflite"):
             _keep_scale(agent, on_device.load_learned(agent, Path(path).expanduser()))
         else:
@@ -72,10 +73,10 @@ def _load(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str,
 
 def _notes_in(agent: keras.Model, path: Any) -> Notes:
     """Returns those that Keras has just read. An older `.keras` file has none, but holds its whole agent."""
-    if (notes := agent.read_notes.value) and not notes.outputs and str(path).endswith(".keras"):
+    if (notes := agent.read_notes) and not notes.outputs and str(path).endswith(".keras"):
         with contextlib.suppress(TypeError, ValueError):  # Its class may have changed, or be unknown here.
-            return Notes.of(keras.saving.load_model(path, agent.custom_objects()))
-    return notes or Notes(storage.FORMAT_VERSION, {}, [])
+            return Notes.of(keras.saving.load_model(path, storage.custom_objects(agent)))
+    return notes or Notes(AGENT_VERSION, {}, [])
 
 
 def _keep_scale(agent: keras.Model, was_unscaled: bool) -> None:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+AGENT_VERSION = 3
+
 _ADDED: dict[int, dict[str, Any]] = {
     2: {"images": True, "key_torsos": True, "training_mode": False, "final_decay": False},
     3: {"float_images": False},

@@ -10,7 +10,7 @@ import grimp
 PACKAGE = Path(__file__).parents[1] / "tfrl"
 OF_OTHER_LIBRARIES = {
     "backend/private.py": None,
-    "policies/roots.py": {"_matmul", "_solve", "_log_abs_determinant"},  # What a LinearOperator must define.
+    "policies/covariance.py": {"_matmul", "_solve", "_log_abs_determinant"},  # What a LinearOperator must define.
     "envs/compiled.py": {"_config"},  # Where Playground keeps an env's time limit.
     "envs/vector.py": {"_raise_if_errors"},  # Gymnasium's report of a worker that has failed.
     "episodes/minari_arrow.py": {"_decode_space", "_storages"},  # Minari's own rule for its columns.

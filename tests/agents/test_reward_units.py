@@ -9,7 +9,7 @@ import pytest
 import tfrl
 from tests.probes import Constant, Cue, Dock
 from tests.roster import SQUASHING, assert_same, small
-from tfrl.networks.reward_unit import RewardUnit
+from tfrl.networks.normalizers import RewardUnit
 
 OFF_POLICY = "dqn", "c51", "sac", "td3", "td7"
 OWN_UNITS = {"c51": {"v_min": None, "v_max": None}, "sac": {"entropy_weight": None}}

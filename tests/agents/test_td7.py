@@ -9,7 +9,7 @@ import tfrl
 from tests.agents.test_continuous import Bowl, batch_for
 from tests.agents.test_smoothness import Flicker
 from tests.roster import assert_same, differ, small
-from tfrl.policies.checkpoint import PolicyCheckpoint
+from tfrl.policies.target import PolicyCheckpoint
 
 pytestmark = pytest.mark.backends
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfrl.backend.onednn import without_lone_rows
+from tfrl.backend.tensorflow import without_lone_rows
 
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="oneDNN is for x86")
 ACT = """

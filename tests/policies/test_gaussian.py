@@ -9,7 +9,7 @@ from scipy import integrate, stats
 import tfrl
 from tests.roster import tfp_seed
 from tfrl import Gaussian, backend
-from tfrl.networks.seeding import seeded_initializers
+from tfrl.networks.layers import seeded_initializers
 
 pytestmark = pytest.mark.backends
 

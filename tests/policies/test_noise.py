@@ -3,12 +3,12 @@ import pytest
 from keras import ops
 from scipy import stats
 
-from tfrl.policies import noise
+from tfrl.policies.distributions import gumbel, normal_quantiles
 
 pytestmark = pytest.mark.backends
 
 
-@pytest.mark.parametrize(("transform", "law"), [(noise.normal, stats.norm), (noise.gumbel, stats.gumbel_r)])
+@pytest.mark.parametrize(("transform", "law"), [(normal_quantiles, stats.norm), (gumbel, stats.gumbel_r)])
 def test_noise_is_the_quantile_function_and_finite_at_both_ends(transform, law):
     uniform = np.linspace(0, 1, 10_001, dtype="float32")
     values = np.array(transform(ops.convert_to_tensor(uniform)))

@@ -27,8 +27,7 @@ from tfrl.backend.batch import Batch
 from tfrl.backend.cache import Cache
 from tfrl.backend.engine import Engine
 from tfrl.backend.private import all_layers
-from tfrl.backend.untracked import Untracked
-from tfrl.backend.variables import learnable_variables
+from tfrl.backend.variables import Untracked, learnable_variables
 from tfrl.core import InputError, Nest, Spaces, internal
 from tfrl.core.migrations import LAYOUT
 from tfrl.core.outliers import RewardLimit
@@ -51,14 +50,12 @@ from tfrl.export.sample import ObservationSample
 from tfrl.export.steps import Subject
 from tfrl.learners.plan import Plan, refuse_unknown_arguments
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.custom_objects import reduced_with
 from tfrl.networks.encoder import Encoder
-from tfrl.networks.layers import as_activation
+from tfrl.networks.layers import as_activation, check_dtype_policy, seeded_initializers
 from tfrl.networks.memory import as_cell
-from tfrl.networks.precision import check_dtype_policy
-from tfrl.networks.seeding import seeded_initializers
+from tfrl.networks.serialization import reduced_with
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.policies.dead_units import dead_share, torso_function
+from tfrl.policies.policy import dead_share, torso_function
 from tfrl.runtime import Actor
 from tfrl.runtime.learning import plan as device
 from tfrl.schedules import Schedule

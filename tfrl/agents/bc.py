@@ -6,7 +6,7 @@ from keras import ops
 from tfrl.agents.supervised import SupervisedAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
-from tfrl.policies.cloning import agreement, cloning_log_prob
+from tfrl.policies.distributions import agreement, cloning_log_prob
 
 
 @keras.saving.register_keras_serializable("tfrl")

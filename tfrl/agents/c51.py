@@ -8,7 +8,7 @@ from tfrl.agents.value_based import ValueAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.core import InputError, internal
-from tfrl.networks.reward_unit import mean_of_nonzero
+from tfrl.networks.normalizers import mean_of_nonzero
 from tfrl.ops import project_onto_support
 from tfrl.policies.value_policy import WIDEST
 from tfrl.settings import Setting

@@ -21,7 +21,7 @@ from tfrl.core import InputError, Nest, internal, whole_number
 from tfrl.core.noise import NoiseField
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import State
-from tfrl.networks.reward_unit import RewardUnit
+from tfrl.networks.normalizers import RewardUnit
 from tfrl.policies import ActionCritic, Policy, StochasticPolicy, Target
 from tfrl.policies.gaussian import Gaussian
 from tfrl.policies.heads import Head

@@ -12,7 +12,7 @@ from tfrl.core import real_number, whole_number
 from tfrl.core.migrations import ICM_SCALE
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.layers import dense
-from tfrl.networks.reward_unit import typical_size
+from tfrl.networks.normalizers import typical_size
 from tfrl.policies.action_head import ActionHead
 from tfrl.policies.gaussian import Gaussian
 

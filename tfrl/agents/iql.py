@@ -6,8 +6,8 @@ from keras import ops
 from tfrl.agents.offline import OfflineAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
-from tfrl.policies.cloning import cloning_log_prob
-from tfrl.policies.state_critic import StateCritic
+from tfrl.policies.critics import StateCritic
+from tfrl.policies.distributions import cloning_log_prob
 from tfrl.settings import Setting
 
 _SMALLEST_SPREAD = 1e-8

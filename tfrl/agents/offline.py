@@ -20,7 +20,7 @@ from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.evaluation.estimator import check_can_estimate, estimate
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.value_units import ValueUnits
+from tfrl.networks.normalizers import ValueUnits
 from tfrl.policies import ActionCritic, StochasticPolicy, Target
 from tfrl.settings import Setting
 

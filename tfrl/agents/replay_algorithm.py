@@ -9,9 +9,9 @@ from tfrl.backend import Tensor
 from tfrl.backend.batch import Batch
 from tfrl.backend.private import all_layers
 from tfrl.core import internal, whole_number
-from tfrl.networks.reward_unit import RewardUnit, typical_size
+from tfrl.networks.normalizers import RewardUnit, typical_size
 from tfrl.policies import Target
-from tfrl.policies.checkpoint import PolicyCheckpoint
+from tfrl.policies.target import PolicyCheckpoint
 from tfrl.schedules import Linear
 from tfrl.settings import Setting
 

@@ -9,7 +9,7 @@ from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.backend.private import with_automatic_arguments
 from tfrl.backend.self_trained import SelfTrainedLayer
-from tfrl.backend.untracked import Untracked
+from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Nest, internal, real_number, whole_number
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.torsos import build_torso

@@ -21,9 +21,8 @@ from tfrl.episodes import npz
 from tfrl.episodes.limits import MAX_BYTES
 from tfrl.networks.normalizers import CLIP
 from tfrl.policies import Policy
-from tfrl.policies.gaussian import Gaussian
-from tfrl.policies.gaussian_layer import GaussianLayer
-from tfrl.policies.values import ActionOutputs
+from tfrl.policies.gaussian import Gaussian, GaussianLayer
+from tfrl.policies.value_policy import ActionOutputs
 
 _AS_SETTINGS = {"Tanh()": "tanh", "ReLU()": "relu", "SiLU()": "silu", "ELU(alpha=1.0)": "elu"}
 _ACTIVATIONS = _AS_SETTINGS | {"GELU(approximate='none')": "gelu", "Mish()": "mish", "SELU()": "selu"}

@@ -15,8 +15,8 @@ from tfrl.backend.private import all_layers, own_variables
 from tfrl.core import InputError, Spaces, check_version
 from tfrl.core.files import drafting, staged
 from tfrl.core.migrations import AGENT_VERSION, absent_settings, earlier_class_defaults
-from tfrl.networks.custom_objects import custom_objects_of
-from tfrl.networks.reward_unit import RewardUnit
+from tfrl.networks.normalizers import RewardUnit
+from tfrl.networks.serialization import custom_objects_of
 
 
 def constructor_keywords(agent: keras.Model) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from tfrl.backend.variables import copy_weights, learnable_variables
 from tfrl.core import InputError, internal
 from tfrl.ops import huber
 from tfrl.policies import Target
-from tfrl.policies.checkpoint import PolicyCheckpoint
-from tfrl.policies.embedded import EmbeddedCritic, EmbeddedPolicy, embeddings_for
+from tfrl.policies.embeddings import EmbeddedCritic, EmbeddedPolicy, embeddings_for
+from tfrl.policies.target import PolicyCheckpoint
 from tfrl.settings import Setting
 
 

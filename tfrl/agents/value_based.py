@@ -12,7 +12,7 @@ from tfrl.agents.setting_groups import EpsilonGreedySettings
 from tfrl.backend import Tensor, modes
 from tfrl.backend.batch import Batch
 from tfrl.core import Nest, internal, whole_number
-from tfrl.networks.reward_unit import RewardUnit
+from tfrl.networks.normalizers import RewardUnit
 from tfrl.ops import chosen
 from tfrl.policies import Policy, Target, ValuePolicy
 from tfrl.policies.value_policy import check_discrete

@@ -9,7 +9,7 @@ import keras
 
 from tfrl.backend import Tensor
 from tfrl.backend.optimizers import chosen, copy_of, innermost, set_learning_rate
-from tfrl.backend.untracked import Untracked
+from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, suggest
 
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import keras
@@ -14,8 +14,6 @@ import tensorflow_probability as tfp
 
 from tfrl.backend import litert, private
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables
-from tfrl.backend.onednn import without_lone_rows
-from tfrl.backend.packing import Packing
 from tfrl.core.library_logs import library_logs_hidden
 
 __all__ = ["tfp"]
@@ -188,3 +186,54 @@ def snapshot_function(
             jit = False  # XLA is likely to lack the op too.
     live = _graph(function if jit else without_lone_rows(function, state), specs, jit=jit)
     return lambda: live
+
+
+_SMALL = 2**12
+
+
+class Packing:
+    """Joins the small arrays of each dtype, for any arrays with the shapes and dtypes of these.
+
+    Attributes:
+        specs: Describe what `pack` returns.
+    """
+
+    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        groups: dict[tuple[str, Hashable], list[int]] = {}
+        for index, array in enumerate(arrays):
+            dtype = "int32" if array.dtype == bool else array.dtype.name
+            groups.setdefault((dtype, index if array.size > _SMALL else None), []).append(index)
+        self._groups = list(groups.values())
+        self._originals = [(array.shape, array.size, array.dtype.name) for array in arrays]
+        self.specs = [ArraySpec((sum(arrays[i].size for i in group),), dtype) for (dtype, _), group in groups.items()]
+
+    def pack(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [
+            np.concatenate([arrays[index] for index in group], axis=None, dtype=spec.dtype)
+            if len(group) > 1
+            else arrays[group[0]].astype(spec.dtype, copy=False).ravel()
+            for group, spec in zip(self._groups, self.specs, strict=True)
+        ]
+
+    def unpack(self, packed: Sequence[Tensor]) -> list[Tensor]:
+        tensors = {}
+        for group, joined in zip(self._groups, packed, strict=True):
+            for index, part in zip(group, tf.split(joined, [self._originals[i][1] for i in group]), strict=True):
+                shape, _, dtype = self._originals[index]
+                tensors[index] = tf.cast(tf.reshape(part, shape), dtype)
+        return [tensors[index] for index in sorted(tensors)]
+
+
+def without_lone_rows(function: Callable[..., list[Tensor]], state: Variables) -> Callable[..., list[Tensor]]:
+    """Wraps a function from rows to rows so that, if it convolves, it computes a batch of one row as a batch of two."""
+    if all(len(variable.shape) < 3 for variable in state):
+        return function
+
+    def padded(*inputs: Tensor, **options: Any) -> list[Tensor]:
+        if inputs[0].shape[0] not in (1, None):
+            return function(*inputs, **options)
+        rows = inputs[0].shape[0] or tf.shape(inputs[0])[0]
+        spare = 1 if inputs[0].shape[0] else tf.cast(rows == 1, tf.int32)
+        return [each[:rows] for each in function(*(tf.concat([each, each[:spare]], 0) for each in inputs), **options)]
+
+    return padded

@@ -1,8 +1,19 @@
-"""Which of a model's variables are learned, and which are statistics."""
+"""Which variables belong to a layer, which of them are learned, and which are statistics."""
+
+from typing import Generic, TypeVar
 
 import keras
 
 from tfrl.backend.private import all_layers, own_variables
+
+_Value = TypeVar("_Value")
+
+
+class Untracked(Generic[_Value]):
+    """Keras counts and saves every layer and variable in a layer's attributes, lists and dicts, but not in this."""
+
+    def __init__(self, value: _Value) -> None:
+        self.value = value
 
 
 def learnable_variables(model: keras.Layer) -> list[keras.Variable]:

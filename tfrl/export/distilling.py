@@ -12,7 +12,7 @@ from keras import ops
 from tfrl import backend
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.private import all_layers
-from tfrl.networks.seeding import seeded_initializers
+from tfrl.networks.layers import seeded_initializers
 from tfrl.policies import FlatPolicy, ValuePolicy
 from tfrl.policies.heads import ILLEGAL
 

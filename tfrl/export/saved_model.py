@@ -16,7 +16,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from tfrl.backend import Tensor, litert
-from tfrl.backend.onednn import without_lone_rows
+from tfrl.backend.tensorflow import without_lone_rows
 from tfrl.core import ExportError
 from tfrl.core.files import NO_ROOM
 from tfrl.core.library_logs import library_logs_hidden

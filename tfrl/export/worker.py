@@ -17,7 +17,7 @@ from tfrl.core import ExportError
 from tfrl.core.files import NO_ROOM
 from tfrl.export.learning import Learning
 from tfrl.export.request import ONNX, PLAIN_C, SAVED_MODEL, TRAINABLE
-from tfrl.networks.custom_objects import custom_objects_of
+from tfrl.networks.serialization import custom_objects_of
 from tfrl.policies import FlatPolicy, Policy
 
 _PROGRAM = "import sys; from tfrl.export import worker; worker.main(*sys.argv[1:])"

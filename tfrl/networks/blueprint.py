@@ -8,8 +8,7 @@ import keras
 
 from tfrl.backend.private import all_layers
 from tfrl.core import InputError, Nest, whole_number
-from tfrl.networks.configs import config_of, uncompiled, unsavable
-from tfrl.networks.custom_objects import custom_objects_of
+from tfrl.networks.serialization import config_of, custom_objects_of, uncompiled, unsavable
 
 
 @keras.saving.register_keras_serializable("tfrl")

@@ -1,9 +1,13 @@
-"""The layers that tfrl's own networks are made of."""
+"""The layers that tfrl's own networks are made of, with their seeds and their precision."""
 
+import contextlib
+import random
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 
+from tfrl.backend.private import all_layers
 from tfrl.core import InputError, suggest
 
 _ACTIVATIONS = "tanh", "relu", "elu", "silu", "leaky_relu"
@@ -25,3 +29,35 @@ def activated(layer: keras.Layer, activation: str, layer_norm: bool) -> list[ker
         return [layer, keras.layers.LayerNormalization(epsilon=1e-6), keras.layers.Activation(activation)]
     layer.activation = keras.activations.get(activation)
     return [layer]
+
+
+@contextlib.contextmanager
+def seeded_initializers(seed: int) -> Iterator[None]:
+    """Seeds the layers made in the block. Keras draws from Python's generator, which is put back afterwards."""
+    before = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before)
+
+
+@contextlib.contextmanager
+def in_float32(model: keras.Layer) -> Iterator[None]:
+    """Within the block, layers whose weights are float32 also compute in it."""
+    mixed = [(layer, layer.dtype_policy) for layer in all_layers(model) if layer.compute_dtype != layer.variable_dtype]
+    try:
+        for layer, _ in mixed:
+            layer.dtype_policy = "float32"
+        yield
+    finally:
+        for layer, policy in mixed:
+            layer.dtype_policy = policy
+
+
+def check_dtype_policy(policy: keras.DTypePolicy) -> None:
+    if policy.compute_dtype == "float16" or policy.variable_dtype == "bfloat16":
+        raise InputError(
+            f"Keras's dtype policy is {policy.name!r}, whose numbers are too short for values and their gradients. "
+            "Use keras.config.set_dtype_policy with 'mixed_bfloat16' or 'float32'."
+        )

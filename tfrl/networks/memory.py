@@ -11,7 +11,7 @@ from keras import ops
 from tfrl import backend
 from tfrl.backend import Tensor, modes
 from tfrl.backend.private import all_layers
-from tfrl.backend.untracked import Untracked
+from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Nest
 from tfrl.learners.sequences import History, Sequences
 from tfrl.networks.blueprint import Blueprint

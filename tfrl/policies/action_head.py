@@ -7,9 +7,9 @@ import keras
 
 from tfrl.backend import Tensor
 from tfrl.core import InputError, Leaf, Nest, Space
+from tfrl.policies.distributions import Product
 from tfrl.policies.gaussian import Gaussian
 from tfrl.policies.heads import BernoulliHead, CategoricalHead, GaussianHead, Head
-from tfrl.policies.product import Product
 
 
 class Proposal(NamedTuple):

@@ -10,9 +10,22 @@ from tfrl import backend
 from tfrl.backend import Tensor, tfd
 from tfrl.core import InputError, Leaf
 from tfrl.ops import one_hot
-from tfrl.policies import noise as noises
-from tfrl.policies.gaussian import Gaussian
-from tfrl.policies.gaussian_layer import output_layer
+from tfrl.policies.distributions import gumbel, normal_log_density, normal_quantiles
+from tfrl.policies.gaussian import Gaussian, output_layer
+
+
+class Rate:
+    """A number that compiled code reads. Keras does not look in here, so it is no weight to import, save or rewind."""
+
+    def __init__(self, value: float) -> None:
+        self.value = value
+        self.variable = keras.Variable(np.float32(value), dtype="float32", trainable=False, autocast=False)
+
+    def set(self, value: float) -> None:
+        if value != self.value:
+            self.value = value
+            self.variable.assign(np.float32(value))
+
 
 # The logit of an illegal choice. Minus infinity would make entropies and gradients NaN.
 ILLEGAL = -1e9
@@ -132,7 +145,7 @@ class CategoricalHead(Head):
         return self.shaped(ops.reshape(choices, (-1, self.leaf.size)) + shift.ravel()) if shift.any() else choices
 
     def choice_scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
-        return self.outputs(features) if noise is None else self.outputs(features) + noises.gumbel(noise)
+        return self.outputs(features) if noise is None else self.outputs(features) + gumbel(noise)
 
     def _by_branch(self, scores: Tensor, legal: Tensor | None, filler: Tensor) -> Tensor:
         """Returns (batch, branches, choices), with `filler` for illegal choices and those that a short branch lacks."""
@@ -219,10 +232,10 @@ class GaussianHead(BoxHead):
         return self.outputs.distribution(features)
 
     def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
-        return self.outputs.sample(features, None if noise is None else noises.normal(noise))
+        return self.outputs.sample(features, None if noise is None else normal_quantiles(noise))
 
     def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
-        return self.outputs.log_density_at(features, noises.normal(noise)) - np.log(self.units()[0]).sum()
+        return self.outputs.log_density_at(features, normal_quantiles(noise)) - np.log(self.units()[0]).sum()
 
     def to_target(self, action: Tensor) -> Tensor:
         """Under a squash a bound is infinitely far away, and would outweigh every action between the bounds."""
@@ -235,3 +248,31 @@ def _float32_below(bound: np.ndarray) -> np.ndarray:
     exact, largest = np.ravel(bound).astype(object), float(np.finfo("float32").max)
     nearest = np.clip(exact.astype("float64"), -largest, largest).astype("float32")
     return np.where(nearest.astype(object) > exact, np.nextafter(nearest, np.float32(-largest)), nearest)
+
+
+_NARROWEST = 1e-12
+"""Keeps the density finite where there is no noise."""
+
+
+class DeterministicHead(BoxHead):
+    """The noise comes after the tanh, so an action at its bound still explores."""
+
+    def __init__(self, leaf: Leaf, deviation: float) -> None:
+        super().__init__(leaf, output_layer(leaf.size), leaf.size)
+        self.deviation = Rate(deviation)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return [*super().variables, self.deviation.variable]
+
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        mean = ops.tanh(self.outputs(features))
+        return tfd.MultivariateNormalDiag(mean, self.deviation.variable.value * ops.ones(self.leaf.size))
+
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
+        mean = ops.tanh(self.outputs(features))
+        return mean if noise is None else mean + self.deviation.variable.value * normal_quantiles(noise)
+
+    def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
+        deviations = ops.maximum(self.deviation.variable.value, _NARROWEST) * self.units()[0]
+        return normal_log_density(normal_quantiles(noise)) - ops.sum(ops.log(deviations))

@@ -1,4 +1,4 @@
-"""The model that is exported."""
+"""The models from observations to actions, which are what an agent exports."""
 
 import math
 from collections.abc import Sequence
@@ -10,16 +10,18 @@ from keras import ops
 
 from tfrl import backend
 from tfrl.backend import Tensor, modes
-from tfrl.backend.untracked import Untracked
+from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Nest, Spaces, internal
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.custom_objects import custom_objects_of, reduced_with
 from tfrl.networks.encoder import Encoder
+from tfrl.networks.layers import in_float32
 from tfrl.networks.memory import Memory, State
 from tfrl.networks.normalizers import Standardizer
-from tfrl.networks.precision import in_float32
+from tfrl.networks.serialization import custom_objects_of, reduced_with
 from tfrl.networks.torsos import Style, build_torso
-from tfrl.policies.action_head import ActionHead
+from tfrl.policies.action_head import ActionHead, Proposal
+from tfrl.policies.gaussian import Gaussian
+from tfrl.policies.heads import DeterministicHead
 from tfrl.runtime.actor import check_no_state
 
 
@@ -237,3 +239,71 @@ class Policy(keras.Model):
 def pattern(shape: tuple[int, ...]) -> np.ndarray:
     """Returns four rows of numbers between 0 and 1 that never change: the fractions of the golden ratio's multiples."""
     return (np.arange(1, 4 * math.prod(shape) + 1) * (1 + 5**0.5) / 2 % 1).astype("float32").reshape(4, *shape)
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class StochasticPolicy(Policy):
+    """Learns a distribution over any action space, and greedily takes its likeliest action."""
+
+    def __init__(self, spaces: Spaces, *, gaussian: Gaussian | None, **options: Any) -> None:
+        super().__init__(spaces, ActionHead.of(spaces.action, gaussian), gaussian=gaussian, **options)
+
+    def sample_with_log_prob(self, observations: Nest, noise: Nest, state: State = None) -> tuple[Nest, Tensor]:
+        """For Box actions, returns the samples of `distribution` that standard normal noise stands for, and their
+        log-probabilities. Gradients flow through both."""
+        return self.propose(observations, noise, state)[:2]
+
+    @internal
+    def propose(self, observations: Nest, noise: Nest, state: State) -> Proposal:
+        """`sample_with_log_prob` for any action."""
+        features = self.features(observations, state)
+        return self.head.propose(features, self.legal(observations), self.spaces.action.flatten(noise))
+
+    @internal
+    def head_fingerprint(self, features: Tensor, noise: Tensor | None = None) -> list[Tensor]:
+        return super().head_fingerprint(features, ops.convert_to_tensor(pattern((self.noise_size,))))
+
+    @internal
+    def weights_form(self) -> Any:
+        gaussian = self.constructor_options()["gaussian"]
+        return super().weights_form(), bool(gaussian and gaussian.squash)
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class DeterministicPolicy(Policy):
+    """Learns one action, within its bounds. Its samples add Gaussian noise to that."""
+
+    def __init__(self, spaces: Spaces, *, exploration_noise: float, **options: Any) -> None:
+        heads = [DeterministicHead(leaf, exploration_noise) for leaf in spaces.action.leaves]
+        super().__init__(spaces, ActionHead(spaces.action, heads), **options)
+
+    @internal
+    def set_exploration_noise(self, value: float) -> None:
+        for head in self.head.parts:
+            head.deviation.set(value)
+
+    @internal
+    def agent_settings(self) -> dict[str, Any]:
+        return super().constructor_options()
+
+    @internal
+    def constructor_options(self) -> dict[str, Any]:
+        return {**super().constructor_options(), "exploration_noise": self.head.parts[0].deviation.value}
+
+
+_DEAD = 1e-4
+"""A feature counts as constant if its deviation is below this share of the largest feature's size."""
+
+
+def torso_function(policy: Policy) -> backend.HostFunction:
+    """Compiles a function from the leaves of some observations to the torso's features."""
+    space = policy.spaces.observation
+    specs = [backend.ArraySpec((None, *leaf.shape), leaf.tensor_dtype) for leaf in space.leaves]
+    return backend.live_function(
+        lambda *leaves: [policy.torso(policy.encoder.encode(space.unflatten(leaves)))], policy.variables, specs
+    )
+
+
+def dead_share(features: np.ndarray) -> float:
+    """Returns the share of the columns that are the same in all rows."""
+    return float(np.mean(features.std(axis=0) <= _DEAD * abs(features).max()))

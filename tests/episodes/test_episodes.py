@@ -61,6 +61,28 @@ def test_lengths_returns_splitting_and_joining():
         tfrl.Episodes.concatenate([episodes, three_episodes(rewards=None)])
 
 
+def test_indices_select_whole_episodes():
+    episodes = three_episodes()
+    chosen = episodes[[2, 0, 2]]
+    assert (chosen.returns.tolist(), chosen.observations.ravel().tolist()) == ([9, 3, 9], [3, 4, 0, 1, 3, 4])
+    assert (chosen.final_observations.ravel().tolist(), chosen.terminations.sum()) == ([30, 10, 30], 1)
+    assert [episodes[each].lengths.tolist() for each in (-1, slice(1, 3), episodes.returns < 5)] == [
+        [2],
+        [1, 2],
+        [2, 1],
+    ]
+    with pytest.raises(tfrl.InputError, match="selects none of the 3 episodes"):
+        episodes[[]]
+    with pytest.raises(IndexError):
+        episodes[3]
+
+
+def test_with_one_step_every_row_terminates(tmp_path):
+    three_episodes().save(tmp_path / "log.npz")
+    episodes = tfrl.Episodes.load(tmp_path / "log.npz", one_step=True)
+    assert (episodes.returns.tolist(), episodes.terminations.all()) == ([1, 2, 3, 4, 5], True)
+
+
 def test_final_observations_may_follow_each_episode():
     observations = np.array([0.0, 1, 10, 2, 20, 3, 4, 30])[:, None]
     assert_equal(three_episodes(observations=observations, final_observations=None), three_episodes())

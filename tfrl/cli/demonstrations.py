@@ -52,11 +52,12 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     for name, text in _HELP.items():
         kind = float if name == "max_gap" else _names if name.endswith(("columns", "words")) else str
         group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="TEXT", help=text)
+    group.add_argument("--one-step", action="store_true", default=None, help="each row is a decision by itself")
 
 
 def table_options(options: argparse.Namespace) -> dict[str, Any]:
     """Returns those that were given, as keywords of `Episodes.load`."""
-    return {name: getattr(options, name) for name in _HELP if getattr(options, name) is not None}
+    return {name: getattr(options, name) for name in (*_HELP, "one_step") if getattr(options, name) is not None}
 
 
 def teacher(options: argparse.Namespace) -> Any:

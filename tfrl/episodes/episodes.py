@@ -40,6 +40,7 @@ class Episodes:
     """
 
     action_words: words.Words | None = None
+    unmarked_ends: np.ndarray | None = None
     _notes = Notes()
 
     def __init__(
@@ -138,6 +139,19 @@ class Episodes:
         spaces.observation_words = spaces.observation_words or self.observation_words
         spaces.columns = spaces.columns or self._notes.columns
 
+    def __getitem__(self, indices: Any) -> Self:
+        """Returns the episodes that a number, a slice, a list of numbers or a mask selects, in that order."""
+        lengths = self.lengths
+        chosen = np.arange(len(lengths))[indices].reshape(-1)
+        if not len(chosen):
+            raise InputError(f"{indices!r} selects none of the {len(lengths):,} episodes. Select at least one.")
+        firsts, lengths = (np.cumsum(lengths) - lengths)[chosen], lengths[chosen]
+        stops = np.cumsum(lengths)
+        steps = np.arange(stops[-1]) + np.repeat(firsts - (stops - lengths), lengths)
+        closed = copy.copy(self)  # An unfinished last episode may no longer come last.
+        closed.truncations = self.truncations | (self.ends & ~self.terminations)
+        return closed._rows(steps, chosen)
+
     def split(self) -> list[Self]:
         """Returns each episode by itself."""
         stops = np.cumsum(self.lengths)
@@ -154,7 +168,7 @@ class Episodes:
             part.final_observations = map_nest(lambda own, seen: np.append(own[:-1], seen[stop : stop + 1], 0), *pairs)
         return part
 
-    def _rows(self, steps: slice, episodes: slice) -> Self:
+    def _rows(self, steps: slice | np.ndarray, episodes: slice | np.ndarray) -> Self:
         fields = self._fields()
         rows = dict.fromkeys(fields, steps) | {"final_observations": episodes}
         parts = {name: map_nest(operator.itemgetter(rows[name]), field) for name, field in fields.items()}
@@ -230,6 +244,7 @@ class Episodes:
         max_gap: float | None = None,
         empty_cells: str | None = None,
         ignored_columns: Any = None,
+        one_step: bool = False,
     ) -> Self:
         """Reads an `.npz` file, a table with one row a step, the folder of an actor's log, or a Minari dataset.
 
@@ -260,6 +275,7 @@ class Episodes:
             empty_cells: "refuse", the default; "skip", which leaves out the row and truncates the episode there; or
                 "previous", which first fills an empty observation or action from the row before.
             ignored_columns: Those that have the name of a reward, a label or an end, but mean something else.
+            one_step: Each row is a decision by itself, and so an episode that terminates.
         """
         options = {
             "observation_columns": observation_columns,
@@ -277,6 +293,7 @@ class Episodes:
             "max_gap": max_gap,
             "empty_cells": empty_cells,
             "ignored_columns": ignored_columns,
+            "one_step": one_step or None,
         }
         return cls.read(path, loading.spaces_of(spaces), options, whole_number("max_bytes", max_bytes))
 
@@ -289,6 +306,7 @@ class Episodes:
         options = {name: value for name, value in options.items() if value is not None}
         if spaces and spaces.action_words:
             options.setdefault("action_words", spaces.action_words)
+        one_step = options.pop("one_step", False)
         fields, notes = loading.read(path, spaces, max_bytes, options, check_actions=check_actions)
         words.Names(notes.observation_words, None).check(words.Names.of(spaces))
         stated = fields.pop("spaces", None)
@@ -307,6 +325,9 @@ class Episodes:
                 fields[name] = space.unflatten(checked_leaves(space, as_columns(name, fields[name])))
         episodes = cls(**fields, spaces=new.spaces, action_words=new.words if check_actions or old.words else None)
         episodes._notes = notes._replace(guessed_words=new.guessed)
+        if one_step:
+            episodes.terminations, episodes.truncations = np.ones(len(episodes), bool), np.zeros(len(episodes), bool)
+            episodes.final_observations = None
         if spaces is not None and stated is None:
             episodes._check_bounds(spaces.observation, is_trusted=not check_actions)
         return episodes

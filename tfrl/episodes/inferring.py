@@ -16,7 +16,7 @@ MOST_CHOICES = 1000
 """Whole-numbered actions that span more than this are amounts."""
 
 
-def spaces_of_episodes(episodes: Episodes) -> Spaces:
+def spaces_of_episodes(episodes: Episodes, *, renumber: bool = True) -> Spaces:
     """Observations become Boxes without bounds. Actions become choices, or Boxes between the extremes that occur."""
     if episodes.spaces is not None:
         spaces = copy.copy(episodes.spaces)

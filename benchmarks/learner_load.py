@@ -6,7 +6,7 @@ import keras
 
 import tfrl
 from tfrl.envs.ray_cluster import connected
-from tfrl.envs.ray_pool import WorkerPool
+from tfrl.envs.ray_workers import WorkerPool
 
 ENVS, ROLLOUT = 8, 20
 UPDATES = {"CartPole-v1": 200, "BreakoutNoFrameskip-v4": 10}

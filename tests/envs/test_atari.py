@@ -9,10 +9,9 @@ import tfrl
 from tests.episodes.test_episodes import Guess
 from tests.evaluation.test_recording import Script
 from tfrl.core.noise import NoiseShape
-from tfrl.envs.atari import STANDARD
-from tfrl.envs.collector import Collector, random_sampler
-from tfrl.envs.native_atari import NativeGames
-from tfrl.envs.opening import open_envs, spaces_of
+from tfrl.envs.atari import STANDARD, NativeGames
+from tfrl.envs.factory import open_envs, spaces_of
+from tfrl.envs.source import Collector, random_sampler
 
 NOOP, FIRE = 0, 1
 
@@ -51,7 +50,7 @@ def test_a_policy_that_never_fires_still_finishes_its_game():
 
 
 def test_a_game_in_which_nothing_happens_is_truncated(monkeypatch):
-    monkeypatch.setattr("tfrl.envs.stalling.STALL_FRAMES", 400)
+    monkeypatch.setattr("tfrl.envs.atari.STALL_FRAMES", 400)
     episodes = tfrl.record(Script([FIRE] + [NOOP] * 1000), "ALE/Breakout-v5", 1, seed=0)
     assert episodes.terminations[-1]  # Each lost life starts the count again.
     episodes = tfrl.record(Script([NOOP] * 1000), "ALE/Freeway-v5", 1, seed=0)
@@ -172,7 +171,7 @@ def test_a_limit_on_frames_or_none_is_the_same_in_ales_vector_env(frames, ends):
 
 
 def test_ales_vector_env_is_served_and_cut_short_as_the_wrappers_are(monkeypatch):
-    monkeypatch.setattr("tfrl.envs.stalling.STALL_FRAMES", 200)
+    monkeypatch.setattr("tfrl.envs.atari.STALL_FRAMES", 200)
     wrapped, native = both_ways("BreakoutNoFrameskip-v4", 120, lambda random: np.zeros(2, int))
     np.testing.assert_equal(native, wrapped)
     assert native[2]

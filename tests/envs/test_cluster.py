@@ -10,7 +10,7 @@ import ray
 from ray._private import auto_init_hook, node, ray_constants, worker
 
 from tfrl.envs.ray_cluster import connected
-from tfrl.envs.ray_pool import WorkerPool
+from tfrl.envs.ray_workers import WorkerPool
 
 DASHBOARD = node.Node.start_api_server
 
@@ -109,7 +109,7 @@ def cpus_asked_by_four_workers(cpus, labels, growth):
         if cluster.util.placement_group.call_count > cluster.util.remove_placement_group.call_count:
             resources["CPU"] += next(growth, 0)
 
-    with mock.patch("tfrl.envs.ray_capacity.time", sleep=sleep, monotonic=lambda: clock[0]):
+    with mock.patch("tfrl.envs.ray_cluster.time", sleep=sleep, monotonic=lambda: clock[0]):
         WorkerPool(cluster, 4, mock.Mock(num_envs=1), list)
     assert cluster.util.placement_group.call_count == cluster.util.remove_placement_group.call_count
     return cluster.remote.call_args.kwargs["num_cpus"], clock[0]

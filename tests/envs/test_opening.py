@@ -4,7 +4,7 @@ import pytest
 
 import tfrl
 from tests.probes import Aim, Counter
-from tfrl.envs.opening import open_envs, spaces_of
+from tfrl.envs.factory import open_envs, spaces_of
 
 
 def needs_box2d():

@@ -8,8 +8,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 import tfrl
 from tests.probes import Counter
 from tfrl.core.noise import NoiseShape
-from tfrl.envs.collector import Collector, random_sampler
-from tfrl.envs.opening import open_envs
+from tfrl.envs.factory import open_envs
+from tfrl.envs.source import Collector, random_sampler
 
 LENGTHS, ENDINGS = (1, 3, 4), ((True, False), (False, True), (True, True))
 MAKERS = [functools.partial(Counter, *arguments) for arguments in zip(LENGTHS, ENDINGS, strict=True)]

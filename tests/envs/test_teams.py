@@ -14,8 +14,8 @@ from tests.envs.relay import SHIFTS, Relay
 from tests.roster import BOX_ONLY, FIRST_OF_A_FAMILY, IMITATORS, SMALL, small
 from tfrl.cli import main
 from tfrl.core.noise import NoiseShape
-from tfrl.envs.collector import Collector, random_sampler
-from tfrl.envs.opening import open_envs
+from tfrl.envs.factory import open_envs
+from tfrl.envs.source import Collector, random_sampler
 
 ID = "pettingzoo:tests.envs.relay"
 

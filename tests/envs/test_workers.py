@@ -106,8 +106,8 @@ def test_an_env_function_from_a_module_that_the_workers_lack(cluster, agent, tmp
 
 @pytest.mark.verify
 def test_the_cpus_asked_of_a_growing_cluster_are_given_back(cluster, agent, monkeypatch):
-    monkeypatch.setattr("tfrl.envs.ray_capacity._may_grow", lambda ray: True)
-    monkeypatch.setattr("tfrl.envs.ray_capacity._GROWING_SECONDS", 0.1)
+    monkeypatch.setattr("tfrl.envs.ray_cluster._may_grow", lambda ray: True)
+    monkeypatch.setattr("tfrl.envs.ray_cluster._GROWING_SECONDS", 0.1)
     before = agent.env_steps
     with pytest.warns(UserWarning, match="Waiting up to|stayed at 2 CPUs"):
         agent.fit(Counter, 48, workers=3, num_envs=3, verbose=0)

@@ -13,8 +13,7 @@ from tests.probes import Counter
 from tests.roster import small
 from tfrl.learners.outcomes import LearnedOutcomes
 from tfrl.learners.replay_feed import ReplayFeed, SequenceShape
-from tfrl.replay.samplers import Draw
-from tfrl.replay.walks import windows
+from tfrl.replay.samplers import Draw, windows
 
 pytestmark = pytest.mark.backends
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from tests.probes import Catch
 from tfrl.core.noise import NoiseShape
-from tfrl.envs.collector import Collector, random_sampler
-from tfrl.envs.opening import open_envs
+from tfrl.envs.factory import open_envs
+from tfrl.envs.source import Collector, random_sampler
 from tfrl.replay import Replay
 from tfrl.replay.journal import Journal
 

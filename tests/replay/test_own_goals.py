@@ -11,9 +11,9 @@ from gymnasium.wrappers import TransformObservation, TransformReward, vector
 
 import tfrl
 from tfrl.core.noise import NoiseShape
-from tfrl.envs.collector import Collector, random_sampler
+from tfrl.envs.factory import open_envs
 from tfrl.envs.goals import GoalRules
-from tfrl.envs.opening import open_envs
+from tfrl.envs.source import Collector, random_sampler
 from tfrl.replay import Replay
 from tfrl.replay.hindsight import Hindsight
 

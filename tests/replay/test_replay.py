@@ -130,7 +130,7 @@ def test_an_atari_step_takes_one_frame_of_memory(layout):
 
 
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr("tfrl.replay.room.available_bytes", lambda: 7.5e9)
+    monkeypatch.setattr("tfrl.replay.buffer.available_bytes", lambda: 7.5e9)
     stacks, colours = (
         tfrl.record(Guess(Discrete(2)), env, 1) for env in (stacked_noise((84, 84)), Noise((4, 84, 84), 7))
     )

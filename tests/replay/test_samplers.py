@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 import tfrl
 from tfrl.replay import Replay
-from tfrl.replay.samplers import PrioritizedSampler
-from tfrl.replay.sum_tree import SumTree
+from tfrl.replay.samplers import PrioritizedSampler, SumTree
 
 
 def add(replay, steps):

@@ -13,7 +13,7 @@ from tests.export.firmware import play_in_c
 from tests.export.test_quantization import shaken
 from tests.probes import Sampled
 from tests.roster import STORED, small
-from tfrl.envs.opening import spaces_of
+from tfrl.envs.factory import spaces_of
 
 AMOUNTS = spaces.Box(-1, 1, (2,))
 

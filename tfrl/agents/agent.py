@@ -33,8 +33,8 @@ from tfrl.core.migrations import LAYOUT
 from tfrl.core.outliers import RewardLimit
 from tfrl.core.spaces import as_keys as privileged_keys
 from tfrl.core.spaces import policy_spaces
-from tfrl.envs.opening import EnvSource, open_envs
-from tfrl.envs.reading import privileged_entries
+from tfrl.envs.factory import EnvSource, open_envs
+from tfrl.envs.observations import privileged_entries
 from tfrl.envs.scores import as_keys
 from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes.episodes import EpisodeSource, as_episodes, is_episode_source

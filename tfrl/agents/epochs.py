@@ -78,7 +78,7 @@ def run_epochs(
             callback.scores_of = scores_of
             stack.callback(delattr, callback, "scores_of")
         for backup in backups:
-            stack.enter_context(backup.guarding(others, position, trainer.traits))
+            stack.enter_context(backup.guarding(others, position, trainer.fingerprint))
         ends = [count * trainer.steps_per_update for count in itertools.accumulate(updates, initial=0)]
         position.epoch, position.steps = initial_epoch, ends[min(initial_epoch, len(updates))]
         listeners.on_train_begin()

@@ -10,7 +10,7 @@ from keras import ops
 from tfrl.agents.discriminator import Discriminator
 from tfrl.agents.ppo import PPO
 from tfrl.core import InputError, Nest, internal
-from tfrl.envs.opening import EnvSource
+from tfrl.envs.factory import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.learners.demonstrations import Demonstrations
 from tfrl.networks.blueprint import Blueprint

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfrl.core import InputError, Spaces, Transitions
 from tfrl.envs.batch import EnvBatch
-from tfrl.envs.collector import Sampler
+from tfrl.envs.source import Sampler
 from tfrl.evaluation.actors import Controller, spaces_of_actor
 from tfrl.evaluation.rollouts import Player
 from tfrl.learners.dataset_feed import DatasetInputs

@@ -11,9 +11,9 @@ from tfrl.agents.epochs import run_epochs
 from tfrl.agents.validation import Validation
 from tfrl.backend import optimizers
 from tfrl.core import InputError, Spaces, real_number, suggest, whole_number
-from tfrl.envs.opening import EnvSource
+from tfrl.envs.factory import EnvSource
+from tfrl.envs.fingerprint import fingerprint_of
 from tfrl.envs.scores import as_keys
-from tfrl.envs.traits import traits_of
 from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.learners.plan import checked_epochs
@@ -53,8 +53,8 @@ class LoggedFit(NamedTuple):
         checks = Validation(env, count, frequency, as_keys(info_keys), limit)
         learned, held_out = _split(self._read(episodes), real_number("validation_split", validation_split, 1))
         trainer = self.trainer(learned)
-        traits = traits_of("episodes", {"observations": learned.observations, "actions": learned.actions})
-        trainer.traits = lambda: traits
+        traits = fingerprint_of("episodes", {"observations": learned.observations, "actions": learned.actions})
+        trainer.fingerprint = lambda: traits
         if held_out is not None:
             checks.scorers.append(self.scorer(held_out))
         del learned

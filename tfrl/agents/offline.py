@@ -15,7 +15,7 @@ from tfrl.agents.smoothness import Smoothing
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.core import Nest, internal
-from tfrl.envs.opening import EnvSource
+from tfrl.envs.factory import EnvSource
 from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.evaluation.estimator import check_can_estimate, estimate

@@ -20,8 +20,7 @@ from tfrl.learners.outcomes import LearnedOutcomes
 from tfrl.learners.replay_feed import ReplayFeed, SequenceShape
 from tfrl.learners.trainer import Trainer
 from tfrl.replay import Replay
-from tfrl.replay.samplers import Draw
-from tfrl.replay.walks import n_steps
+from tfrl.replay.samplers import Draw, n_steps
 
 _MINIBATCHES_A_CALL = 50
 _STEPS_AT_ONCE = 100_000

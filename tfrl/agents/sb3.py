@@ -16,7 +16,7 @@ from tfrl.agents.ppo import PPO
 from tfrl.agents.sac import SAC
 from tfrl.agents.td3 import TD3
 from tfrl.core import InputError, Leaf, Spaces
-from tfrl.envs.opening import EnvSource, spaces_of
+from tfrl.envs.factory import EnvSource, spaces_of
 from tfrl.episodes import npz
 from tfrl.episodes.limits import MAX_BYTES
 from tfrl.networks.normalizers import CLIP

@@ -14,14 +14,11 @@ from tfrl.backend.cache import Cache
 from tfrl.core import ExportError, InputError, Spaces, whole_number
 from tfrl.core.noise import NoiseShape
 from tfrl.envs.batch import EnvBatch
-from tfrl.envs.collector import Sampler
-from tfrl.envs.limits import MOST_COMPILED_ENVS, MOST_ENVS, MOST_WORKERS, at_most
-from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.envs.factory import MOST_COMPILED_ENVS, MOST_ENVS, MOST_WORKERS, EnvSource, at_most, open_envs
+from tfrl.envs.fingerprint import Fingerprint, fingerprinter
 from tfrl.envs.ray_cluster import connected
-from tfrl.envs.ray_pool import WorkerPool
-from tfrl.envs.ray_worker import Assignment
-from tfrl.envs.source import LocalSource, PolicyShape, Source
-from tfrl.envs.traits import Traits, describer
+from tfrl.envs.ray_workers import Assignment, WorkerPool
+from tfrl.envs.source import LocalSource, PolicyShape, Sampler, Source
 from tfrl.export import worker as export_worker
 from tfrl.policies import FlatPolicy, Policy
 
@@ -74,12 +71,12 @@ def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: boo
             sampler()(*(np.zeros(spec.shape, spec.dtype) for spec in specs))  # JAX compiles at the first call.
             source = LocalSource(envs, sampler, _shape_of(policy))
         are_new = isinstance(options.env, str) or callable(options.env)
-        source.traits = describer(envs.members, options.max_episode_steps, are_new=are_new)
+        source.fingerprint = fingerprinter(envs.members, options.max_episode_steps, are_new=are_new)
         yield source
 
 
 def _compiled_source(policy: Policy, envs: EnvBatch, sampler: Callable[[], Sampler], cache: Cache) -> Source | None:
-    from tfrl.envs import compiled_collector as compiled
+    from tfrl.envs import compiled
 
     if (found := compiled.shared_dynamics(envs)) is None:
         return None
@@ -121,17 +118,17 @@ def _worker_source(policy: Policy, options: EnvOptions, compiled: Cache, workers
             _shape_of(policy),
         )
         pool = WorkerPool(ray, workers, assignment, lambda: [np.array(variable.numpy()) for variable in variables])
-        pool.traits = functools.cache(lambda: _traits_of_copies(options))
+        pool.fingerprint = functools.cache(lambda: _traits_of_copies(options))
         with contextlib.closing(pool):
             yield pool
 
 
-def _traits_of_copies(options: EnvOptions) -> Traits:
+def _traits_of_copies(options: EnvOptions) -> Fingerprint:
     """Says nothing of an env that only the workers' machines can make."""
     limit = options.max_episode_steps
     opening = open_envs(options.env, spaces=options.spaces, default_num_envs=2, max_episode_steps=limit)
     with contextlib.suppress(Exception), opening as envs:
-        return describer(envs.members, limit, are_new=True)()
+        return fingerprinter(envs.members, limit, are_new=True)()
     return {}
 
 

@@ -13,7 +13,7 @@ from tfrl.agents.distillation import TaughtLearner
 from tfrl.agents.logged_fit import DEFAULT_EPOCHS, LoggedFit
 from tfrl.agents.setting_groups import GaussianSettings, PrivilegedSettings
 from tfrl.core import InputError, Nest, internal
-from tfrl.envs.opening import EnvSource
+from tfrl.envs.factory import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.evaluation.actors import Controller
 from tfrl.learners.demonstrations import Demonstrations

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrl.core import Nest, whole_number
 from tfrl.envs.batch import EnvBatch
-from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.scores import mean_scores
 from tfrl.evaluation.rollouts import MOST_ENVS, play
 from tfrl.runtime import Actor

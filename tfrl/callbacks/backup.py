@@ -20,7 +20,7 @@ from tfrl.agents.position import Position, ResumingCallback
 from tfrl.backend import optimizers
 from tfrl.callbacks import backup_folder
 from tfrl.core import InputError, internal, real_number
-from tfrl.envs.traits import Traits, common
+from tfrl.envs.fingerprint import Fingerprint, common
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 _REMEMBERED = "best", "wait", "best_epoch", "best_weights", "cooldown_counter"
@@ -53,7 +53,7 @@ class Backup(ResumingCallback):
     @internal
     @contextlib.contextmanager
     def guarding(
-        self, others: Sequence[keras.callbacks.Callback], position: Position, traits: Callable[[], Traits]
+        self, others: Sequence[keras.callbacks.Callback], position: Position, traits: Callable[[], Fingerprint]
     ) -> Iterator[None]:
         agent = self.model
         self._others, self._position, self._signal = others, position, 0
@@ -121,7 +121,7 @@ class Backup(ResumingCallback):
                 "Backup(any_env=True) goes on from it."
             )
 
-    def _optimizer_traits(self) -> Traits:
+    def _optimizer_traits(self) -> Fingerprint:
         """The default optimizer's rate is a setting, and is compared with those."""
         optimizer, has_own_rate = self.model.optimizer, self.model.get_compile_config()["has_own_rate"]
         rate = {"optimizer's learning rate": f"{optimizers.learning_rate_of(optimizer):.6g}"} if has_own_rate else {}

@@ -14,7 +14,7 @@ from tfrl import runtime
 from tfrl.agents.validation import ComparingCallback
 from tfrl.core import ExportError, InputError, check_version, internal, suggest
 from tfrl.core.files import staged
-from tfrl.envs.opening import open_envs
+from tfrl.envs.factory import open_envs
 from tfrl.episodes.episodes import as_episodes
 from tfrl.export.request import PLAIN_C, SAVED_MODEL, Request
 from tfrl.runtime import Actor, plain_c

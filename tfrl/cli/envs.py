@@ -15,8 +15,7 @@ from tfrl.cli import remembering, wrappers
 from tfrl.cli.arguments import load_actor
 from tfrl.core import InputError, Spaces, whole_number
 from tfrl.envs import atari
-from tfrl.envs.limits import processes
-from tfrl.envs.opening import spaces_of
+from tfrl.envs.factory import processes, spaces_of
 from tfrl.envs.teams import is_multi_agent
 
 SCORING_LIMIT = 5000

@@ -1,6 +1,6 @@
 """Make Gymnasium envs, and step any number of them as one."""
 
-from tfrl.envs.making import make, team
-from tfrl.envs.masking import with_action_mask
+from tfrl.envs.observations import with_action_mask
+from tfrl.envs.registry import make, team
 
 __all__ = ["make", "team", "with_action_mask"]

@@ -1,9 +1,9 @@
-"""Atari games: Gymnasium's preprocessing, and telling which of it an env has."""
+"""Atari games: their preprocessing, telling which of it an env has, and stepping many in ALE's own vector env."""
 
 import functools
 import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -11,10 +11,13 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
-from tfrl.core import InputError, missing_extra, whole_number
+from tfrl.core import InputError, Spaces, missing_extra, whole_number
 from tfrl.core.spaces import Preprocessing
-from tfrl.envs.stalling import StallGuard
+from tfrl.envs.batch import EnvBatch, Step
 
+SERVE_AFTER = 30
+STALL_FRAMES = 18_000
+"""Five minutes of play."""
 STANDARD = {
     "frame_skip": 4,
     "screen_size": [84, 84],
@@ -30,6 +33,42 @@ _USUAL = {"padding_type": "reset", "maxpool": True, "use_fire_reset": False, "co
 FRAME_LIMIT = "max_num_frames_per_episode"
 _ALL_ACTIONS = 18
 _RECIPE = "tfrl_recipe"
+_FREE = {"frame_skip", "screen_size", "stack_size", "noop_max", "full_action_space"}
+"""The keywords of the preprocessing that may have any value. The others must have their defaults."""
+_OF_THE_GAME = {"game", "repeat_action_probability", "full_action_space", FRAME_LIMIT}
+
+
+class StallGuard:
+    """Presses FIRE for a policy that has not done so early in a life, and truncates a game in which nothing happens.
+
+    Args:
+        meanings: The names of the actions, or none where those are continuous.
+    """
+
+    def __init__(self, meanings: Sequence[str], frames_a_step: int) -> None:
+        self._meanings, self._patience = meanings, STALL_FRAMES // frames_a_step
+        self.fire = meanings.index("FIRE") if "FIRE" in meanings else None
+        self.begin_life(0)
+
+    def begin_life(self, lives: int) -> None:
+        self._lives, self._idle, self._must_serve = lives, 0, self.fire is not None
+
+    def action(self, chosen: Any) -> Any:
+        """Returns the action to take in place of the policy's."""
+        self._idle += 1
+        if self._must_serve and self._idle > SERVE_AFTER:
+            chosen = self.fire
+        self._must_serve = self._must_serve and "FIRE" not in self._meanings[chosen]
+        return chosen
+
+    def has_stalled(self, reward: float, lives: int) -> bool:
+        """Takes the outcome of that action."""
+        if lives < self._lives:
+            self.begin_life(lives)
+        elif reward:
+            self._idle, self._must_serve = 0, False
+        self._lives = lives
+        return self._idle >= self._patience
 
 
 def is_game(id: str) -> bool:
@@ -191,3 +230,70 @@ def _of_native(env: Any) -> dict[str, Any] | None:
         "grayscale_obs": env.grayscale,
         "padding_type": "zero",
     }
+
+
+def can_run_natively(envs: Sequence[Any]) -> bool:
+    """Whether these are several equal games, just as `tfrl.envs.make` returned them, with options that ALE has too."""
+    recipe = recipe_of(envs[0])
+    if len(envs) < 2 or recipe is None or any(recipe_of(env) != recipe for env in envs):
+        return False
+    options = (preprocessing_of(envs[0]) or {})["atari"]
+    is_plain = all(name in _FREE or STANDARD.get(name) == value for name, value in options.items())
+    of_game = envs[0].unwrapped.spec.kwargs.keys() - {"frameskip", "obs_type"}
+    return is_plain and options["stack_size"] is not None and of_game <= _OF_THE_GAME
+
+
+class NativeGames(EnvBatch):
+    """Stands for envs that `can_run_natively`. It stacks the frames itself, since ALE pads a new stack with zeros."""
+
+    def __init__(self, envs: Sequence[gym.Env], spaces: Spaces, limit: int | None) -> None:
+        first: Any = envs[0]
+        super().__init__(spaces, len(envs), first)
+        preprocessing: Any = self.spaces.preprocessing
+        options, given = preprocessing["atari"], first.unwrapped.spec.kwargs
+        self._games = importlib.import_module("ale_py.vector_env").AtariVectorEnv(
+            num_envs=self.size,
+            img_width=options["screen_size"][0],
+            img_height=options["screen_size"][1],
+            frameskip=options["frame_skip"],
+            noop_max=options["noop_max"],
+            stack_num=1,
+            reward_clipping=False,
+            use_fire_reset=False,
+            **{name: given[name] for name in given.keys() & _OF_THE_GAME}
+            | {FRAME_LIMIT: frame_limit(given.get(FRAME_LIMIT))},
+        )
+        self._depth = options["stack_size"]
+        self._limit = min(filter(None, [limit, (recipe_of(first) or {}).get("max_episode_steps")]), default=np.inf)
+        self._guards = [StallGuard(first.unwrapped.get_action_meanings(), options["frame_skip"]) for _ in envs]
+        self._ages = np.zeros(self.size, int)
+
+    def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
+        frames, infos = self._games.reset(seed=seed)
+        self._begin(range(self.size), infos)
+        return [frames.repeat(self._depth, axis=1)]
+
+    def reset_ended(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
+        frames, infos = self._games.reset(options={"reset_mask": np.isin(np.arange(self.size), ended)})
+        self._begin(ended, infos)
+        stacks = observations[0].copy()
+        stacks[ended] = frames[ended]
+        return [stacks]
+
+    def step_all(self, actions: Sequence[np.ndarray]) -> Step:
+        taken = np.array(list(map(StallGuard.action, self._guards, actions[0].tolist())))
+        frames, rewards, terminations, truncations, self._infos = self._games.step(taken)
+        rewards = rewards.astype(float).tolist()
+        stalled = list(map(StallGuard.has_stalled, self._guards, rewards, self._infos["lives"].tolist()))
+        self._ages += 1
+        truncations = truncations | stalled | (self._ages >= self._limit)
+        stacks = np.concatenate([self.observations[0][:, 1:], frames], axis=1)
+        return Step([stacks], rewards, terminations.tolist(), truncations.tolist(), self.no_losses, self.all_real)
+
+    def info_of(self, env: int) -> dict[str, Any]:
+        return {name: int(self._infos[name][env]) for name in ("lives", "episode_frame_number", "frame_number")}
+
+    def _begin(self, envs: Sequence[int], infos: dict[str, np.ndarray]) -> None:
+        for env in envs:
+            self._guards[env].begin_life(int(infos["lives"][env]))
+            self._ages[env] = 0

@@ -5,12 +5,14 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from tfrl.core import InputError, Spaces
 from tfrl.core.leaf import LARGEST_VALUE, cast_exactly, first_unusable_row, with_shape
 from tfrl.envs import wrappers
-from tfrl.envs.true_rewards import RewardMeter
+from tfrl.envs.scores import Episode
+from tfrl.envs.wrappers import RewardMeter
 
 
 class Step(NamedTuple):
@@ -31,16 +33,6 @@ class Step(NamedTuple):
         """Returns a memory's state for the next step: zeros for each env in which that starts an episode."""
         goes_on = np.array(self.real) & ~np.logical_or(self.terminations, self.truncations)
         return np.where(goes_on[:, None], state, 0)
-
-
-class Episode(NamedTuple):
-    """The figures of one episode."""
-
-    env: int
-    total_reward: float
-    length: int
-    info: Mapping[str, Any]
-    """The info of its last step."""
 
 
 class EnvBatch(abc.ABC):
@@ -243,3 +235,45 @@ def with_rows(arrays: Sequence[np.ndarray], indices: list[int], rows: Sequence[n
     for copy, replacement in zip(copies, rows, strict=True):
         copy[indices] = replacement
     return copies
+
+
+class PlainEnvs(EnvBatch):
+    """Ordinary envs, stepped in turn. `SyncVectorEnv` would spend longer on infos than small envs on physics."""
+
+    def __init__(self, envs: Sequence[gym.Env], spaces: Spaces) -> None:
+        super().__init__(spaces, len(envs), envs[0])
+        for env in envs[1:]:
+            self.spaces.check_env(Spaces(env.observation_space, env.action_space))
+        self.envs = envs
+
+    def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
+        self._seeds = episode_seeds(seed, self.size, seed_every_episode)
+        return self._reset(range(self.size))
+
+    def reset_ended(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
+        return with_rows(observations, ended, self._reset(ended))
+
+    def _reset(self, indices: Sequence[int]) -> list[np.ndarray]:
+        results = [self.envs[env].reset(seed=next(self._seeds[env], None)) for env in indices]
+        for env, result in zip(indices, results, strict=True):
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise self.malformed(env, "result of reset", result, "an observation and an info")
+        return self.stack([observation for observation, _ in results])
+
+    def step_all(self, actions: Sequence[np.ndarray]) -> Step:
+        results = [env.step(action) for env, action in zip(self.envs, self.env_actions.rows(actions), strict=True)]
+        if len(results[0]) != 5:
+            raise InputError(
+                f"The env's step returned {len(results[0])} values, but Gymnasium's returns five: observation, reward, "
+                "terminated, truncated and info. Split the old `done` into the two flags."
+            )
+        observations, rewards, terminations, truncations, self._infos = zip(*results, strict=True)
+        numbers = self.scalars("reward", rewards, float)
+        flags = self.scalars("terminated", terminations, bool), self.scalars("truncated", truncations, bool)
+        return Step(self.stack(observations), numbers, flags[0], flags[1], self.no_losses, self.all_real)
+
+    def info_of(self, env: int) -> dict[str, Any]:
+        try:
+            return dict(self._infos[env])
+        except (TypeError, ValueError):
+            raise self.malformed(env, "info", self._infos[env], "a dict, which may be empty") from None

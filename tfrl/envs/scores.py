@@ -1,14 +1,24 @@
 """The figures that sum up some episodes."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.core import InputError
-from tfrl.envs.batch import Episode
 
 _OWN_NAMES = "episode_return", "episode_length", "episode_return_std", "episode_returns"
+
+
+class Episode(NamedTuple):
+    """The figures of one episode."""
+
+    env: int
+    total_reward: float
+    length: int
+    info: Mapping[str, Any]
+    """The info of its last step."""
 
 
 def as_keys(info_keys: str | Sequence[str], *taken: str) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from tfrl.core import Nest
 from tfrl.envs.atari import for_whole_games
 from tfrl.envs.batch import EnvBatch, Step, with_rows
-from tfrl.envs.reading import read_spaces
+from tfrl.envs.observations import read_spaces
 
 
 class VectorEnvs(EnvBatch):

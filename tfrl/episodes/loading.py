@@ -20,9 +20,9 @@ _MINARI_ID = re.compile(r"[\w/-]+-v\d+")
 def spaces_of(source: Any) -> Any:
     """Returns the spaces of an env, of its id, or of a function that makes one. Anything else comes back as it is."""
     if isinstance(source, str) or callable(source):
-        from tfrl.envs import opening  # Not at the top: only this case needs Gymnasium, which a device does not have.
+        from tfrl.envs import factory  # Not at the top: only this case needs Gymnasium, which a device does not have.
 
-        return opening.spaces_of(source)
+        return factory.spaces_of(source)
     if hasattr(source, "single_observation_space"):
         return Spaces(source.single_observation_space, source.single_action_space)
     return Spaces(source.observation_space, source.action_space) if hasattr(source, "observation_space") else source

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.core import InputError, Nest, Space, Spaces, whole_number
-from tfrl.envs.agent_rows import AgentRows
-from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.envs.factory import EnvSource, open_envs
+from tfrl.envs.team_envs import TeamEnvs
 from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes import Episodes
 from tfrl.evaluation.actors import Controller, spaces_of_actor
@@ -61,7 +61,7 @@ def record(
     with open_envs(env, spaces=spaces_of_actor(actor), max_episode_steps=max_episode_steps) as envs:
         if envs.normalizes_observations:
             raise normalized_observations_error("The env is behind")
-        if by_agent and not isinstance(envs, AgentRows):
+        if by_agent and not isinstance(envs, TeamEnvs):
             raise InputError("by_agent is for a PettingZoo env, but this one has a single agent. Leave it out.")
         ends = [0] * envs.size  # An agent may leave an episode and join it again.
         for move in moves(actor, envs, deterministic=deterministic, seed=seed, with_log_probs=True):

@@ -13,10 +13,10 @@ import numpy as np
 
 from tfrl.core import InputError, Space, whole_number
 from tfrl.core.noise import Noise, NoiseShape
-from tfrl.envs.agent_rows import AgentRows
-from tfrl.envs.batch import EnvBatch, Episode, Step
-from tfrl.envs.opening import EnvSource, open_envs
-from tfrl.envs.scores import as_keys, mean_scores
+from tfrl.envs.batch import EnvBatch, Step
+from tfrl.envs.factory import EnvSource, open_envs
+from tfrl.envs.scores import Episode, as_keys, mean_scores
+from tfrl.envs.team_envs import TeamEnvs
 from tfrl.evaluation.actors import Controller, as_batch, spaces_of_actor
 from tfrl.evaluation.video import filming
 from tfrl.runtime import Actor
@@ -182,7 +182,7 @@ def evaluate(
         change = ActionChange(envs.spaces.action, episodes)
         played = play(actor, envs, episodes, deterministic=deterministic, seed=seed, watch=change.watch)
     scores = change.scores() | _scores(played, info_keys)
-    if isinstance(envs, AgentRows):
+    if isinstance(envs, TeamEnvs):
         width = len(envs.agents)
         shares = {name: [each for each in played if each.env % width == row] for row, name in enumerate(envs.agents)}
         scores["by_agent"] = {name: _scores(share, info_keys) for name, share in shares.items() if share}

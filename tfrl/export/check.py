@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from tfrl.core import Spaces
 from tfrl.core.noise import draw_actions
-from tfrl.envs.opening import EnvSource
+from tfrl.envs.factory import EnvSource
 from tfrl.evaluation.actors import BATCH_SIZE
 from tfrl.evaluation.rollouts import evaluate
 from tfrl.evaluation.verifying import compare

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfrl.core import InputError, files, missing_extra, real_number, whole_number
-from tfrl.envs.opening import EnvSource
+from tfrl.envs.factory import EnvSource
 from tfrl.envs.scores import as_keys
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.export.modes import VALIDATION_EPISODES, mode_named

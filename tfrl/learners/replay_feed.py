@@ -11,8 +11,7 @@ from tfrl.core.nests import map_nest
 from tfrl.learners.outcomes import LearnedOutcomes
 from tfrl.learners.sequences import History, Sequences
 from tfrl.replay import Replay
-from tfrl.replay.samplers import Draw, Reader
-from tfrl.replay.walks import NSteps, n_steps, windows
+from tfrl.replay.samplers import Draw, NSteps, Reader, n_steps, windows
 
 _FIRST_ROWS = 48
 

@@ -14,13 +14,13 @@ class Trainer(abc.ABC):
         steps_per_update: The unit in which epochs are planned.
         latest_steps: What the latest update took. That differs where an update waits for the end of an episode.
         env: The innermost env object that it steps, if that is in this process.
-        traits: Returns what tells its envs or episodes from others, so that a backup of another run is refused.
+        fingerprint: Returns what tells its envs or episodes from others, so that a backup of another run is refused.
     """
 
     steps_per_update: int
     latest_steps: int
     env: object = None
-    traits: Callable[[], dict[str, str]] = dict
+    fingerprint: Callable[[], dict[str, str]] = dict
 
     def plan(self, steps: int) -> None:  # noqa: B027
         """Called before training with the number of steps planned."""
@@ -42,7 +42,7 @@ class EnvTrainer(Trainer):
     """A trainer that steps envs, and reports the episodes that they finish."""
 
     def __init__(self, source: Source, info_keys: Sequence[str], steps_per_env: int) -> None:
-        self.source, self.env, self.traits = source, source.origin, source.traits
+        self.source, self.env, self.fingerprint = source, source.origin, source.fingerprint
         self.steps_per_update = self.latest_steps = steps_per_env * source.size
         self._info_keys = info_keys
         self._episodes = 0

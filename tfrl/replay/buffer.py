@@ -1,6 +1,7 @@
-"""A ring of steps, kept as named columns."""
+"""The replay buffer: a ring of steps, kept as named columns."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from tfrl.core.outliers import RewardLimit
 from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.episodes.transitions import transitions_of
-from tfrl.replay.room import check_fits
 from tfrl.replay.stores import store_for
 
 NO_ROW = -1
@@ -17,6 +17,8 @@ _CALLER = "caller"
 _OUTCOMES = {"rewards": "float64", "terminations": "bool", "truncations": "bool", "lives_lost": "bool"}
 _LINKS = {"gaps": "int64", "firsts": "bool"}
 """How many steps back the one before it from the same env is, or 0, and whether it begins an episode."""
+# In a container, psutil reports the host's memory.
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class Replay:
@@ -215,3 +217,21 @@ class Replay:
 
     def _is_kept(self, number: int) -> bool:
         return number >= self.added - len(self)
+
+
+def available_bytes() -> int:
+    import psutil  # Not at the top: a device has none, and its small buffer is not checked.
+
+    available = psutil.virtual_memory().available
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdecimal():
+        return min(available, int(limit) - psutil.Process().memory_info().rss)
+    return available
+
+
+def check_fits(what: str, steps: int, bytes_per_step: int, advice: str) -> None:
+    """`advice` has a `{}` for the number of steps that would fit."""
+    if steps * bytes_per_step > (available := available_bytes()):
+        raise InputError(
+            f"{what} of {steps:,} steps needs {steps * bytes_per_step / 1e9:,.1f} GB of memory, but "
+            f"{available / 1e9:,.1f} GB is available. {advice.format(f'{available // bytes_per_step:,}')}"
+        )

@@ -1,10 +1,138 @@
 """Hindsight replay (Andrychowicz et al. 2017, arXiv:1707.01495): steps as if a goal reached later had been the aim."""
 
 import numpy as np
+import scipy
 
-from tfrl.envs.goals import GoalEntries, GoalRules
+from tfrl.core import InputError
+from tfrl.envs.goals import GoalEntries, GoalRules, as_columns
 from tfrl.replay.buffer import NO_ROW, Replay
-from tfrl.replay.own_goals import OwnGoals
+
+_ROWS_AT_ONCE = 4096
+_REVIEW_EVERY = 50, 5000
+"""The fewest and the most steps between two reviews. Within those, one is due when a tenth of the buffer is new."""
+_FEWEST_STEPS, _FEWEST_EPISODES = 3, 10
+"""Of those that must show something before it is believed."""
+_EXCEPTIONS = 0.1
+"""The share of steps that may break a rule, as rounding makes them do at the very edge of a goal."""
+_TELLING_ERROR = 0.2
+_SAMPLE, _WIDTH = 150, 64
+_WAY_OUT = (
+    "If a wrapper changes the goals, the rewards or the endings, remove it, or give it a compute_reward and a "
+    "compute_terminated of its own. Otherwise let the env's step take from those two all that depends on the goal."
+)
+
+
+class OwnGoals:
+    """Splits the reward and the termination of each step into what the rules give for its goal, and the rest."""
+
+    def __init__(self, replay: Replay, entries: GoalEntries, rules: GoalRules, episodes: np.ndarray) -> None:
+        """`episodes` has for each row an object that the steps of one episode share."""
+        self._replay, self._entries, self._episodes = replay, entries, episodes
+        # Where a step moves the goal, some envs pay for the one before it and some for the one after. Both are kept.
+        self._rewards, self._ends = np.zeros((2, replay.capacity)), np.zeros((2, replay.capacity), bool)
+        self._rules, self._due = rules, 0
+
+    def note(self, rows: np.ndarray, rules: GoalRules) -> None:
+        """Takes the rows of new steps. They are judged now, since the env's rules may change as it is trained on."""
+        if rules is not self._rules:
+            self._rules, self._due = rules, 0
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = rows[start : start + _ROWS_AT_ONCE]
+            achieved, before, after = self._achieved(part), self._desired(part, 0), self._desired(part, 1)
+            self._rewards[:, part] = rules.rewards(achieved, after)
+            self._ends[:, part] = rules.terminations(achieved, after)
+            moved = (as_columns(before) != as_columns(after)).any(axis=1)
+            pair = [leaf[moved] for leaf in achieved], [leaf[moved] for leaf in before]
+            self._rewards[0, part[moved]], self._ends[0, part[moved]] = rules.rewards(*pair), rules.terminations(*pair)
+        if self._replay.added >= self._due:
+            self._review()
+            self._due = self._replay.added + int(np.clip(len(self._replay) / 10, *_REVIEW_EVERY))
+
+    def replaced(self, rows: np.ndarray, goals: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the rewards and the terminations that these steps would have had for other goals."""
+        achieved, (other_rewards, other_ends) = self._achieved(rows), self._rest(rows)
+        rewards = self._rules.rewards(achieved, goals)
+        ends = self._rules.terminations(achieved, goals) | (rewards >= self._ending_reward)
+        return other_rewards + rewards, other_ends | ends
+
+    def _rest(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (rewards, terminations, _), own = self._replay.outcomes(rows), self._rewards[self._side, rows]
+        return rewards - own, terminations & ~self._ends[self._side, rows] & (own < self._ending_reward)
+
+    def _review(self) -> None:
+        """Works out from the whole buffer what the rules leave open, and refuses rules that the steps contradict."""
+        rows = np.arange(len(self._replay))
+        rewards, terminations, _ = self._replay.outcomes(rows)
+        before, after = (_oddness(rewards - own[rows]).sum() for own in self._rewards)
+        self._side = int(after <= before)
+        own, ends = self._rewards[self._side, rows], self._ends[self._side, rows]
+        if (wrong := (ends & ~terminations).sum()) >= max(_FEWEST_STEPS, _EXCEPTIONS * ends.sum()):
+            raise InputError(
+                "hindsight=True needs a step to get its own ending back for its own goal, but the env's "
+                f"compute_terminated ends {wrong:,} steps at which the episode went on. {_WAY_OUT}"
+            )
+        self._ending_reward = _ending_reward(own[~ends], terminations[~ends])
+        (other_rewards, other_ends), rounding = self._rest(rows), 1e-4 * abs(own).max()
+        for name, rest, among, tolerance in [
+            ("reward", other_rewards, rows, rounding),
+            ("reward", other_rewards, rows[~terminations], rounding),  # The cost of crashes could hide a mismatch.
+            ("ending", 1.0 * other_ends, rows[other_ends | ~terminations], 0),
+        ]:
+            if len(among) and np.ptp(rest[among]) > tolerance and self._follows_the_goal(rest, among, tolerance):
+                raise InputError(
+                    f"hindsight=True needs a step to get its own {name} back for its own goal, but the env's "
+                    f"{name}s depend on the goal in another way than its rules say. {_WAY_OUT}"
+                )
+
+    def _follows_the_goal(self, rest: np.ndarray, among: np.ndarray, tolerance: float) -> bool:
+        """Whether what the rules leave over is guessed far better with a step's goal than without it.
+
+        A cost of effort or a crash is not. Each step is guessed from the most similar one that had another goal.
+        """
+        random, replay = np.random.default_rng(0), self._replay
+        order, own = random.permutation(among), self._rewards[self._side]
+        rare = (order[np.argsort(-_oddness(each[order]), kind="stable")[:_SAMPLE]] for each in (rest, own))
+        rows = random.permutation(np.unique([*order[: 2 * _SAMPLE], *np.hstack(list(rare))]))
+        achieved, desired = self._achieved(rows), self._desired(rows, self._side)
+        goals = np.unique(as_columns(desired), axis=0, return_inverse=True)[1]
+        barred = np.where(goals[:, None] == goals, np.inf, 1e-9 * random.random((len(rows), len(rows))))
+
+        def errors(leaves: list[np.ndarray]) -> np.ndarray:
+            features = as_columns(leaves)[:, :_WIDTH]
+            features = features / np.maximum(features.std(axis=0), 1e-12)
+            nearest = (scipy.spatial.distance.cdist(features, features) + barred).argmin(axis=1)
+            gaps = abs(rest[rows] - rest[rows[nearest]])
+            return gaps * (gaps > tolerance)
+
+        def nearness(goals: list[np.ndarray]) -> list[list[np.ndarray]]:
+            distances = np.linalg.norm(as_columns(achieved) - as_columns(goals), axis=1)
+            measures = distances, self._rules.rewards(achieved, goals)
+            return [[measure, *others] for measure in measures for others in ([], actions, actions + achieved)]
+
+        actions, seen = replay.actions(rows), replay.observations(rows, after=True)
+        state = [leaf for index, leaf in enumerate(seen) if index not in self._entries.desired]
+        # Another step's goal tells as much as its own wherever the goals are all close together.
+        blind = [actions, achieved, actions + achieved, state, *nearness([np.roll(leaf, 1, 0) for leaf in desired])]
+        without, within = (min(map(errors, each), key=np.sum) for each in (blind, nearness(desired)))
+        episodes = {(id(self._episodes[rows[index]]), goals[index]) for index in np.flatnonzero(without)}
+        return len(episodes) >= _FEWEST_EPISODES and within.sum() < _TELLING_ERROR * without.sum()
+
+    def _achieved(self, rows: np.ndarray) -> list[np.ndarray]:
+        return self._replay.observations(rows, after=True, leaves=self._entries.achieved)
+
+    def _desired(self, rows: np.ndarray, side: int) -> list[np.ndarray]:
+        return self._replay.observations(rows, after=bool(side), leaves=self._entries.desired)
+
+
+def _oddness(values: np.ndarray) -> np.ndarray:
+    return abs(values - np.median(values))
+
+
+def _ending_reward(rewards: np.ndarray, terminations: np.ndarray) -> float:
+    """Returns the reward from which on steps have ended their episodes, or infinity if the steps show none."""
+    levels, indices = np.unique(-rewards, return_inverse=True)
+    evidence = np.bincount(indices, np.where(terminations, 1, 1 - 1 / _EXCEPTIONS)).cumsum()
+    return -levels[evidence.argmax()] if evidence.max(initial=0) >= _FEWEST_STEPS else np.inf
 
 
 class Hindsight:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.core import InputError
 from tfrl.core.rate_decay import rate_share
-from tfrl.envs.opening import EnvSource, open_envs
+from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.source import LocalSource, PolicyShape
 from tfrl.runtime.learning.learners import EnvLearner, Lesson
 

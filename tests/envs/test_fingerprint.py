@@ -14,8 +14,8 @@ import pytest
 from gymnasium import wrappers
 from gymnasium.envs.classic_control import PendulumEnv
 
-from tfrl.envs.opening import open_envs
-from tfrl.envs.traits import describer
+from tfrl.envs.factory import open_envs
+from tfrl.envs.fingerprint import fingerprinter
 
 ID = "Pendulum-v1"
 
@@ -26,7 +26,7 @@ def pendulum(**options):
 
 def traits(env, limit=None, count=2):
     with open_envs(env, default_num_envs=count, max_episode_steps=limit) as envs:
-        return describer(envs.members, limit, are_new=isinstance(env, str) or callable(env))()
+        return fingerprinter(envs.members, limit, are_new=isinstance(env, str) or callable(env))()
 
 
 def differences(first, second):

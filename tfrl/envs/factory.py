@@ -1,8 +1,9 @@
-"""From whatever a user calls an env to a batch of envs."""
+"""Turning whatever a user calls an env into a batch of envs."""
 
 import contextlib
 import copy
 import math
+import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
@@ -11,22 +12,33 @@ import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tfrl.core import InputError, Spaces, whole_number
-from tfrl.envs.agent_rows import AgentRows
-from tfrl.envs.atari import remembered_options
-from tfrl.envs.batch import EnvBatch
-from tfrl.envs.frames import with_frame_stack
-from tfrl.envs.limits import MOST_COMPILED_ENVS, MOST_ENVS, at_most
-from tfrl.envs.making import is_compiled, make, missing_dependency
-from tfrl.envs.native_atari import NativeGames, can_run_natively
-from tfrl.envs.plain import PlainEnvs
+from tfrl.envs.atari import NativeGames, can_run_natively, remembered_options
+from tfrl.envs.batch import EnvBatch, PlainEnvs
+from tfrl.envs.observations import read_spaces, with_frame_stack
+from tfrl.envs.registry import is_compiled, make, missing_dependency
+from tfrl.envs.team_envs import TeamEnvs
 from tfrl.envs.teams import Team, as_team, is_multi_agent
 from tfrl.envs.vector import VectorEnvs
 from tfrl.envs.wrappers import normalized_observations_error
 
+MOST_ENVS, MOST_COMPILED_ENVS, MOST_WORKERS = 2**14, 2**18, 2**12
+_PROCESSES_A_CORE = 32
 EnvSource: TypeAlias = str | gym.Env | VectorEnv | Team | Callable[[], Any]
 _SAME_ENV = "The env function returned the same env twice. Make a new one each time, or give the env."
 _NEEDLESS = re.compile(r"(FrameStackObservation|FlattenObservation|TimeLimit|ClipReward|NormalizeReward)\(")
 """The wrappers that an id gets by itself, or that do not change how a policy acts."""
+
+
+def at_most(name: str, value: object, limit: int, things: str) -> int:
+    """Returns `value` as a whole number from 1 to `limit`."""
+    if (count := whole_number(name, value)) > limit:
+        raise InputError(f"{name} is {count:,}, but tfrl runs at most {limit:,} {things} at once. Give fewer.")
+    return count
+
+
+def processes(name: str, value: object) -> int:
+    """Returns how many processes to start on this machine."""
+    return at_most(name, value, _PROCESSES_A_CORE * (os.cpu_count() or 1), "processes on this machine")
 
 
 def spaces_of(source: EnvSource | Spaces) -> Spaces:
@@ -91,9 +103,9 @@ def open_envs(
             teams = [
                 as_team(env, limit=min(filter(None, [env.limit, max_episode_steps]), default=None)) for env in envs
             ]
-            batch: EnvBatch = AgentRows(teams, [*entries, *(spaces.observation.entries if spaces else ())])
+            batch: EnvBatch = TeamEnvs(teams, [*entries, *(spaces.observation.entries if spaces else ())])
         elif native and can_run_natively(envs):
-            batch = NativeGames(envs, max_episode_steps)
+            batch = NativeGames(envs, read_spaces(envs[0]), max_episode_steps)
         else:
             batch = _as_batch(envs, max_episode_steps)
         batch.members = envs
@@ -172,7 +184,7 @@ def _gather(
 
 def _as_batch(envs: list[Any], limit: int | None) -> EnvBatch:
     if not isinstance(envs[0], VectorEnv):
-        return PlainEnvs([gym.wrappers.TimeLimit(env, limit) if limit else env for env in envs])
+        return PlainEnvs([gym.wrappers.TimeLimit(env, limit) if limit else env for env in envs], read_spaces(envs[0]))
     if limit:
         raise InputError("max_episode_steps cannot be put on a vector env. Give it to gymnasium.make_vec instead.")
     inner = envs[0].unwrapped

@@ -25,7 +25,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from tfrl.envs.wrappers import is_observer, layers
 
-Traits: TypeAlias = dict[str, str]
+Fingerprint: TypeAlias = dict[str, str]
 _INCIDENTAL = re.compile(
     r"(^|_)(render\w*|headless|gui|video|verbose|debug|log|logs|logger|logdir|save|cache|tmp|seed|pid"
     r"|^(out|output|run)$|(out|output|run)_(dir|file|folder|id|name|path)"
@@ -39,7 +39,7 @@ _CLOCK = 1e9
 """A number beyond this may be the time."""
 
 
-def describer(envs: Sequence[Any], limit: int | None, *, are_new: bool) -> Callable[[], Traits]:
+def fingerprinter(envs: Sequence[Any], limit: int | None, *, are_new: bool) -> Callable[[], Fingerprint]:
     """Returns a function that describes some envs, or one vector env, as they are when it is called.
 
     Args:
@@ -48,13 +48,13 @@ def describer(envs: Sequence[Any], limit: int | None, *, are_new: bool) -> Calla
     """
     inner = envs[0].unwrapped
 
-    def describe(singles: Sequence[Any], are_new: bool) -> Traits:
+    def describe(singles: Sequence[Any], are_new: bool) -> Fingerprint:
         around = layers(envs[0])[:-1] if singles is not envs else []
         are_new &= len(singles) > 1  # Only a second copy shows which attributes were drawn at random.
         each = (_of_layers(around + _layers(env), limit, are_new) for env in singles[:_MOST_COPIES])
         return functools.reduce(common, each)
 
-    def describe_copies() -> Traits:
+    def describe_copies() -> Fingerprint:
         with contextlib.suppress(Exception), contextlib.ExitStack() as stack:  # The real ones may hold a device.
             makers = [*inner.env_fns, *inner.env_fns][:2]
             return describe([stack.enter_context(contextlib.closing(make())) for make in makers], True)
@@ -65,12 +65,12 @@ def describer(envs: Sequence[Any], limit: int | None, *, are_new: bool) -> Calla
     return lambda: describe(inner.envs if isinstance(inner, SyncVectorEnv) else envs, are_new)
 
 
-def traits_of(name: str, value: Any) -> Traits:
+def fingerprint_of(name: str, value: Any) -> Fingerprint:
     """Describes any value, such as the arrays of some episodes."""
     return dict(_entries(name, value, _DEEPEST))
 
 
-def common(first: Traits, second: Traits) -> Traits:
+def common(first: Fingerprint, second: Fingerprint) -> Fingerprint:
     return {name: value for name, value in first.items() if second.get(name) == value}
 
 
@@ -82,7 +82,7 @@ def _layers(env: Any) -> list[Any]:
     return [env] if inner is None else [env, *_layers(inner)]
 
 
-def _of_layers(found: list[Any], limit: int | None, are_new: bool) -> Traits:
+def _of_layers(found: list[Any], limit: int | None, are_new: bool) -> Fingerprint:
     *wrappers, env = (layer for layer in found if not is_observer(type(layer).__name__) or layer is found[-1])
     limits = [_arguments(each)["max_episode_steps"] for each in wrappers if type(each) is gym.wrappers.TimeLimit]
     wrappers = [each for each in reversed(wrappers) if type(each) is not gym.wrappers.TimeLimit]
@@ -100,7 +100,7 @@ def _of_layers(found: list[Any], limit: int | None, are_new: bool) -> Traits:
             if are_new and isinstance(value, int | float) and not _CLOCK < value < np.inf
         }
         for name in filter(_matters, values := constants | _arguments(layer)):
-            traits |= traits_of(prefix + name, values[name])
+            traits |= fingerprint_of(prefix + name, values[name])
     return traits
 
 

@@ -1,22 +1,23 @@
-"""Making an env from its id, or a team in it."""
+"""Making an env from its id, whichever library it belongs to."""
 
+import contextlib
 import functools
 import importlib.util
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 
-from tfrl.core import InputError, missing_extra
+from tfrl.core import InputError, missing_extra, suggest
 from tfrl.envs import atari
 from tfrl.envs.teams import IDENTITY, as_team, is_multi_agent, with_roles
-from tfrl.envs.zoo import make_parallel
 
 # tfrl's extra for each family of Gymnasium's envs.
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "classic_control": "render", "toy_text": "render", "other": "atari"}
 _COMPILED = {"gymnax": "gymnax", "playground": "mujoco_playground"}
 """For each prefix of an id, which is also the name of its extra, the library's module."""
+_IN_TURNS = "tfrl needs an env in which the agents act at once, not in turns."
 
 
 def make(id: str, **kwargs: Any) -> Any:
@@ -112,3 +113,50 @@ def missing_dependency(error: gym.error.DependencyNotInstalled) -> InputError:
         if f"gymnasium[{family}]" in message:
             return missing_extra("The env", extra)
     return InputError(f"The env needs a package that is not installed: {error}")
+
+
+def make_parallel(name: str, max_episode_steps: int | None = None, **kwargs: Any) -> Any:
+    """`name` is an id in PettingZoo's registry, or a module. The time limit replaces the env's own `max_cycles`."""
+    if not importlib.util.find_spec("pettingzoo"):
+        raise missing_extra(f"pettingzoo:{name}", "pettingzoo")
+    make = _from_registry(name) if {"/", "-"} & set(name) else _from_module(name)
+    if not max_episode_steps:
+        return make(**kwargs)
+    # The env's limit comes a step after tfrl's, since some envs report theirs as a termination.
+    with contextlib.suppress(TypeError):  # The env has no such limit.
+        return as_team(make(**{"max_cycles": max_episode_steps + 1} | kwargs), limit=max_episode_steps)
+    return as_team(make(**kwargs), limit=max_episode_steps)
+
+
+def _from_module(name: str) -> Callable[..., Any]:
+    try:
+        module = importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(
+            f"Cannot import {name}: {error}. Write a module, like pettingzoo:mpe2.simple_spread_v4, or a registered "
+            "id, like pettingzoo:sisl/pursuit-v6."
+        ) from error
+    if not hasattr(module, "parallel_env"):
+        raise InputError(f"{name} has no parallel_env. {_IN_TURNS}")
+    return module.parallel_env
+
+
+def _from_registry(name: str) -> Callable[..., Any]:
+    zoo = importlib.import_module("pettingzoo")
+    if not hasattr(zoo, "parallel_registry"):
+        raise InputError(f"This PettingZoo has no registry to find {name!r} in. Upgrade it, or name the env's module.")
+    if name.startswith("mpe/") and importlib.util.find_spec("mpe2"):
+        importlib.import_module("mpe2")  # These envs have moved to a package that registers them as it is imported.
+    unknown = importlib.import_module("pettingzoo.env_registry.exceptions").PettingZooRegistryError
+    try:
+        return functools.partial(_created, zoo.spec("parallel", name))
+    except unknown:
+        advice = _IN_TURNS if name in zoo.aec_registry else suggest(name, zoo.parallel_registry)
+        raise InputError(f"PettingZoo has no parallel env {name!r}. {advice}") from None
+
+
+def _created(spec: Any, **kwargs: Any) -> Any:
+    try:
+        return spec.make(**kwargs)
+    except ImportError as error:
+        raise InputError(f"Cannot make {spec.id}: {error}. Run: pip install 'pettingzoo[{spec.namespace}]'") from error

@@ -22,7 +22,7 @@ _MOST_ITEMS, _LARGEST_ARRAY = 4096, 2**22
 _STANDARD_STATE = collections.deque, dict, random.Random, types.SimpleNamespace
 
 
-def stand_in(original: Any, made: dict[int, Any] | None = None) -> Any:
+def lazy_copy(original: Any, made: dict[int, Any] | None = None) -> Any:
     """Returns an object like the original, which copies each of its attributes when that is first read.
 
     Functions, files, locks, queues and all else that cannot be copied are shared with the original.
@@ -43,10 +43,10 @@ def _copied(value: Any, made: dict[int, Any]) -> Any:
         if len(value) > _MOST_ITEMS:
             return kind(value)
         if kind is dict:
-            return {key: stand_in(each, made) for key, each in value.items()}
-        return kind(stand_in(each, made) for each in value)
+            return {key: lazy_copy(each, made) for key, each in value.items()}
+        return kind(lazy_copy(each, made) for each in value)
     if kind is types.MethodType:
-        return types.MethodType(value.__func__, stand_in(value.__self__, made))
+        return types.MethodType(value.__func__, lazy_copy(value.__self__, made))
     is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
     is_shared = callable(value) or (is_standard and not isinstance(value, _STANDARD_STATE))
     if is_shared and not isinstance(value, gym.Env):
@@ -64,7 +64,7 @@ def _lazy_class(kind: Any) -> type:
         own = object.__getattribute__(self, "__dict__")
         attributes, made = own[_SOURCE]
         if name in attributes and name not in own:
-            own[name] = stand_in(attributes[name], made)
+            own[name] = lazy_copy(attributes[name], made)
         return kind.__getattribute__(self, name)
 
     def refuse(*_: Any, **__: Any) -> NoReturn:

@@ -10,6 +10,7 @@ import grimp
 PACKAGE = Path(__file__).parents[1] / "tfrl"
 OF_OTHER_LIBRARIES = {
     "backend/private.py": None,
+    "core/litert.py": {"_interpreter"},  # The native interpreter, which runs any subgraph without resizing it.
     "policies/covariance.py": {"_matmul", "_solve", "_log_abs_determinant"},  # What a LinearOperator must define.
     "envs/compiled.py": {"_config"},  # Where Playground keeps an env's time limit.
     "envs/vector.py": {"_raise_if_errors"},  # Gymnasium's report of a worker that has failed.

@@ -58,7 +58,7 @@ def test_verify_reads_a_table_with_the_actors_spaces(tmp_path):
     class Corner(tfrl.runtime.Actor):
         spaces = tfrl.Spaces(Box(0, 1, (2, 2)), Discrete(2))
 
-        def run_policy(self, inputs, sample):
+        def run_policy(self, inputs, *_):
             return [inputs[0][:, 1, 0].astype("int32")]
 
     (path := tmp_path / "log.csv").write_text("obs0,obs1,obs2,obs3,action\n0,0,1,0,1\n1,1,0,1,0\n0,0,0,0,7\n")

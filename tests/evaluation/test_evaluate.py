@@ -15,7 +15,7 @@ class Idle(Actor):
     def __init__(self, env):
         self.spaces = tfrl.Spaces(env.observation_space, env.action_space)
 
-    def run_policy(self, observations, sample):
+    def run_policy(self, observations, *_):
         return [np.zeros(len(observations[0]), "int32")]
 
 

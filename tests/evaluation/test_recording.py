@@ -18,7 +18,7 @@ class Parity(Actor):
     def __init__(self):
         self.spaces = tfrl.Spaces(Counter.observation_space, Counter.action_space)
 
-    def run_policy(self, inputs, sample):
+    def run_policy(self, inputs, *_):
         return [inputs[0][:, 1].astype("int32") % 2]
 
 

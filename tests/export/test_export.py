@@ -147,7 +147,7 @@ def test_one_wrong_dimension_among_many_fails_the_check(error, share):
         def __init__(self, shift):
             self.shift = shift
 
-        def run_policy(self, observations, sample):
+        def run_policy(self, observations, *_):
             return [np.tile(np.eye(500, dtype="float32")[7] * self.shift, (len(observations[0]), 1))]
 
     steps = Steps([OBSERVATIONS], np.ones(64, bool))

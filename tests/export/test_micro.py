@@ -130,8 +130,8 @@ def test_a_header_that_would_not_run_there_is_refused(mode, network, cause, tmp_
 
 
 def test_where_that_runtime_acts_differently_a_header_is_refused_and_a_file_says_so(tmp_path, monkeypatch, capsys):
-    run_greedy, agent = micro.MicroActor.run_greedy, small("ppo", "CartPole-v1")
-    monkeypatch.setattr(micro.MicroActor, "run_greedy", lambda *arguments: [1 - run_greedy(*arguments)[0]])
+    run_signature, agent = micro.MicroActor.run_signature, small("ppo", "CartPole-v1")
+    monkeypatch.setattr(micro.MicroActor, "run_signature", lambda *arguments: [1 - run_signature(*arguments)[0]])
     with pytest.raises(tfrl.ExportError, match=r"there it does not act like the agent.*\.tflite.*\.c file"):
         agent.export(tmp_path / "policy.h")
     assert main(["inspect", str(agent.export(tmp_path / "policy.tflite"))]) == 0

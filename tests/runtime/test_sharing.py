@@ -18,8 +18,8 @@ import pytest
 import tfrl
 from tests.roster import STORED
 from tests.runtime.batches import random_rows
+from tfrl.core import litert
 from tfrl.core.library_logs import library_logs_hidden
-from tfrl.runtime import litert
 
 KINDS = ["policy.tflite", "policy_int8.tflite", "1"]
 
@@ -59,7 +59,7 @@ def test_loading_in_eight_threads_leaves_stderr_and_logging_untouched(output, mo
     before = output()
     with ThreadPoolExecutor(8) as threads:
         actors = list(threads.map(load, [STORED / "cartpole" / "policy.tflite"] * 8))
-    assert [*seen, output()] == [before] * 9
+    assert [*seen, output()] == [before] * 17  # A load checks the model in one interpreter, and runs it in another.
     assert [actor.act([0, 0, 0.1, 1]) for actor in actors] == [1] * 8
 
 

@@ -1,8 +1,10 @@
-"""The compiled forms in which an agent's policy acts."""
+"""Running an agent's Keras policy as `Actor.run_policy` asks."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,28 +12,23 @@ from tfrl import backend
 from tfrl.backend.cache import Cache
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime import Actor
+from tfrl.runtime.description import GREEDY, SAMPLE_WITH_LOG_PROB
+
+_Loader = Callable[[], backend.HostFunction]
+"""Loads a policy's present weights into a compiled function, and returns that."""
 
 
-def for_batches(policy: Policy, *, noise: bool, with_log_prob: bool) -> backend.HostFunction:
-    """Takes any number of rows. It runs in the backend itself, so that an export is checked against another runtime."""
-    flat = FlatPolicy(policy)
-    actions = functools.partial(flat.actions, with_log_prob=with_log_prob)
-    return backend.live_function(actions, flat.variables, flat.input_specs(noise=noise))
-
-
-def for_one_row(policy: Policy, *, noise: bool) -> backend.HostFunction:
-    """Is quicker. It loads the weights at each call, since nothing reports when a variable is assigned."""
-    load_variables, lock = _for_rows(policy, 1, noise=noise), threading.Lock()
-
-    def run(*inputs: np.ndarray) -> list[np.ndarray]:
-        with lock:  # A LiteRT interpreter holds one call's tensors.
-            return load_variables()(*inputs)
-
-    return run
+def run_policy(
+    policy: Policy, compiled: Cache, inputs: list[np.ndarray], signature: str, fixed_rows: bool
+) -> list[np.ndarray]:
+    """Runs a policy with its present weights. They are loaded at each call, since nothing reports an assignment."""
+    load_weights, lock = _compiled(policy, compiled, signature, len(inputs[0]) if fixed_rows else None)
+    with lock:
+        return load_weights()(*inputs)
 
 
 class Snapshot(Actor):
-    """Plays quickly on a fixed number of envs, with the weights that a policy had when the episodes began."""
+    """An actor that plays quickly on a fixed number of envs, with the weights that a policy had as episodes began."""
 
     def __init__(self, policy: Policy, compiled: Cache) -> None:
         self._policy, self._compiled, self._loaded = policy, compiled, Cache()
@@ -40,12 +37,26 @@ class Snapshot(Actor):
     def begin_episodes(self) -> None:
         self._loaded = Cache()
 
-    def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
-        key = Snapshot, len(inputs[0]), sample
-        compile_policy = functools.partial(_for_rows, self._policy, len(inputs[0]), noise=sample)
-        return self._loaded.get(key, self._compiled.get(key, compile_policy))(*inputs)
+    def run_policy(self, inputs: list[np.ndarray], signature: str, fixed_rows: bool = False) -> list[np.ndarray]:
+        load_weights, lock = _compiled(self._policy, self._compiled, signature, rows := len(inputs[0]))
+        with lock:
+            return self._loaded.get((signature, rows), load_weights)(*inputs)
 
 
-def _for_rows(policy: Policy, rows: int, *, noise: bool) -> Callable[[], backend.HostFunction]:
-    flat = FlatPolicy(policy)
-    return backend.snapshot_function(flat.actions, flat.variables, flat.input_specs(rows, noise=noise), jit=False)
+def _compiled(policy: Policy, cache: Cache, signature: str, rows: int | None) -> tuple[_Loader, Any]:
+    """Returns a signature compiled for so many rows, and the lock to hold while it is loaded and called.
+
+    A fixed number of rows is quicker. Any number runs in the backend itself, where threads need not take turns, and
+    where an export can be checked against another runtime than its own.
+    """
+
+    def make() -> tuple[_Loader, Any]:
+        flat = FlatPolicy(policy)
+        actions = functools.partial(flat.actions, with_log_prob=signature == SAMPLE_WITH_LOG_PROB)
+        specs = flat.input_specs(rows, noise=signature != GREEDY)
+        if rows is not None:
+            return backend.snapshot_function(actions, flat.variables, specs, jit=False), threading.Lock()
+        function = backend.live_function(actions, flat.variables, specs)
+        return lambda: function, contextlib.nullcontext()
+
+    return cache.get((signature, rows), make)

@@ -486,24 +486,13 @@ class Agent(keras.Model, Actor):
         return self._inference.get("value", make)(*self.with_checked_state(space.to_tensors(observations), state))[0]
 
     @internal
-    def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
-        return self._acting(acting.for_batches, noise=sample, with_log_prob=False)(*inputs)
-
-    @internal
-    def run_with_log_probs(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        return self._acting(acting.for_batches, noise=True, with_log_prob=True)(*inputs)
-
-    @internal
-    def run_one_row(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
-        return self._acting(acting.for_one_row, noise=sample)(*inputs)
+    def run_policy(self, inputs: list[np.ndarray], signature: str, fixed_rows: bool = False) -> list[np.ndarray]:
+        return acting.run_policy(self.policy, self._inference, inputs, signature, fixed_rows)
 
     @internal
     def validating(self, validation: Validation) -> contextlib.AbstractContextManager[None]:
         actor = acting.Snapshot(self.policy, self._inference)
         return validation.opened(actor, self.observation_sample.get(), lambda: self.seed)
-
-    def _acting(self, form: Callable[..., backend.HostFunction], **options: bool) -> backend.HostFunction:
-        return self._inference.get((form, *options.values()), lambda: form(self.policy, **options))
 
     # Files.
 

@@ -123,5 +123,5 @@ class _RandomActor(Actor):
     def __init__(self, spaces: Spaces) -> None:
         self.spaces, self.noise_generator = spaces, np.random.default_rng(0)
 
-    def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+    def run_policy(self, inputs: list[np.ndarray], signature: str, fixed_rows: bool = False) -> list[np.ndarray]:
         return draw_actions(self.spaces, inputs, self.noise_generator)

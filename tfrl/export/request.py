@@ -12,7 +12,7 @@ from tfrl.envs.factory import EnvSource
 from tfrl.envs.scores import as_keys
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.export.modes import VALIDATION_EPISODES, mode_named
-from tfrl.runtime import header, metadata, plain_c
+from tfrl.runtime import metadata, micro, plain_c
 from tfrl.runtime.loading import is_saved_model, newest_version
 
 TFLITE, HEADER, PLAIN_C, ONNX, SAVED_MODEL = ".tflite", ".h", ".c", ".onnx", ""
@@ -156,4 +156,4 @@ def _may_replace(path: Path, kind: str) -> bool:
     is_plain_c = content.startswith(f"/* {plain_c.MARK}".encode())
     if kind == PLAIN_C:
         return is_plain_c
-    return content.startswith(f"/* {header.MARK}".encode()) or (is_plain_c and not path.with_suffix(PLAIN_C).exists())
+    return content.startswith(f"/* {micro.MARK}".encode()) or (is_plain_c and not path.with_suffix(PLAIN_C).exists())

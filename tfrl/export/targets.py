@@ -18,6 +18,7 @@ from tfrl.export.request import HEADER, ONNX, PLAIN_C, SAVED_MODEL, Request
 from tfrl.export.runtimes import MICRO
 from tfrl.policies import Policy
 from tfrl.runtime import micro, plain_c
+from tfrl.runtime.description import GREEDY
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.litert import TFLiteActor
 
@@ -113,7 +114,7 @@ class Finisher(NamedTuple):
         return Draft(interpreted, how, len(model), None, found)
 
     def _recording(self, actor: ExportedActor) -> Recording:
-        space, outputs = actor.spaces.action, actor.run_policy(self.examples, False)
+        space, outputs = actor.spaces.action, actor.run_policy(self.examples, GREEDY)
         return Recording(self.examples, [*space.from_tensors(outputs), *outputs[len(space.leaves) :]])
 
 

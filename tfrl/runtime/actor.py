@@ -2,18 +2,14 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tfrl.core import InputError, Nest, Spaces, internal
 from tfrl.core.noise import Noise, NoiseShape
+from tfrl.runtime.description import GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB
 from tfrl.runtime.logbook import Logbook
-
-_Outputs = tuple[list[np.ndarray], np.ndarray | None, np.ndarray | None]
-"""The actions' leaves, any next state, and any log-probabilities."""
-_Run = Callable[[list[np.ndarray], bool], list[np.ndarray]]
 
 
 class Actor:
@@ -61,12 +57,16 @@ class Actor:
         if self.spaces.frame_stacks:
             observation, stacks = self._stacked(observation)
         tensors = self.spaces.observation.to_row(observation)
-        noise = None
+        inputs, signature = self._with_state(tensors, self._carried), GREEDY
+        if self.spaces.mask:
+            self.spaces.mask.check(inputs, "Row {} of the observations")
         if not deterministic:
-            self.__dict__["_noise"] = held = self._noise or Noise(self.noise_generator, 1, NoiseShape.of(self))
-            noise = held.draw()
-        inputs = self._with_state(tensors, self._carried)
-        actions, state, log_probs = self._act(self.run_one_row, inputs, noise, bool(logbook) and self.gives_log_probs)
+            self.__dict__["_noise"] = noise = self._noise or Noise(self.noise_generator, 1, NoiseShape.of(self))
+            inputs = [*inputs, noise.draw()]
+            signature = SAMPLE_WITH_LOG_PROB if logbook and self.gives_log_probs else SAMPLE
+        actions = self.run_policy(inputs, signature, True)
+        log_probs = actions.pop() if signature == SAMPLE_WITH_LOG_PROB else None
+        state = actions.pop() if self.state_size else None
         if logbook:
             is_sure = deterministic and all(leaf.kind != "Box" for leaf in self.spaces.action.leaves)
             log_prob = 0.0 if is_sure else math.nan if log_probs is None else log_probs[0]
@@ -102,7 +102,8 @@ class Actor:
             seed: Where sampling draws its noise, in place of the actor's own generator.
             noise: Samples with these `noise_size` numbers in [0, 1] a row. With gSDE, give the same for `noise_steps`.
         """
-        return self._act_batch(observations, state, deterministic, seed, noise, with_log_probs=False)[:2]
+        signature = GREEDY if deterministic and noise is None else SAMPLE
+        return self._act_batch(observations, state, signature, seed, noise)[:2]
 
     def sample_batch(
         self,
@@ -118,10 +119,10 @@ class Actor:
         """
         if not self.gives_log_probs:
             raise InputError("This export gives no probabilities. Export it again, as a SavedModel or a .tflite file.")
-        return self._act_batch(observations, state, False, seed, noise, with_log_probs=True)
+        return self._act_batch(observations, state, SAMPLE_WITH_LOG_PROB, seed, noise)
 
     def _act_batch(
-        self, observations: Nest, state: Any, deterministic: bool, seed: Any, noise: Any, *, with_log_probs: bool
+        self, observations: Nest, state: Any, signature: str, seed: Any, noise: Any
     ) -> tuple[Nest, np.ndarray | None, Any]:
         if self.logbook:
             warnings.warn("Only act writes to the log. Batches, as in tfrl.evaluate, are left out of it.", stacklevel=1)
@@ -131,11 +132,17 @@ class Actor:
             noise = np.ascontiguousarray(noise, "float32")
             if noise.shape != shape or not 0 <= noise.min(initial=0) <= noise.max(initial=0) <= 1:
                 raise InputError(f"noise has shape {noise.shape}, but must be {shape}, and uniform in [0, 1].")
-        elif not deterministic:
+        elif signature != GREEDY:
             noise = (self.noise_generator if seed is None else np.random.default_rng(seed)).random(shape, "float32")
-        actions, next_state, log_probs = (
-            self._act(self.run_policy, inputs, noise, with_log_probs) if len(inputs[0]) else self._no_actions()
-        )
+        if self.spaces.mask:
+            self.spaces.mask.check(inputs, "Row {} of the observations")
+        if len(inputs[0]):
+            actions = self.run_policy(inputs if noise is None else [*inputs, noise], signature)
+            log_probs = actions.pop() if signature == SAMPLE_WITH_LOG_PROB else None
+            next_state = actions.pop() if self.state_size else None
+        else:  # The policy is not asked, since JSON cannot give the shape of an array with no rows.
+            actions = [np.empty((0, *leaf.shape), leaf.tensor_dtype) for leaf in self.spaces.action.leaves]
+            log_probs, next_state = np.empty(0, "float32"), inputs[-1] if self.state_size else None
         return self.spaces.action.unflatten(self.spaces.action.from_tensors(actions)), next_state, log_probs
 
     def reset(self) -> None:
@@ -161,22 +168,6 @@ class Actor:
                 )
         return space.unflatten(parts.values()), stacks
 
-    def _act(self, run: _Run, inputs: list[np.ndarray], noise: np.ndarray | None, with_log_probs: bool) -> _Outputs:
-        if self.spaces.mask:
-            self.spaces.mask.check(inputs, "Row {} of the observations")
-        log_probs = None
-        if noise is not None and with_log_probs:
-            *outputs, log_probs = self.run_with_log_probs([*inputs, noise])
-        else:
-            outputs = run(inputs if noise is None else [*inputs, noise], noise is not None)
-        next_state = outputs.pop() if self.state_size else None
-        return outputs, next_state, log_probs
-
-    def _no_actions(self) -> _Outputs:
-        """Answers an empty batch without the policy, since JSON cannot give the shape of an array with no rows."""
-        actions = [np.empty((0, *leaf.shape), leaf.tensor_dtype) for leaf in self.spaces.action.leaves]
-        return actions, np.empty((0, self.state_size), "float32") if self.state_size else None, np.empty(0, "float32")
-
     @internal
     def with_checked_state(self, tensors: list[np.ndarray], state: np.ndarray | None) -> list[np.ndarray]:
         """Returns the observations' leaves, then with memory the state that a caller gave for them."""
@@ -198,18 +189,17 @@ class Actor:
         return [*tensors, np.ascontiguousarray(state, "float32")]
 
     @internal
-    def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
-        """From `with_checked_state` and any noise to the actions' leaves, then with memory the next state."""
-        raise NotImplementedError
+    def run_policy(self, inputs: list[np.ndarray], signature: str, fixed_rows: bool = False) -> list[np.ndarray]:
+        """Runs the policy on a batch. This is the one method that each kind of actor defines.
 
-    @internal
-    def run_one_row(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
-        """Is `run_policy` for `act`, where an actor may have a quicker way."""
-        return self.run_policy(inputs, sample)
+        Args:
+            inputs: The observations' leaves, then with memory the state, and then the noise of a sampled action.
+            signature: `GREEDY`, `SAMPLE`, or `SAMPLE_WITH_LOG_PROB` if the actor `gives_log_probs`.
+            fixed_rows: Whether many calls with this number of rows will follow, so that it pays to compile for it.
 
-    @internal
-    def run_with_log_probs(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        """Samples as `run_policy` does, and adds the log-probabilities. It is called only if `gives_log_probs`."""
+        Returns:
+            A new list of the actions' leaves, then with memory the next state, and then any log-probabilities.
+        """
         raise NotImplementedError
 
 

@@ -7,12 +7,15 @@ import numpy as np
 
 from tfrl.core import InputError, internal
 from tfrl.runtime.actor import Actor
-from tfrl.runtime.description import ACTING, DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, foreign_model
+from tfrl.runtime.description import ACTING, DESCRIBE, SAMPLE_WITH_LOG_PROB, Description, foreign_model
 from tfrl.runtime.saturation import Saturation
 
 
 class ExportedActor(Actor):
-    """Knows its policy from a description. A subclass adds `connect`, and `call_signature` or `run_greedy`."""
+    """An actor that knows its policy from an export's description.
+
+    A subclass adds `connect`, and either `call_signature` for tensors by name or `run_signature` for tensors in order.
+    """
 
     KIND: str
     """What it was loaded from, in a few words."""
@@ -36,19 +39,20 @@ class ExportedActor(Actor):
 
     @internal
     def connect(self) -> None:
-        """Makes whatever runs the model."""
+        """Opens the interpreter, session or connection that runs the model."""
         raise NotImplementedError
 
     @internal
     def adopt(self, description: Description) -> None:
+        """Takes the spaces, the sizes and the names of the tensors from a description."""
         self.description = description
         self.spaces = description.spaces
         self.noise_size, self.noise_steps = description.noise_size, description.noise_steps
         self.state_size = description.state_size
         self.gives_log_probs = SAMPLE_WITH_LOG_PROB in description.signatures
-        self.input_names = {signature: list(description.inputs(signature)) for signature in ACTING}
-        self._output_specs = {signature: description.outputs(signature) for signature in ACTING}
-        self.output_names = list(self._output_specs[GREEDY])
+        offered = [signature for signature in ACTING if signature in description.signatures]
+        self.inputs = {signature: description.inputs(signature) for signature in offered}
+        self.outputs = {signature: description.outputs(signature) for signature in offered}
         self.saturation = Saturation(description)
 
     @property
@@ -62,38 +66,29 @@ class ExportedActor(Actor):
 
     @internal
     def ask_description(self, signatures: Collection[str], source: str) -> Description:
+        """Reads the description of a SavedModel, which gives it through a signature."""
         if DESCRIBE not in signatures:
             raise foreign_model(source, signatures)
         texts = self.call_signature(DESCRIBE, {"index": np.zeros(1, "int32")})["description"]
         return Description.loads(np.asarray(texts)[0], source)
 
-    def run_policy(self, inputs: list[np.ndarray], sample: bool) -> list[np.ndarray]:
+    def run_policy(self, inputs: list[np.ndarray], signature: str, fixed_rows: bool = False) -> list[np.ndarray]:
+        if signature not in self.inputs:
+            raise InputError(
+                f"This export, {self.KIND}, has only the greedy signature, so it cannot sample. Leave "
+                "deterministic at True, or export a .tflite file without portable or quantize='full_int8'."
+            )
         if self.saturation.limits:
             self.saturation.watch(inputs)
-        if sample:
-            if SAMPLE not in self.description.signatures:
-                raise InputError(
-                    f"This export, {self.KIND}, has only the greedy signature, so it cannot sample. Leave "
-                    "deterministic at True, or export a .tflite file without portable or quantize='full_int8'."
-                )
-            return self._call(SAMPLE, inputs)
         if not (scaling := self.description.scaling):
-            return self.run_greedy(inputs)
-        named = zip(self.input_names[GREEDY], inputs, strict=True)
+            return self.run_signature(signature, inputs)
+        named = zip(self.inputs[signature], inputs, strict=True)
         integers = [scaling[name].to_integers(array) if name in scaling else array for name, array in named]
-        named = zip(self.output_names, self.run_greedy(integers), strict=True)
+        named = zip(self.outputs[signature], self.run_signature(signature, integers), strict=True)
         return [scaling[name].to_reals(array) if name in scaling else array for name, array in named]
 
-    def run_with_log_probs(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        if self.saturation.limits:
-            self.saturation.watch(inputs)
-        return self._call(SAMPLE_WITH_LOG_PROB, inputs)
-
     @internal
-    def run_greedy(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        """Runs the greedy signature, on its tensors in the description's order."""
-        return self._call(GREEDY, inputs)
-
-    def _call(self, signature: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        outputs = self.call_signature(signature, dict(zip(self.input_names[signature], inputs, strict=True)))
-        return [np.array(outputs[name], spec.dtype) for name, spec in self._output_specs[signature].items()]
+    def run_signature(self, signature: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        """Runs a signature on its tensors in the description's order."""
+        outputs = self.call_signature(signature, dict(zip(self.inputs[signature], inputs, strict=True)))
+        return [np.array(outputs[name], spec.dtype) for name, spec in self.outputs[signature].items()]

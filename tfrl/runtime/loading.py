@@ -10,10 +10,10 @@ from tfrl.core import InputError, real_number, whole_number
 from tfrl.core.library_logs import library_logs_hidden
 from tfrl.runtime import metadata
 from tfrl.runtime.actor import Actor
-from tfrl.runtime.header import header_actor
 from tfrl.runtime.learning.plan import PLAN
 from tfrl.runtime.litert import TFLiteActor
 from tfrl.runtime.logbook import Logbook
+from tfrl.runtime.micro import header_actor
 from tfrl.runtime.onnx import OnnxActor
 from tfrl.runtime.plain_c import CActor
 from tfrl.runtime.serving.client import ServingActor

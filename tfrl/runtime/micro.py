@@ -1,17 +1,24 @@
-"""Acting in the desktop build of LiteRT for Microcontrollers, which is the `micro` extra."""
+"""Acting from a C header, in the desktop build of LiteRT for Microcontrollers, which is the `micro` extra."""
 
+import contextlib
 import importlib.util
+import re
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 
+from tfrl.core import InputError
 from tfrl.core.library_logs import library_logs_hidden
-from tfrl.runtime.description import GREEDY, Description
+from tfrl.runtime import plain_c
+from tfrl.runtime.description import Description
 from tfrl.runtime.exported import ExportedActor
-from tfrl.runtime.litert import greedy_places
+from tfrl.runtime.litert import TFLiteActor, greedy_places
 
+MARK = "A policy from tfrl, as a TFLite model"
+"""A header begins with these words."""
 ARENA_STEP = 64
 """The arena is measured to so many bytes."""
 # That runtime ends its process on some models, and on some arenas that are too small. So it is tried in another one,
@@ -35,7 +42,7 @@ print(works)
 
 
 class DoesNotRun(Exception):
-    """Holds what the runtime said."""
+    """LiteRT for Microcontrollers cannot run a model. The message is what it said."""
 
 
 def is_installed() -> bool:
@@ -52,7 +59,7 @@ def measured_arena(model: bytes) -> int:
 
 
 class MicroActor(ExportedActor):
-    """That runtime fixes every shape, so a batch runs row by row."""
+    """An actor in LiteRT for Microcontrollers. That runtime fixes every shape, so a batch runs row by row."""
 
     KIND = "a C header"
     HANDLES = "_lock", "_interpreter"
@@ -69,12 +76,30 @@ class MicroActor(ExportedActor):
         self._interpreter = runtime.Interpreter.from_bytes(self._model, arena_size=self.arena_size)
         self._lock = threading.Lock()
 
-    def run_greedy(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    def run_signature(self, signature: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
         rows = []
         with self._lock:
             for row in range(len(inputs[0])):
-                for name, array in zip(self.input_names[GREEDY], inputs, strict=True):
+                for name, array in zip(self.inputs[signature], inputs, strict=True):
                     self._interpreter.set_input(array[row : row + 1], self._places[name])
                 self._interpreter.invoke()
-                rows.append([self._interpreter.get_output(self._places[name]).copy() for name in self.output_names])
+                rows.append(
+                    [self._interpreter.get_output(self._places[name]).copy() for name in self.outputs[signature]]
+                )
         return list(map(np.concatenate, zip(*rows, strict=True)))
+
+
+def header_actor(path: Path) -> ExportedActor:
+    """Returns an actor for a header's model: in LiteRT for Microcontrollers where it can be, and else in LiteRT."""
+    text = path.read_text("utf-8", "replace")
+    if plain_c.MARK in text:
+        raise InputError(f"{path} only declares a policy in plain C. Give its .c file.")
+    if (array := re.search(r"unsigned char \w+_model\[\] = \{([\d,\s]+)\}", text)) is None:
+        raise InputError(f"{path} is not a whole C header from tfrl. Copy or export it again.")
+    model = bytes(int(number) % 256 for number in re.findall(r"\d+", array[1]))
+    actor = TFLiteActor(model, str(path))
+    actor.KIND = MicroActor.KIND
+    if "_OP_COUNT " in text and is_installed():
+        with contextlib.suppress(DoesNotRun):
+            return MicroActor(model, actor.description)
+    return actor

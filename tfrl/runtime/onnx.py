@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from tfrl.core import InputError, missing_extra
-from tfrl.runtime.description import DESCRIBE, GREEDY, Description, foreign_model
+from tfrl.runtime.description import DESCRIBE, Description, foreign_model
 from tfrl.runtime.exported import ExportedActor
 
 SEAL = b"tfrl_crc32:"
@@ -15,7 +15,7 @@ _ONLY_FATAL = 4
 
 
 class OnnxActor(ExportedActor):
-    """Takes the model as bytes, so that the actor outlives a newer export to the same path."""
+    """An actor for the bytes of an ONNX model, which outlive a newer export to the same path."""
 
     KIND = "an ONNX model"
     HANDLES = ("_session",)
@@ -45,12 +45,12 @@ class OnnxActor(ExportedActor):
                 f"ONNX Runtime said: {error}"
             ) from error
 
-    def run_greedy(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        return self._session.run(self.output_names, dict(zip(self.input_names[GREEDY], inputs, strict=True)))
+    def run_signature(self, signature: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        return self._session.run(list(self.outputs[signature]), dict(zip(self.inputs[signature], inputs, strict=True)))
 
 
 def empty_seal(length: int) -> bytes:
-    """It names the file's length, so that a file that another tool has optimised is not taken for damaged."""
+    """Returns a seal without its checksum. It names the file's length, since another tool may optimise the file."""
     return b"%016x" % length + SEAL + b"0" * _DIGITS
 
 

@@ -42,12 +42,12 @@ long run(long rows, char **tensors) {{
 
 
 def compiler() -> str | None:
-    """The variable CC is not read, since people who write firmware set it to a compiler for another processor."""
+    """Finds a C compiler. CC is not read, since people who write firmware set it to one for another processor."""
     return next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
 
 
 class CActor(ExportedActor):
-    """Keeps both files in memory, and compiles them in a temporary folder."""
+    """An actor for a policy in plain C. It keeps both files in memory, and compiles them in a temporary folder."""
 
     KIND = "plain C"
     HANDLES = "_lock", "_library"
@@ -62,7 +62,6 @@ class CActor(ExportedActor):
         for version in re.findall(r"_FORMAT_VERSION (\d+)", self._header):
             check_version(str(path), int(version), FORMAT_VERSION)
         super().__init__(Description.loads(facts["description"], str(path)), None)
-        self._outputs = list(self.description.outputs(GREEDY).values())
         self.connect()
 
     def connect(self) -> None:
@@ -86,7 +85,7 @@ class CActor(ExportedActor):
             raise InputError(f"{self._path} fails its self-test, so it is damaged. Copy or export it again.")
 
     def _caller(self) -> str:
-        specs = self.description.inputs(GREEDY) | self.description.outputs(GREEDY)
+        specs = self.inputs[GREEDY] | self.outputs[GREEDY]
         rows = {
             name: f"(void *) (tensors[{index}] + row * {np.empty(*spec).nbytes})"
             for index, (name, spec) in enumerate(specs.items())
@@ -97,8 +96,8 @@ class CActor(ExportedActor):
             after = f"memcpy({rows.pop('next_state')}, memory.state, sizeof memory.state)"
         return _CALLER.format(name=self._name, before=before, arguments=", ".join(rows.values()), after=after)
 
-    def run_greedy(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        outputs = [np.zeros((len(inputs[0]), *shape), dtype) for shape, dtype in self._outputs]
+    def run_signature(self, signature: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        outputs = [np.zeros((len(inputs[0]), *shape), dtype) for shape, dtype in self.outputs[signature].values()]
         arrays = [*map(np.ascontiguousarray, inputs), *outputs]
         pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
         with self._lock:

@@ -17,7 +17,7 @@ _MODEL_FILES = "saved_model.pb", "variables/*", "assets/*"
 
 
 class SavedModelActor(ExportedActor):
-    """Keeps the model's files in memory, so that a copy of the actor has the same policy wherever it is made."""
+    """An actor for a SavedModel. It keeps the files in memory, so that a copy has the same policy anywhere."""
 
     KIND = "a SavedModel"
     HANDLES = ("_signatures",)

@@ -18,7 +18,7 @@ _Result = TypeVar("_Result")
 
 
 class ServingActor(ExportedActor):
-    """Stays on one version of the model from one `reset` to the next.
+    """An actor for a model on TF Serving. It stays on one version of the model from one `reset` to the next.
 
     Attributes:
         version: That version.
@@ -70,7 +70,7 @@ class ServingActor(ExportedActor):
         return self._endpoint._replace(version=self.version, label=None)
 
     def call_signature(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
-        first_output = "description" if signature == DESCRIBE else self.output_names[0]
+        first_output = "description" if signature == DESCRIBE else self.description.action_names[0]
         return self._send(self._transport.predict, self._pinned, signature, inputs, first_output)
 
     def _send(self, request: Callable[..., _Result], model: Endpoint, *arguments: Any) -> _Result:

@@ -29,9 +29,7 @@ class TQC(tfrl.ContinuousAgent):
 
     def compute_loss(self, batch):
         """The paper's equation 13: each critic's quantiles against the lowest of all the target critics' quantiles."""
-        actions, log_probs = self.policy.sample_with_log_prob(
-            batch.next_observations, batch.next_noise, batch.next_state
-        )
+        actions, log_probs, _ = self.policy.propose(batch.next_observations, batch.next_noise, batch.next_state)
         with self.target.applied():
             pooled = ops.concatenate(ops.unstack(self.critic(batch.next_observations, actions, batch.next_state)), -1)
         kept = ops.sort(pooled, axis=-1)[:, : self.critics * (self.quantiles - self.dropped)]
@@ -46,7 +44,7 @@ class TQC(tfrl.ContinuousAgent):
 
     def compute_policy_loss(self, batch):
         """The policy climbs the mean of all quantiles, so the truncation applies only once."""
-        actions, log_probs = self.policy.sample_with_log_prob(batch.observations, batch.noise, batch.state)
+        actions, log_probs, _ = self.policy.propose(batch.observations, batch.noise, batch.state)
         values = ops.mean(self.critic(batch.observations, actions, batch.state), axis=(0, 2))
         return ops.mean(ops.exp(self.log_temperature) * log_probs - values), {"entropy": -ops.mean(log_probs)}
 

@@ -68,7 +68,7 @@ def test_sacs_target_is_the_lagging_minimum_less_the_present_log_probability():
 
 def test_a_saturated_sample_keeps_its_exact_density():
     agent = small("sac", Bowl)
-    _, log_prob = agent.policy.sample_with_log_prob(np.zeros((1, 1), "float32"), np.float32([[30, 0]]))
+    _, log_prob, _ = agent.policy.propose(np.zeros((1, 1), "float32"), np.float32([[30, 0]]))
     assert float(log_prob[0]) == pytest.approx(-450 - np.log(2 * np.pi) + 60 - 2 * np.log(2), abs=0.01)
 
 

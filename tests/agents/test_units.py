@@ -87,10 +87,13 @@ def test_steps_that_are_added_to_the_replay_buffer_reach_the_normaliser():
     assert [weight.tolist() for weight in agent.policy.normalizer.get_weights()] == [[2, 20], [4, 100], 2]
 
 
-def test_weights_from_elsewhere_turn_the_default_normaliser_off_for_good(tmp_path):
-    raw = small("dqn", Counter(), normalize_observations=False)
+def test_a_file_without_a_normaliser_turns_the_default_one_off_for_good(tmp_path):
+    raw = small("dqn", Counter(), normalize_observations=False, reward_scale=1)
     agent = small("dqn", Counter(), normalize_observations=None, seed=1, learning_rate=0, reward_scale=1)
-    agent.policy.set_weights(raw.policy.get_weights())
+    with pytest.raises(ValueError, match="weight list of length 4"):
+        agent.policy.set_weights(raw.policy.get_weights())
+    raw.policy.save_weights(tmp_path / "raw.weights.h5")
+    agent.policy.load_weights(tmp_path / "raw.weights.h5")
     agent.fit(Counter, 128, verbose=0)
     far = np.float32([[500, -70]])
     np.testing.assert_allclose(agent.policy.q_values(far), raw.policy.q_values(far), rtol=1e-6)

@@ -32,7 +32,7 @@ class ContinuousAgent(Agent, PrivilegedSettings, Smoothing, ReplayAlgorithm):
     """The base of SAC, TD3 and TD7. An algorithm adds `compute_loss` for the critics, and `compute_policy_loss`.
 
     A minibatch is as for `tfrl.ValueAgent`, with `actions` whose bounds are ±1. It also has `noise` and `next_noise`,
-    standard normal numbers that are laid out like the actions, for `policy.sample_with_log_prob`.
+    standard normal numbers that are laid out like the actions, for `policy.propose`.
 
     Attributes:
         policy: By default, a squashed Gaussian whose deviations depend on the observation.

@@ -6,7 +6,7 @@ from keras import ops
 from tfrl.agents.offline import OfflineAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
-from tfrl.policies.critics import StateCritic
+from tfrl.policies.critics import Critic
 from tfrl.policies.distributions import cloning_log_prob
 from tfrl.settings import Setting
 
@@ -35,7 +35,10 @@ class IQL(OfflineAgent):
 
     def build_networks(self) -> None:
         super().build_networks()
-        self.baseline = StateCritic(self.policy, self.env_spaces, self.value_network or self.network, self.memory)
+        network = self.value_network or self.network
+        self.baseline = Critic(
+            self.policy, self.env_spaces, network, memory=self.memory, initializer="glorot_uniform", name="baseline"
+        )
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The sum of three losses, each of which trains one network.

@@ -81,7 +81,7 @@ class PQN(Agent, RolloutAlgorithm, EpsilonGreedySettings):
 
     @internal
     def follow_settings(self) -> None:
-        self.policy.set_epsilon(self.epsilon)
+        self.policy.set_exploration(self.epsilon)
 
     @internal
     def review_logs(self, logs: dict[str, float]) -> dict[str, float]:

@@ -48,4 +48,4 @@ class TD3(ContinuousAgent, DeterministicAlgorithm):
 
     @internal
     def follow_settings(self) -> None:
-        self.policy.set_exploration_noise(self.exploration_noise)
+        self.policy.set_exploration(self.exploration_noise)

@@ -15,7 +15,7 @@ from tfrl.backend.variables import copy_weights, learnable_variables
 from tfrl.core import InputError, internal
 from tfrl.ops import huber
 from tfrl.policies import Target
-from tfrl.policies.embeddings import EmbeddedCritic, EmbeddedPolicy, embeddings_for
+from tfrl.policies.embeddings import EmbeddedCritic, EmbeddedPolicy, Embeddings
 from tfrl.policies.target import PolicyCheckpoint
 from tfrl.settings import Setting
 
@@ -49,7 +49,7 @@ class TD7(ContinuousAgent, DeterministicAlgorithm):
     def build_networks(self) -> None:  # type: ignore[override]
         super().build_networks()
         self.policy_target = Target(self.policy)
-        self.embeddings = embeddings_for(self.policy)
+        self.embeddings = Embeddings(self.policy)
         bounds = {"shape": (2,), "initializer": "zeros", "dtype": "float32", "trainable": False, "autocast": False}
         self.target_range, self.seen_range = self.add_weight(**bounds), self.add_weight(**bounds)
         self.checkpoint = PolicyCheckpoint(self.policy) if self.checkpoints else None
@@ -122,7 +122,7 @@ class TD7(ContinuousAgent, DeterministicAlgorithm):
 
     @internal
     def follow_settings(self) -> None:
-        self.policy.set_exploration_noise(self.exploration_noise)
+        self.policy.set_exploration(self.exploration_noise)
 
     @internal
     def make_critic(self, *arguments: Any, **options: Any) -> EmbeddedCritic:

@@ -104,7 +104,7 @@ class ValueAgent(Agent, ReplayAlgorithm, EpsilonGreedySettings):
 
     @internal
     def follow_settings(self) -> None:
-        self.policy.set_epsilon(self.epsilon)
+        self.policy.set_exploration(self.epsilon)
 
     @internal
     def review_logs(self, logs: dict[str, float]) -> dict[str, float]:

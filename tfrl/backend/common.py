@@ -1,4 +1,4 @@
-"""What the backends share."""
+"""The types that all backends share, and the eager forms of compiled calls and loops."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -23,7 +23,7 @@ class ArraySpec(NamedTuple):
 
 
 def eager(function: Callable[..., list[Tensor]]) -> HostFunction:
-    """`compiled` as plain Python, which a debugger can follow."""
+    """Does what `compiled` does, but in plain Python, which a debugger can follow."""
 
     def call(*nests: Any) -> list[np.ndarray]:
         results = function(*keras.tree.map_structure(keras.ops.convert_to_tensor, nests, none_is_leaf=False))
@@ -33,7 +33,7 @@ def eager(function: Callable[..., list[Tensor]]) -> HostFunction:
 
 
 def repeat_eagerly(body: LoopBody, count: Tensor, most: int, state: Variables) -> tuple[Logs, list[Tensor]]:
-    """`repeat` as a Python loop, which a debugger can follow."""
+    """Does what `repeat` does, but in a Python loop, which a debugger can follow."""
     rounds, kept = [], []
     for index in range(int(count)):
         logs, stop, tensors = body(index)

@@ -23,12 +23,7 @@ with warnings.catch_warnings(), private.tensorflow_hidden():
     private.prepare_jax_for_tfp()
     from tensorflow_probability.substrates import jax as tfp
 
-    linalg = tfp.tf2jax.linalg
-    tfp.distributions.Distribution  # noqa: B018 (loads the lazy module here, where its warnings are hidden)
-
-__all__ = ["tfp"]
-
-TRACES_TO_TENSORFLOW = False
+    tfd, linalg = tfp.distributions, tfp.tf2jax.linalg  # These load lazily, so here their warnings are hidden.
 
 _jit = functools.partial(jax.jit, compiler_options=private.WITHOUT_YNN_CONVOLUTIONS)
 

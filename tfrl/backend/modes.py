@@ -7,17 +7,15 @@ The mode is kept here, so that a `compute_loss` which never mentions it is right
 
 import contextlib
 import contextvars
-import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
 from tfrl.backend import Tensor
 
 
-@dataclasses.dataclass(frozen=True)
-class _Loss:
+class _Loss(NamedTuple):
     variable_ids: frozenset[int]
     in_inference: Sequence[keras.Layer]
     penalties: list[Tensor]
@@ -65,7 +63,7 @@ def run(part: keras.Layer, network: keras.Layer, inputs: Any) -> Tensor:
 
 
 def _call_losses(network: keras.Layer) -> list[Tensor]:
-    """Keras lists the weights' regularizers last. The engine adds those itself, once for each step."""
+    """Returns the losses that calls have added, without the weights' regularizers, which the engine adds itself."""
     losses = network.losses
     return losses[: len(losses) - sum(weight.regularizer is not None for weight in network.trainable_weights)]
 

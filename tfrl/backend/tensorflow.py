@@ -16,18 +16,17 @@ from tfrl.backend import litert, private
 from tfrl.backend.common import ArraySpec, HostFunction, Logs, LoopBody, Tensor, Variables
 from tfrl.core.library_logs import library_logs_hidden
 
-__all__ = ["tfp"]
-
+tfd = tfp.distributions
 linalg = tf.linalg
 """The linear operators that TensorFlow Probability's distributions take."""
-TRACES_TO_TENSORFLOW = True
 
 # With weights as inputs, LiteRT packs them again at every call, and convolves without its fast kernels. Beyond either
 # of these, that outweighs a call of TensorFlow.
 _MOST_LITERT_WEIGHTS, _MOST_LITERT_PIXELS = 500_000, 25_000
+_LARGEST_PACKED = 2**12
 
 without_gradients = contextlib.nullcontext
-"""For a block in which tensors only meet NumPy's arrays. Some backends record gradients unasked, and refuse that."""
+"""A context in which tensors may be mixed with NumPy's arrays. PyTorch refuses that while it records gradients."""
 
 
 def check_trains() -> None:
@@ -42,7 +41,7 @@ def start() -> None:
 
 
 def suits_loop(layers: Sequence[keras.Layer]) -> bool:
-    """On a CPU, XLA differentiates a convolution inside a loop several times more slowly than a plain graph does."""
+    """Whether these layers should learn in a compiled loop. On a CPU, convolutions are several times slower in one."""
     return not any(hasattr(layer, "kernel_size") for layer in layers) or bool(tf.config.get_visible_devices("GPU"))
 
 
@@ -52,7 +51,7 @@ def fused(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def argmax(scores: Tensor) -> Tensor:
-    """The int32 index of the last axis's largest entry. `keras.ops.argmax` does not convert to builtin ops."""
+    """Returns the int32 index of the last axis's largest entry. `keras.ops.argmax` does not convert to TFLite."""
     return tf.argmax(scores, -1, tf.int32)
 
 
@@ -139,7 +138,7 @@ def compiled(function: Callable[..., list[Tensor]], state: Variables, *, jit: bo
         arrays = [leaf for leaf in keras.tree.flatten(nests) if leaf is not None]
         if (shapes := tuple(array.shape for array in arrays)) not in graphs:
             layout = keras.tree.map_structure(lambda _: 0, nests, none_is_leaf=False)
-            packing = Packing(arrays)
+            packing = _Packing(arrays)
 
             def unpacked(*packed: Tensor) -> list[Tensor]:
                 tensors = iter(packing.unpack(packed))
@@ -174,7 +173,10 @@ def _graph(function: Callable[..., list[Tensor]], specs: Sequence[ArraySpec], *,
 def snapshot_function(
     function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
 ) -> Callable[[], HostFunction]:
-    """Like `live_function` for fixed shapes, with far cheaper calls: call the result to load the variables' values."""
+    """Compiles a function of fixed shapes, whose calls cost far less than those of `live_function`.
+
+    Call the result to load the variables' current values, and to get the compiled function.
+    """
     weights = sum(math.prod(variable.shape) for variable in state)
     pixels = sum(math.prod(filter(None, spec.shape)) for spec in specs if spec.dtype == "uint8")
     if weights <= _MOST_LITERT_WEIGHTS and pixels <= _MOST_LITERT_PIXELS:
@@ -188,21 +190,14 @@ def snapshot_function(
     return lambda: live
 
 
-_SMALL = 2**12
-
-
-class Packing:
-    """Joins the small arrays of each dtype, for any arrays with the shapes and dtypes of these.
-
-    Attributes:
-        specs: Describe what `pack` returns.
-    """
+class _Packing:
+    """Joins the small arrays of each dtype into one, since making a tensor costs more than copying an array."""
 
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
         groups: dict[tuple[str, Hashable], list[int]] = {}
         for index, array in enumerate(arrays):
             dtype = "int32" if array.dtype == bool else array.dtype.name
-            groups.setdefault((dtype, index if array.size > _SMALL else None), []).append(index)
+            groups.setdefault((dtype, index if array.size > _LARGEST_PACKED else None), []).append(index)
         self._groups = list(groups.values())
         self._originals = [(array.shape, array.size, array.dtype.name) for array in arrays]
         self.specs = [ArraySpec((sum(arrays[i].size for i in group),), dtype) for (dtype, _), group in groups.items()]
@@ -225,7 +220,11 @@ class Packing:
 
 
 def without_lone_rows(function: Callable[..., list[Tensor]], state: Variables) -> Callable[..., list[Tensor]]:
-    """Wraps a function from rows to rows so that, if it convolves, it computes a batch of one row as a batch of two."""
+    """Wraps a function from rows to rows so that, if it convolves, it computes a batch of one row as a batch of two.
+
+    For a batch of exactly one image, TensorFlow 2.22 asks for a layout of the weights that only oneDNN's reference
+    kernel accepts, and that kernel is up to a hundred times slower.
+    """
     if all(len(variable.shape) < 3 for variable in state):
         return function
 

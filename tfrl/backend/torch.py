@@ -11,10 +11,8 @@ from tensorflow_probability.substrates import numpy as tfp  # So that classes ca
 from tfrl.backend.common import ArraySpec, HostFunction, Tensor, Variables, eager
 from tfrl.core import InputError
 
-__all__ = ["tfp"]
-
-linalg = tfp.tf2numpy.linalg
-TRACES_TO_TENSORFLOW = False
+tfd, linalg = tfp.distributions, tfp.tf2numpy.linalg
+without_gradients = torch.no_grad
 
 
 def check_trains(*unused: Any, **also_unused: Any) -> NoReturn:
@@ -55,6 +53,3 @@ def snapshot_function(
     function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
 ) -> Callable[[], HostFunction]:
     return lambda: live_function(function, state, specs)
-
-
-without_gradients = torch.no_grad

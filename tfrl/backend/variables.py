@@ -10,14 +10,14 @@ _Value = TypeVar("_Value")
 
 
 class Untracked(Generic[_Value]):
-    """Keras counts and saves every layer and variable in a layer's attributes, lists and dicts, but not in this."""
+    """Hides a value from Keras, which counts and saves every layer and variable that it finds in an attribute."""
 
     def __init__(self, value: _Value) -> None:
         self.value = value
 
 
 def learnable_variables(model: keras.Layer) -> list[keras.Variable]:
-    """Includes frozen ones, so that freezing and thawing layers never changes what is saved."""
+    """Returns the variables that gradients can train, with frozen ones, so that freezing changes no file's layout."""
     return [variable for layer in all_layers(model) for variable in own_variables(layer, learned=True)]
 
 
@@ -27,8 +27,12 @@ def batch_statistics(model: keras.Layer) -> list[keras.Variable]:
     return [variable for layer in layers for variable in own_variables(layer, learned=False)]
 
 
+def learned_weights(model: keras.Layer) -> list[keras.Variable]:
+    """Returns what a copy of a model needs: its learnable variables, then its batch statistics."""
+    return [*learnable_variables(model), *batch_statistics(model)]
+
+
 def copy_weights(source: keras.Layer, destination: keras.Layer) -> None:
-    """Gives a model the learned weights and batch statistics of another of the same shape, also in compiled code."""
-    sides = ([*learnable_variables(model), *batch_statistics(model)] for model in (source, destination))
-    for original, copy in zip(*sides, strict=True):
+    """Gives a model the `learned_weights` of another of the same shape, also in compiled code."""
+    for original, copy in zip(learned_weights(source), learned_weights(destination), strict=True):
         copy.assign(original.value)

@@ -13,7 +13,7 @@ from tfrl.networks.serialization import config_of, custom_objects_of, uncompiled
 
 @keras.saving.register_keras_serializable("tfrl")
 class Blueprint:
-    """Widths, a blueprint for each of some keys, or a Keras layer's config.
+    """The description of a network: its widths, a Keras layer's config, or a blueprint for each key of a Dict.
 
     It holds no layer, so Keras does not count one among an agent's weights.
 
@@ -50,6 +50,7 @@ class Blueprint:
 
     @classmethod
     def of(cls, network: Any, name: str) -> "Blueprint":
+        """Checks a setting that is a network, or a blueprint already. Errors call it by this name."""
         blueprint = copy.copy(network) if isinstance(network, Blueprint) else cls(network, name)
         blueprint.name = name
         return blueprint
@@ -74,7 +75,10 @@ class Blueprint:
 
     def make(self, build: Callable[[Any], None], requirement: str) -> Any:
         """Returns a new copy of the layer that `build` has built. It gets the original's weights, if that had any."""
-        layer = self._copy()
+        try:  # Initialisers draw their seeds when they are made, so even an unbuilt layer is made again.
+            layer = keras.saving.deserialize_keras_object(copy.deepcopy(self._config), self.custom_objects)
+        except (TypeError, ValueError) as error:
+            raise unsavable(self.name, error) from error
         vars(layer).update(self._inner)  # Such as ICM's network, whose weights its config would lose.
         has_weights = bool(layer.weights) and len(layer.weights) == len(self._weights)
         if has_weights:  # Building may add weights to these, as for a new layer on top of a trained one.
@@ -89,13 +93,6 @@ class Blueprint:
             if isinstance(inner, keras.layers.Normalization):
                 inner.finalize_state()  # It computes with a copy of its weights.
         return layer
-
-    def _copy(self) -> keras.Layer:
-        """Initialisers draw their seeds when they are made, so even an unbuilt layer is made again."""
-        try:
-            return keras.saving.deserialize_keras_object(copy.deepcopy(self._config), self.custom_objects)
-        except (TypeError, ValueError) as error:
-            raise unsavable(self.name, error) from error
 
     def get_config(self) -> dict[str, Any]:
         if self.parts is not None:  # As pairs, since JSON would make strings of integer keys.

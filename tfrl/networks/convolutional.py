@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import keras
 
@@ -10,9 +10,12 @@ from tfrl.backend import Tensor
 from tfrl.core import InputError, whole_number
 from tfrl.networks.layers import activated, as_activation, dense
 
+_Sizes = Sequence[tuple[int, int, int]]
+"""The filters, the side and the stride of each convolution."""
+
 
 class _Stages(keras.layers.Layer):
-    """Layers in a row."""
+    """Applies its layers one after another."""
 
     stages: list[keras.Layer]
 
@@ -31,17 +34,15 @@ class _Stages(keras.layers.Layer):
 
 
 class _ConvNet(_Stages):
-    """Convolutions, each given as its filters, side and stride, then one dense layer. All have orthogonal weights."""
-
-    _PADDING: ClassVar[str]
+    """Some convolutions and then one dense layer, all with orthogonal weights."""
 
     def __init__(
-        self, sizes: Sequence[tuple[int, int, int]], features: int, activation: str, layer_norm: bool, **kwargs: Any
+        self, sizes: _Sizes, padding: str, features: int, activation: str, layer_norm: bool, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.features = whole_number("features", features)
         self.layer_norm = layer_norm
-        convolutions = [_convolution(*each, self._PADDING) for each in sizes]
+        convolutions = [_convolution(*each, padding) for each in sizes]
         self.stages = [
             *(layer for each in convolutions for layer in activated(each, activation, layer_norm)),
             keras.layers.Flatten("channels_last"),
@@ -62,10 +63,9 @@ class NatureCNN(_ConvNet):
     """
 
     SMALLEST_SIDE = 36
-    _PADDING = "valid"
 
     def __init__(self, *, features: int = 512, layer_norm: bool = False, **kwargs: Any) -> None:
-        super().__init__([(32, 8, 4), (64, 4, 2), (64, 3, 1)], features, "relu", layer_norm, **kwargs)
+        super().__init__([(32, 8, 4), (64, 4, 2), (64, 3, 1)], "valid", features, "relu", layer_norm, **kwargs)
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         if len(input_shape) != 4 or min(input_shape[1:3]) < self.SMALLEST_SIDE:
@@ -90,8 +90,6 @@ class TinyCNN(_ConvNet):
         layer_norm: Whether a layer normalisation, over the channels, comes before each activation.
     """
 
-    _PADDING = "same"
-
     def __init__(
         self,
         *,
@@ -103,7 +101,7 @@ class TinyCNN(_ConvNet):
     ) -> None:
         counts = [whole_number("filters", count) for count in keras.tree.flatten(filters)]
         activation = as_activation(activation, "activation")
-        super().__init__([(count, 3, 2) for count in counts], features, activation, layer_norm, **kwargs)
+        super().__init__([(count, 3, 2) for count in counts], "same", features, activation, layer_norm, **kwargs)
         self.filters, self.activation = tuple(counts), activation
 
     def get_config(self) -> dict[str, Any]:

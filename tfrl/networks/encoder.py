@@ -1,8 +1,7 @@
-"""From observations as the env gives them to what a torso takes."""
+"""The layer that turns observations, as the env gives them, into the inputs of a torso."""
 
 import dataclasses
 import functools
-import itertools
 import math
 from typing import Any
 
@@ -12,6 +11,7 @@ from keras import ops
 
 from tfrl import backend
 from tfrl.backend import Tensor
+from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Leaf, Nest, Space, Spaces
 from tfrl.core.action_mask import KEY as MASK_KEY
 from tfrl.core.outliers import moments
@@ -49,61 +49,58 @@ class Encoder(keras.layers.Layer):
         self, spaces: Spaces, *, normalize: bool | None, images: bool | None = None, float_images: bool = False
     ) -> None:
         super().__init__(name="encoder", dtype="float32", autocast=False)
-        self.space = self.seen = spaces.observation
-        if spaces.mask and len(self.space.leaves) > 1:
-            self.seen = Space(self.space.name, {k: part for k, part in self.space.structure.items() if k != MASK_KEY})
-        leaves = [(float_images and _as_float_image(leaf)) or _as_seen(leaf, images) for leaf in self.seen.leaves]
-        self.seen = Space(self.seen.name, self.seen.unflatten(leaves))
-        self._normalize = normalize
+        self.space = seen = spaces.observation
+        if spaces.mask and len(seen.leaves) > 1:
+            seen = Space(seen.name, {key: part for key, part in seen.structure.items() if key != MASK_KEY})
+        leaves = [(float_images and _as_float_image(leaf)) or _as_seen(leaf, images) for leaf in seen.leaves]
+        self.seen = Space(seen.name, seen.unflatten(leaves))
+        columns, width = {}, 0
+        for index, leaf in enumerate(leaves):
+            if leaf.kind == "Box" and (not leaf.image_axes if normalize is None else normalize):
+                columns[index], width = slice(width, width + leaf.size), width + leaf.size
+        self._columns = Untracked(columns)
+        """The normaliser's columns for each leaf that it covers, by the leaf's index in `seen`."""
         self.normalizer = None
-        if chosen := [leaf for leaf in self.seen.leaves if self._normalizes(leaf)]:
-            shape = chosen[0].shape if len(chosen) == 1 else (sum(leaf.size for leaf in chosen),)
-            # Where it is the default, weights may come from a release that had none.
-            is_default = normalize is None or spaces.preprocessing
-            self.normalizer = Standardizer(shape, fallback=_divisor(chosen[0]) if is_default else None)
-        self.build([(None, *leaf.shape) for leaf in self.seen.leaves])
-
-    def build(self, input_shape: Nest) -> None:
-        """The normaliser is built already. Keras notes the shape, for `summary`."""
+        if columns:
+            first, is_default = leaves[min(columns)], normalize is None or spaces.preprocessing
+            shape = first.shape if len(columns) == 1 else (width,)
+            self.normalizer = Standardizer(shape, fallback=_divisor(first) if is_default else None)
+        self.build([(None, *leaf.shape) for leaf in leaves])
 
     def encode(self, observations: Nest) -> list[Tensor]:
-        """Returns one tensor for each leaf of `seen`."""
-        parts = zip(self.seen.leaves, self.seen.labels, self.seen.flatten(observations), strict=True)
-        return self([_as_tensor(*each) for each in parts])
+        """Checks a batch of observations, and returns one tensor for each leaf of `seen`."""
+        return self(list(map(_as_tensor, self.seen.leaves, self.seen.labels, self.seen.flatten(observations))))
 
     def call(self, parts: list[Tensor]) -> list[Tensor]:
-        normalized = None
+        leaves, columns = self.seen.leaves, self._columns.value
         if self.normalizer is not None:
-            flat = [ops.reshape(ops.cast(part, "float32"), (-1, leaf.size)) for leaf, part in self._chosen(parts)]
+            flat = [ops.reshape(ops.cast(parts[index], "float32"), (-1, leaves[index].size)) for index in columns]
             normalized = self.normalizer(ops.concatenate(flat, -1))
-        encoded, start = [], 0
-        for leaf, part in zip(self.seen.leaves, parts, strict=True):
-            if normalized is not None and self._normalizes(leaf):
-                part, start = normalized[:, start : start + leaf.size], start + leaf.size
-                encoded.append(arranged(leaf, part))
-            else:
-                encoded.append(arranged(leaf, part) / _divisor(leaf) if leaf.image_axes else arranged(leaf, part))
+        encoded = []
+        for index, (leaf, part) in enumerate(zip(leaves, parts, strict=True)):
+            tensor = arranged(leaf, normalized[:, columns[index]] if index in columns else part)
+            encoded.append(tensor / _divisor(leaf) if leaf.image_axes and index not in columns else tensor)
         return encoded
+
+    def compute_output_shape(self, input_shape: Nest = None) -> list[tuple[int | None, ...]]:
+        return [(None, *_encoded_shape(leaf)) for leaf in self.seen.leaves]
 
     def affine_maps(self) -> list[tuple[np.ndarray, np.ndarray, float]]:
         """Returns what `encode` does to each element of each leaf: a scale, then an offset, then a limit."""
-        maps, start = [], 0
-        for leaf in self.seen.leaves:
-            if self.normalizer is not None and self._normalizes(leaf):
-                *flat, limit = self.normalizer.affine_map()
-                scale, offset = (each[start : start + leaf.size].reshape(leaf.shape) for each in flat)
-                maps.append((scale, offset, limit))
-                start += leaf.size
-            else:
-                maps.append((np.array(1 / _divisor(leaf)), np.zeros(()), math.inf))
+        maps = [(np.array(1 / _divisor(leaf)), np.zeros(()), math.inf) for leaf in self.seen.leaves]
+        if self.normalizer is not None:
+            scale, offset, limit = self.normalizer.affine_map()
+            for index, columns in self._columns.value.items():
+                shape = self.seen.leaves[index].shape
+                maps[index] = scale[columns].reshape(shape), offset[columns].reshape(shape), limit
         return maps
 
     def normalized_leaves(self) -> list[int]:
         """Returns the indices in `space` of the leaves that `normalizer` has statistics of."""
-        return [index for _, index in self._chosen(self.seen.flatten(self.space.unflatten(itertools.count())))]
+        return [self.space.paths.index(self.seen.paths[index]) for index in self._columns.value]
 
     def moments(self, observations: list[np.ndarray], envs: int = 1) -> list[np.ndarray]:
-        """Sums up the leaves of any number of observations, from so many envs in turn, for `update`."""
+        """Returns the count, mean and variance that `update` takes, of observations from so many envs in turn."""
         if self.normalizer is None:
             return []
         return moments(self.space, observations, self.normalized_leaves(), self._read_statistics(), envs)
@@ -117,20 +114,13 @@ class Encoder(keras.layers.Layer):
         if self.normalizer is not None:
             self.normalizer.update(*moments)
 
-    def compute_output_shape(self, input_shape: Nest = None) -> list[tuple[int | None, ...]]:
-        return [(None, *_encoded_shape(leaf)) for leaf in self.seen.leaves]
-
-    def _normalizes(self, leaf: Leaf) -> bool:
-        return leaf.kind == "Box" and (not leaf.image_axes if self._normalize is None else self._normalize)
-
-    def _chosen(self, parts: list[Tensor]) -> list[tuple[Leaf, Tensor]]:
-        return [(leaf, part) for leaf, part in zip(self.seen.leaves, parts, strict=True) if self._normalizes(leaf)]
-
 
 def arranged(leaf: Leaf, part: Tensor) -> Tensor:
-    """Lays a leaf out as float32 for a torso, without scaling it."""
+    """Lays a leaf out as float32 for a torso, with channels last and choices one-hot, but does not scale it."""
     if leaf.image_axes:
-        part = _channels_last(ops.reshape(part, (-1, *leaf.shape)), leaf.image_axes)
+        part, sides = ops.reshape(part, (-1, *leaf.shape)), [axis + 1 for axis in leaf.image_axes]
+        if sides != [1, 2]:
+            part = ops.transpose(part, [0, *sides, *(axis for axis in range(1, len(part.shape)) if axis not in sides)])
     elif leaf.branches:
         part = one_hot(part, leaf)
     shape = _encoded_shape(leaf)
@@ -139,12 +129,12 @@ def arranged(leaf: Leaf, part: Tensor) -> Tensor:
 
 
 def _divisor(leaf: Leaf) -> float:
-    """Returns what brings an image to [0, 1]."""
+    """Returns the divisor that brings an image to [0, 1], or 1 for any other leaf."""
     return float(leaf.high.max()) if leaf.image_axes else 1.0
 
 
 def _as_float_image(leaf: Leaf) -> Leaf | None:
-    """A small or oblong matrix of floats is more likely a table, such as a stack of vectors."""
+    """Returns a Box of floats as an image, or None if it is none. A small or oblong matrix is more likely a table."""
     if leaf.dtype.kind != "f" or leaf.low.any() or not ((leaf.high == 1).all() or (leaf.high == 255).all()):
         return None
     axes = Leaf(leaf.kind, leaf.low.astype("uint8"), np.full(leaf.shape, 255, "uint8")).image_axes
@@ -155,6 +145,7 @@ def _as_float_image(leaf: Leaf) -> Leaf | None:
 
 
 def _as_seen(leaf: Leaf, images: bool | None) -> Leaf:
+    """Returns the leaf, or a Box of floats in the place of an image that is not to be taken for one."""
     if images is None:
         images = leaf.shape not in [(side, side, 3) for side in range(_LARGEST_GRID + 1)]
     if images or not leaf.image_axes:
@@ -163,7 +154,7 @@ def _as_seen(leaf: Leaf, images: bool | None) -> Leaf:
 
 
 def _as_tensor(leaf: Leaf, label: str, part: Any) -> Tensor:
-    """Checks what a caller gave. A cast and a reshape would make something of nearly anything."""
+    """Checks one leaf of a batch, since a cast and a reshape alone would accept nearly anything."""
     if not (ops.is_tensor(part) or keras.backend.is_keras_tensor(part)):
         part = leaf.to_tensor(part, label)
     elif tuple(part.shape[1:]) != leaf.shape:
@@ -176,9 +167,3 @@ def _encoded_shape(leaf: Leaf) -> tuple[int, ...]:
         sides = [leaf.shape[axis] for axis in leaf.image_axes]
         return *sides, leaf.size // math.prod(sides)
     return (sum(leaf.branches),) if leaf.branches else leaf.shape or (1,)
-
-
-def _channels_last(images: Tensor, image_axes: tuple[int, int]) -> Tensor:
-    sides = [axis + 1 for axis in image_axes]
-    others = [axis for axis in range(1, len(images.shape)) if axis not in sides]
-    return images if sides == [1, 2] else ops.transpose(images, [0, *sides, *others])

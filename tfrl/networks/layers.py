@@ -14,13 +14,20 @@ _ACTIVATIONS = "tanh", "relu", "elu", "silu", "leaky_relu"
 
 
 def as_activation(value: Any, name: str) -> str:
+    """Checks a setting that names an activation."""
     if value not in _ACTIVATIONS:
         raise InputError(f"{name} is {value!r}. {suggest(str(value), _ACTIVATIONS)} For others, give a Keras network.")
     return value
 
 
 def dense(width: int, activation: str | None = None) -> keras.Layer:
+    """Returns a hidden layer with orthogonal weights."""
     return keras.layers.Dense(width, activation, kernel_initializer=keras.initializers.Orthogonal(2**0.5))
+
+
+def output_layer(width: int) -> keras.Layer:
+    """Returns a policy's last layer. Its small weights make the first means near 0, and the first odds even."""
+    return keras.layers.Dense(width, kernel_initializer=keras.initializers.Orthogonal(0.01), dtype="float32")
 
 
 def activated(layer: keras.Layer, activation: str, layer_norm: bool) -> list[keras.Layer]:

@@ -21,10 +21,11 @@ State: TypeAlias = Tensor | Sequences | History | None
 
 
 def as_cell(cell: Any, name: str) -> Blueprint:
+    """Checks the `memory` setting: a Keras RNN cell, or a list of them to stack."""
     if isinstance(cell, Blueprint):
         return Blueprint.of(cell, name)
     cells = list(cell) if isinstance(cell, list | tuple) else [cell]
-    if not cells or not all(_is_cell(each) for each in cells):
+    if not cells or not all(map(_is_cell, cells)):
         raise InputError(
             f"{name} is {cell!r}, but must be a Keras RNN cell such as keras.layers.GRUCell(256), or a list of them. "
             "A layer such as GRU or LSTM is no cell."
@@ -37,10 +38,11 @@ def _is_cell(cell: Any) -> bool:
 
 
 class Memory(keras.layers.Layer):
-    """From features and a state to new features and the next state.
+    """An RNN cell that maps features and a flat state to new features and the next state.
 
     Args:
-        uses_stored_states: True for the policy's memory, whose states those are. Any other starts from zeros.
+        uses_stored_states: Whether sequences start from the states that were stored with the steps. Those are the
+            policy's, so a critic's memory starts from zeros.
 
     Attributes:
         state_size: The width of the cell's states, end to end.
@@ -61,9 +63,6 @@ class Memory(keras.layers.Layer):
         self._uses_stored_states = uses_stored_states
         self.cell = cell.make(build, f"must take features of width {input_shape[-1]} and states of its state_size")
         self.build(input_shape)
-
-    def build(self, input_shape: tuple[Any, ...]) -> None:
-        """The cell is built already. Keras notes the shape, for `summary`."""
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (None, self.width), (None, self.state_size)
@@ -120,7 +119,7 @@ class Memory(keras.layers.Layer):
 
     @contextlib.contextmanager
     def _dropping_out(self, features: Tensor, state: Tensor) -> Iterator[bool]:
-        """Yields the cell's `training`. Keras's cells keep one dropout mask for all steps, drawn before the loop."""
+        """Yields whether the cell drops out. If so, this draws the one mask that Keras's cells keep for all steps."""
         cells = [layer for layer in all_layers(self.cell) if hasattr(layer, "reset_dropout_mask")]
         training = modes.is_training(self) and any(cell.dropout or cell.recurrent_dropout for cell in cells)
         try:

@@ -12,10 +12,16 @@ from tfrl.core import InputError
 from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.core.outliers import CLIP
 
-_OFF = -1.0
-"""The count of a standardizer that has fallen back on a fixed divisor."""
+_UNUSED = -1.0
+"""The count of a normaliser whose file was trained without one. It then only divides, and neither learns nor clips."""
 _VERSION_1_EPSILON = 1e-8
 """What was added to each variance before it was used, in files of version 1."""
+_HALF_LIFE = 2000
+"""The gradient steps after which a size of reward that has not come again counts half."""
+_LOWEST, _HIGHEST, _HEADROOM = 0.25, 1.01, 1.5
+"""A reward unit moves when the size leaves the first two shares of it, and becomes the third times that size."""
+_RETURN_DEVIATION = 3.0
+"""The deviation of a log's returns, in the units that an offline agent learns."""
 
 
 class Moments(keras.layers.Layer):
@@ -29,7 +35,7 @@ class Moments(keras.layers.Layer):
 
     def update(self, count: Tensor, mean: Tensor, variance: Tensor) -> None:
         """Pools the moments of some more rows with those so far (Chan et al. 1979)."""
-        count = ops.where(self.count.value == _OFF, 0.0, count)
+        count = ops.where(self.count.value == _UNUSED, 0.0, count)
         share = ops.where(self.count.value == 0, 1.0, count / (self.count + count))
         self.count.assign_add(count)
         shift = mean - self.mean
@@ -57,7 +63,7 @@ class Standardizer(Moments):
     only shifted.
 
     Args:
-        fallback: Lets it take weights that were learned without it. It then only divides observations by this.
+        fallback: What it divides by after loading a file that has no statistics. None refuses such a file.
     """
 
     def __init__(self, shape: tuple[int, ...], *, fallback: float | None = None) -> None:
@@ -92,37 +98,27 @@ class Standardizer(Moments):
             raise InputError(f"{name} holds NaN or infinity. Give finite numbers.")
         return array.ravel()
 
-    def completed(self, variables: list[keras.Variable], weights: list[np.ndarray]) -> list[np.ndarray]:
-        """Returns weights for a model's variables. If they lack only this layer's, it gets those that turn it off."""
-        if self._fallback is None or len(weights) != len(variables) - len(self.weights):
-            return weights
-        own, given = dict(zip(map(id, self.weights), self._off_weights(), strict=True)), iter(weights)
-        return [own[id(variable)] if id(variable) in own else next(given) for variable in variables]
-
     def load_own_variables(self, store: Any) -> None:
         if self._fallback is not None and not len(store.keys()):
-            self.set_weights(self._off_weights())
+            variance = np.full(self.mean.shape, self._fallback, "float32") ** 2
+            self.set_weights([np.zeros_like(variance), variance, np.array(_UNUSED, "float32")])
         else:
             super().load_own_variables(store)
-
-    def _off_weights(self) -> list[np.ndarray]:
-        variance = np.full(self.mean.shape, self._fallback, "float32") ** 2
-        return [np.zeros_like(variance), variance, np.array(_OFF, "float32")]
 
     def affine_map(self) -> tuple[np.ndarray, np.ndarray, float]:
         """Returns the scale and the offset that `call` applies, and the limit at which it then clips."""
         variance = self.variance.numpy().astype("float64")
         scale = 1 / np.sqrt(np.where(variance > 0, variance, 1))
-        return scale, -self.mean.numpy() * scale, math.inf if self.count.numpy() == _OFF else CLIP
+        return scale, -self.mean.numpy() * scale, math.inf if self.count.numpy() == _UNUSED else CLIP
 
     def call(self, values: Tensor) -> Tensor:
-        limit = ops.where(self.count.value == _OFF, LARGEST_VALUE, CLIP)
+        limit = ops.where(self.count.value == _UNUSED, LARGEST_VALUE, CLIP)
         standardized = (values - self.mean) * ops.rsqrt(_positive(self.variance.value))
         return ops.maximum(ops.minimum(standardized, limit), -limit)
 
 
 class RewardScaler(Moments):
-    """Divides rewards by the root mean square of the returns, so that the critic learns values near 1.
+    """Divides an on-policy agent's rewards by the root mean square of the returns, so that its values are near 1.
 
     Unlike the deviation, that is not zero when all returns are alike. So rewards need no clipping, and values
     convert back to the env's units exactly.
@@ -133,7 +129,7 @@ class RewardScaler(Moments):
         self.build(())
 
     def observe(self, returns: Tensor, trust: Tensor = 1.0) -> None:
-        """Without `trust` it forgets the earlier ones."""
+        """Adds returns to the statistics. A `trust` of 0 first forgets the earlier ones."""
         self.count.assign(self.count * trust)
         self.update(float(math.prod(returns.shape)), ops.mean(returns), ops.var(returns))
 
@@ -145,22 +141,13 @@ class RewardScaler(Moments):
         return rewards / self.scale
 
 
-def _positive(squares: Tensor) -> Tensor:
-    """Zeros become ones, which leave what they divide as it is."""
-    return ops.where(squares > 0, squares, 1.0)
-
-
-_HALF_LIFE = 2000
-"""The gradient steps after which a size that has not come again counts half."""
-_LOWEST, _HIGHEST, _HEADROOM = 0.25, 1.01, 1.5
-"""The unit moves when the size leaves the first two shares of it, and becomes the third times that size."""
-
-
 class RewardUnit(keras.layers.Layer):
-    """Follows the size of the rewards in a few large steps, so that values keep their meaning in between.
+    """The unit in which an agent with a replay buffer learns rewards and values.
+
+    It follows the size of the rewards in a few large steps, so that values keep their meaning in between.
 
     Attributes:
-        unit: It is 0 until the first reward.
+        unit: The unit in the env's own terms, or 0 until the first reward.
         size: The largest size that has been measured lately.
     """
 
@@ -172,12 +159,13 @@ class RewardUnit(keras.layers.Layer):
 
     @property
     def value(self) -> Tensor:
-        return ops.where(self.unit.value > 0, self.unit.value, 1.0)
+        """The unit, or 1 before the first reward."""
+        return _positive(self.unit.value)
 
     def follow(self, size: Tensor, steps: Tensor, trust: Tensor) -> Tensor:
         """Takes a size before so many gradient steps, and returns the factor that brings values into the new unit.
 
-        Without `trust` it starts afresh. The first unit leaves the values as they are, which have meant nothing so far.
+        A `trust` of 0 starts afresh. The first unit leaves the values as they are, which have meant nothing so far.
         """
         unit, held = self.unit * trust, self.size * trust
         decayed = held * ops.power(0.5, ops.cast(steps, "float32") / _HALF_LIFE)
@@ -207,18 +195,14 @@ def mean_of_nonzero(sizes: Tensor) -> Tensor:
 def typical_size(sizes: Tensor) -> Tensor:
     """Returns the root mean square of those that are not 0, so that a sparse reward has the size of a dense one."""
     largest = ops.max(sizes)
-    shares = sizes / ops.where(largest > 0, largest, 1.0)  # Their own squares might leave float32's range.
+    shares = sizes / _positive(largest)  # Their own squares might leave float32's range.
     return largest * ops.sqrt(mean_of_nonzero(ops.square(shares)))
 
 
-_SPREAD = 3.0
-"""The deviation of the log's returns, in the units that are learned."""
-
-
 class ValueUnits(keras.layers.Layer):
-    """A value is `offset` + `scale` × a network's output. So rewards of any size and sign are learned alike.
+    """The units in which an offline agent learns: a value is `offset` + `scale` × a network's output.
 
-    The first log sets both. They then stay, since the networks' outputs would otherwise lose their meaning.
+    The first log sets both, so that rewards of any size and sign are learned alike. A later log does not move them.
     """
 
     def __init__(self) -> None:
@@ -230,7 +214,7 @@ class ValueUnits(keras.layers.Layer):
     def adapt(self, returns: np.ndarray) -> None:
         if not self.scale.numpy():
             self.offset.assign(returns.mean())
-            self.scale.assign(max(returns.std(), 1e-4 * abs(returns.mean())) / _SPREAD or 1.0)
+            self.scale.assign(max(returns.std(), 1e-4 * abs(returns.mean())) / _RETURN_DEVIATION or 1.0)
 
     def learned_rewards(self, rewards: Tensor, discounts: Tensor) -> Tensor:
         """Returns the rewards whose values are the shifted and scaled ones, also where an episode terminates."""
@@ -238,3 +222,8 @@ class ValueUnits(keras.layers.Layer):
 
     def call(self, outputs: Tensor) -> Tensor:
         return ops.add(self.offset, self.scale * outputs)
+
+
+def _positive(sizes: Tensor) -> Tensor:
+    """Replaces zeros by ones, which leave what they divide as it is."""
+    return ops.where(sizes > 0, sizes, 1.0)

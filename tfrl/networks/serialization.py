@@ -13,6 +13,7 @@ from tfrl.networks.layers import seeded_initializers
 
 
 def config_of(layer: keras.Layer, name: str) -> dict[str, Any]:
+    """Returns a layer's config, after checking that Keras would make the same network from it."""
     try:
         config = keras.saving.serialize_keras_object(layer)
     except (NotImplementedError, TypeError, ValueError) as error:
@@ -37,14 +38,14 @@ def unsavable(name: str, error: Exception) -> InputError:
 
 
 def uncompiled(config: Any) -> Any:
-    """A model that was trained by itself brings its weights, but not its optimizer and its loss."""
+    """Returns a config without the optimizer and the loss of any model that was once trained by itself."""
     if isinstance(config, dict):
         return {key: uncompiled(value) for key, value in config.items() if key != "compile_config"}
     return type(config)(map(uncompiled, config)) if isinstance(config, list | tuple) else config
 
 
 def _check_no_tied_weights(layer: keras.Layer, name: str) -> None:
-    """A config names a layer once for each model that holds it, so a copy would have separate layers."""
+    """Refuses a layer that two nested models share, since a config would describe it as two layers."""
     models = [each for each in all_layers(layer) if isinstance(each, keras.Sequential | keras.Function)]
     holders = collections.Counter(inner for model in models for inner in model.layers if inner.weights)
     for inner in (inner for inner, count in holders.items() if count > 1):
@@ -55,7 +56,7 @@ def _check_no_tied_weights(layer: keras.Layer, name: str) -> None:
 
 
 def _config_has_only_defaults(layer: keras.Layer) -> bool:
-    """Keras notes the arguments of a subclassed layer, but for a subclassed model it notes their defaults."""
+    """Whether this is a subclassed model whose config has the defaults of its arguments, whatever it was given."""
     if not isinstance(layer, keras.Model) or type(layer).get_config is not keras.Model.get_config:
         return False
     parameters = inspect.signature(type(layer).__init__).parameters
@@ -63,7 +64,7 @@ def _config_has_only_defaults(layer: keras.Layer) -> bool:
 
 
 def _attributes(model: keras.Model) -> dict[str, Any]:
-    """Returns those that a subclass's constructor has set. A None may be filled in when the model is built."""
+    """Returns the attributes that a subclass's constructor has set, but for any None that building may fill in."""
     inherited = vars(keras.Model()).keys()
     return {key: value for key, value in vars(model).items() if key not in inherited and value is not None}
 

@@ -1,4 +1,4 @@
-"""Laying a blueprint, and the defaults where it is silent, over an observation space."""
+"""Building torsos: the Keras models from encoded observations to features, as a blueprint or the defaults say."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import keras
 
 from tfrl.backend.private import producer
-from tfrl.core import InputError, Leaf, Nest, Space, suggest
+from tfrl.core import InputError, Leaf, Nest, suggest
+from tfrl.core.nests import leaves_of
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.convolutional import NatureCNN, TinyCNN
 from tfrl.networks.encoder import Encoder
@@ -19,7 +20,7 @@ _MOST_KEY_TORSOS = 12
 
 
 class Style(NamedTuple):
-    """How the layers that widths and defaults stand for are made.
+    """The options of the layers that tfrl makes itself, from widths or by default.
 
     Attributes:
         layer_norm: Whether a layer normalisation comes before each activation.
@@ -38,17 +39,17 @@ class Style(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """Some of the observation: its leaves, and their encoded tensors, nested alike."""
+    """A part of the observation: its leaves and their encoded tensors, nested alike."""
 
     space: Nest
     inputs: Nest
     style: Style
 
     def children(self) -> dict[Any, "_Part"]:
-        """Those that hold anything, by key or index."""
+        """Returns the parts within this one that are not empty, by key or index."""
         keys = self.space if isinstance(self.space, dict) else range(len(self.space))
         parts = {key: self._replace(space=self.space[key], inputs=self.inputs[key]) for key in keys}
-        return {key: part for key, part in parts.items() if keras.tree.flatten(part.inputs)}
+        return {key: part for key, part in parts.items() if leaves_of(part.inputs)}
 
 
 class _Without(keras.layers.Layer):
@@ -59,29 +60,40 @@ class _Without(keras.layers.Layer):
 
 
 def build_torso(encoder: Encoder, network: Blueprint | None, style: Style) -> keras.Model:
-    """Returns a new model from the encoder's outputs to flat features, which are float32 under any dtype policy."""
+    """Returns a new model from the encoder's outputs to flat features."""
     inputs, whole = _whole(encoder, style)
-    return features_model(inputs, _torso(whole, network), "torso")
+    widths = DEFAULT_WIDTHS if network is None else network.widths
+    keys = len(whole.children()) if isinstance(whole.space, dict) else 0
+    splits_keys = keys > 1 and (keys <= _MOST_KEY_TORSOS if style.key_torsos is None else style.key_torsos)
+    # Layers follow the torsos of a Dict's keys, since otherwise no key could bear on another.
+    if network is not None and network.parts is not None:
+        features = style.mlp(_features(whole, network, DEFAULT_WIDTHS[:1]), DEFAULT_WIDTHS[1:])
+    elif widths is not None and splits_keys:
+        torsos = [_features(part, None, widths[:1]) for part in whole.children().values()]
+        features = style.mlp(joined(torsos), widths[1:] or widths)
+    else:
+        features = _features(whole, network, DEFAULT_WIDTHS)
+    return features_model(inputs, features, "torso")
 
 
 def build_action_torso(encoder: Encoder, network: Blueprint | None, style: Style, action_width: int) -> keras.Model:
-    """`build_torso` with flat actions as a last input. They join before widths, and after any other network."""
-    inputs, features = before_widths(encoder, network, style)
+    """Returns a new torso whose last input is flat actions. They enter before widths, and after any other network."""
+    inputs, features = input_features(encoder, network, style)
     action = keras.Input((action_width,))
-    return features_model([*inputs, action], style.mlp(joined([features, action]), widths_of(network)))
+    return features_model([*inputs, action], style.mlp(joined([features, action]), hidden_widths(network)))
 
 
-def before_widths(
+def input_features(
     encoder: Encoder, network: Blueprint | None, style: Style
 ) -> tuple[list[keras.KerasTensor], keras.KerasTensor]:
-    """Returns new inputs for the encoder's outputs, and the flat features that `widths_of` the network go on from."""
+    """Returns new inputs for the encoder's outputs, and the flat features that come before the `hidden_widths`."""
     inputs, whole = _whole(encoder, style)
     if network is None or network.widths is not None:
-        return inputs, _gathered(encoder.seen.leaves, inputs, style)
+        return inputs, _side_by_side(whole)
     return inputs, _features(whole, network, _JOINING_WIDTHS[:1])
 
 
-def widths_of(network: Blueprint | None) -> Sequence[int]:
+def hidden_widths(network: Blueprint | None) -> Sequence[int]:
     """Returns the network's own widths, or those of the layers that join something else to its features."""
     return DEFAULT_WIDTHS if network is None else _JOINING_WIDTHS if network.widths is None else network.widths
 
@@ -91,14 +103,13 @@ def _whole(encoder: Encoder, style: Style) -> tuple[list[keras.KerasTensor], _Pa
     return inputs, _Part(encoder.seen.structure, encoder.seen.unflatten(inputs), style)
 
 
-def features_model(
-    inputs: list[keras.KerasTensor], features: keras.KerasTensor, name: str | None = None
-) -> keras.Model:
+def features_model(inputs: Nest, features: keras.KerasTensor, name: str | None = None) -> keras.Model:
+    """Returns a functional model whose output is float32 under any dtype policy."""
     return functional_model(inputs, keras.layers.Activation("linear", dtype="float32")(features), name)
 
 
 def functional_model(inputs: Nest, outputs: keras.KerasTensor, name: str | None = None) -> keras.Model:
-    """Renames layers whose names clash. A copy keeps the original's name, which another process may have given out."""
+    """Returns a functional model, after renaming any copy of a user's layer whose name clashes with one of ours."""
     names: dict[str, Any] = {}
     pending = [outputs]
     while pending:
@@ -109,37 +120,25 @@ def functional_model(inputs: Nest, outputs: keras.KerasTensor, name: str | None 
     return keras.Model(inputs, outputs, name=name)
 
 
-def _torso(whole: _Part, network: Blueprint | None) -> keras.KerasTensor:
-    """A Dict gets a torso for each key, and layers that join them: without those, no key could bear on another."""
-    if network is not None and network.parts is not None:
-        return whole.style.mlp(_features(whole, network, DEFAULT_WIDTHS[:1]), DEFAULT_WIDTHS[1:])
-    widths = DEFAULT_WIDTHS if network is None else network.widths
-    keys, apart = len(whole.children()) if isinstance(whole.space, dict) else 0, whole.style.key_torsos
-    if widths is not None and keys > 1 and (keys <= _MOST_KEY_TORSOS if apart is None else apart):
-        torsos = [_features(part, None, widths[:1]) for part in whole.children().values()]
-        return whole.style.mlp(joined(torsos), widths[1:] or widths)
-    return _features(whole, network, DEFAULT_WIDTHS)
-
-
 def _features(part: _Part, network: Blueprint | None, default_widths: Sequence[int]) -> keras.KerasTensor:
+    """Applies a blueprint to a part of the observation, and returns its flat features."""
     if network is not None and network.parts is not None:
         children = _children_named_by(part, network)
         kept = {key: blueprint for key in children if (blueprint := network.parts.get(key)) is not False}
         if not kept:
             raise InputError(f"{network.name} leaves out every key. Keep at least one.")
         features = joined([_features(children[key], blueprint, default_widths) for key, blueprint in kept.items()])
-        unused = keras.tree.flatten([child.inputs for key, child in children.items() if key not in kept])
+        unused = leaves_of({key: child.inputs for key, child in children.items() if key not in kept})
         return _Without()([features, *unused]) if unused else features
-    space = Space("observation", part.space)
-    leaves, inputs = space.leaves, space.flatten(part.inputs)
+    leaves = leaves_of(part.space)
     if network is None:
-        lone_image = len(leaves) == 1 and leaves[0].image_axes
-        return part.style.mlp(_gathered(leaves, inputs, part.style), () if lone_image else default_widths)
+        is_lone_image = len(leaves) == 1 and leaves[0].image_axes
+        return part.style.mlp(_side_by_side(part), () if is_lone_image else default_widths)
     if network.widths is not None:
-        return part.style.mlp(_gathered(leaves, inputs, part.style), network.widths)
+        return part.style.mlp(_side_by_side(part), network.widths)
     if network.takes_nest and not isinstance(part.space, Leaf):
         return _flat(network.apply_layer(part.inputs))
-    return _flat(network.apply_layer(inputs[0] if len(leaves) == 1 else _gathered(leaves, inputs, part.style)))
+    return _flat(network.apply_layer(leaves_of(part.inputs)[0] if len(leaves) == 1 else _side_by_side(part)))
 
 
 def _children_named_by(part: _Part, network: Blueprint) -> dict[Any, _Part]:
@@ -153,17 +152,15 @@ def _children_named_by(part: _Part, network: Blueprint) -> dict[Any, _Part]:
     return children
 
 
-def _gathered(leaves: Sequence[Leaf], inputs: Sequence[keras.KerasTensor], style: Style) -> keras.KerasTensor:
-    """Returns leaves side by side, each image through a default CNN."""
-
-    def vector(leaf: Leaf, tensor: keras.KerasTensor) -> keras.KerasTensor:
-        if not leaf.image_axes:
-            return _flat(tensor)
-        return (NatureCNN if min(tensor.shape[1:3]) >= NatureCNN.SMALLEST_SIDE else TinyCNN)(
-            layer_norm=style.layer_norm
-        )(tensor)
-
-    return joined(list(map(vector, leaves, inputs)))
+def _side_by_side(part: _Part) -> keras.KerasTensor:
+    """Returns a part's leaves as one vector, each image through a default CNN."""
+    vectors = []
+    for leaf, tensor in zip(leaves_of(part.space), leaves_of(part.inputs), strict=True):
+        if leaf.image_axes:
+            cnn = NatureCNN if min(tensor.shape[1:3]) >= NatureCNN.SMALLEST_SIDE else TinyCNN
+            tensor = cnn(layer_norm=part.style.layer_norm)(tensor)
+        vectors.append(_flat(tensor))
+    return joined(vectors)
 
 
 def joined(vectors: list[keras.KerasTensor]) -> keras.KerasTensor:

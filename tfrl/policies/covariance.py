@@ -1,59 +1,53 @@
-"""Square roots L of a covariance L Lᵀ, and the ways to make one from unconstrained numbers."""
+"""Square roots L of a covariance L Lᵀ, and the ways to make one from unconstrained numbers.
 
-import dataclasses
+Each root has a batch axis first, of size 1 where all observations share it. A parameterisation makes a full root from n
+scales and n(n−1)/2 free numbers, and gives σ² I for equal scales σ and free numbers of 0. Whatever acting needs is
+written in ops that TFLite has built in.
+"""
+
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from keras import ops
 
 from tfrl.backend import Tensor, linalg, tfd
 
-
-class Root(Protocol):
-    def dense(self) -> Tensor:
-        """Returns L: a vector for a diagonal one, and otherwise a matrix."""
-
-    def times(self, vectors: Tensor) -> Tensor:
-        """Returns L z."""
-
-    def scaled(self, factors: Tensor) -> "Root":
-        """Returns L with each row multiplied by a positive factor."""
-
-    def log_determinant(self) -> Tensor:
-        """Returns log |det L|, with ops that TFLite has built in."""
-
-    def normal(self, mean: Tensor) -> Any:
-        """Returns the TFP distribution."""
+# Many angles near 0 or π would make a spherical row's last entry underflow. This is too small to change its length.
+_SMALLEST_DIAGONAL = 1e-4
+# With equal scales any rotation gives σ² I. From no rotation at all, no gradient would lead to a correlation.
+_FIRST_ANGLE = math.pi / 8
 
 
-@dataclasses.dataclass(frozen=True)
-class Diagonal:
-    """Deviations. Their signs do not matter."""
+class Diagonal(NamedTuple):
+    """A root that is a vector of deviations, whose signs do not matter. The other roots have the same methods."""
 
     deviations: Tensor
 
     def dense(self) -> Tensor:
+        """Returns L: here a vector, and for the other roots a matrix."""
         return ops.abs(self.deviations)
 
     def times(self, vectors: Tensor) -> Tensor:
+        """Returns L z for each vector z."""
         return self.dense() * vectors
 
-    def scaled(self, factors: Tensor) -> Root:
+    def scaled(self, factors: Tensor) -> "Root":
+        """Returns L with each row multiplied by a positive factor."""
         return Diagonal(factors * self.deviations)
 
     def log_determinant(self) -> Tensor:
         return _log_product(self.deviations)
 
     def normal(self, mean: Tensor) -> Any:
+        """Returns the TFP distribution with this mean and the covariance L Lᵀ."""
         return tfd.MultivariateNormalDiag(mean, self.dense())
 
 
-@dataclasses.dataclass(frozen=True)
-class Triangular:
-    """A lower triangular matrix."""
+class Triangular(NamedTuple):
+    """A root that is a lower triangular matrix."""
 
     matrix: Tensor
 
@@ -63,7 +57,7 @@ class Triangular:
     def times(self, vectors: Tensor) -> Tensor:
         return _times(self.matrix, vectors)
 
-    def scaled(self, factors: Tensor) -> Root:
+    def scaled(self, factors: Tensor) -> "Root":
         return Triangular(ops.expand_dims(factors, -1) * self.matrix)
 
     def log_determinant(self) -> Tensor:
@@ -73,9 +67,8 @@ class Triangular:
         return tfd.MultivariateNormalTriL(mean, self.matrix)
 
 
-@dataclasses.dataclass(frozen=True)
-class Rotated:
-    """diag(rows) × rotation × diag(columns), kept apart so that the density needs no factorisation."""
+class Rotated(NamedTuple):
+    """The root diag(rows) × rotation × diag(columns), kept apart so that the density needs no factorisation."""
 
     rows: Tensor
     rotation: Tensor
@@ -87,19 +80,19 @@ class Rotated:
     def times(self, vectors: Tensor) -> Tensor:
         return _times(self.rotation, self.columns * vectors) * self.rows
 
-    def scaled(self, factors: Tensor) -> Root:
-        return Rotated(factors * self.rows, self.rotation, self.columns)
+    def scaled(self, factors: Tensor) -> "Root":
+        return self._replace(rows=factors * self.rows)
 
     def log_determinant(self) -> Tensor:
         return _log_product(self.rows) + _log_product(self.columns)
 
     def normal(self, mean: Tensor) -> Any:
-        factors = [
-            linalg.LinearOperatorDiag(self.rows),
-            _Rotation(self.rotation),
-            linalg.LinearOperatorDiag(self.columns),
-        ]
-        return tfd.MultivariateNormalLinearOperator(mean, linalg.LinearOperatorComposition(factors))
+        rows, columns = linalg.LinearOperatorDiag(self.rows), linalg.LinearOperatorDiag(self.columns)
+        root = linalg.LinearOperatorComposition([rows, _Rotation(self.rotation), columns])
+        return tfd.MultivariateNormalLinearOperator(mean, root)
+
+
+Root: TypeAlias = Diagonal | Triangular | Rotated
 
 
 class _Rotation(linalg.LinearOperatorFullMatrix):
@@ -126,20 +119,14 @@ def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
     return ops.sum(matrices * ops.expand_dims(vectors, -2), axis=-1)
 
 
-# Many angles near 0 or π would make a row's last entry underflow. This is too small to change the row's length.
-_SMALLEST_DIAGONAL = 1e-4
-# With equal scales any rotation gives σ² I. From no rotation at all, no gradient would lead to a correlation.
-_FIRST_ANGLE = math.pi / 8
-
-
 def cholesky(scales: Tensor, entries: Tensor) -> Root:
-    """The scales are L's diagonal, and the free numbers its entries below that."""
+    """Returns the root whose diagonal is the scales, and whose entries below that are the free numbers."""
     diagonal = ops.expand_dims(scales, -1) * np.eye(scales.shape[-1], dtype="float32")
     return Triangular(with_positive_diagonal(diagonal + _below_diagonal(entries)))
 
 
 def spherical(scales: Tensor, raw_angles: Tensor) -> Root:
-    """Row i is a scale times a unit vector, given by i − 1 angles in (0, π) (Pinheiro and Bates 1996)."""
+    """Returns the root whose row i is a scale times a unit vector of i − 1 angles (Pinheiro and Bates 1996)."""
     size = scales.shape[-1]
     # Each tilt is π/2 − angle, so that the zeros on and above the diagonal leave the products alone.
     tilts = _below_diagonal(ops.tanh(raw_angles / 2) * (0.999 * math.pi / 2))
@@ -151,7 +138,7 @@ def spherical(scales: Tensor, raw_angles: Tensor) -> Root:
 
 
 def givens(scales: Tensor, raw_angles: Tensor) -> Root:
-    """The scales are the eigenvalues' roots, and each pair of axes is rotated by an angle of its own.
+    """Returns the root that scales the axes, and then rotates each pair of them by an angle of its own.
 
     Disjoint pairs turn at once, in the rounds of a tournament: about n matrix products instead of n²/2.
     """
@@ -165,15 +152,11 @@ def givens(scales: Tensor, raw_angles: Tensor) -> Root:
     return Rotated(np.ones((1, size), "float32"), rotation, scales)
 
 
-PARAMETERIZATIONS: dict[str, Callable[[Tensor, Tensor], Root]] = {
-    "cholesky": cholesky,
-    "spherical": spherical,
-    "givens": givens,
-}
+PARAMETERIZATIONS = {"cholesky": cholesky, "spherical": spherical, "givens": givens}
 
 
 def _below_diagonal(entries: Tensor) -> Tensor:
-    """In the order of TFP's `fill_triangular`, which not every backend has."""
+    """Fills a matrix below its diagonal, in the order of TFP's `fill_triangular`, which not every backend has."""
     size = math.isqrt(2 * entries.shape[-1])
     square = ops.reshape(ops.concatenate([entries[:, size:], ops.flip(entries, -1)], -1), (-1, size, size))
     return ops.pad(square * np.tri(size, dtype="float32"), [(0, 0), (1, 0), (0, 1)])
@@ -194,6 +177,8 @@ def _tournament(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Positivity(NamedTuple):
+    """A map from a raw value to a scale, with its inverse."""
+
     forward: Callable[[Tensor], Tensor]
     inverse: Callable[[float], float]
     signed: bool = False
@@ -207,7 +192,7 @@ class Positivity(NamedTuple):
 
 
 def _softplus(raw: Tensor) -> Tensor:
-    """Written out, since TFLite's own overflows."""
+    """Computes log(1 + exp(x)) without the overflow of TFLite's own softplus."""
     return ops.maximum(raw, 0.0) + ops.log1p(ops.exp(-ops.abs(raw)))
 
 

@@ -19,80 +19,66 @@ _JOINING_WIDTH = 64
 
 
 class Critic(keras.Model):
-    """From a batch of observations to one value each, in the units of the rewards that it learns from.
-
-    A shared critic is only a head on the policy's features. Any other has a torso of its own, and reads the policy's
-    memory without training it. Either way the policy's state is all the state that there is.
+    """Maps a batch of observations to one value each, in the units of the rewards that it learns from.
 
     Args:
         spaces: The policy's own, or those with privileged entries, which only a torso of its own can read.
+        shared: Makes it only a head on the policy's features, with no torso of its own.
+        memory: A cell for a memory of its own, which starts each burn-in from zeros. Without one, it reads any memory
+            of the policy's but does not train it, so the policy's state is all the state that there is.
+        initializer: Makes the weights of the last layer.
     """
 
-    def __init__(self, policy: Policy, spaces: Spaces, network: Blueprint | None, *, shared: bool) -> None:
-        super().__init__(name="critic", autocast=False)
-        self.encoder = policy.encoder_for(spaces)
-        self._policy = Untracked(policy)
+    def __init__(
+        self,
+        policy: Policy,
+        spaces: Spaces,
+        network: Blueprint | None,
+        *,
+        shared: bool = False,
+        memory: Blueprint | None = None,
+        initializer: str = "orthogonal",
+        name: str = "critic",
+    ) -> None:
+        super().__init__(name=name, autocast=False)
+        self.encoder, self._policy = policy.encoder_for(spaces), Untracked(policy)
         self.torso = None if shared else build_torso(self.encoder, network, policy.style.value)
         width = policy.width if self.torso is None else self.torso.output_shape[-1]
-        self.joiner = None
-        if policy.state_size and not shared:
+        self.memory = self.joiner = None
+        if memory is not None:
+            self.memory = Memory(memory, (None, width), uses_stored_states=False)
+            width += self.memory.width
+        elif policy.state_size and not shared:
             self.joiner = dense(_JOINING_WIDTH, policy.style.value.activation)
             self.joiner.build((None, width + policy.width))
             width = _JOINING_WIDTH
-        self.head = keras.layers.Dense(1, kernel_initializer="orthogonal", name="head", dtype="float32")
+        self.head = keras.layers.Dense(1, kernel_initializer=initializer, name="head", dtype="float32")
         self.head.build((None, width))
         self.build(self.encoder.space.batch_shapes())
-
-    def build(self, input_shape: Nest) -> None:
-        """The layers are built already. Keras notes the shape, for `summary`."""
 
     def compute_output_shape(self, input_shape: Nest) -> tuple[None]:
         return (None,)
 
     def call(self, observations: Nest, state: State = None) -> Tensor:
         reads_policy = self.torso is None or self.joiner is not None
-        return self.values(observations, self._policy.value.features(observations, state) if reads_policy else None)
+        policy_features = self._policy.value.features(observations, state) if reads_policy else None
+        return self.values(observations, policy_features, state)
 
-    def values(self, observations: Nest, policy_features: Tensor) -> Tensor:
-        """`call`, for a caller that has the policy's features already."""
-        features = policy_features
-        if self.torso is not None:
-            features = modes.run(self, self.torso, self.encoder.encode(observations))
-        if self.joiner is not None:
-            features = self.joiner(keras.ops.concatenate([features, keras.ops.stop_gradient(policy_features)], -1))
-        return keras.ops.squeeze(self.head(features), -1)
-
-
-class StateCritic(keras.Model):
-    """From a batch of observations to one value each. Any memory is its own, and starts each burn-in from zeros."""
-
-    def __init__(self, policy: Policy, spaces: Spaces, network: Blueprint | None, memory: Blueprint | None) -> None:
-        super().__init__(name="baseline", autocast=False)
-        self.encoder = policy.encoder_for(spaces)
-        self.torso = build_torso(self.encoder, network, policy.style.value)
-        self.memory = None if memory is None else Memory(memory, self.torso.output_shape, uses_stored_states=False)
-        self.head = keras.layers.Dense(1, dtype="float32")
-        self.head.build((None, self.torso.output_shape[-1] + (0 if self.memory is None else self.memory.width)))
-        self.build(self.encoder.space.batch_shapes())
-
-    def build(self, input_shape: Nest) -> None:
-        """The layers are built already. Keras notes the shape, for `summary`."""
-
-    def compute_output_shape(self, input_shape: Nest) -> tuple[None]:
-        return (None,)
-
-    def call(self, observations: Nest, state: State = None) -> Tensor:
-        features = self._embed(observations)
+    def values(self, observations: Nest, policy_features: Tensor, state: State = None) -> Tensor:
+        """Returns what `call` does, for a caller that has the policy's features already."""
+        features = policy_features if self.torso is None else self._embed(observations)
         if self.memory is not None:
-            features = keras.ops.concatenate([features, self.memory.advance(features, state, self._embed)[0]], -1)
-        return keras.ops.squeeze(self.head(features), -1)
+            features = ops.concatenate([features, self.memory.advance(features, state, self._embed)[0]], -1)
+        if self.joiner is not None:
+            features = self.joiner(ops.concatenate([features, ops.stop_gradient(policy_features)], -1))
+        return ops.squeeze(self.head(features), -1)
 
     def _embed(self, observations: Nest) -> Tensor:
         return modes.run(self, self.torso, self.encoder.encode(observations))
 
 
 class ActionCritic(keras.Model):
-    """Independent critics. From observations, and actions where the bounds are ±1, to (critics, batch) values.
+    """Independent critics that map observations, and actions whose bounds are ±1, to (critics, batch) values.
 
     With memory, the critics share one recurrent state, which is not the policy's. It is made from observations alone,
     and joins each critic beside the action, so trying another action leaves it as it is (Ni et al. 2022).
@@ -121,7 +107,7 @@ class ActionCritic(keras.Model):
         self.action_space = policy.spaces.action
         counts, style = policy.head.choice_counts, policy.style.value
         self._branches = np.repeat(np.eye(len(counts), dtype="float32"), counts, axis=1)[:, None]
-        """(branches, 1, choices): which choices are each branch's."""
+        """A mask of shape (branches, 1, choices) that marks the choices of each branch."""
         width = sum(sum(part.choice_counts) or part.leaf.size for part in policy.head.parts)
         self.memory = None
         if memory is not None:
@@ -149,9 +135,6 @@ class ActionCritic(keras.Model):
         if len(self._branches):
             beside.append(self._picked(actions))
         return [*self.encoder.encode(observations), ops.concatenate(beside, -1)]
-
-    def build(self, input_shape: Nest) -> None:
-        """The layers are built already. Keras notes the shape, for `summary`."""
 
     def compute_output_shape(self, input_shape: Nest) -> tuple[int | None, ...]:
         shape = len(self.heads) * max(1, len(self._branches)), None

@@ -1,4 +1,8 @@
-"""The distributions that TensorFlow Probability lacks, and samplers that TFLite can run."""
+"""The distributions that TensorFlow Probability lacks, and the noise that exported policies sample with.
+
+A policy's noise is uniform in [0, 1]. The functions that transform it are finite at both ends, and use only ops that
+TFLite has built in.
+"""
 
 import itertools
 import math
@@ -13,15 +17,17 @@ from tfrl.backend import Logs, Tensor, tfd, tfp
 from tfrl.core import Nest, Space
 
 _TINY = 2.0**-24
+_EDGE = 1 - 1e-6
+_TANH = tfp.bijectors.Tanh()
 
 
 def gumbel(uniform: Tensor) -> Tensor:
-    """Standard Gumbel noise. The largest of logits plus this noise is a categorical sample."""
+    """Returns standard Gumbel noise. The largest of logits plus this noise is a categorical sample."""
     return -ops.log(ops.maximum(-ops.log(ops.maximum(uniform, _TINY)), _TINY))
 
 
 def normal_quantiles(uniform: Tensor) -> Tensor:
-    """Standard normal quantiles to within 4.5e-4 (Abramowitz and Stegun, formula 26.2.23)."""
+    """Returns standard normal quantiles to within 4.5e-4 (Abramowitz and Stegun, formula 26.2.23)."""
     tail = ops.maximum(ops.minimum(uniform, 1 - uniform), _TINY)
     t = ops.sqrt(-2 * ops.log(tail))
     size = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (1 + t * (1.432788 + t * (0.189269 + t * 0.001308)))
@@ -32,12 +38,8 @@ def normal_log_density(vectors: Tensor) -> Tensor:
     return -ops.sum(ops.square(vectors) + math.log(2 * math.pi), axis=-1) / 2
 
 
-_EDGE = 1 - 1e-6
-_TANH = tfp.bijectors.Tanh()
-
-
 def _stratified_normal(count: int) -> np.ndarray:
-    """The mean of each of `count` equally likely slices of the standard normal."""
+    """Returns the mean of each of `count` equally likely slices of the standard normal."""
     normal = NormalDist()
     densities = [0.0, *(normal.pdf(normal.inv_cdf(cut / count)) for cut in range(1, count)), 0.0]
     return np.array([count * (left - right) for left, right in itertools.pairwise(densities)], "float32")
@@ -47,7 +49,7 @@ _SAMPLES = _stratified_normal(32)
 
 
 class Squashed(tfd.TransformedDistribution):
-    """tanh of a multivariate normal, which is its `distribution`. Its KL is that of the normals."""
+    """The tanh of a multivariate normal, which is its `distribution`. Its KL divergence is that of the normals."""
 
     def __init__(self, distribution: Any) -> None:
         super().__init__(distribution, _TANH, parameters={"distribution": distribution}, name="Squashed")
@@ -57,12 +59,12 @@ class Squashed(tfd.TransformedDistribution):
         return {"distribution": tfp.util.BatchedComponentProperties()}
 
     def _log_prob(self, value: Tensor) -> Tensor:
-        """Finite at ±1, which float32 reaches long before the normal does infinity."""
+        """Returns a log-density that is finite at ±1, to which float32 rounds the tanh of any large sample."""
         raw = ops.arctanh(ops.clip(value, -_EDGE, _EDGE))
         return self.distribution.log_prob(raw) - ops.sum(log_slope(raw), axis=-1)
 
     def _entropy(self) -> Tensor:
-        """The normal's entropy plus the mean log slope of tanh.
+        """Returns the normal's entropy plus the mean log slope of tanh.
 
         That mean needs only each dimension's marginal. A fixed stratified sample estimates it, without a seed.
         """
@@ -71,12 +73,12 @@ class Squashed(tfd.TransformedDistribution):
         return self.distribution.entropy() + ops.sum(ops.mean(log_slope(raw), axis=-1), axis=-1)
 
     def _mode(self) -> Tensor:
-        """The greedy action: tanh of the normal's mode. A wide normal's true modes are at the bounds."""
+        """Returns the greedy action, the tanh of the normal's mode. A wide normal's true modes are at the bounds."""
         return ops.tanh(self.distribution.mean())
 
 
 def log_slope(raw: Tensor) -> Tensor:
-    """log(1 − tanh² x), without its cancellation."""
+    """Returns log(1 − tanh² x), without its cancellation."""
     return 2 * (math.log(2) - raw - ops.softplus(-2 * raw))
 
 
@@ -144,9 +146,10 @@ def _product_kl(first: Product, second: Product, name: str | None = None) -> Ten
 
 
 def cloning_log_prob(distribution: Any, samples: Nest) -> Tensor:
-    """Returns the log-probability, but for a squashed Gaussian that of the error after the squash, under its normal.
+    """Returns the log-probability of actions that are to be imitated.
 
-    Before the squash a bound is infinitely far away, so actions near one would outweigh all the others.
+    For a squashed Gaussian it is the density of the error after the squash, under the normal. Before the squash a bound
+    is infinitely far away, so actions near one would outweigh all the others.
     """
     if isinstance(distribution, Product):
         return sum(map(cloning_log_prob, distribution.leaves, distribution.space.flatten(samples)))

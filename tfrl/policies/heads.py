@@ -1,4 +1,4 @@
-"""The head for each kind of leaf."""
+"""The heads of a policy, each of which maps features to one leaf of the action."""
 
 from typing import Any
 
@@ -8,38 +8,48 @@ from keras import ops
 
 from tfrl import backend
 from tfrl.backend import Tensor, tfd
-from tfrl.core import InputError, Leaf
+from tfrl.backend.variables import Untracked
+from tfrl.core import Leaf
 from tfrl.ops import one_hot
 from tfrl.policies.distributions import gumbel, normal_log_density, normal_quantiles
-from tfrl.policies.gaussian import Gaussian, output_layer
 
-
-class Rate:
-    """A number that compiled code reads. Keras does not look in here, so it is no weight to import, save or rewind."""
-
-    def __init__(self, value: float) -> None:
-        self.value = value
-        self.variable = keras.Variable(np.float32(value), dtype="float32", trainable=False, autocast=False)
-
-    def set(self, value: float) -> None:
-        if value != self.value:
-            self.value = value
-            self.variable.assign(np.float32(value))
-
-
-# The logit of an illegal choice. Minus infinity would make entropies and gradients NaN.
 ILLEGAL = -1e9
+"""The logit of an illegal choice. Minus infinity would make entropies and gradients NaN."""
 _NEAR_BOUND = 0.97
+_SMALLEST_DEVIATION = 1e-12
+"""Keeps a deterministic policy's density finite where it has no noise."""
 
 
 class Head(keras.layers.Layer):
-    """From features to one leaf of the action. `legal` and `noise` are this leaf's own columns, or None."""
+    """Maps features to one leaf of the action. `legal` and `noise` are this leaf's own columns, or None.
 
-    def __init__(self, leaf: Leaf, outputs: keras.Layer, noise_size: int) -> None:
+    Attributes:
+        noise_size: How many uniform numbers one sample takes.
+        noise_steps: For how many steps the same noise is meant.
+        scheduled: A list of the variable of `exploration`, if there is one. It is hidden from Keras's weights, so that
+            it is not saved, imported or rewound.
+    """
+
+    def __init__(self, leaf: Leaf, outputs: keras.Layer, noise_size: int, exploration: float | None = None) -> None:
         super().__init__()
-        self.leaf = leaf
-        self.outputs = outputs
+        self.leaf, self.outputs = leaf, outputs
         self.noise_size, self.noise_steps = noise_size, 1
+        amounts = [] if exploration is None else [np.float32(exploration)]
+        self.scheduled = Untracked([keras.Variable(each, trainable=False, autocast=False) for each in amounts])
+
+    @property
+    def exploration(self) -> Tensor:
+        """The amount of exploration that the agent has set: epsilon, or the deviation of a deterministic policy."""
+        return self.scheduled.value[0].value
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return [*super().variables, *self.scheduled.value]
+
+    @property
+    def choice_counts(self) -> list[int]:
+        """How many choices each branch has. A flag is a branch of two, and a Box has none."""
+        return [2] * self.leaf.size if self.leaf.kind == "MultiBinary" else self.leaf.branches
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         self.outputs.build(input_shape)
@@ -53,21 +63,16 @@ class Head(keras.layers.Layer):
         raise NotImplementedError
 
     def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
-        """Returns that of the action that this noise gave this sample for, with ops that TFLite has built in."""
+        """Returns the log-probability of the sample that this noise gave, with ops that TFLite has built in."""
         return ops.sum(self.choice_log_probs(features, legal) * self.picked(sample), axis=-1)
-
-    @property
-    def choice_counts(self) -> list[int]:
-        """How many choices each branch has. A flag is a branch of two, and a Box has none."""
-        return []
 
     def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
         """Returns the log-probability of every choice, with the branches end to end."""
         raise NotImplementedError
 
     def picked(self, sample: Tensor) -> Tensor:
-        """Returns a sample as a 1 among zeros for each branch, laid out like `choice_log_probs`."""
-        raise NotImplementedError
+        """Returns a sample of choices one-hot, laid out like `choice_log_probs`."""
+        return self.encode(sample)
 
     def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
         """Returns (rows, elements): where the best two scores are within the share `margin` of all scores' range."""
@@ -78,10 +83,11 @@ class Head(keras.layers.Layer):
         return sample
 
     def to_sample(self, action: Tensor) -> Tensor:
-        """The inverse of `to_action`, but for what that clips or rounds."""
+        """Returns an action in the units of the distribution. It undoes `to_action`, but for clipping and rounding."""
         return action
 
     def to_target(self, action: Tensor) -> Tensor:
+        """Returns `to_sample` of an action whose likelihood is to be raised."""
         return self.to_sample(action)
 
     def encode(self, sample: Tensor) -> Tensor:
@@ -93,10 +99,7 @@ class Head(keras.layers.Layer):
 
 
 class CategoricalHead(Head):
-    """Discrete and MultiDiscrete: a Categorical for each branch. Samples count from 0."""
-
-    def __init__(self, leaf: Leaf, outputs: keras.Layer | None = None) -> None:
-        super().__init__(leaf, outputs or output_layer(sum(leaf.branches)), sum(leaf.branches))
+    """The head of a Discrete or MultiDiscrete leaf, with a Categorical for each branch. Samples count from 0."""
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
         logits = self._by_branch(self.outputs(features), legal, ILLEGAL)
@@ -107,16 +110,9 @@ class CategoricalHead(Head):
         # Masked after the noise, so that nothing can lift an illegal choice.
         return self.best(self.choice_scores(features, noise), legal)
 
-    @property
-    def choice_counts(self) -> list[int]:
-        return self.leaf.branches
-
     def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
         padded, counts = ops.log_softmax(self._by_branch(self.outputs(features), legal, ILLEGAL)), self.leaf.branches
         return ops.concatenate([padded[:, branch, :count] for branch, count in enumerate(counts)], -1)
-
-    def picked(self, sample: Tensor) -> Tensor:
-        return self.encode(sample)
 
     def best(self, scores: Tensor, legal: Tensor | None) -> Tensor:
         """Returns each branch's legal choice with the highest score."""
@@ -128,6 +124,7 @@ class CategoricalHead(Head):
         return self.near_best(scores, legal, margin * (ops.max(scores) - ops.min(scores)))
 
     def near_best(self, scores: Tensor, legal: Tensor | None, slack: Tensor) -> Tensor:
+        """Returns for each branch whether a second legal choice scores within `slack` of the best."""
         scores = self._by_branch(scores, legal, -np.inf)
         near = scores >= ops.max(scores, axis=-1, keepdims=True) - slack
         return ops.sum(ops.cast(near, "int32"), axis=-1) > 1
@@ -145,6 +142,7 @@ class CategoricalHead(Head):
         return self.shaped(ops.reshape(choices, (-1, self.leaf.size)) + shift.ravel()) if shift.any() else choices
 
     def choice_scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
+        """Returns a score for each choice, of which a sample takes the highest."""
         return self.outputs(features) if noise is None else self.outputs(features) + gumbel(noise)
 
     def _by_branch(self, scores: Tensor, legal: Tensor | None, filler: Tensor) -> Tensor:
@@ -161,10 +159,7 @@ class CategoricalHead(Head):
 
 
 class BernoulliHead(Head):
-    """MultiBinary: a Bernoulli for each flag."""
-
-    def __init__(self, leaf: Leaf) -> None:
-        super().__init__(leaf, output_layer(leaf.size), leaf.size)
+    """The head of a MultiBinary leaf, with a Bernoulli for each flag."""
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
         return tfd.Independent(tfd.Bernoulli(logits=self.shaped(self.outputs(features))), len(self.leaf.shape))
@@ -172,10 +167,6 @@ class BernoulliHead(Head):
     def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
         logits = self.outputs(features)
         return self.shaped(ops.cast(logits > 0 if noise is None else noise < ops.sigmoid(logits), "int32"))
-
-    @property
-    def choice_counts(self) -> list[int]:
-        return [2] * self.leaf.size
 
     def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
         logits = self.outputs(features)
@@ -191,7 +182,7 @@ class BernoulliHead(Head):
 
 
 class BoxHead(Head):
-    """Samples are flat, in units where finite bounds are ±1."""
+    """The base of the heads of a Box. Samples are flat, in units where finite bounds are ±1."""
 
     def to_action(self, sample: Tensor) -> Tensor:
         leaf = self.leaf
@@ -216,13 +207,7 @@ class BoxHead(Head):
 
 
 class GaussianHead(BoxHead):
-    def __init__(self, leaf: Leaf, label: str, gaussian: Gaussian) -> None:
-        if gaussian.squash and not leaf.bounded.all():
-            raise InputError(
-                f"gaussian has squash=True, which needs finite bounds, but dimension {np.argmin(leaf.bounded)} of "
-                f"{label} has none: {leaf}. Give the space bounds, or do not squash."
-            )
-        super().__init__(leaf, gaussian.layer(leaf.size), leaf.size)
+    """The head of a Box whose `outputs` are a `GaussianLayer`."""
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         super().build(input_shape)
@@ -238,9 +223,25 @@ class GaussianHead(BoxHead):
         return self.outputs.log_density_at(features, normal_quantiles(noise)) - np.log(self.units()[0]).sum()
 
     def to_target(self, action: Tensor) -> Tensor:
-        """Under a squash a bound is infinitely far away, and would outweigh every action between the bounds."""
+        """Keeps an action off the bounds of a squash, where it would outweigh every action between them."""
         sample = self.to_sample(action)
         return ops.clip(sample, -_NEAR_BOUND, _NEAR_BOUND) if self.outputs.gaussian.squash else sample
+
+
+class DeterministicHead(BoxHead):
+    """The head of a Box that learns one action. Its noise comes after the tanh, so an action at its bound explores."""
+
+    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
+        mean = self.sample(features, legal, None)
+        return tfd.MultivariateNormalDiag(mean, self.exploration * ops.ones(self.leaf.size))
+
+    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
+        mean = ops.tanh(self.outputs(features))
+        return mean if noise is None else mean + self.exploration * normal_quantiles(noise)
+
+    def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
+        deviations = ops.maximum(self.exploration, _SMALLEST_DEVIATION) * self.units()[0]
+        return normal_log_density(normal_quantiles(noise)) - ops.sum(ops.log(deviations))
 
 
 def _float32_below(bound: np.ndarray) -> np.ndarray:
@@ -248,31 +249,3 @@ def _float32_below(bound: np.ndarray) -> np.ndarray:
     exact, largest = np.ravel(bound).astype(object), float(np.finfo("float32").max)
     nearest = np.clip(exact.astype("float64"), -largest, largest).astype("float32")
     return np.where(nearest.astype(object) > exact, np.nextafter(nearest, np.float32(-largest)), nearest)
-
-
-_NARROWEST = 1e-12
-"""Keeps the density finite where there is no noise."""
-
-
-class DeterministicHead(BoxHead):
-    """The noise comes after the tanh, so an action at its bound still explores."""
-
-    def __init__(self, leaf: Leaf, deviation: float) -> None:
-        super().__init__(leaf, output_layer(leaf.size), leaf.size)
-        self.deviation = Rate(deviation)
-
-    @property
-    def variables(self) -> list[keras.Variable]:
-        return [*super().variables, self.deviation.variable]
-
-    def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
-        mean = ops.tanh(self.outputs(features))
-        return tfd.MultivariateNormalDiag(mean, self.deviation.variable.value * ops.ones(self.leaf.size))
-
-    def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
-        mean = ops.tanh(self.outputs(features))
-        return mean if noise is None else mean + self.deviation.variable.value * normal_quantiles(noise)
-
-    def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
-        deviations = ops.maximum(self.deviation.variable.value, _NARROWEST) * self.units()[0]
-        return normal_log_density(normal_quantiles(noise)) - ops.sum(ops.log(deviations))

@@ -1,8 +1,8 @@
 """The models from observations to actions, which are what an agent exports."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -14,7 +14,7 @@ from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Nest, Spaces, internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.encoder import Encoder
-from tfrl.networks.layers import in_float32
+from tfrl.networks.layers import in_float32, output_layer
 from tfrl.networks.memory import Memory, State
 from tfrl.networks.normalizers import Standardizer
 from tfrl.networks.serialization import custom_objects_of, reduced_with
@@ -24,13 +24,19 @@ from tfrl.policies.gaussian import Gaussian
 from tfrl.policies.heads import DeterministicHead
 from tfrl.runtime.actor import check_no_state
 
+_DEAD = 1e-4
+"""A feature counts as constant if its deviation is below this share of the largest feature's size."""
+
 
 class Policy(keras.Model):
-    """From what the env returns to what `env.step` accepts, with normalisation, scaling and clipping inside.
+    """Maps what the env returns to what `env.step` accepts, with normalisation, scaling and clipping inside.
 
     It is a pure function of the observation, the state and the noise, so one definition serves training,
     Serving and TFLite.
     """
+
+    exploration_option: ClassVar[str | None] = None
+    """The keyword of the amount of exploration that the agent schedules, in a policy that does not learn its own."""
 
     def __init__(
         self,
@@ -60,18 +66,15 @@ class Policy(keras.Model):
             images = True
         if float_images is None:  # A layer gets such a Box in its own shape.
             float_images = images is not False and not has_layer
-        self._encoding: Untracked[dict[str, Any]] = Untracked(
-            {"normalize": normalize_observations, "images": images, "float_images": float_images}
+        self._make_encoder = functools.partial(
+            Encoder, normalize=normalize_observations, images=images, float_images=float_images
         )
-        self.encoder = Encoder(spaces, **self._encoding.value)
+        self.encoder = self._make_encoder(spaces)
         self.torso = self.make_torso(network)
         self.memory = None if memory is None else Memory(memory, self.torso.output_shape)
         self.head = head
         self.head.build((None, self.width))
         self.build(spaces.observation.batch_shapes())
-
-    def build(self, input_shape: Nest) -> None:
-        """The layers are built already. Keras notes the shape, for `summary`."""
 
     def compute_output_shape(self, input_shape: Nest) -> Nest:
         shapes = self.spaces.action.batch_shapes()
@@ -101,10 +104,6 @@ class Policy(keras.Model):
     def normalizer(self) -> Standardizer | None:
         """The observations' running `mean` and `variance`, if they are normalised."""
         return self.encoder.normalizer
-
-    def set_weights(self, weights: Sequence[Any]) -> None:
-        normalizer, given = self.normalizer, list(weights)
-        super().set_weights(given if normalizer is None else normalizer.completed(self.weights, given))
 
     def __reduce__(self) -> Any:
         return reduced_with(custom_objects_of(self), super().__reduce__())
@@ -138,12 +137,13 @@ class Policy(keras.Model):
 
     @internal
     def make_torso(self, network: Blueprint | None) -> keras.Model:
+        """Returns a new model from the encoder's outputs to features."""
         return build_torso(self.encoder, network, self.style.value)
 
     @internal
     def encoder_for(self, spaces: Spaces) -> Encoder:
         """Returns the encoder of a critic that sees these spaces. With privileged entries it has its own statistics."""
-        return self.encoder if spaces is self.spaces else Encoder(spaces, **self._encoding.value)
+        return self.encoder if spaces is self.spaces else self._make_encoder(spaces)
 
     @internal
     def decide(
@@ -163,7 +163,7 @@ class Policy(keras.Model):
         noise: Tensor | None,
         with_log_prob: bool,
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """From the encoder's outputs to the leaves of a sample, and a list of any next state and log-probability."""
+        """Maps the encoder's outputs to the leaves of a sample, and a list of any next state and log-probability."""
         with in_float32(self):  # Only learning is in mixed precision, since TFLite has no bfloat16.
             features, next_states = self._advance(encoded, state)
         samples = self.head.sample(features, legal, noise)
@@ -172,7 +172,7 @@ class Policy(keras.Model):
 
     @internal
     def greedy_box_samples(self, encoded: list[Tensor], state: State) -> Tensor:
-        """From the encoder's outputs to the greedy action's Boxes side by side, in the units of `distribution`."""
+        """Maps the encoder's outputs to the greedy action's Boxes side by side, in the units of `distribution`."""
         features, _ = self._advance(encoded, state)
         heads = [head for head in self.head.parts if head.leaf.kind == "Box"]
         return ops.concatenate([head.sample(features, None, None) for head in heads], -1)
@@ -186,16 +186,20 @@ class Policy(keras.Model):
         return features, [next_state]
 
     @internal
-    def agent_settings(self) -> dict[str, Any]:
-        """Returns the settings with which an agent makes a policy of this shape."""
-        return self.constructor_options()
+    def set_exploration(self, amount: float) -> None:
+        """Sets the option that `exploration_option` names. Compiled code sees the change."""
+        options = self._options.value
+        if amount != options[name := str(self.exploration_option)]:
+            options[name] = amount
+            for head in self.head.parts:
+                head.scheduled.value[0].assign(np.float32(amount))
 
     @internal
     def start_from(self, other: "Policy") -> None:
         """Copies another policy's weights and statistics."""
         if other.spaces != self.spaces:
             raise InputError(f"policy was made for {other.spaces}, but the env has {self.spaces}. Use the same env.")
-        if other.weights_form() != self.weights_form():
+        if other._layout() != self._layout():
             raise InputError(
                 "policy has other weights than this agent's, or would act differently in it. Leave out the settings "
                 "that shape them, which come with it. DQN, C51, TD3 and TD7 start only from their own kind, and SAC "
@@ -203,29 +207,35 @@ class Policy(keras.Model):
             )
         self.set_weights(other.get_weights())
 
+    def _layout(self) -> Any:
+        """Returns what two policies must share for the same weights to mean the same."""
+        options = self._options.value
+        squashes = getattr(options.get("gaussian"), "squash", False)
+        return type(self), [weight.shape for weight in self.weights], options["activation"], squashes
+
     @internal
     def fingerprint(self) -> list[Tensor]:
-        """Returns what the policy computes from some fixed numbers, which tells what its weights mean."""
+        """Returns the features and the actions that the policy computes from some fixed numbers.
+
+        They tell what its weights mean. So choices and whole numbers are left out, since rounding may change those,
+        and so is any exploration that the weights do not decide.
+        """
         shapes: list[Any] = self.encoder.compute_output_shape()
         with in_float32(self):
-            features, _ = self._advance([ops.convert_to_tensor(pattern(shape[1:])) for shape in shapes], None)
-        return [features, *self.head_fingerprint(features)]
-
-    @internal
-    def head_fingerprint(self, features: Tensor, noise: Tensor | None = None) -> list[Tensor]:
-        """Choices and whole numbers are left out, since rounding may change those."""
-        actions = self.head.to_actions(self.head.sample(features, None, noise))
-        return [each for each, leaf in zip(actions, self.spaces.action.leaves, strict=True) if leaf.dtype.kind == "f"]
-
-    @internal
-    def weights_form(self) -> Any:
-        """What two policies must share for the same weights to mean the same."""
-        return type(self), [weight.shape for weight in self.weights], self.constructor_options()["activation"]
+            features, _ = self._advance([_pattern(shape[1:]) for shape in shapes], None)
+        noise = None if self.exploration_option else _pattern((self.noise_size,))
+        actions = zip(self.head.to_actions(self.head.sample(features, None, noise)), self.head.parts, strict=True)
+        return [features, *(action for action, head in actions if head.leaf.dtype.kind == "f")]
 
     @internal
     def constructor_options(self) -> dict[str, Any]:
         """Returns the keywords of the constructor."""
         return dict(self._options.value)
+
+    @internal
+    def agent_settings(self) -> dict[str, Any]:
+        """Returns the settings with which an agent makes a policy of this shape."""
+        return {name: value for name, value in self._options.value.items() if name != self.exploration_option}
 
     def get_config(self) -> dict[str, Any]:
         return {"spaces": self.spaces.to_json(), **keras.saving.serialize_keras_object(self.constructor_options())}
@@ -236,11 +246,6 @@ class Policy(keras.Model):
         return cls(Spaces.from_json(options.pop("spaces")), **options)
 
 
-def pattern(shape: tuple[int, ...]) -> np.ndarray:
-    """Returns four rows of numbers between 0 and 1 that never change: the fractions of the golden ratio's multiples."""
-    return (np.arange(1, 4 * math.prod(shape) + 1) * (1 + 5**0.5) / 2 % 1).astype("float32").reshape(4, *shape)
-
-
 @keras.saving.register_keras_serializable("tfrl")
 class StochasticPolicy(Policy):
     """Learns a distribution over any action space, and greedily takes its likeliest action."""
@@ -248,51 +253,27 @@ class StochasticPolicy(Policy):
     def __init__(self, spaces: Spaces, *, gaussian: Gaussian | None, **options: Any) -> None:
         super().__init__(spaces, ActionHead.of(spaces.action, gaussian), gaussian=gaussian, **options)
 
-    def sample_with_log_prob(self, observations: Nest, noise: Nest, state: State = None) -> tuple[Nest, Tensor]:
-        """For Box actions, returns the samples of `distribution` that standard normal noise stands for, and their
-        log-probabilities. Gradients flow through both."""
-        return self.propose(observations, noise, state)[:2]
+    def propose(self, observations: Nest, noise: Nest, state: State = None) -> Proposal:
+        """Samples actions from a minibatch's `noise`, so that gradients flow through the Boxes and their densities.
 
-    @internal
-    def propose(self, observations: Nest, noise: Nest, state: State) -> Proposal:
-        """`sample_with_log_prob` for any action."""
+        Returns:
+            A named tuple of the `actions`, the `box_log_probs` of their Boxes, and the `choice_log_probs` of every
+            choice. Each of the last two is None if the action has no such part.
+        """
         features = self.features(observations, state)
         return self.head.propose(features, self.legal(observations), self.spaces.action.flatten(noise))
-
-    @internal
-    def head_fingerprint(self, features: Tensor, noise: Tensor | None = None) -> list[Tensor]:
-        return super().head_fingerprint(features, ops.convert_to_tensor(pattern((self.noise_size,))))
-
-    @internal
-    def weights_form(self) -> Any:
-        gaussian = self.constructor_options()["gaussian"]
-        return super().weights_form(), bool(gaussian and gaussian.squash)
 
 
 @keras.saving.register_keras_serializable("tfrl")
 class DeterministicPolicy(Policy):
     """Learns one action, within its bounds. Its samples add Gaussian noise to that."""
 
+    exploration_option = "exploration_noise"
+
     def __init__(self, spaces: Spaces, *, exploration_noise: float, **options: Any) -> None:
-        heads = [DeterministicHead(leaf, exploration_noise) for leaf in spaces.action.leaves]
-        super().__init__(spaces, ActionHead(spaces.action, heads), **options)
-
-    @internal
-    def set_exploration_noise(self, value: float) -> None:
-        for head in self.head.parts:
-            head.deviation.set(value)
-
-    @internal
-    def agent_settings(self) -> dict[str, Any]:
-        return super().constructor_options()
-
-    @internal
-    def constructor_options(self) -> dict[str, Any]:
-        return {**super().constructor_options(), "exploration_noise": self.head.parts[0].deviation.value}
-
-
-_DEAD = 1e-4
-"""A feature counts as constant if its deviation is below this share of the largest feature's size."""
+        leaves = spaces.action.leaves
+        heads = [DeterministicHead(leaf, output_layer(leaf.size), leaf.size, exploration_noise) for leaf in leaves]
+        super().__init__(spaces, ActionHead(spaces.action, heads), exploration_noise=exploration_noise, **options)
 
 
 def torso_function(policy: Policy) -> backend.HostFunction:
@@ -307,3 +288,9 @@ def torso_function(policy: Policy) -> backend.HostFunction:
 def dead_share(features: np.ndarray) -> float:
     """Returns the share of the columns that are the same in all rows."""
     return float(np.mean(features.std(axis=0) <= _DEAD * abs(features).max()))
+
+
+def _pattern(shape: tuple[int, ...]) -> Tensor:
+    """Returns four rows of numbers between 0 and 1 that never change: the fractions of the golden ratio's multiples."""
+    multiples = np.arange(1, 4 * math.prod(shape) + 1) * (1 + 5**0.5) / 2
+    return ops.convert_to_tensor((multiples % 1).astype("float32").reshape(4, *shape))

@@ -9,45 +9,59 @@ import numpy as np
 from keras import ops
 
 from tfrl.backend import Tensor, modes
-from tfrl.backend.variables import Untracked, batch_statistics, learnable_variables
-from tfrl.policies.policy import Policy
+from tfrl.backend.variables import Untracked, learnable_variables, learned_weights
+
+_RECORD_KEPT = 0.9
+"""A record of single episodes is lowered to this share of itself, when it must stand against the worst of many."""
 
 
-class Target(keras.layers.Layer):
-    """A copy of a model's learned weights. Within `with target.applied():` the model computes with the copy.
+class _Copies(keras.layers.Layer):
+    """Holds one weight of its own for each of some variables."""
+
+    def __init__(self, originals: list[keras.Variable], name: str) -> None:
+        super().__init__(name=name)
+        self._originals = Untracked(originals)
+        self.copies = [self._new_weight(each.shape, each.dtype) for each in originals]
+        self.built = True
+
+    def copy(self) -> None:
+        """Gives the copies the values of their originals."""
+        for original, copy in self._pairs():
+            copy.assign(original.value)
+
+    def _pairs(self) -> Iterator[tuple[keras.Variable, keras.Variable]]:
+        return zip(self._originals.value, self.copies, strict=True)
+
+    def _new_weight(self, shape: tuple[int, ...], dtype: str) -> keras.Variable:
+        return self.add_weight(shape=shape, initializer="zeros", dtype=dtype, trainable=False, autocast=False)
+
+
+class Target(_Copies):
+    """A lagging copy of a model's weights. Within `with target.applied():` the model computes with the copy.
 
     The statistics of batch normalisation lag too, since they describe what those weights compute.
     """
 
     def __init__(self, model: keras.Model) -> None:
-        super().__init__(name="target")
-        self._originals = Untracked([*learnable_variables(model), *batch_statistics(model)])
+        super().__init__(learned_weights(model), "target")
         self._model_variables, self._learned_count = Untracked(model.variables), len(learnable_variables(model))
-        self.copies = [
-            self.add_weight(shape=each.shape, initializer="zeros", dtype=each.dtype, trainable=False)
-            for each in self._originals.value
-        ]
-        self.built = True
         self.copy()
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        copies = {id(variable): copy for variable, copy in zip(self._originals.value, self.copies, strict=True)}
+        copies = {id(original): copy for original, copy in self._pairs()}
         # Scopes do not inherit, so this one maps the model's other variables too.
         values = [(each, copies.get(id(each), each).value) for each in self._model_variables.value]
         with keras.StatelessScope(values), modes.inference():
             yield
 
     def copies_of(self, variables: list[keras.Variable]) -> list[keras.Variable]:
+        """Returns the copies of those among these variables that this target has."""
         wanted = set(map(id, variables))
-        return [copy for each, copy in zip(self._originals.value, self.copies, strict=True) if id(each) in wanted]
-
-    def copy(self) -> None:
-        for variable, copy in zip(self._originals.value, self.copies, strict=True):
-            copy.assign(variable.value)
+        return [copy for each, copy in self._pairs() if id(each) in wanted]
 
     def follow(self, due: Tensor | None, tau: float) -> None:
-        """If it is due, or that is None, moves the share `tau` of the way to the model's weights."""
+        """Moves the copies the share `tau` of the way to the model's weights, if `due` is true or None."""
         sides = self._originals.value, self.copies
         new, old = ([ops.convert_to_tensor(each.value) for each in side] for side in sides)
 
@@ -65,27 +79,18 @@ class Target(keras.layers.Layer):
         super().load_own_variables(saved)
 
 
-_RECORD_KEPT = 0.9
-"""The record of single episodes is lowered to this share of itself, when it must stand against the worst of many."""
+class PolicyCheckpoint(_Copies):
+    """The weights of the policy whose worst return in training was the best.
 
-
-class PolicyCheckpoint(keras.layers.Layer):
-    """A second set of a policy's weights. The policy has the checkpoint's, except within `learning`.
-
-    So callbacks, validation, files and exports all get the checkpoint, and need not know of it.
+    The policy has the checkpoint's, except within `learning`. So callbacks, validation, files and exports all get the
+    checkpoint, and need not know of it.
     """
 
-    def __init__(self, policy: Policy) -> None:
-        super().__init__(name="checkpoint")
-        self._originals = Untracked(policy.weights)
-        self.others = [self._new(each.shape, each.dtype) for each in policy.weights]
-        self.record = self._new((), "float32")
-        self.record_episodes = self._new((), "int32")
+    def __init__(self, policy: keras.Model) -> None:
+        super().__init__(policy.weights, "checkpoint")
+        self.record = self._new_weight((), "float32")
+        self.record_episodes = self._new_weight((), "int32")
         """On how many episodes the record was set, or 0 before there is one."""
-        self.built = True
-
-    def _new(self, shape: tuple[int, ...], dtype: str) -> keras.Variable:
-        return self.add_weight(shape=shape, initializer="zeros", dtype=dtype, trainable=False, autocast=False)
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
@@ -106,8 +111,7 @@ class PolicyCheckpoint(keras.layers.Layer):
             if (worst := min(worst, play_episode())) < record:
                 return
         self._set_record(worst, episodes)
-        for other, variable in zip(self.others, self._originals.value, strict=True):
-            other.assign(variable.numpy())
+        self.copy()
 
     def _set_record(self, record: float, episodes: int) -> None:
         self.record.assign(record)
@@ -115,7 +119,7 @@ class PolicyCheckpoint(keras.layers.Layer):
 
     def _swap(self) -> None:
         if self.record_episodes.numpy():
-            for other, variable in zip(self.others, self._originals.value, strict=True):
-                held = other.numpy()
-                other.assign(variable.numpy())
-                variable.assign(held)
+            for original, copy in self._pairs():
+                held = copy.numpy()
+                copy.assign(original.numpy())
+                original.assign(held)

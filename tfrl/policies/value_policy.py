@@ -1,4 +1,4 @@
-"""The policies of DQN and C51."""
+"""The policy of DQN, C51 and PQN, which acts on the values of the actions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,19 +10,21 @@ from keras import ops
 from tfrl.backend import Tensor, tfd
 from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Leaf, Nest, Spaces, internal
+from tfrl.networks.layers import output_layer
 from tfrl.networks.memory import State
 from tfrl.ops import chosen
 from tfrl.policies.action_head import ActionHead
-from tfrl.policies.gaussian import output_layer
-from tfrl.policies.heads import ILLEGAL, CategoricalHead, Rate
+from tfrl.policies.heads import ILLEGAL, CategoricalHead
 from tfrl.policies.policy import Policy
 
+WIDEST = 100.0
+"""C51's default support runs from minus this to this, in a unit that follows the returns."""
 _WIDEST_STREAM = 512
 _ROUNDING = 2e-6
 
 
 class ActionOutputs(keras.layers.Layer):
-    """From features to (batch, actions, outputs).
+    """Maps features to (batch, actions, outputs).
 
     Dueling (Wang et al. 2016) adds a state's stream to the advantages' stream less its mean. Each has a hidden layer.
     """
@@ -67,23 +69,15 @@ class ValueHead(CategoricalHead):
         support: The returns that an action's outputs are the logits of, or None where their mean is its value.
     """
 
-    def __init__(self, leaf: Leaf, *, outputs: int, support: np.ndarray | None, dueling: bool, epsilon: float) -> None:
+    def __init__(
+        self, leaf: Leaf, outputs: int, support: tuple[float, float] | None, dueling: bool, epsilon: float
+    ) -> None:
         (actions,) = leaf.branches
-        super().__init__(leaf, ActionOutputs(actions, outputs, dueling))
-        self.noise_size = 1 + actions
-        self.support = support
-        self.epsilon = Rate(epsilon)
+        super().__init__(leaf, ActionOutputs(actions, outputs, dueling), 1 + actions, exploration=epsilon)
+        self.support = None if support is None else np.linspace(*support, outputs, dtype="float32")
 
-    @property
-    def variables(self) -> list[keras.Variable]:
-        return [*super().variables, self.epsilon.variable]
-
-    def values(self, outputs: Tensor) -> Tensor:
-        shared, own = self._value_parts(outputs)
-        return shared + own
-
-    def _value_parts(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns a part that all of a row's actions share, and the rest, which is what decides.
+    def split_values(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the values as two terms: one that all of a row's actions share, and the rest, which decides.
 
         Expected returns near 100 often differ by less than float32 resolves there, and each runtime would round its
         own way. Measured from their middle, they do not.
@@ -95,9 +89,9 @@ class ValueHead(CategoricalHead):
         return middle, ops.sum(probs * ops.expand_dims(ops.subtract(self.support, middle), 1), axis=-1)
 
     def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
-        """Only the rounding of the values' terms counts: a policy can depend on far less than their range."""
+        """Finds values that differ by no more than rounding, since a policy can depend on far less than `margin`."""
         outputs = self.outputs(features)
-        middle, scores = self._value_parts(outputs)
+        middle, scores = self.split_values(outputs)
         if self.support is None:
             terms = ops.mean(ops.abs(outputs), axis=-1)
         else:
@@ -111,50 +105,34 @@ class ValueHead(CategoricalHead):
         return ops.log(ops.sum(self._probs(features, legal) * self.picked(sample), axis=-1))
 
     def _probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
-        values, epsilon = self.choice_scores(features, None), self.epsilon.variable.value
+        values, epsilon = self.choice_scores(features, None), self.exploration
         allowed = ops.ones((1, values.shape[-1])) if legal is None else ops.cast(legal, "float32")
         greedy = self.picked(self.best(values, legal))
         return (1 - epsilon) * greedy + epsilon * allowed / ops.maximum(ops.sum(allowed, -1, keepdims=True), 1)
 
     def choice_scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
-        scores = self._value_parts(self.outputs(features))[1]
-        return scores if noise is None else ops.where(noise[:, :1] < self.epsilon.variable.value, noise[:, 1:], scores)
-
-
-WIDEST = 100.0
-"""A support from minus this to this is the default, whose unit follows the returns."""
+        scores = self.split_values(self.outputs(features))[1]
+        return scores if noise is None else ops.where(noise[:, :1] < self.exploration, noise[:, 1:], scores)
 
 
 @keras.saving.register_keras_serializable("tfrl")
 class ValuePolicy(Policy):
     """Takes the legal action of the highest value. Its samples are epsilon-greedy."""
 
-    def __init__(
-        self,
-        spaces: Spaces,
-        *,
-        outputs: int,
-        support: tuple[float, float] | None,
-        dueling: bool,
-        epsilon: float,
-        **options: Any,
-    ) -> None:
-        atoms = None if support is None else np.linspace(*support, outputs, dtype="float32")
-        head = ValueHead(spaces.action.structure, outputs=outputs, support=atoms, dueling=dueling, epsilon=epsilon)
-        super().__init__(
-            spaces, ActionHead(spaces.action, [head]), outputs=outputs, support=support, dueling=dueling, **options
-        )
+    exploration_option = "epsilon"
+
+    def __init__(self, spaces: Spaces, **options: Any) -> None:
+        """Beside those of `Policy`, the options are the `outputs`, `support`, `dueling` and `epsilon` of its head."""
+        own = {name: options[name] for name in ("outputs", "support", "dueling", "epsilon")}
+        head = ValueHead(spaces.action.structure, **own)
+        super().__init__(spaces, ActionHead(spaces.action, [head]), **options)
         self.unit_of_values: Untracked[Callable[[], float]] = Untracked(lambda: 0.0)
-        """Its agent says what its values are worth in the env's units, or 0 while they mean nothing."""
+        """A function of its agent's for what a value of 1 is worth in the env's units, or 0 before any reward."""
 
     @property
     def epsilon(self) -> float:
         """How often a sampled action is a random one. The agent keeps it at its own `epsilon`."""
-        return self.head.parts[0].epsilon.value
-
-    @internal
-    def set_epsilon(self, value: float) -> None:
-        self.head.parts[0].epsilon.set(value)
+        return self.constructor_options()["epsilon"]
 
     @property
     def support(self) -> Any:
@@ -171,7 +149,9 @@ class ValuePolicy(Policy):
 
     @internal
     def values_of(self, action_outputs: Tensor) -> Tensor:
-        return self.head.parts[0].values(action_outputs)
+        """Returns the value of each action, from what `action_outputs` gave."""
+        shared, own = self.head.parts[0].split_values(action_outputs)
+        return shared + own
 
     def value_distribution(self, observations: Nest, state: State = None) -> Any:
         """Returns the TFP distribution of the return over the atoms, with batch shape (batch, actions)."""
@@ -191,21 +171,17 @@ class ValuePolicy(Policy):
         return chosen(values, self.best_choices(observations, values))
 
     @internal
-    def head_fingerprint(self, features: Tensor, noise: Tensor | None = None) -> list[Tensor]:
-        return [] if self.support is None else [self.support]
+    def fingerprint(self) -> list[Tensor]:
+        return super().fingerprint() + ([] if self.support is None else [self.support])
 
     @internal
     def agent_settings(self) -> dict[str, Any]:
-        options = super().constructor_options()
+        options = super().agent_settings()
         support, outputs = options.pop("support"), options.pop("outputs")
         if not support:
             return options
         ends = (None, None) if tuple(support) == (-WIDEST, WIDEST) else support
         return options | {"v_min": ends[0], "v_max": ends[1], "atoms": outputs}
-
-    @internal
-    def constructor_options(self) -> dict[str, Any]:
-        return {**super().constructor_options(), "epsilon": self.epsilon}
 
 
 def check_discrete(spaces: Spaces, algorithm: str) -> None:

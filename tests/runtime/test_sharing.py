@@ -8,7 +8,6 @@ import operator
 import os
 import pickle
 import shutil
-import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -22,14 +21,6 @@ from tfrl.core import litert
 from tfrl.core.library_logs import library_logs_hidden
 
 KINDS = ["policy.tflite", "policy_int8.tflite", "1"]
-
-
-@pytest.fixture
-def eager_switching():
-    before = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    yield
-    sys.setswitchinterval(before)
 
 
 def output_state():

@@ -1,133 +1,201 @@
-"""The folder that logging actors write: for each actor a file with one line of JSON, and then one record a step."""
+"""The format of an actor's log, and its reader.
 
+A log is a folder of files, each with one line of JSON and then one record a step. The header names the writer, which is
+one actor in one process, and a record has the number of its step. The two identify a step in whichever file it is.
+"""
+
+import collections
+import contextlib
 import json
-import os
-import time
-import uuid
+import math
+import numbers
+import warnings
+import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.core import InputError, Spaces, check_version
-from tfrl.core.files import staged
+from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.episodes.limits import check_size
 
-FORMAT_VERSION = 1
-SUFFIX = ".steps"
-_MARK = 0xA5
-"""Begins and ends each record. After a power cut, the end of a file may be zeros."""
+FORMAT_VERSION = 2
+SUFFIX, OPEN_SUFFIX = ".steps", ".steps.open"
+"""The ends of the names of a finished file, and of one that an actor may still write to."""
+_OUTCOME = [("first", "?"), ("terminated", "?"), ("truncated", "?"), ("reward", "<f8")]
+_POLICY = [("log_prob", "<f4"), ("model_version", "<i8")]
+_MARK_OF_VERSION_1 = 0xA5
+
+
+class _File(NamedTuple):
+    """The whole records of one file."""
+
+    path: Path
+    version: int
+    writer: str
+    spaces: Spaces
+    records: np.ndarray
+
+
+def header(spaces: Spaces, writer: str) -> bytes:
+    """Returns the first line of a file."""
+    return json.dumps({"format_version": FORMAT_VERSION, "writer": writer, "spaces": spaces.to_json()}).encode() + b"\n"
 
 
 def record_type(spaces: Spaces) -> np.dtype:
-    """Packed and little-endian. `first` begins an episode, and a `reward` of NaN was never given."""
-    arrays = [
+    """Returns the layout of a record, which is packed and little-endian.
+
+    `first` begins an episode, and a `reward` of NaN was never given. `revision` rises each time that a step is written.
+    `checksum` is the CRC-32 of the file's header and the rest of the record.
+    """
+    identity = [("number", "<i8"), ("revision", "<u4")]
+    return np.dtype([*identity, *_OUTCOME, *_POLICY, *_tensor_fields(spaces), ("checksum", "<u4")])
+
+
+def _tensor_fields(spaces: Spaces) -> list[Any]:
+    return [
         (name, leaf.tensor_type.newbyteorder("<"), leaf.shape)
         for space in (spaces.observation, spaces.action)
         for name, leaf in zip(space.tensor_names, space.leaves, strict=True)
     ]
-    head = [("opening", "u1"), ("first", "?"), ("terminated", "?"), ("truncated", "?"), ("reward", "<f8")]
-    return np.dtype([*head, ("log_prob", "<f4"), ("model_version", "<i8"), *arrays, ("closing", "u1")])
-
-
-class LogFile:
-    """A new file in the folder. Nothing is buffered, so a step that has been written outlasts the process.
-
-    Attributes:
-        record: The latest step, to be changed in place.
-    """
-
-    def __init__(self, folder: Path, spaces: Spaces) -> None:
-        self.record = np.zeros((), record_type(spaces))
-        self.record["opening"] = self.record["closing"] = _MARK
-        path = folder / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:12]}{SUFFIX}"
-        header = json.dumps({"format_version": FORMAT_VERSION, "spaces": spaces.to_json()}).encode() + b"\n"
-        with staged(path) as draft, draft.open("wb", buffering=0) as file:
-            file.write(header)
-            os.fsync(file.fileno())
-        self._path, self._file, self._end = path, path.open("r+b", buffering=0), len(header)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_file"):
-            self._file.close()
-
-    def append(self) -> None:
-        self._write(self._end)
-        self._end += self.record.nbytes
-
-    def amend(self) -> None:
-        """Writes the latest step again."""
-        self._write(self._end - self.record.nbytes)
-
-    def _write(self, place: int) -> None:
-        self._file.seek(place)
-        if self._file.write(self.record.tobytes()) < self.record.nbytes:
-            raise OSError(f"There is no room left for {self._path}.")
 
 
 def is_log(path: Path) -> bool:
-    return path.suffix == SUFFIX or any(path.glob(f"*{SUFFIX}"))
+    """Returns whether a path is a file of a log, or a folder with one."""
+    return bool(_paths_in(path))
 
 
-def read(path: Path, max_bytes: int) -> dict[str, Any]:
-    """Returns the arguments of `Episodes`, for one file or for a folder's, oldest first."""
-    files = sorted(each for each in path.glob(f"*{SUFFIX}") if each.name[0] != ".") if path.is_dir() else [path]
-    check_size(str(path), sum(file.stat().st_size for file in files), max_bytes)
-    files = list(filter(_has_begun, files))
-    parts = list(map(_read_file, files))
-    has_rewards = any(not np.isnan(records["reward"]).all() for _, records in parts)
-    for number, (spaces, records) in enumerate(parts):
-        if _layout(spaces) != _layout(parts[0][0]):
-            raise InputError(
-                f"{files[0]} and {files[number]} are logs of policies with other spaces or words: {parts[0][0]} and "
-                f"{spaces}. Give each its own folder."
-            )
-        last = records[-1:]
-        if has_rewards and (np.isnan(last["reward"]) & ~last["truncated"]).any():  # It ended before the outcome.
-            parts[number] = spaces, records[:-1]
-    if not sum(len(records) for _, records in parts):
-        raise InputError(f"{path} holds no whole step yet. Let the actor act first.")
-    spaces, records = parts[0][0], np.concatenate([records for _, records in parts])
-    del parts
-    fields = {
-        f"{space.name}s": space.unflatten(
-            records[name].astype(leaf.dtype) for name, leaf in zip(space.tensor_names, space.leaves, strict=True)
+def _paths_in(path: Path) -> list[Path]:
+    paths = sorted(path.glob(f"[!.]*{SUFFIX}*")) if path.is_dir() else [path]
+    return [each for each in paths if each.name.endswith((SUFFIX, OPEN_SUFFIX))]
+
+
+def read(path: Path, max_bytes: int, missing_reward: float | str | None = None) -> dict[str, Any]:
+    """Returns the arguments of `Episodes` for one file, or for a folder's, with each writer's steps in order."""
+    is_number = isinstance(missing_reward, numbers.Real) and abs(missing_reward) < LARGEST_VALUE
+    if not (is_number or missing_reward is None or (isinstance(missing_reward, str) and missing_reward == "skip")):
+        raise InputError(
+            f"missing_reward is {missing_reward!r}, but must be a number below {LARGEST_VALUE:g} in size, or 'skip'."
         )
-        for space in (spaces.observation, spaces.action)
-    }
+    spaces, records = _read_steps(path, max_bytes, missing_reward)
+    observations, actions = (
+        [records[name] for name in each.tensor_names] for each in (spaces.observation, spaces.action)
+    )
     ends = np.append(records["first"][1:], True)
-    return fields | {
-        "rewards": np.nan_to_num(records["reward"]) if has_rewards else None,
+    return {
+        "observations": spaces.observation.unflatten(
+            part.astype(leaf.dtype) for part, leaf in zip(observations, spaces.observation.leaves, strict=True)
+        ),
+        "actions": spaces.action.unflatten(spaces.action.from_tensors(actions)),
+        "rewards": None if np.isnan(records["reward"]).all() else records["reward"],
         "terminations": records["terminated"],
         "truncations": records["truncated"] | (ends & ~records["terminated"]),
-        "log_probs": records["log_prob"],
+        "log_probs": np.where(np.isinf(records["log_prob"]), np.nan, records["log_prob"]),
         "model_versions": records["model_version"].copy(),
         "spaces": spaces,
         "action_words": spaces.action_words,
     }
 
 
+def _read_steps(path: Path, max_bytes: int, missing_reward: float | str | None) -> tuple[Spaces, np.ndarray]:
+    paths, size = _paths_in(path), 0
+    for each in paths:
+        with contextlib.suppress(FileNotFoundError):
+            size += each.stat().st_size
+    check_size(str(path), size, max_bytes)
+    files, writers = list(filter(None, map(_read_file, paths))), collections.defaultdict(list)
+    for file in files:
+        if _layout(file.spaces) != _layout(files[0].spaces):
+            raise InputError(
+                f"{files[0].path} and {file.path} are logs of policies with other spaces or words: {files[0].spaces} "
+                f"and {file.spaces}. Give each its own folder."
+            )
+        writers[file.writer].append(file)
+    has_rewards = any(not np.isnan(file.records["reward"]).all() for file in files)
+    steps = [_steps_of(own, has_rewards, missing_reward) for own in writers.values()]
+    if not sum(map(len, steps)):
+        kind = "step with a reward" if missing_reward == "skip" else "whole step"
+        raise InputError(f"{path} holds no {kind} yet. Let the actor act first.")
+    spaces = files[0].spaces
+    del files, writers, file  # A log may take much of the memory.
+    return spaces, np.concatenate(steps)
+
+
 def _layout(spaces: Spaces) -> Any:
     return spaces, record_type(spaces), spaces.action_words, spaces.observation_words
 
 
-def _has_begun(path: Path) -> bool:
-    """A power cut can leave a new file empty, or all zeros."""
-    with path.open("rb") as file:
-        return any(any(block) for block in iter(lambda: file.read(2**16), b""))
+def _steps_of(files: list[_File], has_rewards: bool, missing_reward: float | str | None) -> np.ndarray:
+    """Returns the last revision of each of one writer's steps. A new episode begins wherever some are missing."""
+    records = np.concatenate([file.records for file in files])
+    order = np.lexsort((records["revision"], records["number"]))
+    order = order[np.diff(records["number"][order], append=-1) != 0]
+    last = records[order[-1]]
+    if has_rewards and np.isnan(last["reward"]) and not last["truncated"]:  # It still waited for its outcome.
+        order = order[:-1]
+    if missing_reward is None and has_rewards and files[0].version == 1:  # That format had no unknown rewards.
+        missing_reward = 0
+    if missing_reward == "skip":
+        order = order[~np.isnan(records["reward"][order])]
+    elif missing_reward is not None:
+        records["reward"][np.isnan(records["reward"])] = missing_reward
+    records = records[order]
+    records["first"] |= np.diff(records["number"], prepend=-2) != 1
+    return records
 
 
-def _read_file(path: Path) -> tuple[Spaces, np.ndarray]:
-    """Leaves out a torn last record. An episode is cut wherever a record is damaged."""
-    with path.open("rb") as file:
-        try:
-            header = json.loads(file.readline())
-            version, spaces = header["format_version"], Spaces.from_json(header["spaces"])
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is damaged at its start. Copy it again, or move it out of the folder.") from error
-        check_version(str(path), version, FORMAT_VERSION)
-        kind = record_type(spaces)
-        records = np.fromfile(file, kind, (path.stat().st_size - file.tell()) // kind.itemsize)
-    whole = (records["opening"] == _MARK) & (records["closing"] == _MARK)
-    records["first"] |= ~np.append(False, whole)[:-1]
-    return spaces, records if whole.all() else records[whole]
+def _read_file(path: Path) -> _File | None:
+    """Returns None for a file without a whole record. Damage is a warning, and costs only the steps that it hit."""
+    try:
+        content = _content_of(path)
+        if not content.strip(b"\0"):  # A power cut can leave a new file empty, or all zeros.
+            return None
+        line = content[: content.index(b"\n") + 1]
+        about = json.loads(line)
+        version = int(about["format_version"])
+        if version <= FORMAT_VERSION:
+            spaces, writer = Spaces.from_json(about["spaces"]), str(about.get("writer", path))
+            read_records = _records_of_version_1 if version == 1 else _records
+            records, is_whole = read_records(content, len(line), spaces)
+    except (AttributeError, LookupError, OSError, OverflowError, TypeError, ValueError) as error:
+        warnings.warn(f"{path} is damaged at its start, and was left out. Copy it again. ({error!r})", stacklevel=1)
+        return None
+    check_version(str(path), version, FORMAT_VERSION)
+    if not is_whole.all():
+        warnings.warn(f"{path} has {(~is_whole).sum():,} damaged steps, which were left out.", stacklevel=1)
+        records = records[is_whole]
+    return _File(path, version, writer, spaces, records) if len(records) else None
+
+
+def _content_of(path: Path) -> bytes:
+    """Reads a file that its actor may have finished, or a job taken away, since the folder was listed."""
+    for each in path, path.with_name(path.name.replace(OPEN_SUFFIX, SUFFIX)):
+        with contextlib.suppress(FileNotFoundError):
+            return each.read_bytes()
+    return b""
+
+
+def _unpacked(content: bytes, start: int, kind: np.dtype) -> np.ndarray:
+    """Returns the records after a header, without a cut last one or the zeros that a power cut can leave at the end."""
+    begun = math.ceil((len(content.rstrip(b"\0")) - start) / kind.itemsize)
+    return np.frombuffer(content, kind, min(begun, (len(content) - start) // kind.itemsize), start)
+
+
+def _records(content: bytes, start: int, spaces: Spaces) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a file's records, and which of them are whole."""
+    kind, view, seed = record_type(spaces), memoryview(content), zlib.crc32(content[:start])
+    records = _unpacked(content, start, kind)
+    places, checked = range(start, start + records.nbytes, kind.itemsize), kind.itemsize - kind["checksum"].itemsize
+    checksums = np.fromiter((zlib.crc32(view[place : place + checked], seed) for place in places), "uint32")
+    return records, records["checksum"] == checksums
+
+
+def _records_of_version_1(content: bytes, start: int, spaces: Spaces) -> tuple[np.ndarray, np.ndarray]:
+    """Returns what `_records` does for the first format, whose steps had no number or checksum, but two marks."""
+    fields = [*_OUTCOME, *_POLICY, *_tensor_fields(spaces)]
+    kind, names = np.dtype([("opening", "u1"), *fields, ("closing", "u1")]), [name for name, *_ in fields]
+    stored = _unpacked(content, start, kind)
+    records = np.zeros(len(stored), record_type(spaces))
+    records[names], records["number"] = stored[names], np.arange(len(stored))
+    return records, (stored["opening"] == _MARK_OF_VERSION_1) & (stored["closing"] == _MARK_OF_VERSION_1)

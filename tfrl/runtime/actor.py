@@ -51,33 +51,41 @@ class Actor:
 
         A policy that was trained behind `FrameStackObservation` also takes single frames, and then keeps the stack.
         """
-        stacks, logbook = None, self.logbook
+        spaces, logbook, stacks, state = self.spaces, self.logbook, None, None
         if logbook and logbook.has_ended:
             self.reset()
-        if self.spaces.frame_stacks:
+        if spaces.frame_stacks:
             observation, stacks = self._stacked(observation)
-        tensors = self.spaces.observation.to_row(observation)
-        inputs, signature = self._with_state(tensors, self._carried), GREEDY
-        if self.spaces.mask:
-            self.spaces.mask.check(inputs, "Row {} of the observations")
-        if not deterministic:
-            self.__dict__["_noise"] = noise = self._noise or Noise(self.noise_generator, 1, NoiseShape.of(self))
-            inputs = [*inputs, noise.draw()]
-            signature = SAMPLE_WITH_LOG_PROB if logbook and self.gives_log_probs else SAMPLE
-        actions = self.run_policy(inputs, signature, True)
-        log_probs = actions.pop() if signature == SAMPLE_WITH_LOG_PROB else None
-        state = actions.pop() if self.state_size else None
+        inputs = tensors = spaces.observation.to_row(observation)
+        if spaces.mask:
+            spaces.mask.check(tensors, "Row {} of the observations")
+        if has_memory := self.state_size:
+            inputs = self._with_state(tensors, self._carried)
+        if deterministic:
+            actions, log_prob = self.run_policy(inputs, GREEDY, True), None
+        elif logbook and self.gives_log_probs:
+            actions = self.run_policy([*inputs, self._draw_noise()], SAMPLE_WITH_LOG_PROB, True)
+            log_prob = actions.pop().item()
+        else:
+            actions, log_prob = self.run_policy([*inputs, self._draw_noise()], SAMPLE, True), math.nan
+        if has_memory:
+            state = actions.pop()
         if logbook:
-            is_sure = deterministic and all(leaf.kind != "Box" for leaf in self.spaces.action.leaves)
-            log_prob = 0.0 if is_sure else math.nan if log_probs is None else log_probs[0]
-            logbook.add_step([*tensors, *actions], log_prob, self.model_version)
-        self.__dict__.update(_carried=state, _stacks=stacks)  # Past an agent's tracking of attributes, which is slow.
-        return self.spaces.action.from_row(actions)
+            logbook.add_step(tensors + actions, log_prob, self.model_version)
+        if has_memory or spaces.frame_stacks:
+            vars(self).update(_carried=state, _stacks=stacks)  # Past an agent's tracking of attributes, which is slow.
+        return spaces.action.from_row(actions)
+
+    def _draw_noise(self) -> np.ndarray:
+        if (noise := self._noise) is None:
+            noise = vars(self)["_noise"] = Noise(self.noise_generator, 1, NoiseShape.of(self))
+        return noise.draw()
 
     def reward(self, reward: float, terminated: bool = False, truncated: bool = False) -> None:
-        """Adds the outcome of the latest `act` to the log. Rewards for one step add up, and a step without any has 0.
+        """Adds the outcome of the latest `act` to the log. Any thread may call it, and rewards for one step add up.
 
-        Either flag ends the episode, as `reset` does.
+        A step that gets none has an unknown reward, unless `Episodes.load` is given `missing_reward`. Either flag ends
+        the episode, as `reset` does.
         """
         if self.logbook is None:
             raise InputError("This actor keeps no log to add a reward to. Open it with tfrl.runtime.load(..., log=).")

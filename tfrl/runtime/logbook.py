@@ -1,20 +1,133 @@
-"""Writing down what an actor sees and does, as it acts."""
+"""Writing an actor's log, in the format of `tfrl.episodes.log`."""
 
+import contextlib
+import dataclasses
+import errno
+import io
 import math
 import os
+import struct
+import threading
+import time
+import uuid
 import warnings
-from collections.abc import Callable
+import weakref
+import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfrl.core import InputError, Spaces
-from tfrl.episodes.log import LogFile
+from tfrl.core.files import NO_ROOM
+from tfrl.core.leaf import LARGEST_VALUE
+from tfrl.episodes import log
+
+MOST_BYTES, MOST_SECONDS = 32 * 2**20, 3600
+"""A file is finished at this size or age. From half of either, it is finished as soon as an episode begins."""
+_HEAD = struct.Struct("<qI???dfq")
+"""The fields of `log.record_type` before the tensors."""
+
+
+@dataclasses.dataclass(slots=True)
+class _Step:
+    """A logged step that may still get a reward, and where it was last written."""
+
+    number: int
+    is_first: bool
+    log_prob: float
+    model_version: int
+    tensors: bytes
+    reward: float = math.nan
+    terminated: bool = False
+    truncated: bool = False
+    revision: int = 0
+    file: "_LogFile | None" = None
+    place: int = 0
+
+
+class _LogFile:
+    """A new file in a log's folder. Nothing is buffered, so a step that has been written outlasts the process.
+
+    Attributes:
+        finish: Closes the file and gives it its final name. That also happens when it is dropped, or Python exits.
+    """
+
+    def __init__(self, folder: Path, header: bytes, record_size: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:12]}{log.OPEN_SUFFIX}"
+        self._path, self._file = os.fsencode(path), path.open("xb", buffering=0)
+        self.finish = weakref.finalize(self, _finish, self._file, path, len(header) + record_size, os.getpid())
+        self._seed, self._opened, self._size = zlib.crc32(header), time.monotonic(), len(header)
+        if self._file.write(header) < len(header):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        _finish_abandoned_files(folder, now=os.fstat(self._file.fileno()).st_mtime)  # A file server has its own clock.
+
+    def write(self, step: _Step) -> bool:
+        """Writes a step over its revision in this file, or at the end.
+
+        Returns False in place of that if the file has been moved, deleted or emptied, or is too large or old for more.
+        """
+        place = step.place if step.file is self else self._size
+        if step.file is not self:
+            share = 0.5 if step.is_first else 1
+            if place >= share * MOST_BYTES or time.monotonic() - self._opened >= share * MOST_SECONDS:
+                return False
+        # A call of stat would tell both, but makes Linux update the file's times on the disk at every write.
+        if not os.access(self._path, os.F_OK) or self._file.seek(0, os.SEEK_END) != self._size:
+            return False
+        step.revision += 1
+        record = _HEAD.pack(
+            step.number,
+            step.revision,
+            step.is_first,
+            step.terminated,
+            step.truncated,
+            step.reward,
+            step.log_prob,
+            step.model_version,
+        )
+        record += step.tensors
+        record += zlib.crc32(record, self._seed).to_bytes(4, "little")
+        if place == self._size:
+            step.file, step.place, self._size = self, place, place + len(record)
+        else:
+            self._file.seek(place)
+        if self._file.write(record) < len(record):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return True
+
+
+def _finish(file: io.FileIO, path: Path, least_size: int, process: int) -> None:
+    """Closes a file, and renames it or deletes it if it has no step. A forked child leaves that to its parent."""
+    with contextlib.suppress(OSError):
+        file.close()
+        if os.getpid() == process:
+            if path.stat().st_size < least_size:
+                path.unlink()
+            else:
+                path.rename(path.with_suffix(""))
+
+
+def _finish_abandoned_files(folder: Path, now: float) -> None:
+    """Renames the files that killed processes have left open. An actor that was only idle begins another."""
+    for path in folder.glob(f"*{log.OPEN_SUFFIX}"):
+        with contextlib.suppress(OSError):
+            if now - path.stat().st_mtime > MOST_SECONDS:
+                path.rename(path.with_suffix(""))
+
+
+class _ThreadState(threading.local):
+    latest: _Step | None = None
 
 
 class Logbook:
-    """Each process and each copy has a file of its own. A full disk is a warning, since the machine must go on.
+    """The log of one actor, which threads may share. Each process and each copy writes files of its own.
+
+    A reader leaves out a last step that still waits for its reward. So a step that follows a rewarded one is written
+    only with its own reward, or when the next begins: that halves the writes, and a killed process loses no more.
+
+    A write that fails is a warning, since the machine must go on, and the next one tries a new file.
 
     Attributes:
         has_ended: Whether the latest step's outcome ended its episode.
@@ -23,56 +136,111 @@ class Logbook:
     def __init__(self, folder: Path, spaces: Spaces) -> None:
         if folder.is_file():
             raise InputError(f"log is {folder}, which is a file. Give a folder.")
-        self._folder, self._spaces = folder.absolute(), spaces
-        self._names = [*spaces.observation.tensor_names, *spaces.action.tensor_names]
-        self._open()
+        self._folder, self._spaces, self._record_size = folder.absolute(), spaces, log.record_type(spaces).itemsize
+        self._leaves = [*spaces.observation.leaves, *spaces.action.leaves]
+        # A greedy choice is certain, but a greedy Box has no density.
+        self._greedy_log_prob = math.nan if any(leaf.kind == "Box" for leaf in spaces.action.leaves) else 0.0
+        self._become_new_writer()
+        try:
+            self._file: _LogFile | None = _LogFile(self._folder, self._header, self._record_size)
+        except OSError as error:
+            if error.errno not in NO_ROOM:  # Such as a folder that may not be written to, which waiting does not mend.
+                raise
+            self._note_failure(error)
 
     def __reduce__(self) -> Any:
         return Logbook, (self._folder, self._spaces)
 
-    def _open(self) -> None:
-        self._file, self._process = LogFile(self._folder, self._spaces), os.getpid()
-        self._is_kept: bool | None = None
-        """Whether the latest step is in the file, or None before the first."""
-        self._is_first, self.has_ended = True, False
+    def _become_new_writer(self) -> None:
+        self._lock, self._thread, self._file = threading.RLock(), _ThreadState(), None
+        self._header = log.header(self._spaces, writer=uuid.uuid4().hex)
+        self._latest: _Step | None = None
+        self._is_first, self.has_ended, self._is_failing = True, False, False
+        self._has_sparse_rewards = False
+        self._process = os.getpid()
+
+    def _own_lock(self) -> contextlib.AbstractContextManager[Any]:
+        """Returns the lock. A forked child first gives up its parent's, and its parent's file and steps."""
+        if self._process != os.getpid():
+            self._become_new_writer()
+        return self._lock
 
     def begin_episode(self) -> None:
-        if self._is_kept and self._process == os.getpid() and not (self._is_first or self.has_ended):
-            self._file.record["truncated"] = True
-            self._attempt(self._file.amend)
-        self._is_first, self.has_ended = True, False
+        """Truncates the present episode."""
+        with self._own_lock():
+            step = self._latest
+            if step and not self._is_first and math.isnan(step.reward):  # A reader would take it for unfinished.
+                step.truncated = True
+                self._write(step)
+            self._is_first, self.has_ended = True, False
 
-    def add_step(self, tensors: list[np.ndarray], log_prob: float, model_version: int) -> None:
-        """Takes the leaves of one observation, and then those of its action."""
-        if self._process != os.getpid():
-            self._open()
-        record = self._file.record
-        for name, tensor in zip(self._names, tensors, strict=True):
-            record[name] = tensor[0]
-        record["first"], record["terminated"], record["truncated"] = self._is_first, False, False
-        record["reward"], record["log_prob"], record["model_version"] = math.nan, log_prob, model_version
-        self._is_kept = self._attempt(self._file.append)
-        self._is_first = not self._is_kept
+    def add_step(self, tensors: list[np.ndarray], log_prob: float | None, model_version: int) -> None:
+        """Logs a step from its observation's leaves and then its action's. A greedy one has no `log_prob`."""
+        content, log_prob = b"", self._greedy_log_prob if log_prob is None else log_prob
+        for place, leaf in enumerate(self._leaves):
+            if (tensor := tensors[place]).dtype != leaf.tensor_type:  # An action that was scaled from int8.
+                tensor = leaf.from_tensor(tensor).astype(leaf.tensor_type)
+            content += tensor.tobytes()
+        with self._own_lock():
+            if (earlier := self._thread.latest) and math.isnan(earlier.reward):
+                self._has_sparse_rewards = True
+            if (last := self._latest) and not last.file:
+                self._write(last)
+            step = _Step(last.number + 1 if last else 0, self._is_first, log_prob, model_version, content)
+            self._latest = self._thread.latest = step
+            self._is_first = self.has_ended = False
+            if not last or math.isnan(last.reward):
+                self._write(step)
 
     def add_outcome(self, reward: Any, terminated: bool, truncated: bool) -> None:
-        if self._is_kept is None or self._process != os.getpid():
-            raise InputError("reward belongs to the latest call of act, but there has been none. Call act first.")
-        value = np.asarray(reward)
-        if value.size != 1 or value.dtype.kind not in "biuf" or not np.isfinite(value).all():
-            raise InputError(f"reward is {reward!r}, but must be one finite number.")
-        record = self._file.record
-        record["reward"] = np.nan_to_num(record["reward"]) + value.item()
-        record["terminated"] |= bool(terminated)
-        record["truncated"] |= bool(truncated)
-        if terminated or truncated:
-            self.has_ended = not self._is_first or not self._is_kept
-        if self._is_kept:
-            self._attempt(self._file.amend)
+        """Adds to the latest step. While every step gets a reward, a thread's own waiting step comes before that."""
+        value, terminated, truncated = _as_number(reward), bool(terminated), bool(truncated)
+        with self._own_lock():
+            step = self._thread.latest
+            if not step or self._has_sparse_rewards or not math.isnan(step.reward):
+                step = self._latest
+            if not step:
+                raise InputError("reward belongs to the latest call of act, but there has been none. Call act first.")
+            if not math.isnan(step.reward) and abs(value := value + step.reward) >= LARGEST_VALUE:
+                raise InputError(f"This step's rewards add up to {value:g}, but must stay below {LARGEST_VALUE:g}.")
+            step.reward = value
+            if terminated or truncated:
+                step.terminated |= terminated
+                step.truncated |= truncated
+                self.has_ended |= step is self._latest and not self._is_first
+            self._write(step)
 
-    def _attempt(self, write: Callable[[], None]) -> bool:
+    def _write(self, step: _Step) -> None:
+        """Writes a step over its earlier revision. If that one's file has gone, the step goes into the present one."""
         try:
-            write()
+            if not (self._file and self._file.write(step)):
+                self._finish_file()
+                self._file = _LogFile(self._folder, self._header, self._record_size)
+                self._file.write(step)
+                self._is_failing = False
         except OSError as error:
-            warnings.warn(f"Steps are missing from the log in {self._folder}: {error}", stacklevel=1)
-            return False
-        return True
+            step.file = None  # It is tried once more when the next step begins.
+            self._note_failure(error)
+
+    def _finish_file(self) -> None:
+        if self._file:
+            self._file.finish()
+        self._file = None
+
+    def _note_failure(self, error: OSError) -> None:
+        """Finishes the file, so that a job can take it away to make room, and warns at the first failure of a run."""
+        self._finish_file()
+        was_failing, self._is_failing = self._is_failing, True
+        if not was_failing:
+            message = f"Steps are missing from the log in {self._folder}, until it can be written again: {error}"
+            warnings.warn(message, stacklevel=1)
+
+
+def _as_number(reward: Any) -> float:
+    value = reward
+    if not isinstance(reward, (float, int)):
+        array = np.asarray(reward)
+        value = array.item() if array.size == 1 and array.dtype.kind in "biuf" else math.nan
+    if not abs(value) < LARGEST_VALUE:
+        raise InputError(f"reward is {reward!r}, but must be one finite number, below {LARGEST_VALUE:g} in size.")
+    return float(value)

@@ -6,12 +6,11 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 import tfrl
+from tests.envs.sources import rollout_of, source_on
 from tests.episodes.test_episodes import Guess
 from tests.evaluation.test_recording import Script
-from tfrl.core.noise import NoiseShape
 from tfrl.envs.atari import STANDARD, NativeGames
 from tfrl.envs.factory import open_envs, spaces_of
-from tfrl.envs.source import Collector, random_sampler
 
 NOOP, FIRE = 0, 1
 
@@ -65,8 +64,7 @@ def test_lost_lives_are_marked_but_scores_are_of_whole_games(kind):
         "native": lambda: gym.make_vec("ale_py:ALE/Breakout-v5", reward_clipping=False),
     }[kind]
     with open_envs(source) as envs:
-        random = np.random.default_rng(0)
-        rollout = Collector(envs, random, NoiseShape(1)).rollout(random_sampler(envs.spaces, random), 400)
+        rollout = rollout_of(source_on(envs), 400)
         game = envs.pop_finished()[0]
     ales = {"padding_type": "zero", "use_fire_reset": True} if kind == "native" else {}
     assert envs.spaces.preprocessing == {"atari": STANDARD | {"full_action_space": False} | ales}

@@ -6,18 +6,18 @@ import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import tfrl
+from tests.envs.sources import rollout_of, source_on
 from tests.probes import Counter
-from tfrl.core.noise import NoiseShape
+from tfrl.core.noise import draw_actions
 from tfrl.envs.factory import open_envs
-from tfrl.envs.source import Collector, random_sampler
 
 LENGTHS, ENDINGS = (1, 3, 4), ((True, False), (False, True), (True, True))
 MAKERS = [functools.partial(Counter, *arguments) for arguments in zip(LENGTHS, ENDINGS, strict=True)]
 WRAPPERS = gym.vector.VectorWrapper, gym.wrappers.vector.DictInfoToList
 
 
-def collector(envs):
-    return Collector(envs, np.random.default_rng(0), NoiseShape(1), state_size=1)
+def counting(envs):
+    return source_on(envs, echo, state_size=1)
 
 
 def echo(observations, state, noise):
@@ -41,7 +41,7 @@ def sources():
 @pytest.mark.parametrize("source", sources())
 def test_only_true_transitions(source):
     with open_envs(source, num_envs=3) as envs:
-        rollout = collector(envs).rollout(echo, 10)
+        rollout = rollout_of(counting(envs), 10)
         episodes = envs.pop_finished()
 
     episode, step = np.divmod(np.arange(10)[:, None], LENGTHS)
@@ -60,7 +60,7 @@ def test_only_true_transitions(source):
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_the_unequal_shares_of_envs_that_spend_a_step_on_a_reset_are_laid_end_to_end(wrapper):
     with open_envs(wrapper(SyncVectorEnv(MAKERS))) as envs:
-        rollout = collector(envs).rollout(echo, 10).map(lambda array: array.swapaxes(0, 1).reshape(30, -1))
+        rollout = rollout_of(counting(envs), 10).map(lambda array: array.swapaxes(0, 1).reshape(30, -1))
     shares = 7, 11, 12  # Of 14 steps each.
     episode, step = np.hstack([np.divmod(np.arange(share), each) for share, each in zip(shares, LENGTHS, strict=True)])
     np.testing.assert_array_equal(rollout.observations[0], np.stack([episode, step], -1))
@@ -72,15 +72,15 @@ def test_the_unequal_shares_of_envs_that_spend_a_step_on_a_reset_are_laid_end_to
 
 def test_a_reset_step_that_falls_between_rollouts_is_left_out_too():
     with open_envs(gym.vector.VectorWrapper(SyncVectorEnv([functools.partial(Counter, 2)]))) as envs:
-        steps = collector(envs)
-        rollouts = [steps.rollout(echo, 2) for _ in range(2)]
+        source = counting(envs)
+        rollouts = [rollout_of(source, 2) for _ in range(2)]
     assert [rollout.observations[0][:, 0].tolist() for rollout in rollouts] == [[[0, 0], [0, 1]], [[1, 0], [1, 1]]]
 
 
 def test_no_true_step_of_envs_that_idle_need_be_lost():
     inner = SyncVectorEnv(MAKERS)
     with open_envs(gym.vector.VectorWrapper(inner)) as envs:
-        transitions, sources = collector(envs).at_least(echo, 30)
+        transitions, sources = counting(envs).rows(30, at_random=False)
     assert 30 <= len(sources) < 33
     for index, env in enumerate(inner.envs):
         own = transitions.observations[0][np.array(sources) == index]
@@ -90,7 +90,7 @@ def test_no_true_step_of_envs_that_idle_need_be_lost():
 def test_random_actions_are_uniform_over_the_legal_ones():
     action = gym.spaces.Tuple([gym.spaces.MultiDiscrete([3, 2], start=[5, 0]), gym.spaces.Box(0, 2, (), "int8")])
     spaces = tfrl.Spaces(gym.spaces.Dict(action_mask=gym.spaces.MultiBinary(5)), action)
-    choices, box = random_sampler(spaces, np.random.default_rng(0))(np.tile([1, 0, 1, 0, 1], (3000, 1)), None)
+    choices, box = draw_actions(spaces, [np.tile([1, 0, 1, 0, 1], (3000, 1))], np.random.default_rng(0))
     assert np.bincount(choices[:, 0])[5:] / 3000 == pytest.approx([0.5, 0, 0.5], abs=0.03)
     assert (choices[:, 1] == 1).all()
     assert np.bincount(box) / 3000 == pytest.approx([1 / 3] * 3, abs=0.03)

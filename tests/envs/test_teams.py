@@ -11,11 +11,10 @@ from mpe2 import simple_adversary_v3, simple_spread_v4
 
 import tfrl
 from tests.envs.relay import SHIFTS, Relay
+from tests.envs.sources import rollout_of, source_on
 from tests.roster import BOX_ONLY, FIRST_OF_A_FAMILY, IMITATORS, SMALL, small
 from tfrl.cli import main
-from tfrl.core.noise import NoiseShape
 from tfrl.envs.factory import open_envs
-from tfrl.envs.source import Collector, random_sampler
 
 ID = "pettingzoo:tests.envs.relay"
 
@@ -39,8 +38,8 @@ class Counting:
 @pytest.mark.parametrize("steps", [1, 7, 32])
 def test_a_rollout_has_only_true_transitions_and_marks_where_a_column_changes_its_agent(steps):
     with open_envs(Relay, num_envs=2) as envs:
-        collector = Collector(envs, random := np.random.default_rng(0), NoiseShape(1))
-        rollouts = [collector.rollout(random_sampler(envs.spaces, random), steps) for _ in range(3)]
+        source = source_on(envs)
+        rollouts = [rollout_of(source, steps) for _ in range(3)]
     for rollout in rollouts:
         (seen,), (following,), ends = (
             rollout.observations,
@@ -90,8 +89,7 @@ def test_evaluate_and_record_report_by_agent(agent):
 def test_a_module_or_a_registered_id_takes_a_longer_limit(name):
     for limit, length in (None, 25), (40, 40), (7, 7):
         with open_envs(f"pettingzoo:{name}", max_episode_steps=limit) as envs:
-            collector = Collector(envs, random := np.random.default_rng(0), NoiseShape(1))
-            steps, _ = collector.episode(random_sampler(envs.spaces, random))
+            steps, _ = source_on(envs).rows(None, at_random=True)
         assert (len(steps.rewards), steps.truncations.sum()) == (3 * length, 3)
 
 
@@ -140,8 +138,7 @@ def test_an_agent_that_stays_after_its_end_is_dead_or_born_again(agent, options,
         return tfrl.envs.with_action_mask(Staying(*options))
 
     with open_envs(make) as envs:
-        collector = Collector(envs, random := np.random.default_rng(0), NoiseShape(1))
-        _, rows = collector.at_least(random_sampler(envs.spaces, random), 2 * (8 + sum(lengths)))
+        _, rows = source_on(envs).rows(2 * (8 + sum(lengths)), at_random=True)
         finished = envs.pop_finished()
     assert [[each.total_reward for each in finished if each.env == row] for row in (0, 1)] == [lengths * 2, [8] * 2]
     assert np.bincount(rows).tolist() == [2 * sum(lengths), 16]
@@ -161,8 +158,7 @@ def test_the_state_is_read_after_a_truncation_but_not_once_all_have_terminated(l
             return np.float32([self.time, self.agents[0]][:1])
 
     with open_envs(Vanishing, entries=["state"], max_episode_steps=limit) as envs:
-        collector = Collector(envs, random := np.random.default_rng(0), NoiseShape(1))
-        steps, _ = collector.episode(random_sampler(envs.spaces, random))
+        steps, _ = source_on(envs).rows(None, at_random=True)
     assert steps.next_observations[1][-1] == (limit or 4)
 
 

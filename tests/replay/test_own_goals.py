@@ -10,10 +10,9 @@ from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.wrappers import TransformObservation, TransformReward, vector
 
 import tfrl
-from tfrl.core.noise import NoiseShape
+from tests.envs.sources import source_on
 from tfrl.envs.factory import open_envs
 from tfrl.envs.goals import GoalRules
-from tfrl.envs.source import Collector, random_sampler
 from tfrl.replay import Replay
 from tfrl.replay.hindsight import Hindsight
 
@@ -150,12 +149,12 @@ class Run:
 
     def __init__(self, envs):
         self.random, self.replay = np.random.default_rng(0), Replay(envs.spaces, 2000)
-        self.collector, self.hindsight = Collector(envs, self.random, NoiseShape(1, 1)), Hindsight(self.replay, 1.0)
+        self.source, self.hindsight = source_on(envs, random=self.random), Hindsight(self.replay, 1.0)
         self.hindsight.rules = GoalRules(envs.first, self.hindsight.entries.space)
 
     def relabelled(self, steps=600, count=500):
         """Takes more steps, and returns the place, new goal, action, reward and termination of some rows."""
-        self.replay.append(*self.collector.at_least(random_sampler(self.replay.spaces, self.random), steps))
+        self.replay.append(*self.source.rows(steps, at_random=True))
         rows = self.random.integers(len(self.replay), size=count)
         reader = self.hindsight.relabel(rows, self.random)
         places, goals = (leaf[:, 0] for leaf in reader.observations(rows, after=True))

@@ -15,6 +15,13 @@ def branches_of(action: Space) -> list[int]:
     return [choices for leaf in action.leaves for choices in leaf.branches]
 
 
+def mask_size(action: Space) -> int:
+    """Returns how many flags a mask for these actions has, and refuses actions without choices."""
+    if not (size := sum(branches_of(action))):
+        raise InputError(f"action_space is {action}, but only Discrete and MultiDiscrete can be masked.")
+    return size
+
+
 class Mask:
     """Where the mask is among an observation's leaves, and where each branch starts in it."""
 

@@ -19,6 +19,7 @@ class ServingError(ConnectionError):
 
 
 def missing_extra(who: str, extra: str) -> InputError:
+    """Returns the error that tells how to install an optional dependency."""
     return InputError(f"{who} needs tfrl's {extra!r} extra. In tfrl's folder, run: pip install '.[{extra}]'")
 
 

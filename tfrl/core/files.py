@@ -36,7 +36,7 @@ def publish(draft: Path, path: Path) -> None:
 
 
 def _flush(path: Path) -> None:
-    """Windows flushes only what is open for writing, which a folder cannot be. Some file systems refuse folders too."""
+    """Puts a file on the disk, and a folder too where that can be done. Windows and some file systems refuse it."""
     is_folder = path.is_dir()
     with contextlib.ExitStack() as stack:
         if is_folder:
@@ -103,5 +103,5 @@ def _locked(folder: Path, *, wait: bool) -> Iterator[bool]:
 
 
 def size_of(path: Path) -> int:
-    """The bytes of a file, or of all the files in a folder."""
+    """Returns the bytes of a file, or of all the files in a folder."""
     return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())

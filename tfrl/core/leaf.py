@@ -11,6 +11,7 @@ from tfrl.core.errors import InputError
 
 # Larger values overflow float32 once a variance squares them.
 LARGEST_VALUE = 1e18
+_LIMIT = f"Each must be below {LARGEST_VALUE:g} in size."
 _INT32 = np.iinfo("int32")
 _SMALLEST_IMAGE = 5
 
@@ -90,6 +91,8 @@ class Leaf:
         try:
             array = np.asarray(values)
             array = array if array.dtype.kind in "biuf" else array.astype("float64")
+        except OverflowError:
+            raise InputError(f"{name} holds a number that is too large. {_LIMIT}") from None
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} is not an array of numbers that fits {self}: {error}") from error
         if array.ndim == 0 or array.shape[1:] != self.shape:
@@ -98,7 +101,9 @@ class Leaf:
                 "Give `act` one observation, and other calls a batch with one in each row."
             )
         if (row := first_unusable_row(array)) is not None:
-            raise InputError(f"{name} holds NaN or infinity in row {row}: {array[row]}. Replace it with a number.")
+            raise InputError(
+                f"{name} holds NaN or infinity in row {row}, or a number that is too large: {array[row]}. {_LIMIT}"
+            )
         try:
             tensor = cast_exactly(array, self.tensor_type)
         except ValueError as error:
@@ -138,7 +143,7 @@ class Leaf:
         return [batch[row, ...] for row in range(len(batch))]
 
     def __eq__(self, other: object) -> bool:
-        """Integers of another width are the same, where the bounds are."""
+        """Compares the kinds, the bounds and the dtypes, but not the widths of integers."""
         if not isinstance(other, Leaf):
             return False
         width = {"dtype": None} if {self.dtype.kind, other.dtype.kind} <= set("iu") else {}
@@ -194,6 +199,6 @@ def _collapse(bound: np.ndarray) -> np.ndarray:
 
 
 def _bound_to_json(bound: np.ndarray) -> Any:
-    """JSON has no infinity, so that is written as "inf" or "-inf"."""
+    """Returns a bound as plain numbers. JSON has no infinity, so that is written as "inf" or "-inf"."""
     spell = np.frompyfunc(lambda value: value if math.isfinite(value) else str(value), 1, 1)
     return np.asarray(spell(_collapse(bound)), object).tolist()

@@ -12,6 +12,8 @@ from tfrl.core.spaces import Spaces
 
 
 class NoiseShape(NamedTuple):
+    """How many random numbers a sampled action needs, and for how many steps they are held."""
+
     size: int
     steps: int = 1
 
@@ -21,7 +23,7 @@ class NoiseShape(NamedTuple):
 
 
 class Noise:
-    """Rows for some episodes that run side by side. Each row is held for some steps, or until its episode ends."""
+    """Uniform noise for episodes that run side by side. Each one's row is held for some steps, or until it ends."""
 
     def __init__(self, random: np.random.Generator, rows: int, shape: NoiseShape) -> None:
         self._random, self._shape, self._steps = random, (rows, shape.size), shape.steps
@@ -50,7 +52,7 @@ class NoiseField:
 
     shape: tuple[int, ...]
     deviation: float | None = 1.0
-    """Of normal numbers. None stands for uniform ones in [0, 1]."""
+    """The deviation of normal numbers. None stands for uniform ones in [0, 1]."""
 
     def draw(self, steps: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
         shape = (*steps, *self.shape)

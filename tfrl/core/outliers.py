@@ -67,6 +67,7 @@ class RewardLimit:
         self._was_misled |= before > WILD * self._limit
 
     def clip(self, rewards: np.ndarray) -> np.ndarray:
+        """Returns the rewards, with any that is wild clipped."""
         return np.clip(rewards, -self._limit, self._limit) if self._limit < max(self.state[:-2]) else rewards
 
     def pop_trust(self) -> np.ndarray:
@@ -78,7 +79,7 @@ class RewardLimit:
         return np.array(not was_misled, "float32")
 
     def _largest_believed(self) -> float:
-        """Zeros say nothing of a scale. Until another size recurs, the smallest so far stands for the ordinary one."""
+        """Returns the limit. Until a size other than 0 recurs, the smallest so far stands for the ordinary one."""
         *peaks, _, gain = self.state
         ordinary = float(recurring_size(np.array(peaks))) or min(filter(None, peaks), default=0.0)
         if gain <= _WILD_GOAL * ordinary:
@@ -129,7 +130,7 @@ def _moments(
 
 
 def _tamed(rows: np.ndarray, centre: np.ndarray, deviation: np.ndarray, block: int) -> np.ndarray:
-    """A feature that has never varied is only shifted, so there the ordinary size is 1."""
+    """Clips the wild values. A feature that has never varied is only shifted, so its ordinary size is 1."""
     sizes = np.abs(rows - centre)
     if not (sizes > WILD * deviation).any():
         return rows

@@ -81,6 +81,7 @@ class Space:
         return pack(self.structure, iter(parts))
 
     def batch_shapes(self) -> Nest:
+        """Returns the shape of each leaf, with None for a batch's rows before it."""
         return self.unflatten((None, *leaf.shape) for leaf in self.leaves)
 
     def to_tensors(self, values: Nest) -> list[np.ndarray]:
@@ -130,7 +131,7 @@ class Space:
         return columns[0] if isinstance(self.structure, Leaf) else list(map(self.unflatten, zip(*columns, strict=True)))
 
     def __eq__(self, other: object) -> bool:
-        """The order of a Dict's keys does not count."""
+        """Compares the leaves. The order of a Dict's keys does not count."""
         return isinstance(other, Space) and self.structure == other.structure
 
     def __repr__(self) -> str:

@@ -25,12 +25,13 @@ class Transitions(NamedTuple):
     """The state that belongs to each next observation, also where the episode ended there."""
 
     def map(self, function: Callable[[Any], Any]) -> "Transitions":
+        """Applies `function` to each array."""
         fields: Any = (list(map(function, field)) if isinstance(field, list) else function(field) for field in self)
         return Transitions(*fields)
 
     @classmethod
     def joined(cls, parts: Sequence["Transitions"], axis: int) -> "Transitions":
-        """Leaves that some of the parts lack, as random steps lack samples, are left out."""
+        """Concatenates the parts. Leaves that some of them lack, as random steps lack samples, are left out."""
 
         def join(fields: Sequence[Any]) -> Any:
             if isinstance(fields[0], list):

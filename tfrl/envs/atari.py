@@ -8,16 +8,18 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
 from tfrl.core import InputError, Spaces, missing_extra, whole_number
 from tfrl.core.spaces import Preprocessing
 from tfrl.envs.batch import EnvBatch, Step
+from tfrl.envs.wrappers import all_layers
 
 SERVE_AFTER = 30
+"""How many steps of a life a policy has in which to press FIRE."""
 STALL_FRAMES = 18_000
-"""Five minutes of play."""
+"""How long a game may go without a reward or a lost life: five minutes of play."""
 STANDARD = {
     "frame_skip": 4,
     "screen_size": [84, 84],
@@ -33,6 +35,7 @@ _USUAL = {"padding_type": "reset", "maxpool": True, "use_fire_reset": False, "co
 FRAME_LIMIT = "max_num_frames_per_episode"
 _ALL_ACTIONS = 18
 _RECIPE = "tfrl_recipe"
+"""The attribute that holds the arguments of `make_game`, on the very object that it returned."""
 _FREE = {"frame_skip", "screen_size", "stack_size", "noop_max", "full_action_space"}
 """The keywords of the preprocessing that may have any value. The others must have their defaults."""
 _OF_THE_GAME = {"game", "repeat_action_probability", "full_action_space", FRAME_LIMIT}
@@ -62,7 +65,7 @@ class StallGuard:
         return chosen
 
     def has_stalled(self, reward: float, lives: int) -> bool:
-        """Takes the outcome of that action."""
+        """Takes the outcome of that action, and returns whether the game must be truncated."""
         if lives < self._lives:
             self.begin_life(lives)
         elif reward:
@@ -92,7 +95,7 @@ def remembered_options(id: str, preprocessing: Preprocessing) -> dict[str, Any]:
 
 
 def make_game(id: str, **kwargs: Any) -> gym.Env:
-    """Frames are skipped by the wrapper alone, whatever the id's own skip. A time limit counts the agent's steps."""
+    """Makes a game with preprocessing. Frames are skipped once, whatever the id, and a time limit counts steps."""
     ale_py = importlib.import_module("ale_py")
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # Or each env prints a banner.
     if kwargs.get("obs_type") == "ram":
@@ -119,11 +122,6 @@ def make_game(id: str, **kwargs: Any) -> gym.Env:
     return env
 
 
-def recipe_of(env: Any) -> dict[str, Any] | None:
-    """Returns the arguments of `make_game` if that returned this very object, with no further wrapper on it."""
-    return vars(env).get(_RECIPE)
-
-
 class _Guarded(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Puts a `StallGuard` on a game."""
 
@@ -148,25 +146,19 @@ class _Guarded(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 def preprocessing_of(env: Any) -> Preprocessing:
     """Returns the keywords with which `make_game` would make this env, if it is a game with preprocessing."""
-    inner = env.unwrapped
-    if not isinstance(env, VectorEnv):
-        found, actions = _of_wrappers(lambda method, name: getattr(env, method)(name)), env.action_space
-    elif isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-        found, actions = _of_wrappers(lambda method, name: inner.call(method, name)[0]), env.single_action_space
-    else:
-        found, actions = _of_native(inner), env.single_action_space
-    if found is None:
+    if (found := _of_native(env.unwrapped) or _of_wrappers(all_layers(env, having="ale"))) is None:
         return None
+    actions = env.single_action_space if isinstance(env, VectorEnv) else env.action_space
     found["continuous"] = isinstance(actions, gym.spaces.Box)
     unusual = {name: value for name, value in found.items() if name not in _USUAL or value != _USUAL[name]}
     return {"atari": STANDARD | unusual | {"full_action_space": bool(getattr(actions, "n", 0) == _ALL_ACTIONS)}}
 
 
-def _of_wrappers(call: Callable[[str, str], Any]) -> dict[str, Any] | None:
+def _of_wrappers(layers: list[Any]) -> dict[str, Any] | None:
     def read(name: str) -> Any:
-        return call("get_wrapper_attr", name) if call("has_wrapper_attr", name) else None
+        return next((getattr(layer, name) for layer in layers if hasattr(layer, name)), None)
 
-    if not call("has_wrapper_attr", "ale") or read("screen_size") is None:
+    if read("ale") is None or read("screen_size") is None:
         return None
     if read("terminal_on_life_loss"):
         raise InputError(
@@ -184,11 +176,11 @@ def _of_wrappers(call: Callable[[str, str], Any]) -> dict[str, Any] | None:
 
 
 def for_whole_games(env: VectorEnv) -> Callable[[], VectorEnv] | None:
-    """Returns what makes a twin of ALE's vector env, if that clips its rewards or cuts its games short."""
+    """Returns a function that makes a twin of ALE's vector env, if that clips its rewards or cuts its games short."""
     if (given := _native_options(env.unwrapped)) is None:
         return None
     wanted: dict[str, Any] = dict.fromkeys(["reward_clipping", "episodic_life", "life_loss_info"], False)
-    wanted[FRAME_LIMIT] = frame_limit(given[FRAME_LIMIT])
+    wanted[FRAME_LIMIT] = _frame_limit(given[FRAME_LIMIT])
     if not (changes := {name: value for name, value in wanted.items() if given[name] != value}):
         return None
     if env is not env.unwrapped:
@@ -199,14 +191,18 @@ def for_whole_games(env: VectorEnv) -> Callable[[], VectorEnv] | None:
     return functools.partial(type(env), **given | changes)
 
 
-def frame_limit(given: int | None) -> int:
+def _frame_limit(given: int | None) -> int:
     """Returns the limit for ALE's vector env, which lacks the single env's ways to say that there is none."""
     return given if given and given > 0 else 2**31 - 1
 
 
+def is_ale_vector_env(env: Any) -> bool:
+    return isinstance(env, VectorEnv) and type(env).__module__.startswith("ale_py")
+
+
 def _native_options(env: Any) -> dict[str, Any] | None:
     """Returns the arguments of ALE's vector env, or None for any other."""
-    if not type(env).__module__.startswith("ale_py"):
+    if not is_ale_vector_env(env):
         return None
     if env.spec is None:
         raise InputError(
@@ -234,8 +230,8 @@ def _of_native(env: Any) -> dict[str, Any] | None:
 
 def can_run_natively(envs: Sequence[Any]) -> bool:
     """Whether these are several equal games, just as `tfrl.envs.make` returned them, with options that ALE has too."""
-    recipe = recipe_of(envs[0])
-    if len(envs) < 2 or recipe is None or any(recipe_of(env) != recipe for env in envs):
+    recipe = vars(envs[0]).get(_RECIPE)
+    if len(envs) < 2 or recipe is None or any(vars(env).get(_RECIPE) != recipe for env in envs):
         return False
     options = (preprocessing_of(envs[0]) or {})["atari"]
     is_plain = all(name in _FREE or STANDARD.get(name) == value for name, value in options.items())
@@ -244,11 +240,14 @@ def can_run_natively(envs: Sequence[Any]) -> bool:
 
 
 class NativeGames(EnvBatch):
-    """Stands for envs that `can_run_natively`. It stacks the frames itself, since ALE pads a new stack with zeros."""
+    """Steps games that `can_run_natively` in ALE's vector env, which uses all cores and gives the same frames.
+
+    It stacks the frames itself, since ALE pads a new stack with zeros.
+    """
 
     def __init__(self, envs: Sequence[gym.Env], spaces: Spaces, limit: int | None) -> None:
         first: Any = envs[0]
-        super().__init__(spaces, len(envs), first)
+        super().__init__(envs, spaces, len(envs))
         preprocessing: Any = self.spaces.preprocessing
         options, given = preprocessing["atari"], first.unwrapped.spec.kwargs
         self._games = importlib.import_module("ale_py.vector_env").AtariVectorEnv(
@@ -261,10 +260,10 @@ class NativeGames(EnvBatch):
             reward_clipping=False,
             use_fire_reset=False,
             **{name: given[name] for name in given.keys() & _OF_THE_GAME}
-            | {FRAME_LIMIT: frame_limit(given.get(FRAME_LIMIT))},
+            | {FRAME_LIMIT: _frame_limit(given.get(FRAME_LIMIT))},
         )
         self._depth = options["stack_size"]
-        self._limit = min(filter(None, [limit, (recipe_of(first) or {}).get("max_episode_steps")]), default=np.inf)
+        self._limit = min(filter(None, [limit, vars(first)[_RECIPE].get("max_episode_steps")]), default=np.inf)
         self._guards = [StallGuard(first.unwrapped.get_action_meanings(), options["frame_skip"]) for _ in envs]
         self._ages = np.zeros(self.size, int)
 

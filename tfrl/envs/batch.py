@@ -2,7 +2,7 @@
 
 import abc
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -23,9 +23,9 @@ class Step(NamedTuple):
     rewards: list[float]
     terminations: list[bool]
     truncations: list[bool]
-    """Never set together with a termination."""
+    """A truncation is never set together with a termination."""
     lives_lost: list[bool]
-    """Where the step cost a life in an Atari game."""
+    """True where the step cost a life in an Atari game."""
     real: list[bool]
     """False where an env spent the step on resetting itself, or an agent was absent. That row is no transition."""
 
@@ -41,23 +41,19 @@ class EnvBatch(abc.ABC):
     An env whose episode has ended is not reset before `observe`, so a robot rests while nobody needs it.
 
     Attributes:
-        agents: The names of those in each env. Where there are several, `size` and `env` count them, env by env.
-        members: The env objects, or the one vector env, as `open_envs` gathered them.
-        true_rewards: Those of the latest step, before any wrapper normalised them. Returns are their sums.
+        members: The env objects, or the one vector env. `first` is the first of them.
+        size: The number of rows in each array.
+        agents: The names of those in each env. Where there are several, each has a row, and an index `env` is a row's.
+        origin: The innermost env object, which tells whether two batches drive the same env.
+        true_rewards: The rewards of the latest step, before any wrapper normalised them. Returns are their sums.
     """
 
     agents: Sequence[Any] = (None,)
 
-    def __init__(self, spaces: Spaces, size: int, first: Any) -> None:
-        """`first` is the first of the envs, or the vector env that holds them."""
-        self.spaces = spaces
-        self.size = size
-        self.env_actions = spaces.action
-        self.normalizes_observations = wrappers.normalizes_observations(first)
-        self.first = first
-        self.members: Sequence[Any] = [first]
-        self.origin: object = first.unwrapped
-        """The innermost env object, which tells whether two batches drive the same env."""
+    def __init__(self, members: Sequence[Any], spaces: Spaces, size: int) -> None:
+        self.members, self.first, self.origin = members, members[0], members[0].unwrapped
+        self.spaces, self.env_actions, self.size = spaces, spaces.action, size
+        self.normalizes_observations = wrappers.normalizes_observations(self.first)
         self._steps = 0
         self.all_real = [True] * size
         self.no_losses = [False] * size
@@ -112,7 +108,7 @@ class EnvBatch(abc.ABC):
             if step.terminations[env] or step.truncations[env]:
                 step.truncations[env] = not step.terminations[env]
                 self._ended.append(env)
-                self._finished.append(self._episode(env, self.info_of(env)))
+                self._finished.append(Episode(env, self._returns[env], self._lengths[env], self.info_of(env)))
                 self._returns[env], self._lengths[env], self._lives[env] = 0.0, 0, 0
         return step
 
@@ -137,7 +133,7 @@ class EnvBatch(abc.ABC):
 
     def running(self) -> list[Episode]:
         """Returns the episodes in progress, as far as they have come."""
-        return [self._episode(env, {}) for env in range(self.size)]
+        return [Episode(env, self._returns[env], self._lengths[env], {}) for env in range(self.size)]
 
     def release(self) -> None:  # noqa: B027
         """Leaves the envs fit for whoever uses them next."""
@@ -159,14 +155,12 @@ class EnvBatch(abc.ABC):
         """Returns a copy of the info of this env's latest step."""
 
     def label(self, env: int) -> str:
+        """Returns what errors call this row."""
         return f"Env {env}"
 
     def _count_lives(self) -> list[bool]:
         before, self._lives = self._lives, [int(self.info_of(env).get("lives", 0)) for env in range(self.size)]
         return [now < then for now, then in zip(self._lives, before, strict=True)]
-
-    def _episode(self, env: int, info: Mapping[str, Any]) -> Episode:
-        return Episode(env, self._returns[env], self._lengths[env], info)
 
     def _checked(self, observations: list[np.ndarray]) -> list[np.ndarray]:
         space = self.spaces.observation
@@ -174,10 +168,7 @@ class EnvBatch(abc.ABC):
             if (env := first_unusable_row(array)) is not None:
                 raise self._unusable(env, label, array[env])
             if (env := leaf.first_stray_row(array)) is not None:
-                raise InputError(
-                    f"{self.label(env)} returned {array[env]} as its {label} at step {self._steps}, "
-                    f"which is not in {leaf}. Fix the env or its observation_space."
-                )
+                raise self.malformed(env, label, array[env], f"in its space, {leaf}")
         return observations
 
     def _unusable(self, env: int, field: str, value: object) -> InputError:
@@ -187,6 +178,7 @@ class EnvBatch(abc.ABC):
         )
 
     def malformed(self, env: int, field: str, value: object, wanted: str) -> InputError:
+        """Returns the error for a result of an env that is not what Gymnasium's interface asks for."""
         return InputError(
             f"{self.label(env)} returned {str(value)[:80]} as its {field} at step {self._steps}, "
             f"but that must be {wanted}. Fix the env, or wrap it."
@@ -240,11 +232,11 @@ def with_rows(arrays: Sequence[np.ndarray], indices: list[int], rows: Sequence[n
 class PlainEnvs(EnvBatch):
     """Ordinary envs, stepped in turn. `SyncVectorEnv` would spend longer on infos than small envs on physics."""
 
-    def __init__(self, envs: Sequence[gym.Env], spaces: Spaces) -> None:
-        super().__init__(spaces, len(envs), envs[0])
+    def __init__(self, envs: Sequence[gym.Env], spaces: Spaces, limit: int | None) -> None:
+        super().__init__(envs, spaces, len(envs))
         for env in envs[1:]:
-            self.spaces.check_env(Spaces(env.observation_space, env.action_space))
-        self.envs = envs
+            spaces.check_env(Spaces(env.observation_space, env.action_space))
+        self.envs = [gym.wrappers.TimeLimit(env, limit) if limit else env for env in envs]
 
     def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
         self._seeds = episode_seeds(seed, self.size, seed_every_episode)

@@ -19,6 +19,7 @@ from tfrl.core.space import read_space
 from tfrl.envs.batch import EnvBatch, PlainEnvs
 from tfrl.envs.scores import Episode
 from tfrl.envs.source import LocalSource, PolicyShape, Rollout, Sampler, check_not_diverged
+from tfrl.envs.wrappers import layers
 
 _NO_LIMIT = 2**30
 _PRIVILEGED = "privileged_state"
@@ -48,15 +49,17 @@ class Dynamics:
 
     @functools.cached_property
     def compiled_reset(self) -> Callable[..., Any]:
-        return jax.jit(lambda seed: jax.tree.map(strongly_typed, self.reset(jax.random.PRNGKey(seed))))
+        return jax.jit(lambda seed: jax.tree.map(_strongly_typed, self.reset(jax.random.PRNGKey(seed))))
 
     @functools.cached_property
     def compiled_step(self) -> Callable[..., Any]:
-        return jax.jit(lambda seed, *inputs: jax.tree.map(strongly_typed, self.step(jax.random.PRNGKey(seed), *inputs)))
+        return jax.jit(
+            lambda seed, *inputs: jax.tree.map(_strongly_typed, self.step(jax.random.PRNGKey(seed), *inputs))
+        )
 
 
 class CompiledEnv(gym.Env):
-    """Plays one step a call, so that all that takes a Gymnasium env takes this one. `fit` on JAX uses `dynamics`."""
+    """A compiled env as a Gymnasium env, which takes one step a call. `fit` on JAX uses its `dynamics` instead."""
 
     def __init__(self, dynamics: Dynamics, limit: int | None = None) -> None:
         self.dynamics, self.limit = dynamics, limit or dynamics.limit
@@ -66,32 +69,35 @@ class CompiledEnv(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Nest, dict[str, Any]]:
         super().reset(seed=seed)
-        (self._state, observation), self._steps = self.dynamics.compiled_reset(self._seed()), 0
+        (self._state, observation), self._steps = self.dynamics.compiled_reset(_seed(self.np_random)), 0
         return self._on_host(observation), {}
 
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool, dict[str, Any]]:
-        self._state, observation, reward, *ends, info = self.dynamics.compiled_step(self._seed(), self._state, action)
+        self._state, observation, reward, *ends, info = self.dynamics.compiled_step(
+            _seed(self.np_random), self._state, action
+        )
         self._steps += 1
         terminated, truncated = (bool(np.asarray(flag).item()) for flag in ends)
         truncated = truncated or self._steps >= self.limit
         info = jax.device_get(info) if terminated or truncated else info
         return self._on_host(observation), np.asarray(reward).item(), terminated, truncated, info
 
-    def _seed(self) -> np.integer:
-        return self.np_random.integers(2**31, dtype=np.uint32)
-
     def _on_host(self, observation: Nest) -> Nest:
         parts = zip(self._space.leaves, self._space.flatten(observation), strict=True)
         return self._space.unflatten(np.array(part, leaf.dtype).reshape(leaf.shape) for leaf, part in parts)
 
 
-def strongly_typed(value: Any) -> Any:
-    """An env's state may start with a Python number, for which JAX would compile the step once more."""
+def _seed(random: np.random.Generator) -> np.integer:
+    return random.integers(2**31, dtype=np.uint32)
+
+
+def _strongly_typed(value: Any) -> Any:
+    """Fixes a value's dtype. An env's state may start with a Python number, for which JAX would compile again."""
     return jnp.asarray(value, jnp.result_type(value))
 
 
 def as_env(source: Any) -> CompiledEnv:
-    """Takes an env of either library, or the pair that `gymnax.make` returns."""
+    """Returns a Gymnasium env for an env of either library, or for the pair that `gymnax.make` returns."""
     if isinstance(source, tuple):
         return CompiledEnv(from_gymnax(*source))
     return CompiledEnv(from_gymnax(source) if hasattr(source, "step_env") else from_playground(source))
@@ -99,7 +105,7 @@ def as_env(source: Any) -> CompiledEnv:
 
 @functools.lru_cache(maxsize=8)
 def named(library: str, name: str, arguments: str, limit: int | None = None) -> Dynamics:
-    """Keeps the latest, so that all envs of one id compile once.
+    """Returns the dynamics of an id. The latest are cached, so that all envs of one id compile once.
 
     `arguments` is a JSON object. The env itself ends no episode for its length before `limit`.
     """
@@ -118,7 +124,7 @@ def named(library: str, name: str, arguments: str, limit: int | None = None) -> 
 
 
 def from_gymnax(env: Any, params: Any = None) -> Dynamics:
-    """The env ends its episodes itself. What it would not have ended without `max_steps_in_episode` is a truncation."""
+    """Returns the dynamics of a gymnax env. An end that only `max_steps_in_episode` causes is a truncation."""
     if "step_env" not in dir(type(env)):
         raise InputError(
             f"The env is wrapped in gymnax's {type(env).__name__}, which acts on steps that have been reset already. "
@@ -143,14 +149,13 @@ def from_gymnax(env: Any, params: Any = None) -> Dynamics:
 
 
 def from_playground(env: Any) -> Dynamics:
-    layer = env
-    while layer is not None:
-        if (name := type(layer).__name__).endswith(_FOR_BRAX):
+    """Returns the dynamics of a Playground env, with the action repeat and the time limit of its config."""
+    for name in (type(layer).__name__ for layer in layers(env)):
+        if name.endswith(_FOR_BRAX):
             raise InputError(
                 f"The env is wrapped in {name}, as by wrap_for_brax_training. Give the env without that: tfrl runs "
                 "many copies, limits their episodes and resets them itself."
             )
-        layer = vars(layer).get("env")
     config = env.unwrapped._config
     repeats = config.get("action_repeat", 1)
 
@@ -178,7 +183,7 @@ def from_playground(env: Any) -> Dynamics:
 
 
 def _repaired(terminated: Any, value: Any, replacement: Any) -> Any:
-    """Playground ends an episode whose physics have blown up. Nothing follows from the numbers of that last step."""
+    """Replaces the NaN of a step at which Playground ended an episode because its physics had blown up."""
     return jnp.where(terminated & ~(jnp.abs(value * 1.0) < LARGEST_VALUE), replacement, value)
 
 
@@ -231,7 +236,7 @@ class Program:
         memory = [jnp.zeros((size, shape.state_size))] if shape.state_size else []
         counts = jnp.zeros(size), jnp.zeros(size, "int32")
         carry = _Carry(states, self._leaves(observations), memory, jnp.zeros((size, shape.noise.size)), *counts)
-        return jax.tree.map(lambda array: self.policy.spread(strongly_typed(array)), carry)
+        return jax.tree.map(lambda array: self.policy.spread(_strongly_typed(array)), carry)
 
     def _run(self, weights: list[Any], carry: _Carry, limit: Any, seed: Any, noise: Any, *chosen: Any) -> Any:
         """Takes a step for each row of `noise`. `chosen` are any actions to take in place of the policy's."""
@@ -285,23 +290,23 @@ def shared_dynamics(envs: EnvBatch) -> tuple[Dynamics, int] | None:
 
 
 class CompiledSource(LocalSource):
-    """Leaves `envs` alone, but for a source `with_sampler`, whose sampler runs on the host."""
+    """Takes each collection in one compiled call. Only a source `with_sampler` steps the env objects, on the host."""
 
     def __init__(self, envs: EnvBatch, sampler: Callable[[], Sampler], program: Program, limit: int) -> None:
         super().__init__(envs, sampler, program.policy.shape)
         self._program, self._limit, self._ended = program, limit, list[Episode]()
 
     def restart(self, random: np.random.Generator) -> None:
-        self._numbers = random
-        self._carry = self._program.start(self._seed(), self.size)
+        self._generator = random
+        self._carry = self._program.start(_seed(random), self.size)
 
     def rollouts(self, steps: int, *, may_lag: bool) -> list[Rollout]:
-        return [Rollout(self._collect(steps, at_random=False), slice(self.size))]
+        return [Rollout(self._run_program(steps, at_random=False), slice(self.size))]
 
     def rows(self, count: int | None, *, at_random: bool) -> tuple[Transitions, list[int]]:
-        parts = [self._collect(math.ceil((count or 1) / self.size), at_random=at_random)]
+        parts = [self._run_program(math.ceil((count or 1) / self.size), at_random=at_random)]
         while count is None and not (parts[-1].terminations | parts[-1].truncations).any():
-            parts.append(self._collect(1, at_random=at_random))
+            parts.append(self._run_program(1, at_random=at_random))
         steps = Transitions.joined(parts, axis=0)
         return steps.map(lambda array: array.reshape(-1, *array.shape[2:])), [*range(self.size)] * len(steps.rewards)
 
@@ -313,13 +318,13 @@ class CompiledSource(LocalSource):
         figures = zip(self._carry.returns.tolist(), self._carry.lengths.tolist(), strict=True)
         return [Episode(env, *each, {}) for env, each in enumerate(figures)]
 
-    def _collect(self, count: int, *, at_random: bool) -> Transitions:
-        policy, random, spaces, shape = self._program.policy, self._numbers, self.envs.spaces, (count, self.size)
+    def _run_program(self, count: int, *, at_random: bool) -> Transitions:
+        policy, random, spaces, shape = self._program.policy, self._generator, self.envs.spaces, (count, self.size)
         noise = random.random((*shape, policy.shape.noise.size), "float32")
         leaves = spaces.action.leaves if at_random else []
         chosen = [draw(leaf, count * self.size, random).reshape(*shape, *leaf.shape) for leaf in leaves]
         self._carry, outputs = self._program.run(
-            policy.weights(), self._carry, self._limit, self._seed(), noise, *chosen
+            policy.weights(), self._carry, self._limit, _seed(random), noise, *chosen
         )
         steps, returns, lengths, info = jax.tree.map(np.asarray, outputs)
         check_not_diverged([*steps.samples, *steps.next_states])
@@ -336,6 +341,3 @@ class CompiledSource(LocalSource):
         ]
         self._ended += map(Episode, ends[1].tolist(), returns[ends].tolist(), lengths[ends].tolist(), infos)
         return steps._replace(actions=spaces.action.from_tensors(steps.actions))
-
-    def _seed(self) -> np.integer:
-        return self._numbers.integers(2**31, dtype=np.uint32)

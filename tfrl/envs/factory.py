@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
 import gymnasium as gym
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 
 from tfrl.core import InputError, Spaces, whole_number
 from tfrl.envs.atari import NativeGames, can_run_natively, remembered_options
@@ -18,13 +18,13 @@ from tfrl.envs.observations import read_spaces, with_frame_stack
 from tfrl.envs.registry import is_compiled, make, missing_dependency
 from tfrl.envs.team_envs import TeamEnvs
 from tfrl.envs.teams import Team, as_team, is_multi_agent
-from tfrl.envs.vector import VectorEnvs
+from tfrl.envs.vector import SAME_ENV, VectorEnvs
 from tfrl.envs.wrappers import normalized_observations_error
 
 MOST_ENVS, MOST_COMPILED_ENVS, MOST_WORKERS = 2**14, 2**18, 2**12
+"""Making more than these would take minutes, and then all of the memory."""
 _PROCESSES_A_CORE = 32
 EnvSource: TypeAlias = str | gym.Env | VectorEnv | Team | Callable[[], Any]
-_SAME_ENV = "The env function returned the same env twice. Make a new one each time, or give the env."
 _NEEDLESS = re.compile(r"(FrameStackObservation|FlattenObservation|TimeLimit|ClipReward|NormalizeReward)\(")
 """The wrappers that an id gets by itself, or that do not change how a policy acts."""
 
@@ -37,7 +37,7 @@ def at_most(name: str, value: object, limit: int, things: str) -> int:
 
 
 def processes(name: str, value: object) -> int:
-    """Returns how many processes to start on this machine."""
+    """Returns `value` as a number of processes that this machine can bear."""
     return at_most(name, value, _PROCESSES_A_CORE * (os.cpu_count() or 1), "processes on this machine")
 
 
@@ -76,7 +76,7 @@ def open_envs(
         max_episode_steps: Truncates episodes. For an id it replaces the registered limit.
         render_mode: How the first env must draw itself.
         wrap: Puts one more wrapper on each env.
-        native: Lets ALE's vector env stand in for Atari games. It is faster, but cannot seed each episode.
+        native: Steps Atari games in ALE's vector env. It is faster, but cannot seed each episode.
         exact: Refuses a Dict observation with more entries than `spaces` has. Otherwise their leaves come last.
         scoring: Lets the policy act behind a wrapper that normalises observations, since nothing is kept.
     """
@@ -96,19 +96,17 @@ def open_envs(
                 f"The env's render_mode is {envs[0].render_mode!r}, so it cannot be shown or filmed. "
                 f'Make it with render_mode="{render_mode}", or give its id.'
             )
-        is_team = isinstance(envs[0], Team)
-        envs = [with_frame_stack(env, spaces) for env in envs] if spaces and not is_team else envs
+        if spaces and isinstance(envs[0], gym.Env):
+            envs = [with_frame_stack(env, spaces) for env in envs]
         envs = list(map(wrap, envs)) if wrap else envs
-        if is_team:
-            teams = [
-                as_team(env, limit=min(filter(None, [env.limit, max_episode_steps]), default=None)) for env in envs
-            ]
-            batch: EnvBatch = TeamEnvs(teams, [*entries, *(spaces.observation.entries if spaces else ())])
-        elif native and can_run_natively(envs):
-            batch = NativeGames(envs, read_spaces(envs[0]), max_episode_steps)
+        if isinstance(envs[0], Team):
+            wanted = [*entries, *(spaces.observation.entries if spaces else ())]
+            batch: EnvBatch = TeamEnvs(envs, wanted, max_episode_steps)
+        elif isinstance(envs[0], VectorEnv):
+            batch = VectorEnvs(envs[0], read_spaces(envs[0]), max_episode_steps)
         else:
-            batch = _as_batch(envs, max_episode_steps)
-        batch.members = envs
+            kind = NativeGames if native and can_run_natively(envs) else PlainEnvs
+            batch = kind(envs, read_spaces(envs[0]), max_episode_steps)
         if spaces and batch.normalizes_observations and not scoring:
             raise normalized_observations_error("The env is behind")
         if spaces:
@@ -172,7 +170,7 @@ def _gather(
             )
         if id(env.unwrapped) in origins:
             stack.pop_all()
-            raise InputError(_SAME_ENV)
+            raise InputError(SAME_ENV)
         stack.callback(env.close)
         if isinstance(env, VectorEnv):
             return [env]
@@ -180,14 +178,3 @@ def _gather(
         origins.add(id(env.unwrapped))
         envs.append(env)
     return envs
-
-
-def _as_batch(envs: list[Any], limit: int | None) -> EnvBatch:
-    if not isinstance(envs[0], VectorEnv):
-        return PlainEnvs([gym.wrappers.TimeLimit(env, limit) if limit else env for env in envs], read_spaces(envs[0]))
-    if limit:
-        raise InputError("max_episode_steps cannot be put on a vector env. Give it to gymnasium.make_vec instead.")
-    inner = envs[0].unwrapped
-    if isinstance(inner, SyncVectorEnv) and len({id(env.unwrapped) for env in inner.envs}) < inner.num_envs:
-        raise InputError(_SAME_ENV)
-    return VectorEnvs(envs[0])

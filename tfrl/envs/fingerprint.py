@@ -1,7 +1,7 @@
-"""What tells one env from another, in words that are the same in every process that makes it.
+"""An env's fingerprint: what tells it from other envs, as text that is the same in every process that makes it.
 
 An env is never reset or stepped for this, since it may be a robot. Whatever may differ between two starts of one
-program is left out, and so two descriptions are compared only on the entries that both have.
+program is left out, and so two fingerprints are compared only on the entries that both have.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from tfrl.envs.wrappers import is_observer, layers
 
@@ -40,7 +40,7 @@ _CLOCK = 1e9
 
 
 def fingerprinter(envs: Sequence[Any], limit: int | None, *, are_new: bool) -> Callable[[], Fingerprint]:
-    """Returns a function that describes some envs, or one vector env, as they are when it is called.
+    """Returns a function that takes the fingerprint of some envs, or of one vector env, when it is called.
 
     Args:
         limit: A time limit that is put on them.
@@ -51,7 +51,7 @@ def fingerprinter(envs: Sequence[Any], limit: int | None, *, are_new: bool) -> C
     def describe(singles: Sequence[Any], are_new: bool) -> Fingerprint:
         around = layers(envs[0])[:-1] if singles is not envs else []
         are_new &= len(singles) > 1  # Only a second copy shows which attributes were drawn at random.
-        each = (_of_layers(around + _layers(env), limit, are_new) for env in singles[:_MOST_COPIES])
+        each = (_of_layers(around + layers(env), limit, are_new) for env in singles[:_MOST_COPIES])
         return functools.reduce(common, each)
 
     def describe_copies() -> Fingerprint:
@@ -66,20 +66,13 @@ def fingerprinter(envs: Sequence[Any], limit: int | None, *, are_new: bool) -> C
 
 
 def fingerprint_of(name: str, value: Any) -> Fingerprint:
-    """Describes any value, such as the arrays of some episodes."""
+    """Returns the fingerprint of any value, such as the arrays of some episodes."""
     return dict(_entries(name, value, _DEEPEST))
 
 
 def common(first: Fingerprint, second: Fingerprint) -> Fingerprint:
+    """Returns the entries on which two fingerprints agree."""
     return {name: value for name, value in first.items() if second.get(name) == value}
-
-
-def _layers(env: Any) -> list[Any]:
-    """Also goes into a team, and PettingZoo's wrappers."""
-    if isinstance(env, gym.Env | VectorEnv):
-        return layers(env)
-    inner = next((vars(env)[name] for name in ("env", "aec_env") if hasattr(vars(env).get(name), "step")), None)
-    return [env] if inner is None else [env, *_layers(inner)]
 
 
 def _of_layers(found: list[Any], limit: int | None, are_new: bool) -> Fingerprint:
@@ -87,7 +80,7 @@ def _of_layers(found: list[Any], limit: int | None, are_new: bool) -> Fingerprin
     limits = [_arguments(each)["max_episode_steps"] for each in wrappers if type(each) is gym.wrappers.TimeLimit]
     wrappers = [each for each in reversed(wrappers) if type(each) is not gym.wrappers.TimeLimit]
     spec = _spec(env)
-    traits = ({"env's id": spec.id} if spec else {}) | {
+    entries = ({"env's id": spec.id} if spec else {}) | {
         "env's class": type(env).__name__,
         "time limit": str(min(filter(None, [limit, *limits]), default=None)),
         "list of wrappers": str([type(each).__name__ for each in wrappers]),
@@ -100,12 +93,12 @@ def _of_layers(found: list[Any], limit: int | None, are_new: bool) -> Fingerprin
             if are_new and isinstance(value, int | float) and not _CLOCK < value < np.inf
         }
         for name in filter(_matters, values := constants | _arguments(layer)):
-            traits |= fingerprint_of(prefix + name, values[name])
-    return traits
+            entries |= fingerprint_of(prefix + name, values[name])
+    return entries
 
 
 def _arguments(layer: Any) -> dict[str, Any]:
-    """Returns those of the constructor that Gymnasium has noted, or that are kept in attributes of their names."""
+    """Returns the constructor's arguments that Gymnasium has noted, or that are kept in attributes of their names."""
     own, spec = vars(layer), _spec(layer)
     constructors = (vars(cls).get("__init__") for cls in reversed(type(layer).__mro__))
     signatures = (inspect.signature(each).parameters for each in constructors if inspect.isfunction(each))

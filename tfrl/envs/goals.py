@@ -9,13 +9,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorObservationWrapper, VectorRewardWrapper
+from gymnasium.vector import VectorEnv, VectorObservationWrapper, VectorRewardWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from tfrl.core import InputError, Nest, Space
 from tfrl.core.space import read_space
 from tfrl.envs.lazy_copy import lazy_copy
-from tfrl.envs.wrappers import keeps_statistics
+from tfrl.envs.wrappers import all_layers, keeps_statistics
 
 _REWARD, _TERMINATED = "compute_reward", "compute_terminated"
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
@@ -29,7 +29,7 @@ class GoalEntries:
     """Where the two goals are among an observation's leaves.
 
     Attributes:
-        space: That of a goal.
+        space: The space of a goal.
         achieved: For each of its leaves, the index of the achieved goal's among the observation's.
         desired: The same for the desired goal.
     """
@@ -60,11 +60,11 @@ class GoalEntries:
 class GoalRules:
     """An env's own `compute_reward` and any `compute_terminated`, in the units of its outermost wrapper.
 
-    Both take the leaves of batches of goals. They are called on stand-ins, since some move the env's goal.
+    Both take the leaves of batches of goals. They are called on copies, since some move the env's goal.
     """
 
     def __init__(self, env: Any, goal: Space) -> None:
-        layers = _layers(env)
+        layers = all_layers(env)[::-1]
         reward, self._terminated = (_find(name, layers, goal) for name in (_REWARD, _TERMINATED))
         if reward is None:
             raise InputError(
@@ -74,7 +74,7 @@ class GoalRules:
         self._reward, self._factor = reward, reward_factor(reward.wrappers)
 
     def rewards(self, achieved: list[np.ndarray], desired: list[np.ndarray]) -> np.ndarray:
-        """Leaves out any constant that a wrapper adds."""
+        """Returns the reward for each pair of goals, without any constant that a wrapper adds."""
         rewards = self._reward(achieved, desired)
         if not np.isfinite(rewards).all():
             raise InputError(f"The env's {_REWARD} returned NaN or infinity. It must be finite for any achieved goal.")
@@ -101,7 +101,7 @@ class _Rule:
             return isinstance(error, NotImplementedError)
 
     def __call__(self, achieved: list[np.ndarray], desired: list[np.ndarray]) -> np.ndarray:
-        """The interface asks for rules that take a batch, but many take one pair, as the mazes' termination does."""
+        """Returns the rule's number for each pair of goals. It should take a batch, but many take only one pair."""
         if not (count := len(achieved[0])):
             return np.zeros(0)
         rule, space = getattr(lazy_copy(self._owner), self._name), self._units.space
@@ -132,16 +132,6 @@ def _find(name: str, layers: list[Any], goal: Space) -> _Rule | None:
     return None
 
 
-def _layers(env: Any) -> list[Any]:
-    """Returns the env, and then its wrappers from the inside out. Of a vector env's own envs, the first counts."""
-    if isinstance(env, SyncVectorEnv):
-        return [*_layers(env.envs[0]), env]
-    if isinstance(env, AsyncVectorEnv):
-        with contextlib.closing(env.env_fns[0]()) as copy:
-            return [*_layers(copy), env]
-    return [*_layers(env.env), env] if env is not env.unwrapped else [env]
-
-
 def reward_factor(wrappers: Sequence[Any]) -> float:
     """Returns what the wrappers, given from the inside out, multiply a reward by. They may also add a constant."""
     rewards = np.array(_REWARDS)
@@ -160,10 +150,12 @@ def reward_factor(wrappers: Sequence[Any]) -> float:
 
 
 class GoalUnits:
-    """Takes goals as the agent sees them back to those of the env within some wrappers.
+    """Converts goals as the agent sees them to those of the env within some wrappers.
+
+    It finds what the wrappers do by showing them made-up observations.
 
     Attributes:
-        space: That of such a goal.
+        space: The space of a goal in that env.
     """
 
     def __init__(self, env: Any, wrappers: Sequence[Any], goal: Space) -> None:

@@ -1,4 +1,4 @@
-"""Calling an env's methods without changing the env.
+"""Copies of envs on which a method can be called without changing the original.
 
 `copy.deepcopy` will not do. It fails on an env that holds a connection, and rebuilds MuJoCo's envs from their
 constructors' arguments, which loses whatever was set later.

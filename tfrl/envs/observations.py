@@ -1,20 +1,19 @@
 """What wrappers add to an observation: action masks and stacks of frames."""
 
-import contextlib
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorObservationWrapper, VectorWrapper
+from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorObservationWrapper
 from gymnasium.wrappers import FlattenObservation, FrameStackObservation
 
 from tfrl.core import InputError, Spaces
-from tfrl.core.action_mask import KEY, branches_of
+from tfrl.core.action_mask import KEY, mask_size
 from tfrl.core.space import read_space
 from tfrl.core.spaces import FrameStack
-from tfrl.envs.atari import preprocessing_of
+from tfrl.envs.atari import is_ale_vector_env, preprocessing_of
 from tfrl.envs.teams import as_team, is_multi_agent
-from tfrl.envs.wrappers import has_attribute
+from tfrl.envs.wrappers import all_layers
 
 
 def with_action_mask(env: Any) -> Any:
@@ -34,11 +33,11 @@ def with_action_mask(env: Any) -> Any:
 
 
 class ObserveMask(gym.Wrapper):
+    """The wrapper that `with_action_mask` puts on an env."""
+
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self._size = sum(branches_of(read_space("action", env.action_space)))
-        if not self._size:
-            raise InputError(f"action_space is {env.action_space}, but only Discrete and MultiDiscrete can be masked.")
+        self._size = mask_size(read_space("action", env.action_space))
         inner = env.observation_space
         self._is_dict = isinstance(inner, gym.spaces.Dict)
         entries = inner.spaces if isinstance(inner, gym.spaces.Dict) else {"observation": inner}
@@ -74,6 +73,7 @@ class ObserveMask(gym.Wrapper):
 
 
 def read_spaces(env: Any) -> Spaces:
+    """Returns the spaces of an env, or of each env in a vector env, with what its wrappers tell about them."""
     prefix = "single_" if isinstance(env, VectorEnv) else ""
     if not hasattr(env, f"{prefix}observation_space"):
         raise InputError(
@@ -83,7 +83,7 @@ def read_spaces(env: Any) -> Spaces:
         )
     pair = (getattr(env, f"{prefix}{name}_space") for name in ("observation", "action"))
     spaces = Spaces(*pair, preprocessing=preprocessing_of(env))
-    spaces.frame_stacks = frame_stacks_of(env, spaces)
+    spaces.frame_stacks = _frame_stacks(env, spaces)
     return spaces
 
 
@@ -94,28 +94,10 @@ def privileged_entries(env: Any, spaces: Spaces) -> list[str]:
     return [key for key in keys if spaces.observation.entries.keys() > {key}]
 
 
-def frame_stacks_of(env: Any, spaces: Spaces) -> dict[str, FrameStack]:
-    """Returns nothing where some wrapper changes the stack afterwards, since a device would have to do that too."""
-    while isinstance(env, VectorWrapper) and not isinstance(env, VectorObservationWrapper):
-        env = env.env
-    if isinstance(env, SyncVectorEnv):
-        return frame_stacks_of(env.envs[0], spaces)
-    if not isinstance(env, VectorEnv):
-        return _of_wrappers(env, spaces)
-    if spaces.preprocessing and not isinstance(env, VectorWrapper):
-        options, shape = spaces.preprocessing["atari"], spaces.observation.leaves[0].shape
-        padding = np.zeros(shape[1:], "uint8") if options.get("padding_type") == "zero" else None
-        return {"observation": FrameStack(shape[0], shape[1:], padding)} if options["stack_size"] == shape[0] else {}
-    if isinstance(env, AsyncVectorEnv) and has_attribute(env, "stacked_obs"):
-        with contextlib.closing(env.env_fns[0]()) as copy:  # Gymnasium reads the spaces from such a copy too.
-            return _of_wrappers(copy, spaces)
-    return {}
-
-
-def with_frame_stack(env: Any, spaces: Spaces) -> Any:
+def with_frame_stack(env: gym.Env, spaces: Spaces) -> gym.Env:
     """Stacks an env's observations if they are the single frames of a policy with these spaces."""
     space, stacks = spaces.observation, list(spaces.frame_stacks.values())
-    if isinstance(env, VectorEnv) or len(stacks) < len(space.leaves):
+    if len(stacks) < len(space.leaves):
         return env
     own = read_space("observation", env.observation_space)
     if own == space or own.paths != space.paths or [leaf.shape for leaf in own.leaves] != [s.shape for s in stacks]:
@@ -131,25 +113,30 @@ def with_frame_stack(env: Any, spaces: Spaces) -> Any:
     return stacked if read_space("observation", stacked.observation_space) == space else FlattenObservation(stacked)
 
 
-def _of_wrappers(env: gym.Env, spaces: Spaces) -> dict[str, FrameStack]:
-    while isinstance(env, gym.Wrapper) and not isinstance(env, FrameStackObservation) and _keeps_stacks(env):
-        env = env.env
-    if not isinstance(env, FrameStackObservation):
+def _frame_stacks(env: Any, spaces: Spaces) -> dict[str, FrameStack]:
+    """Finds an env's stacks. It leaves out one that a wrapper changes, since a device would have to do that too."""
+    found = all_layers(env, having="stacked_obs")
+    layer = next(each for each in found if each is found[-1] or not _keeps_stacks(each))
+    if is_ale_vector_env(layer):  # It stacks the frames itself.
+        size, *shape = spaces.observation.leaves[0].shape
+        return {"observation": FrameStack(size, tuple(shape), np.zeros(shape, "uint8"))}
+    if not isinstance(layer, FrameStackObservation):
         return {}
-    frame = read_space("observation", env.env.observation_space)
+    frame = read_space("observation", layer.env.observation_space)
     names = dict(zip(spaces.observation.paths, spaces.observation.tensor_names, strict=True))
     return {
         names.get(path) or names["observation", *path]: FrameStack(  # A mask may have put them under this key.
-            env.stack_size, leaf.shape, None if env.padding_type == "reset" else np.array(padding, leaf.dtype)
+            layer.stack_size, leaf.shape, None if layer.padding_type == "reset" else np.array(padding, leaf.dtype)
         )
-        for path, leaf, padding in zip(frame.paths, frame.leaves, frame.flatten(env.padding_value), strict=True)
+        for path, leaf, padding in zip(frame.paths, frame.leaves, frame.flatten(layer.padding_value), strict=True)
     }
 
 
-def _keeps_stacks(wrapper: gym.Wrapper) -> bool:
-    inner = wrapper.env.observation_space
-    if isinstance(wrapper, FlattenObservation):
+def _keeps_stacks(layer: Any) -> bool:
+    """Whether a wrapper or a vector env passes on the observations of the env in it, at most flattened or masked."""
+    if isinstance(layer, VectorEnv | ObserveMask):
+        return not isinstance(layer, VectorObservationWrapper)
+    inner = layer.env.observation_space
+    if isinstance(layer, FlattenObservation):
         return isinstance(inner, gym.spaces.Box)
-    if isinstance(wrapper, ObserveMask):
-        return True
-    return not isinstance(wrapper, gym.ObservationWrapper) and wrapper.observation_space == inner
+    return not isinstance(layer, gym.ObservationWrapper | FrameStackObservation) and layer.observation_space == inner

@@ -45,21 +45,25 @@ def _connection(ray: Any, workers: int) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         # If the program shut Ray down meanwhile, the next call would start another, with none of our settings.
-        stack.enter_context(_replaced(auto_init_hook, "enable_auto_connect", False))
+        _replace(stack, auto_init_hook, "enable_auto_connect", False)
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
-            with _without_upload():
-                _init(ray, workers)
+            _init(ray, workers)
         yield
 
 
 def _init(ray: Any, workers: int) -> None:
-    address = os.environ.get("RAY_ADDRESS", "").strip()
-    if address not in {"", "local"}:  # For any other address, "auto" included, Ray connects or fails.
-        ray.init(address, logging_level=logging.ERROR)
-        return
-    processes("workers", workers)
-    with on_loopback():
+    from ray._private import ray_constants
+
+    with contextlib.ExitStack() as stack:
+        if _UV_SETTING not in os.environ:  # Under `uv run`, Ray would upload the working folder unasked.
+            _replace(stack, ray_constants, _UV_SETTING, False)
+        address = os.environ.get("RAY_ADDRESS", "").strip()
+        if address not in {"", "local"}:  # For any other address, "auto" included, Ray connects or fails.
+            ray.init(address, logging_level=logging.ERROR)
+            return
+        processes("workers", workers)
+        stack.enter_context(on_loopback())
         ray.init(
             "local",
             num_cpus=workers,
@@ -71,58 +75,33 @@ def _init(ray: Any, workers: int) -> None:
         )
 
 
-def _without_upload() -> contextlib.AbstractContextManager[None]:
-    """Under `uv run`, Ray would upload the working folder and install its project for the workers.
-
-    That is left on only for a user who has asked for it.
-    """
-    from ray._private import ray_constants
-
-    return contextlib.nullcontext() if _UV_SETTING in os.environ else _replaced(ray_constants, _UV_SETTING, False)
-
-
 @contextlib.contextmanager
 def on_loopback() -> Iterator[None]:
-    """For starting Ray's processes.
+    """Keeps the processes that Ray starts within the block from talking to anything beyond this machine.
 
     Even with usage reports and the dashboard off, the dashboard's process starts, and asks three clouds' metadata
     servers where it runs. Ray has no option against that, and nothing else needs that process.
     """
     from ray._private import node, ray_constants
 
-    with (
-        _environment(_LOOPBACK_ONLY),
-        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        _replaced(node.Node, "start_api_server", lambda *arguments, **options: None),
-    ):
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.environ.update, {name: os.environ[name] for name in _LOOPBACK_ONLY if name in os.environ})
+        for name, value in _LOOPBACK_ONLY.items():
+            stack.callback(os.environ.pop, name, None)
+            os.environ[name] = value
+        _replace(stack, ray_constants, "ENABLE_RAY_CLUSTER", False)
+        _replace(stack, node.Node, "start_api_server", lambda *arguments, **options: None)
         yield
 
 
-@contextlib.contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """Fails if Ray has no such attribute, so that a setting which it has renamed is never skipped."""
-    before = getattr(owner, name)
+def _replace(stack: contextlib.ExitStack, owner: object, name: str, value: object) -> None:
+    """Sets an attribute until the stack closes. One that Ray has renamed is an error, and so is never skipped."""
+    stack.callback(setattr, owner, name, getattr(owner, name))
     setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
-
-
-@contextlib.contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
 
 
 def cpus_per_worker(ray: Any, workers: int) -> float:
-    """Returns a whole CPU where there are enough, or else an equal part of one. Asking for more would wait for ever."""
+    """Returns what a worker asks for: a CPU, or where they are too few a part of one. More would wait for ever."""
     if _cpus(ray) < workers and _may_grow(ray):
         _wait_for_cpus(ray, workers)
     cpus = _cpus(ray)
@@ -134,7 +113,7 @@ def _cpus(ray: Any) -> int:
 
 
 def _may_grow(ray: Any) -> bool:
-    """A cluster without CPUs is a head whose other nodes have yet to join."""
+    """Whether more nodes may come: from an autoscaler, or to a head without CPUs of its own."""
     return not _cpus(ray) or any(_NODE_GROUP in node.get("Labels", {}) for node in ray.nodes())
 
 

@@ -1,10 +1,12 @@
 """Collecting steps in Ray's actors: what runs in each worker, and the learner's side of them."""
 
 import contextlib
+import dataclasses
 import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -18,8 +20,9 @@ from tfrl.envs.ray_cluster import cpus_per_worker
 from tfrl.envs.scores import Episode
 from tfrl.envs.source import LocalSource, PolicyShape, Rollout, Source
 
+_Call = Callable[[Source], Any]
 _MOST_DEATHS = 3
-"""Of one worker's replacements in a row, with nothing delivered."""
+"""How often in a row a worker that has delivered nothing is replaced."""
 _CLOSING_SECONDS, _SLOW_START_SECONDS = 5, 120
 
 
@@ -37,35 +40,27 @@ class Assignment(NamedTuple):
     policy: PolicyShape
 
 
-class Delivery(NamedTuple):
-    steps: Any
-    finished: list[Episode]
-    running: list[Episode]
-
-
 class Worker:
-    """Opens its envs at the first call, not in the constructor, so that an env's error reaches the caller as it is."""
-
-    _model: WeightedModel
+    """A Ray actor with some envs. It opens them at the first call, so that their errors reach the caller unchanged."""
 
     def __init__(self, references: list[Any], random: np.random.Generator) -> None:
-        """The assignment's reference comes in a list. Ray would unpickle a bare one itself, and die if it cannot."""
+        # The assignment's reference comes in a list. Ray would unpickle a bare one itself, and die if it cannot.
         (self._reference,), self._random = references, random
         self._stack = contextlib.ExitStack()
         self._source: LocalSource | None = None
 
-    def collect(self, weights: list[np.ndarray], method: str, count: int, options: dict[str, bool]) -> Delivery:
-        """Calls one of the source's methods."""
+    def collect(self, weights: list[np.ndarray], call: _Call) -> tuple[Any, list[Episode], list[Episode]]:
+        """Makes a call on the source, and returns its result, the finished episodes and the running ones."""
         source = self._source = self._source or self._open()
         self._model.load(weights)
-        return Delivery(getattr(source, method)(count, **options), source.pop_finished(), source.running())
+        return call(source), source.pop_finished(), source.running()
 
     def close(self) -> None:
         self._stack.close()
 
     def _open(self) -> LocalSource:
         job = _fetched(self._reference)
-        self._model = WeightedModel(job.model, job.weight_count)
+        self._model: WeightedModel = WeightedModel(job.model, job.weight_count)
         if job.spec is not None:
             if isinstance(job.spec.entry_point, str):  # Its package may register the id, and warn if that is taken.
                 load_env_creator(job.spec.entry_point)
@@ -95,25 +90,26 @@ def _fetched(reference: Any) -> Assignment:
 class _Request(NamedTuple):
     """What a worker is to collect, and with which weights."""
 
-    method: str
-    amount: int
-    options: dict[str, bool]
+    call: _Call
     weights: list[np.ndarray]
     stored_weights: Any
 
 
+@dataclasses.dataclass
 class _WorkerSlot:
     """A share of the envs, and the worker that has it now."""
 
-    def __init__(self, envs: slice) -> None:
-        self.envs = envs
-        self.actor: Any = None
-        self.starts = self.deaths_in_a_row = 0
-        self.started_at = 0.0
-        self.running: list[Episode] = []
+    envs: slice
+    actor: Any = None
+    starts: int = 0
+    started_at: float = 0.0
+    deaths_in_a_row: int = 0
+    running: Sequence[Episode] = ()
 
 
 class WorkerPool(Source):
+    """The envs of some workers. `weights` returns the policy's present weights, which go with each request."""
+
     def __init__(self, ray: Any, count: int, assignment: Assignment, weights: Callable[[], list[np.ndarray]]) -> None:
         self._ray, self._weights, self._env = ray, weights, assignment.env
         each = assignment.num_envs
@@ -135,7 +131,7 @@ class WorkerPool(Source):
             return envs.first
 
     def close(self) -> None:
-        """Gives the envs a moment to close."""
+        """Gives the envs a moment to close, and then ends the workers."""
         if actors := [slot.actor for slot in self._slots if slot.actor is not None]:
             closing = [actor.close.remote() for actor in actors]
             self._ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
@@ -146,21 +142,21 @@ class WorkerPool(Source):
         self._pending.clear()
 
     def rollouts(self, steps: int, *, may_lag: bool) -> list[Rollout]:
-        request = self._request("rollouts", steps, may_lag=False)
+        request = self._request(methodcaller("rollouts", steps, may_lag=False))
         rollouts: list[Rollout] = []
         for _ in self._slots:
-            slot, answered, (rollout,) = self._receive(request, again=may_lag, first=not rollouts)
+            slot, answered, (rollout,) = self._receive(request, again=may_lag)
             rollouts.append(Rollout(rollout.transitions, slot.envs, answered.weights if may_lag else None))
         return sorted(rollouts, key=lambda rollout: rollout.envs.start)
 
     def rows(self, count: int | None, *, at_random: bool) -> tuple[Transitions, list[int]]:
-        """Workers go on collecting while the learner learns."""
+        """Returns at least `count` steps. The workers go on collecting while the learner learns from those."""
         assert count is not None
-        request = self._request("rows", max(1, math.ceil(count / len(self._slots))), at_random=at_random)
+        request = self._request(methodcaller("rows", max(1, math.ceil(count / len(self._slots))), at_random=at_random))
         parts: list[Transitions] = []
         sources: list[int] = []
         while not parts or len(sources) < count:
-            slot, _, (transitions, envs) = self._receive(request, again=True, first=not parts)
+            slot, _, (transitions, envs) = self._receive(request, again=True)
             parts.append(transitions)
             sources += [slot.starts * self.size + slot.envs.start + env for env in envs]
         return Transitions.joined(parts, axis=0), sources
@@ -172,31 +168,33 @@ class WorkerPool(Source):
     def running(self) -> list[Episode]:
         return [episode for slot in self._slots for episode in slot.running]
 
-    def _request(self, method: str, amount: int, **options: bool) -> _Request:
+    def _request(self, call: _Call) -> _Request:
+        """Returns a request with the present weights. If the workers are idle, it sends them that."""
         weights = self._weights()
-        return _Request(method, amount, options, weights, self._ray.put(weights))
-
-    def _receive(self, request: _Request, *, again: bool, first: bool) -> tuple[_WorkerSlot, _Request, Any]:
-        """Returns the next delivery. The first call sets idle workers going, and `again` the one that has delivered."""
-        if first and not self._pending:
+        request = _Request(call, weights, self._ray.put(weights))
+        if not self._pending:
             for slot in self._slots:
                 self._send(slot, request)
+        return request
+
+    def _receive(self, request: _Request, *, again: bool) -> tuple[_WorkerSlot, _Request, Any]:
+        """Returns the next worker to deliver, its request and its steps. `again` sends it the new request at once."""
         while True:
             ready = self._next_ready()
             slot, answered = self._pending.pop(ready)
             try:
-                delivery: Delivery = self._ray.get(ready)
+                steps, finished, slot.running = self._ray.get(ready)
             except self._ray.exceptions.RayTaskError as error:
                 raise error.cause from error
             except self._ray.exceptions.RayError as error:
                 self._replace(slot, error)
                 self._send(slot, request)
                 continue
-            slot.deaths_in_a_row, slot.running = 0, delivery.running
-            self._finished += delivery.finished
+            slot.deaths_in_a_row = 0
+            self._finished += finished
             if again:
                 self._send(slot, request)
-            return slot, answered, delivery.steps
+            return slot, answered, steps
 
     def _next_ready(self) -> Any:
         while True:
@@ -209,8 +207,7 @@ class WorkerPool(Source):
                 return ready[0]
 
     def _send(self, slot: _WorkerSlot, request: _Request) -> None:
-        task = slot.actor.collect.remote(request.stored_weights, request.method, request.amount, request.options)
-        self._pending[task] = slot, request
+        self._pending[slot.actor.collect.remote(request.stored_weights, request.call)] = slot, request
 
     def _start_worker(self, slot: _WorkerSlot) -> None:
         slot.actor = self._actor_class.remote([self._assignment], self._random.spawn(1)[0])

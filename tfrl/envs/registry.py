@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -36,7 +36,7 @@ def make(id: str, **kwargs: Any) -> Any:
         return _compiled(prefix, name, **kwargs)
     try:
         if name and prefix == "pettingzoo":
-            return make_parallel(name, **kwargs)
+            return _parallel(name, **kwargs)
         return (atari.make_game if atari.is_game(id) else gym.make)(id, **kwargs)
     except InputError:
         raise
@@ -86,7 +86,7 @@ def _new_team(source: Any, agents: Sequence[Any] | None, options: dict[str, Any]
 
 
 def is_compiled(source: object) -> bool:
-    """Whether it is an env of gymnax's or Playground's, or such an env with its parameters."""
+    """Whether `source` is an env of gymnax's or Playground's, or such an env with its parameters."""
     env = source[0] if isinstance(source, tuple) and len(source) == 2 else source
     return any(cls.__module__.partition(".")[0] in _COMPILED.values() for cls in type(env).__mro__)
 
@@ -115,20 +115,20 @@ def missing_dependency(error: gym.error.DependencyNotInstalled) -> InputError:
     return InputError(f"The env needs a package that is not installed: {error}")
 
 
-def make_parallel(name: str, max_episode_steps: int | None = None, **kwargs: Any) -> Any:
-    """`name` is an id in PettingZoo's registry, or a module. The time limit replaces the env's own `max_cycles`."""
+def _parallel(name: str, max_episode_steps: int | None = None, **kwargs: Any) -> Any:
+    """Makes an env from a module, or an id in PettingZoo's registry. The time limit replaces its `max_cycles`."""
     if not importlib.util.find_spec("pettingzoo"):
         raise missing_extra(f"pettingzoo:{name}", "pettingzoo")
-    make = _from_registry(name) if {"/", "-"} & set(name) else _from_module(name)
+    make = functools.partial(_from_registry if {"/", "-"} & set(name) else _from_module, name)
     if not max_episode_steps:
-        return make(**kwargs)
+        return make(kwargs)
     # The env's limit comes a step after tfrl's, since some envs report theirs as a termination.
     with contextlib.suppress(TypeError):  # The env has no such limit.
-        return as_team(make(**{"max_cycles": max_episode_steps + 1} | kwargs), limit=max_episode_steps)
-    return as_team(make(**kwargs), limit=max_episode_steps)
+        return as_team(make({"max_cycles": max_episode_steps + 1} | kwargs), limit=max_episode_steps)
+    return as_team(make(kwargs), limit=max_episode_steps)
 
 
-def _from_module(name: str) -> Callable[..., Any]:
+def _from_module(name: str, kwargs: dict[str, Any]) -> Any:
     try:
         module = importlib.import_module(name)
     except ImportError as error:
@@ -138,10 +138,10 @@ def _from_module(name: str) -> Callable[..., Any]:
         ) from error
     if not hasattr(module, "parallel_env"):
         raise InputError(f"{name} has no parallel_env. {_IN_TURNS}")
-    return module.parallel_env
+    return module.parallel_env(**kwargs)
 
 
-def _from_registry(name: str) -> Callable[..., Any]:
+def _from_registry(name: str, kwargs: dict[str, Any]) -> Any:
     zoo = importlib.import_module("pettingzoo")
     if not hasattr(zoo, "parallel_registry"):
         raise InputError(f"This PettingZoo has no registry to find {name!r} in. Upgrade it, or name the env's module.")
@@ -149,13 +149,10 @@ def _from_registry(name: str) -> Callable[..., Any]:
         importlib.import_module("mpe2")  # These envs have moved to a package that registers them as it is imported.
     unknown = importlib.import_module("pettingzoo.env_registry.exceptions").PettingZooRegistryError
     try:
-        return functools.partial(_created, zoo.spec("parallel", name))
+        spec = zoo.spec("parallel", name)
     except unknown:
         advice = _IN_TURNS if name in zoo.aec_registry else suggest(name, zoo.parallel_registry)
         raise InputError(f"PettingZoo has no parallel env {name!r}. {advice}") from None
-
-
-def _created(spec: Any, **kwargs: Any) -> Any:
     try:
         return spec.make(**kwargs)
     except ImportError as error:

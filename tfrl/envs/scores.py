@@ -22,7 +22,7 @@ class Episode(NamedTuple):
 
 
 def as_keys(info_keys: str | Sequence[str], *taken: str) -> tuple[str, ...]:
-    """A lone key counts as one, not as its letters. None may have the name of a score, or one that is `taken`."""
+    """Checks `info_keys`, which may be a lone key. None may have the name of a score, or one that is `taken`."""
     keys = (info_keys,) if isinstance(info_keys, str) else tuple(info_keys)
     for key in keys:
         if str(key).removeprefix("val_") in (*_OWN_NAMES, *taken):

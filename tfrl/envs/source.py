@@ -1,7 +1,6 @@
 """Where an agent's steps come from, and the source that steps envs in this process."""
 
 import abc
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -34,7 +33,7 @@ class Source(abc.ABC):
     Attributes:
         size: The number of envs.
         origin: The innermost env object, if that is in this process.
-        fingerprint: Returns what tells the envs from others.
+        fingerprint: Returns what tells the envs from others, so that a backup of another run is refused.
     """
 
     size: int
@@ -75,20 +74,39 @@ class PolicyShape(NamedTuple):
 
 
 class LocalSource(Source):
+    """Steps envs in this process, and carries each one's memory from call to call.
+
+    Args:
+        sampler: Returns the policy as it is now. It is called once for each collection.
+    """
+
     def __init__(self, envs: EnvBatch, sampler: Callable[[], Sampler], policy: PolicyShape) -> None:
         self.envs, self._sampler, self._policy = envs, sampler, policy
         self.size, self.origin = envs.size, envs.origin
 
     def restart(self, random: np.random.Generator) -> None:
-        self._random = random
-        self._collector = Collector(self.envs, random, self._policy.noise, self._policy.state_size)
+        """Abandons all episodes. The reset comes with the first step, so that a robot is not left waiting after it."""
+        self._seed: int | None = int(random.integers(2**30))
+        self._random, self._noise = random, Noise(random, self.size, self._policy.noise)
+        self._states = [np.zeros((self.size, self._policy.state_size), "float32")] if self._policy.state_size else []
 
     def rollouts(self, steps: int, *, may_lag: bool) -> list[Rollout]:
-        return [Rollout(self._collector.rollout(self._current(), steps), slice(self.size))]
+        """Returns one rollout, with `steps` true transitions in each column.
+
+        Where some steps are not real, the envs give unequal shares. Those are laid end to end down the columns, and a
+        share that stops within a column ends in a truncation.
+        """
+        transitions, real = self._collect(self._sampler(), steps * self.size)
+        if not real.all():
+            real.flat[np.flatnonzero(real)[steps * self.size :]] = False  # The last step may have given too many.
+            envs, times = (each.reshape(self.size, steps).T for each in real.T.nonzero())
+            transitions = transitions.map(lambda array: array[times, envs])
+            transitions.truncations[:-1] |= (envs[1:] != envs[:-1]) & ~transitions.terminations[:-1]
+        return [Rollout(transitions, slice(self.size))]
 
     def rows(self, count: int | None, *, at_random: bool) -> tuple[Transitions, list[int]]:
-        sample = random_sampler(self.envs.spaces, self._random) if at_random else self._current()
-        return self._collector.episode(sample) if count is None else self._collector.at_least(sample, count)
+        transitions, real = self._collect(self._sample_at_random if at_random else self._sampler(), count)
+        return transitions.map(lambda array: array[real]), real.nonzero()[1].tolist()
 
     def example_env(self) -> Any:
         return self.envs.first
@@ -105,99 +123,46 @@ class LocalSource(Source):
     def running(self) -> list[Episode]:
         return self.envs.running()
 
-    def _current(self) -> Sampler:
-        return without_privileged(self._sampler(), self._policy.spaces, self.envs.spaces)
-
-
-class Collector:
-    """Steps envs, and carries each one's memory from call to call."""
-
-    def __init__(self, envs: EnvBatch, random: np.random.Generator, noise: NoiseShape, state_size: int = 0) -> None:
-        """All envs start new episodes, but not before the first step, so that a robot is not reset and left waiting."""
-        self._envs = envs
-        self._seed: int | None = int(random.integers(2**30))
-        self._noise = Noise(random, envs.size, noise)
-        self._states = [np.zeros((envs.size, state_size), "float32")] if state_size else []
-
-    def rollout(self, sample: Sampler, steps: int) -> Transitions:
-        """Returns `steps` true transitions for each env, in arrays of shape (steps, envs, ...).
-
-        Where some steps are not real, the envs give unequal shares. Those are laid end to end down the columns, and a
-        share that stops within a column ends in a truncation.
-        """
-        size = self._envs.size
-        transitions, real = self._step_until(sample, lambda made, _: math.ceil(steps - sum(made) / size))
-        if real.all():
-            return transitions
-        real.flat[np.flatnonzero(real)[steps * size :]] = False  # The last step may have given a few too many.
-        envs, times = (each.reshape(size, steps).T for each in real.T.nonzero())
-        rollout = transitions.map(lambda array: array[times, envs])
-        rollout.truncations[:-1] |= (envs[1:] != envs[:-1]) & ~rollout.terminations[:-1]
-        return rollout
-
-    def at_least(self, sample: Sampler, count: int) -> tuple[Transitions, list[int]]:
-        """Returns at least `count` true transitions, one a row and none left out, and the env that each came from."""
-        return _real_rows(*self._step_until(sample, lambda made, _: math.ceil((count - sum(made)) / self._envs.size)))
-
-    def episode(self, sample: Sampler) -> tuple[Transitions, list[int]]:
-        """`at_least`, until an episode ends."""
-        return _real_rows(*self._step_until(sample, lambda _, ended: not ended))
-
-    def _step_until(self, sample: Sampler, missing: Callable[[list[int], bool], int]) -> tuple[Transitions, np.ndarray]:
-        """Returns all steps, and which are real.
-
-        From each env's count of those, and whether the latest ended an episode, `missing` says how many to add.
-        """
+    def _collect(self, sample: Sampler, count: int | None) -> tuple[Transitions, np.ndarray]:
+        """Steps until `count` steps are real, or for None until an episode ends. Returns all, and which are real."""
         if self._seed is not None:
-            self._envs.start(self._seed)
+            self.envs.start(self._seed)
             self._seed = None
         # One flat list a field. Lists kept for each step would set off full garbage collections, which with
         # TensorFlow loaded take longer than a small env's whole rollout.
         fields: list[list[Any]] = [[] for _ in Transitions._fields]
         real: list[bool] = []
-        size, made, taken = self._envs.size, [0] * self._envs.size, 0
-        while (steps := missing(made, bool(taken) and self._envs.has_ended)) > 0:
-            for _ in range(steps):
-                for field, values in zip((*fields, real), self._step(sample), strict=True):
-                    field += values
-            made = [count + sum(real[taken * size + env :: size]) for env, count in enumerate(made)]
-            taken += steps
-        stacked = (
-            _stacked(field, taken) if name in _LEAVES else np.array(field).reshape(taken, size)
+        made = 0
+        while not (real and self.envs.has_ended if count is None else made >= count):
+            values = self._step(sample)
+            for field, value in zip((*fields, real), values, strict=True):
+                field += value
+            made += sum(values[-1])
+        steps = len(real) // self.size
+        stacked: Any = (
+            _stacked(field, steps) if name in _LEAVES else np.array(field).reshape(steps, self.size)
             for name, field in zip(Transitions._fields, fields, strict=True)
         )
-        return Transitions(*stacked), np.array(real).reshape(taken, size)  # type: ignore[arg-type]
+        return Transitions(*stacked), np.array(real).reshape(steps, self.size)
 
     def _step(self, sample: Sampler) -> tuple[Sequence[Any], ...]:
         """Returns the fields of `Transitions` for one step of every env, then which of them are real."""
-        spaces, states = self._envs.spaces, self._states
-        observations = self._envs.observe()
-        outputs = sample(*spaces.observation.as_tensors(observations), *states, self._noise.draw())
-        parts = len(spaces.action.leaves)
+        action, states = self.envs.spaces.action, self._states
+        observations = self.envs.observe()
+        outputs = sample(*self._policy.spaces.observation.as_tensors(observations), *states, self._noise.draw())
+        parts = len(action.leaves)
         check_not_diverged(outputs[parts:])
-        actions = spaces.action.from_tensors(outputs[:parts])
+        actions = action.from_tensors(outputs[:parts])
         next_states, samples = outputs[parts : parts + len(states)], outputs[parts + len(states) :]
-        step = self._envs.step(actions)
+        step = self.envs.step(actions)
         self._noise.end(step.terminations, step.truncations)
         self._states = list(map(step.carry, next_states))
         outcome = step.rewards, step.next_observations, step.terminations, step.truncations, step.lives_lost
         return observations, actions, samples, *outcome, states, next_states, step.real
 
-
-def random_sampler(spaces: Spaces, random: np.random.Generator) -> Sampler:
-    """Takes legal actions uniformly at random. It gives no raw samples, and leaves any state as it is."""
-    count = len(spaces.observation.leaves)
-    return lambda *inputs: [*draw_actions(spaces, inputs[:count], random), *inputs[count:-1]]
-
-
-def without_privileged(sample: Sampler, policy: Spaces, env: Spaces) -> Sampler:
-    """Returns a sampler that takes all leaves of the env's observation, from one that takes the policy's."""
-    seen, count = len(policy.observation.leaves), len(env.observation.leaves)
-    return sample if seen == count else lambda *inputs: sample(*inputs[:seen], *inputs[count:])
-
-
-def _real_rows(transitions: Transitions, real: np.ndarray) -> tuple[Transitions, list[int]]:
-    return transitions.map(lambda array: array[real]), real.nonzero()[1].tolist()
+    def _sample_at_random(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        """A `Sampler` of uniform legal actions. It gives no raw samples, and leaves any state as it is."""
+        return [*draw_actions(self._policy.spaces, inputs, self._random), *self._states]
 
 
 def _stacked(arrays: list[np.ndarray], steps: int) -> list[np.ndarray]:
@@ -207,6 +172,7 @@ def _stacked(arrays: list[np.ndarray], steps: int) -> list[np.ndarray]:
 
 
 def check_not_diverged(samples: Sequence[np.ndarray]) -> None:
+    """Stops the training before a policy's NaN reaches an env."""
     for array in samples:
         if first_unusable_row(array) is not None:
             raise FloatingPointError(

@@ -15,7 +15,7 @@ _MOST_IDLE_STEPS = 100_000
 
 
 class Opponents:
-    """Those of one env. Each agent has a memory of its own, also where several share an actor."""
+    """Plays the agents of one env that do not learn. Each has its own memory, also where several share an actor."""
 
     def __init__(self, team: Team) -> None:
         self._team, self._groups, self._controllers = team, [], dict[Any, Any]()
@@ -38,13 +38,13 @@ class Opponents:
         self._random = np.random.default_rng([seed, 1])
 
     def join(self, name: Any) -> None:
-        """Called before an agent's first step."""
+        """Clears an agent's memory before its first step."""
         self._states.pop(name, None)
         if name in self._controllers:
             self._controllers[name].reset()
 
     def actions(self, present: Mapping[Any, Any], infos: Mapping[Any, Any], state: Any) -> dict[Any, Any]:
-        """`present` has the observation of each agent that must act."""
+        """Returns the opponents' actions. `present` has the observation of each agent that must act."""
         actions = {name: each.act(present[name]) for name, each in self._controllers.items() if name in present}
         for actor, view in self._groups:
             if agents := [name for name in view.agents if name in present]:
@@ -64,7 +64,7 @@ class Opponents:
 
 
 class _Outcome(NamedTuple):
-    """Of one agent's step. An agent that is absent has no observation."""
+    """The outcome of one agent's step. An agent that is absent has no observation."""
 
     observation: Nest | None
     reward: Any = 0.0
@@ -83,8 +83,9 @@ class _Game:
         present: The env's own observation of each agent that acts in the next step. Without any, the episode is over.
     """
 
-    def __init__(self, team: Team, view: View) -> None:
+    def __init__(self, team: Team, view: View, limit: int | None) -> None:
         self._team, self._view, self._opponents = team, view, Opponents(team)
+        self._limit = min(filter(None, [team.limit, limit]), default=None)
         self._known = {*team.agents, *team.others}
 
     def reset(self, seed: int | None) -> None:
@@ -113,19 +114,19 @@ class _Game:
             had_mask = MASK in earlier_infos.get(name, {})
             return name in observations and (bool(np.hstack(masks[0]).any()) if masks else not had_mask)
 
-        listed = [] if self._steps == team.limit else list(team.env.agents)
+        listed = [] if self._steps == self._limit else list(team.env.agents)
         for name in (name for name in listed if name in self._dead and name not in ended and can_act(name)):
             raise InputError(
                 f"{name!r} ended, stayed among the env's agents as if dead, and now plays again, so its episodes are "
                 "unclear. PettingZoo's rule is that an agent that has ended leaves `agents`. Add it again to revive it."
             )
-        in_vain = {
+        still_dead = {
             name
             for name, terminated in self._stayed.items()
             if (terminations if terminated else truncations).get(name) or name not in observations
         }
-        self._dead = (self._dead | in_vain | {name for name in ended & {*listed} if not can_act(name)}) & {*listed}
-        real, living = acted.keys() - in_vain, [name for name in listed if name not in self._dead]
+        self._dead = (self._dead | still_dead | {name for name in ended & {*listed} if not can_act(name)}) & {*listed}
+        real, living = acted.keys() - still_dead, [name for name in listed if name not in self._dead]
         self._stayed = {name: bool(terminations.get(name)) for name in living if name in ended}
         needs_state = not all(terminations.get(name) for name in real.intersection(team.agents))
         self._note(observations, [] if ended.issuperset(living) else living, needs_state=needs_state)
@@ -149,7 +150,7 @@ class _Game:
         return self._view.observation(name, own, self.infos.get(name, {}), self._state, is_final=is_final)
 
     def _note(self, observations: Mapping[Any, Nest], agents: Sequence[Any], *, needs_state: bool) -> None:
-        """`needs_state` is false if all that learn have terminated. Some envs then have no state, as they are gone."""
+        """Notes who acts next. Once all that learn have terminated, `needs_state` is false: the env may have none."""
         for name in agents:
             if name not in self._known or name not in observations:
                 raise InputError(
@@ -175,15 +176,15 @@ class _Game:
 
 
 class TeamEnvs(EnvBatch):
-    """`wanted` are the keys of the Dict observation that the policy and its critic have."""
+    """A batch of teams. `wanted` are the keys of the Dict observation that the policy and its critic have."""
 
-    def __init__(self, teams: Sequence[Team], wanted: Collection[Any]) -> None:
+    def __init__(self, teams: Sequence[Team], wanted: Collection[Any], limit: int | None) -> None:
         self.agents = (first := teams[0]).agents
         if any(team.agents != first.agents for team in teams):
             raise InputError("The env function returned envs with different agents. Give all the same possible_agents.")
         view = View(first.env, first.agents, {*wanted, *first.entries})
-        super().__init__(view.spaces, len(teams) * len(first.agents), first)
-        self._games, self._idle = [_Game(team, view) for team in teams], 0
+        super().__init__(teams, view.spaces, len(teams) * len(first.agents))
+        self._games, self._idle = [_Game(team, view, limit) for team in teams], 0
         space = view.spaces.observation
         # Stands for an absent agent's observation. Ones are in any mask, and allow every action.
         self._filler = space.unflatten(np.clip(np.ones_like(leaf.low), leaf.low, leaf.high) for leaf in space.leaves)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfrl.core import InputError, Nest, Spaces, suggest
 from tfrl.core.action_mask import KEY as MASK
-from tfrl.core.action_mask import branches_of
+from tfrl.core.action_mask import mask_size
 from tfrl.core.space import read_space
 
 OWN, IDENTITY, STATE = "observation", "agent_id", "state"
@@ -43,12 +43,9 @@ class Team:
             raise AttributeError(f"A team has no attribute {name!r}. The PettingZoo env is its `env`.")
         return getattr(self.env, name, {} if name == "metadata" else None)
 
-    def has_wrapper_attr(self, name: str) -> bool:
-        return hasattr(self.env, name)
-
 
 def is_multi_agent(env: object) -> bool:
-    """PettingZoo is an extra, so its classes are told by name. A turn-based env is refused."""
+    """Whether an env is a team or a `ParallelEnv`, and refuses a turn-based one. PettingZoo need not be installed."""
     kinds = {cls.__name__ for cls in type(env).__mro__ if cls.__module__.startswith("pettingzoo.")}
     if "AECEnv" in kinds:
         raise InputError(
@@ -60,6 +57,7 @@ def is_multi_agent(env: object) -> bool:
 
 
 def as_team(env: Any, **changes: Any) -> Team:
+    """Returns a team with some fields changed. In a `ParallelEnv` that is not a team yet, all agents learn."""
     if isinstance(env, Team):
         return dataclasses.replace(env, **changes)
     if not getattr(env, "possible_agents", None):
@@ -68,7 +66,7 @@ def as_team(env: Any, **changes: Any) -> Team:
 
 
 def with_roles(team: Team, agents: Any, others: Any) -> Team:
-    """Takes the arguments of `tfrl.envs.team`."""
+    """Checks `agents` and `others` as `tfrl.envs.team` takes them, and returns the team with those roles."""
     everyone, named = list(team.env.possible_agents), dict(others) if isinstance(others, Mapping) else {}
     if agents is None:
         agents = [name for name in everyone if name not in named]
@@ -120,6 +118,7 @@ class View:
         self._identities = {name: index for index, name in enumerate(agents)}
 
     def observation(self, name: Any, own: Nest, info: Mapping[str, Any], state: Any, *, is_final: bool = False) -> Nest:
+        """Returns what the policy sees of an agent, from the observation and the info that the env gave for it."""
         if not (self._added or self._wraps):
             return own
         found = {IDENTITY: self._identities[name], STATE: state}
@@ -138,6 +137,4 @@ class View:
             if not hasattr(env, "state_space"):
                 raise InputError(f"For a critic to see {STATE!r}, the env needs state() and its state_space. Add both.")
             return env.state_space
-        if not (size := sum(branches_of(read_space("action", actions)))):
-            raise InputError(f"action_space is {actions}, but only Discrete and MultiDiscrete can be masked.")
-        return gym.spaces.MultiBinary(size)
+        return gym.spaces.MultiBinary(mask_size(read_space("action", actions)))

@@ -6,20 +6,27 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from tfrl.core import Nest
+from tfrl.core import InputError, Nest, Spaces
 from tfrl.envs.atari import for_whole_games
 from tfrl.envs.batch import EnvBatch, Step, with_rows
-from tfrl.envs.observations import read_spaces
+
+SAME_ENV = "The env function returned the same env twice. Make a new one each time, or give the env."
 
 
 class VectorEnvs(EnvBatch):
-    def __init__(self, env: VectorEnv) -> None:
-        super().__init__(read_spaces(env), env.num_envs, env)
+    """A vector env, whose autoreset mode makes no difference to the transitions."""
+
+    def __init__(self, env: VectorEnv, spaces: Spaces, limit: int | None) -> None:
+        super().__init__([env], spaces, env.num_envs)
         self._env, inner = env, env.unwrapped
+        if limit:
+            raise InputError("max_episode_steps cannot be put on a vector env. Give it to gymnasium.make_vec instead.")
+        if isinstance(inner, SyncVectorEnv) and len({id(each.unwrapped) for each in inner.envs}) < self.size:
+            raise InputError(SAME_ENV)
         self._twin = for_whole_games(env)
         self._mode = _autoreset_mode(env)
-        # Such a worker resets its env at the step after an episode's end, even if it has been reset in between.
-        self._insists = (
+        # Without shared memory, a worker resets its env in the step after an end, even if it was reset in between.
+        self._always_autoresets = (
             isinstance(inner, AsyncVectorEnv) and not inner.shared_memory and self._mode is AutoresetMode.NEXT_STEP
         )
         self._due: list[int] = []
@@ -29,7 +36,7 @@ class VectorEnvs(EnvBatch):
             self._mode = AutoresetMode.DISABLED
 
     def release(self) -> None:
-        if self._insists:
+        if self._always_autoresets:
             self._let_workers_reset()
 
     def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
@@ -47,7 +54,7 @@ class VectorEnvs(EnvBatch):
             # These envs ignore their next action. It is chosen for an earlier observation, which allows some.
             self._real = (~mask).tolist()
             return with_rows(observations, ended, [array[ended] for array in self._acted_on])
-        if self._insists:
+        if self._always_autoresets:
             return with_rows(observations, ended, self.stack(self._let_workers_reset()))
         fresh = self._leaves(self._env.reset(options={"reset_mask": mask})[0])
         return with_rows(observations, ended, [array[ended] for array in fresh])
@@ -69,7 +76,7 @@ class VectorEnvs(EnvBatch):
         )
         real, self._real = self._real, self.all_real
         terminations, truncations = (np.asarray(flag, bool).reshape(-1) for flag in (terminations, truncations))
-        if self._insists:
+        if self._always_autoresets:
             self._due = np.flatnonzero(terminations | truncations).tolist()
         leaves = self._leaves(observations)
         if self._mode is AutoresetMode.SAME_STEP and (ended := np.flatnonzero(terminations | truncations).tolist()):
@@ -89,7 +96,7 @@ class VectorEnvs(EnvBatch):
 
 
 def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
-    """ALE's envs all write their mode into one dict, the metadata of their base class. Each also has its own."""
+    """Returns an env's mode. ALE's envs all write theirs into their base class's metadata, so that is not believed."""
     stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     is_shared = env.metadata is VectorEnv.metadata
     return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated) if is_shared else stated)

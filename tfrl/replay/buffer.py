@@ -27,13 +27,13 @@ class Replay:
     added: int
     """How many steps there have been since `clear`. The one with the number n is in row n % capacity."""
     generation = 0
-    """How often it has been cleared, after which steps are numbered from 0 again."""
+    """How often the buffer has been cleared, after which steps are numbered from 0 again."""
     envs = 1
     """From how many envs the latest steps came."""
     columns: dict[str, np.ndarray]
     """Everything but the observations, which `observations` reads."""
     successors: np.ndarray
-    """For each row, that of the same env's next step, which may begin another episode, or `NO_ROW`."""
+    """For each row, the row of the same env's next step, which may begin another episode, or `NO_ROW`."""
 
     def __init__(
         self,
@@ -80,11 +80,11 @@ class Replay:
         if not len(self):
             raise InputError("The replay buffer is empty, and is not saved with an agent. Train, or add episodes.")
         observation, action = self.spaces.observation, self.spaces.action
-        check_fits(
+        _check_memory(
             "Unpacking a replay buffer", len(self), observation.nbytes, "That holds {} steps: lower replay_size."
         )
         successors = self.next_in_episode(np.arange(len(self)))
-        by_age = np.arange(self.added - len(self), self.added) % self.capacity
+        by_age = self.rows_since(0)
         order, following = [], successors.tolist()
         for row in by_age[~np.isin(by_age, successors)].tolist():
             while row != NO_ROW:
@@ -114,6 +114,11 @@ class Replay:
         return rewards, self.columns["terminations"][rows], self.columns["lives_lost"][rows]
 
     @internal
+    def rows_since(self, number: int) -> np.ndarray:
+        """Returns the rows of the steps that are still kept, from the one with this number on, oldest first."""
+        return np.arange(max(number, self.added - len(self)), self.added) % self.capacity
+
+    @internal
     def actions(self, rows: np.ndarray) -> list[np.ndarray]:
         return [self.columns[f"actions_{index}"][rows] for index in range(len(self.spaces.action.leaves))]
 
@@ -138,7 +143,7 @@ class Replay:
         sides = (unknown, unknown) if first is None else (first.observations, first.next_observations)
         size = sum(store.bytes_per_step(*pair) for store, *pair in zip(self._stores, *sides, strict=True))
         size += sum(dtype.itemsize for dtype in self._layout.values()) + self.successors.itemsize
-        check_fits("A replay buffer", self.capacity, size, "Set replay_size well below {}.")
+        _check_memory("A replay buffer", self.capacity, size, "Set replay_size well below {}.")
 
     @internal
     def cut_episodes(self) -> None:
@@ -148,7 +153,7 @@ class Replay:
     @internal
     def append_recorded(self, transitions: Transitions) -> None:
         """Adds steps that the user took, which go on with the user's last episode if they start where it stopped."""
-        if _CALLER in self._unfinished and self._is_kept(latest := self._latest[_CALLER]):
+        if _CALLER in self._unfinished and (latest := self._latest[_CALLER]) >= self.added - len(self):
             stopped_at = self.observations(np.array([latest % self.capacity]), after=True)
             if not all(map(np.array_equal, stopped_at, (leaf[:1] for leaf in transitions.observations))):
                 self._unfinished.remove(_CALLER)
@@ -215,9 +220,6 @@ class Replay:
         self.columns = {name: np.zeros(self.capacity, dtype) for name, dtype in self._layout.items()}
         self.successors = np.full(self.capacity, NO_ROW)
 
-    def _is_kept(self, number: int) -> bool:
-        return number >= self.added - len(self)
-
 
 def available_bytes() -> int:
     import psutil  # Not at the top: a device has none, and its small buffer is not checked.
@@ -228,8 +230,8 @@ def available_bytes() -> int:
     return available
 
 
-def check_fits(what: str, steps: int, bytes_per_step: int, advice: str) -> None:
-    """`advice` has a `{}` for the number of steps that would fit."""
+def _check_memory(what: str, steps: int, bytes_per_step: int, advice: str) -> None:
+    """Refuses steps that would not fit in memory. `advice` has a `{}` for the number that would."""
     if steps * bytes_per_step > (available := available_bytes()):
         raise InputError(
             f"{what} of {steps:,} steps needs {steps * bytes_per_step / 1e9:,.1f} GB of memory, but "

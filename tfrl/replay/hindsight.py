@@ -1,5 +1,7 @@
 """Hindsight replay (Andrychowicz et al. 2017, arXiv:1707.01495): steps as if a goal reached later had been the aim."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy
 
@@ -11,7 +13,7 @@ _ROWS_AT_ONCE = 4096
 _REVIEW_EVERY = 50, 5000
 """The fewest and the most steps between two reviews. Within those, one is due when a tenth of the buffer is new."""
 _FEWEST_STEPS, _FEWEST_EPISODES = 3, 10
-"""Of those that must show something before it is believed."""
+"""How many steps, and how many episodes, must show something before it is believed."""
 _EXCEPTIONS = 0.1
 """The share of steps that may break a rule, as rounding makes them do at the very edge of a goal."""
 _TELLING_ERROR = 0.2
@@ -22,12 +24,88 @@ _WAY_OUT = (
 )
 
 
-class OwnGoals:
-    """Splits the reward and the termination of each step into what the rules give for its goal, and the rest."""
+class Hindsight:
+    """Chooses new goals for rows that any sampler has drawn. All that it knows follows from the buffer.
+
+    Attributes:
+        rules: The rules of the latest env, which `relabel` needs.
+    """
+
+    def __init__(self, replay: Replay, share: float) -> None:
+        self._replay, self._share = replay, share
+        self.entries = GoalEntries(replay.spaces.observation)
+        self.rules: GoalRules | None = None
+        self._generation: int | None = None
+
+    def relabel(self, rows: np.ndarray, random: np.random.Generator) -> "Relabelled":
+        """Gives a share of the rows a new goal: what the step itself, or a later one of its episode, achieved."""
+        assert self.rules is not None
+        self._catch_up(self.rules)
+        chosen = random.random(rows.shape) < self._share
+        episodes, places = self._episodes[rows[chosen]].tolist(), self._places[rows[chosen]]
+        later = random.integers(places, np.fromiter(map(len, episodes), int, len(episodes)))
+        sources = np.fromiter(map(list.__getitem__, episodes, later.tolist()), int, len(episodes))
+        reached = self._replay.observations(sources, after=True, leaves=self.entries.achieved)
+        return Relabelled(self._split, chosen, reached)
+
+    def for_statistics(self, observations: list[np.ndarray]) -> list[np.ndarray]:
+        """Adds each observation with its achieved goal as the desired one, since the normaliser will get such."""
+        swapped = self.entries.with_desired(observations, [observations[index] for index in self.entries.achieved])
+        return list(map(np.concatenate, zip(observations, swapped, strict=True)))
+
+    def _catch_up(self, rules: GoalRules) -> None:
+        """Notes for each new step the list of its episode's rows, its own place in that, and what its goal earned."""
+        replay = self._replay
+        if self._generation != replay.generation:
+            self._episodes, self._places = np.empty(replay.capacity, object), np.zeros(replay.capacity, int)
+            self._split = OutcomeSplit(replay, self.entries, rules, self._episodes)
+            self._generation, self._known = replay.generation, 0
+        rows = replay.rows_since(self._known)
+        earlier = np.where(replay.columns["firsts"][rows], NO_ROW, replay.predecessors(rows))
+        for row, before in zip(rows.tolist(), earlier.tolist(), strict=True):
+            # An endless episode is cut, or its list would grow for ever.
+            goes_on = before != NO_ROW and len(self._episodes[before]) < replay.capacity
+            self._episodes[row] = episode = self._episodes[before] if goes_on else []
+            self._places[row] = len(episode)
+            episode.append(row)
+        self._split.note(rows, rules)
+        self._known = replay.added
+
+
+class Relabelled(NamedTuple):
+    """Reads the buffer with new goals. It takes rows that are shaped like the drawn ones: those, or steps after them.
+
+    What a reward or a termination owes to the old goal is replaced. The rest, such as the cost of a crash, is kept.
+    """
+
+    split: "OutcomeSplit"
+    chosen: np.ndarray
+    """Which of the drawn rows have a new goal."""
+    goals: list[np.ndarray]
+
+    def observations(self, rows: np.ndarray, *, after: bool) -> list[np.ndarray]:
+        leaves = self.split.replay.observations(rows, after=after)
+        for index, goal in zip(self.split.entries.desired, self.goals, strict=True):
+            leaves[index][self.chosen] = goal
+        return leaves
+
+    def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rewards, terminations, lives_lost = self.split.replay.outcomes(rows)
+        rewards[self.chosen], terminations[self.chosen] = self.split.replaced(rows[self.chosen], self.goals)
+        return rewards, terminations, lives_lost
+
+
+class OutcomeSplit:
+    """Splits the reward and the termination of each step into what the rules give for its goal, and the rest.
+
+    Replaying each step under its own goal also shows whether the rules fit the env.
+
+    Args:
+        episodes: For each row, an object that the steps of one episode share.
+    """
 
     def __init__(self, replay: Replay, entries: GoalEntries, rules: GoalRules, episodes: np.ndarray) -> None:
-        """`episodes` has for each row an object that the steps of one episode share."""
-        self._replay, self._entries, self._episodes = replay, entries, episodes
+        self.replay, self.entries, self._episodes = replay, entries, episodes
         # Where a step moves the goal, some envs pay for the one before it and some for the one after. Both are kept.
         self._rewards, self._ends = np.zeros((2, replay.capacity)), np.zeros((2, replay.capacity), bool)
         self._rules, self._due = rules, 0
@@ -44,9 +122,9 @@ class OwnGoals:
             moved = (as_columns(before) != as_columns(after)).any(axis=1)
             pair = [leaf[moved] for leaf in achieved], [leaf[moved] for leaf in before]
             self._rewards[0, part[moved]], self._ends[0, part[moved]] = rules.rewards(*pair), rules.terminations(*pair)
-        if self._replay.added >= self._due:
+        if self.replay.added >= self._due:
             self._review()
-            self._due = self._replay.added + int(np.clip(len(self._replay) / 10, *_REVIEW_EVERY))
+            self._due = self.replay.added + int(np.clip(len(self.replay) / 10, *_REVIEW_EVERY))
 
     def replaced(self, rows: np.ndarray, goals: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the rewards and the terminations that these steps would have had for other goals."""
@@ -56,13 +134,13 @@ class OwnGoals:
         return other_rewards + rewards, other_ends | ends
 
     def _rest(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        (rewards, terminations, _), own = self._replay.outcomes(rows), self._rewards[self._side, rows]
+        (rewards, terminations, _), own = self.replay.outcomes(rows), self._rewards[self._side, rows]
         return rewards - own, terminations & ~self._ends[self._side, rows] & (own < self._ending_reward)
 
     def _review(self) -> None:
         """Works out from the whole buffer what the rules leave open, and refuses rules that the steps contradict."""
-        rows = np.arange(len(self._replay))
-        rewards, terminations, _ = self._replay.outcomes(rows)
+        rows = np.arange(len(self.replay))
+        rewards, terminations, _ = self.replay.outcomes(rows)
         before, after = (_oddness(rewards - own[rows]).sum() for own in self._rewards)
         self._side = int(after <= before)
         own, ends = self._rewards[self._side, rows], self._ends[self._side, rows]
@@ -89,7 +167,7 @@ class OwnGoals:
 
         A cost of effort or a crash is not. Each step is guessed from the most similar one that had another goal.
         """
-        random, replay = np.random.default_rng(0), self._replay
+        random, replay = np.random.default_rng(0), self.replay
         order, own = random.permutation(among), self._rewards[self._side]
         rare = (order[np.argsort(-_oddness(each[order]), kind="stable")[:_SAMPLE]] for each in (rest, own))
         rows = random.permutation(np.unique([*order[: 2 * _SAMPLE], *np.hstack(list(rare))]))
@@ -110,7 +188,7 @@ class OwnGoals:
             return [[measure, *others] for measure in measures for others in ([], actions, actions + achieved)]
 
         actions, seen = replay.actions(rows), replay.observations(rows, after=True)
-        state = [leaf for index, leaf in enumerate(seen) if index not in self._entries.desired]
+        state = [leaf for index, leaf in enumerate(seen) if index not in self.entries.desired]
         # Another step's goal tells as much as its own wherever the goals are all close together.
         blind = [actions, achieved, actions + achieved, state, *nearness([np.roll(leaf, 1, 0) for leaf in desired])]
         without, within = (min(map(errors, each), key=np.sum) for each in (blind, nearness(desired)))
@@ -118,10 +196,10 @@ class OwnGoals:
         return len(episodes) >= _FEWEST_EPISODES and within.sum() < _TELLING_ERROR * without.sum()
 
     def _achieved(self, rows: np.ndarray) -> list[np.ndarray]:
-        return self._replay.observations(rows, after=True, leaves=self._entries.achieved)
+        return self.replay.observations(rows, after=True, leaves=self.entries.achieved)
 
     def _desired(self, rows: np.ndarray, side: int) -> list[np.ndarray]:
-        return self._replay.observations(rows, after=bool(side), leaves=self._entries.desired)
+        return self.replay.observations(rows, after=bool(side), leaves=self.entries.desired)
 
 
 def _oddness(values: np.ndarray) -> np.ndarray:
@@ -133,74 +211,3 @@ def _ending_reward(rewards: np.ndarray, terminations: np.ndarray) -> float:
     levels, indices = np.unique(-rewards, return_inverse=True)
     evidence = np.bincount(indices, np.where(terminations, 1, 1 - 1 / _EXCEPTIONS)).cumsum()
     return -levels[evidence.argmax()] if evidence.max(initial=0) >= _FEWEST_STEPS else np.inf
-
-
-class Hindsight:
-    """Chooses new goals for rows that any sampler has drawn. All that it knows follows from the buffer.
-
-    Attributes:
-        rules: Those of the latest env, which `relabel` needs.
-    """
-
-    def __init__(self, replay: Replay, share: float) -> None:
-        self._replay, self._share = replay, share
-        self.entries = GoalEntries(replay.spaces.observation)
-        self.rules: GoalRules | None = None
-        self._generation: int | None = None
-
-    def relabel(self, rows: np.ndarray, random: np.random.Generator) -> "Relabelled":
-        """A new goal is what a step of the same episode achieved: this one, or a later one so far."""
-        assert self.rules is not None
-        self._catch_up(self.rules)
-        chosen = random.random(rows.shape) < self._share
-        episodes, places = self._episodes[rows[chosen]].tolist(), self._places[rows[chosen]]
-        later = random.integers(places, np.fromiter(map(len, episodes), int, len(episodes)))
-        sources = np.fromiter(map(list.__getitem__, episodes, later.tolist()), int, len(episodes))
-        reached = self._replay.observations(sources, after=True, leaves=self.entries.achieved)
-        return Relabelled(self._replay, self.entries, self._own, chosen, reached)
-
-    def for_statistics(self, observations: list[np.ndarray]) -> list[np.ndarray]:
-        """Adds each observation with its achieved goal as the desired one, since the normaliser will get such."""
-        swapped = self.entries.with_desired(observations, [observations[index] for index in self.entries.achieved])
-        return list(map(np.concatenate, zip(observations, swapped, strict=True)))
-
-    def _catch_up(self, rules: GoalRules) -> None:
-        """Notes for each new step the list of its episode's rows, its own place in that, and what its goal earned."""
-        replay = self._replay
-        if self._generation != replay.generation:
-            self._episodes, self._places = np.empty(replay.capacity, object), np.zeros(replay.capacity, int)
-            self._own = OwnGoals(replay, self.entries, rules, self._episodes)
-            self._generation, self._known = replay.generation, 0
-        rows = np.arange(max(self._known, replay.added - len(replay)), replay.added) % replay.capacity
-        earlier = np.where(replay.columns["firsts"][rows], NO_ROW, replay.predecessors(rows))
-        for row, before in zip(rows.tolist(), earlier.tolist(), strict=True):
-            # An endless episode is cut, or its list would grow for ever.
-            goes_on = before != NO_ROW and len(self._episodes[before]) < replay.capacity
-            self._episodes[row] = episode = self._episodes[before] if goes_on else []
-            self._places[row] = len(episode)
-            episode.append(row)
-        self._own.note(rows, rules)
-        self._known = replay.added
-
-
-class Relabelled:
-    """Reads the buffer with new goals. It takes rows that are shaped like the drawn ones: those, or steps after them.
-
-    What a reward or a termination owes to the old goal is replaced. The rest, such as the cost of a crash, is kept.
-    """
-
-    def __init__(
-        self, replay: Replay, entries: GoalEntries, own: OwnGoals, chosen: np.ndarray, goals: list[np.ndarray]
-    ) -> None:
-        self._replay, self._entries, self._own, self._chosen, self._goals = replay, entries, own, chosen, goals
-
-    def observations(self, rows: np.ndarray, *, after: bool) -> list[np.ndarray]:
-        leaves = self._replay.observations(rows, after=after)
-        for index, goal in zip(self._entries.desired, self._goals, strict=True):
-            leaves[index][self._chosen] = goal
-        return leaves
-
-    def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rewards, terminations, lives_lost = self._replay.outcomes(rows)
-        rewards[self._chosen], terminations[self._chosen] = self._own.replaced(rows[self._chosen], self._goals)
-        return rewards, terminations, lives_lost

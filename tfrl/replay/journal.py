@@ -15,7 +15,7 @@ _MOST_BYTES = 2**26
 
 
 class Journal:
-    """Follows one buffer.
+    """The files in which a backup keeps one buffer.
 
     Attributes:
         entries: For each file, its name, the lifetime number of its first step, and that of the one after its last.

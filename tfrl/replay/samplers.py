@@ -32,7 +32,7 @@ class SumTree:
         return self._nodes[self._first_leaf + leaves]
 
     def set(self, leaves: np.ndarray, weights: np.ndarray | float) -> None:
-        """Sums are made anew from the children, so that rounding errors never add up."""
+        """Sets some weights. The sums are made anew from the children, so that rounding errors never add up."""
         nodes = self._first_leaf + leaves
         self._nodes[nodes] = weights
         for _ in range(self._depth):
@@ -58,7 +58,7 @@ class Reader(Protocol):
 
 
 class Draw(NamedTuple):
-    """Arrays of shape (minibatches, rows)."""
+    """The rows that a sampler drew, in arrays of shape (minibatches, rows)."""
 
     rows: np.ndarray
     weights: np.ndarray | None = None
@@ -68,6 +68,8 @@ class Draw(NamedTuple):
 
 
 class UniformSampler:
+    """Draws every row with the same probability."""
+
     def __init__(self, replay: Replay) -> None:
         self._replay = replay
 
@@ -127,8 +129,7 @@ class PrioritizedSampler:
             self._tree, self._largest = SumTree(replay.capacity), 1.0
             self._generation, self._known = replay.generation, 0
         if self._known < replay.added:
-            new = np.arange(max(self._known, replay.added - len(replay)), replay.added)
-            self._tree.set(new % replay.capacity, self._largest)
+            self._tree.set(replay.rows_since(self._known), self._largest)
             self._known = replay.added
 
 
@@ -150,6 +151,7 @@ class NSteps(NamedTuple):
 
 
 def n_steps(replay: Replay, rows: np.ndarray, *, n: int, gamma: float, outcomes_at: OutcomesAt) -> NSteps:
+    """Follows each row for up to `n` steps of its episode, and sums their discounted rewards."""
     returns, ended = outcomes_at(rows)
     steps, weights, discounts = [rows], [np.ones(rows.shape)], gamma * ~ended
     peaks = abs(returns)

@@ -2,7 +2,6 @@
 
 import math
 import sys
-from typing import Protocol
 
 import numpy as np
 
@@ -14,27 +13,14 @@ _POINTER = np.dtype(object).itemsize
 _BYTES_OVERHEAD = sys.getsizeof(b"") + 16  # With the allocator's.
 
 
-class Store(Protocol):
-    def bytes_per_step(self, before: np.ndarray | None, after: np.ndarray | None) -> int:
-        """What a step costs if steps are like these, or at the least if none are given."""
-
-    def allocate(self, capacity: int) -> None: ...
-
-    def write(self, rows: np.ndarray, before: np.ndarray, after: np.ndarray) -> None: ...
-
-    def read(self, rows: np.ndarray, *, after: bool) -> np.ndarray: ...
-
-    def dump(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Returns these rows as plain arrays, about as compact as they are here."""
-
-    def restore(self, rows: np.ndarray, arrays: dict[str, np.ndarray]) -> None: ...
-
-
-def store_for(leaf: Leaf) -> Store:
+def store_for(leaf: Leaf) -> "_Arrays | _Frames":
+    """Returns the store for one leaf. Both kinds have the same methods."""
     return _Frames(leaf) if leaf.image_axes else _Arrays(leaf)
 
 
 class _Arrays:
+    """Observations as they are, in two arrays."""
+
     def __init__(self, leaf: Leaf) -> None:
         self._leaf = leaf
 
@@ -74,6 +60,7 @@ class _Frames:
         self._frame_shape = tuple(size for axis, size in enumerate(shape) if axis != self._axis)
 
     def bytes_per_step(self, before: np.ndarray | None, after: np.ndarray | None) -> int:
+        """Returns what a step costs if steps are like these, or the least that it can cost if none are given."""
         frames = 1
         if before is not None and after is not None:
             old, new = self._stacks(before), self._stacks(after)
@@ -100,6 +87,7 @@ class _Frames:
         return np.ascontiguousarray(np.moveaxis(stacks, rows.ndim, rows.ndim + self._axis))
 
     def dump(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Returns these rows as plain arrays, about as compact as they are here."""
         numbers: dict[bytes, int] = {}
         places = [[numbers.setdefault(frame, len(numbers)) for frame in side[rows].ravel()] for side in self._sides]
         frames = np.frombuffer(b"".join(numbers), "uint8").reshape(len(numbers), -1)

@@ -1,3 +1,5 @@
+import ast
+import inspect
 import subprocess
 import sys
 
@@ -30,3 +32,56 @@ def test_without_keras_an_agent_is_refused_with_the_way_out():
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="no attribute 'PP0'"):
         _ = tfrl.PP0
+
+
+def test_editors_see_the_same_names_from_the_same_modules():
+    def imported(statements):
+        return {
+            alias.asname: getattr(sys.modules[node.module], alias.name)
+            for node in statements
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+            if alias.asname
+        }
+
+    offered = {name: getattr(tfrl, name) for name in tfrl.__all__}
+    top, agents = (ast.parse(inspect.getsource(module)).body for module in (tfrl, tfrl.agents))
+    (for_editors,) = (node.body for node in top if isinstance(node, ast.If) and "TYPE_" in ast.unparse(node.test))
+    assert imported([*for_editors, *agents]) == offered
+
+
+def test_without_keras_its_import_fails_as_usual():
+    program = "import sys, tfrl; sys.path.clear(); import keras"
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert result.stderr.endswith("ModuleNotFoundError: No module named 'keras'\n")
+
+
+LOADING = """
+import sys
+from pathlib import Path
+assert "tfrl.agents" not in sys.modules and "gymnasium" not in sys.modules
+path = Path("tests/stored/2/a2c.keras")
+agent = keras.saving.load_model(path)
+assert type(agent) is tfrl.A2C is keras.saving.get_registered_object("tfrl>A2C")
+from tests.stored.pin import computed, differences
+assert differences(computed(agent, path), path, "loaded", "updated") == []
+"""
+REFUSING = """
+import pytest, sys, zipfile, json
+config = json.loads(zipfile.ZipFile("tests/stored/2/dqn.keras").read("config.json"))
+config["config"]["activation"] = {"class_name": "__lambda__", "config": {"value": ["", None, None]}}
+with zipfile.ZipFile(sys.argv[1], "w") as file:
+    file.writestr("config.json", json.dumps(config))
+assert "tfrl.agents" not in sys.modules
+for load in keras.saving.load_model, lambda path: tfrl.load(path):
+    with pytest.raises(ValueError, match="deserialization of a Python lambda"):
+        load(sys.argv[1])
+assert keras.saving.load_model("tests/stored/2/dqn.keras").env_steps == 256
+"""
+
+
+@pytest.mark.parametrize(
+    "program", [f"import tfrl, keras\n{LOADING}", f"import keras, tfrl\n{REFUSING}"], ids=["tfrl first", "keras first"]
+)
+def test_keras_opens_an_agent_after_the_import_alone_and_runs_no_code_of_the_files(program, tmp_path):
+    subprocess.run([sys.executable, "-c", program, tmp_path / "lambda.keras"], cwd=STORED.parent, check=True)

@@ -78,6 +78,17 @@ def pin_of(path):
     return HERE / "pins" / path.parent.name / f"{path.stem}.npz"
 
 
+def differences(found, path, *stages):
+    """Returns the names of the pinned arrays of these stages that `found` lacks, or has with other values."""
+    with np.load(pin_of(path)) as pinned:
+        return [
+            name
+            for name, array in pinned.items()
+            if name.startswith(stages)
+            and not (name in found and np.allclose(found[name], array, rtol=1e-3, atol=1e-4 * abs(array).max()))
+        ]
+
+
 if __name__ == "__main__":
     for path in sorted((HERE / sys.argv[1]).glob("*.keras")):
         pin_of(path).parent.mkdir(parents=True, exist_ok=True)

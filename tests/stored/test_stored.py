@@ -10,7 +10,7 @@ import pytest
 import tfrl
 from tests.roster import under_verify
 from tests.stored import cases, game, runs
-from tests.stored.pin import computed, outputs, pin_of
+from tests.stored.pin import computed, differences, outputs, pin_of
 from tests.stored.write import NESTED, backed_up, figures
 from tfrl.cli.config import Config
 from tfrl.cli.settings import values_of
@@ -37,17 +37,6 @@ def assert_whole(agent, folder, name):
 
 def test_the_first_releases_files_are_there():
     assert len(list(FOLDERS[0].glob("*.keras"))) == 9
-
-
-def differences(found, path, *stages):
-    """Returns the names of the pinned arrays of these stages that `found` lacks, or has with other values."""
-    with np.load(pin_of(path)) as pinned:
-        return [
-            name
-            for name, array in pinned.items()
-            if name.startswith(stages)
-            and not (name in found and np.allclose(found[name], array, rtol=1e-3, atol=1e-4 * abs(array).max()))
-        ]
 
 
 @pytest.mark.filterwarnings("ignore:These actions are too regular")

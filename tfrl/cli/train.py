@@ -17,7 +17,7 @@ from tfrl.episodes.loading import names_episodes
 if TYPE_CHECKING:
     from tfrl.agents.agent import Agent
 
-ALGORITHMS = "ppo", "a2c", "impala", "dqn", "c51", "pqn", "sac", "td3", "td7", "gail", "bc", "iql"
+ALGORITHMS = {name.lower(): name for name in tfrl.ALGORITHMS}
 DEFAULT_STEPS, OFFLINE_EPOCHS, HELD_OUT = 100_000, 50, 0.2
 
 
@@ -106,7 +106,7 @@ def _run_once(options: argparse.Namespace, finish: study.Finish | None = None) -
     else:
         episodes = demonstrations.read_alone(options, before and before.env_spaces)
     print("Loading Keras...", flush=True)
-    classes = {name: getattr(tfrl, name.upper()) for name in ALGORITHMS}
+    classes = {word: getattr(tfrl, name) for word, name in ALGORITHMS.items()}
 
     from tfrl.evaluation.estimator import can_compare
     from tfrl.settings import Settings, declared_settings

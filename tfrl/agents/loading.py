@@ -13,7 +13,7 @@ from tfrl.core import InputError
 
 
 def load(path: str | os.PathLike[str], custom_objects: dict[str, Any] | None = None, **overrides: Any) -> Any:
-    """Opens an agent that `save` wrote. It is `keras.saving.load_model` with tfrl's classes registered.
+    """Opens an agent that `save` wrote. Unlike `keras.saving.load_model`, it can also change settings.
 
     Args:
         path: A `.keras` file.

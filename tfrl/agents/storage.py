@@ -9,12 +9,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfrl.agents.notes import Notes
+from tfrl.agents.metadata import Metadata
 from tfrl.backend import optimizers
 from tfrl.backend.private import all_layers, own_variables
-from tfrl.core import InputError, Spaces, check_version
+from tfrl.core import InputError, Spaces, check_version, migrations
 from tfrl.core.files import drafting, staged
-from tfrl.core.migrations import AGENT_VERSION, absent_settings, earlier_class_defaults
+from tfrl.core.migrations import AGENT_VERSION
 from tfrl.networks.normalizers import RewardUnit
 from tfrl.networks.serialization import custom_objects_of
 
@@ -39,7 +39,7 @@ def from_config(cls: type[keras.Model], config: dict[str, Any]) -> keras.Model:
     check_version("The saved agent", config["format_version"], AGENT_VERSION)
     options = keras.saving.deserialize_keras_object(config)
     version, spaces = options.pop("format_version"), options.pop("spaces")
-    options = absent_settings(version) | earlier_class_defaults(cls, version, atari=False) | options
+    options = migrations.agent_defaults(cls, version) | options
     try:
         return cls(Spaces.from_json(spaces), **options)
     except InputError as error:
@@ -60,12 +60,13 @@ def get_compile_config(agent: keras.Model) -> dict[str, Any]:
 
 
 def compile_from_config(agent: keras.Model, config: dict[str, Any]) -> None:
+    config = migrations.compile_config(config)
     for layer, trainable in zip(_freezable_layers(agent), config["trainable"], strict=True):
         if layer.trainable != trainable:  # Parents come first, and pass it down.
             layer.trainable = trainable
     agent.compile(keras.saving.deserialize_keras_object(config["optimizer"]), jit_compile=config["jit_compile"])
-    optimizers.exclude_from_decay(agent.optimizer, agent.engine.learnable_variables(), config.get("undecayed", []))
-    agent.has_own_rate = config.get("has_own_rate", True)
+    optimizers.exclude_from_decay(agent.optimizer, agent.engine.learnable_variables(), config["undecayed"])
+    agent.has_own_rate = config["has_own_rate"]
 
 
 def _freezable_layers(agent: keras.Model) -> list[keras.Layer]:
@@ -88,9 +89,9 @@ def get_state(agent: keras.Model) -> dict[str, np.ndarray]:
 def set_state(agent: keras.Model, state: Mapping[str, np.ndarray]) -> None:
     """Gives an agent what `get_state` returned."""
     agent.set_env_steps(int(state["env_steps"]))
-    agent.env_normalizes = bool(state.get("env_normalizes", False))
-    agent.reward_limit.restore(state.get("reward_limit"))
-    agent.blank_checksum = np.array(state.get("blank_checksum", agent.blank_checksum)).tolist()
+    agent.env_normalizes = bool(state["env_normalizes"])
+    agent.reward_limit.restore(state["reward_limit"].tolist())
+    agent.blank_checksum = state["blank_checksum"].tolist()
     agent.observation_sample.load(state)
 
 
@@ -109,15 +110,15 @@ def undone_by_failure(agent: keras.Model) -> Iterator[None]:
 
 def save_own_variables(agent: keras.Model, store: Any) -> None:
     agent.engine.build_optimizers()
-    for name, value in (_own_variables(agent) | get_state(agent)).items():
+    for name, value in (_own_variables(agent) | get_state(agent) | Metadata.of(agent).to_arrays()).items():
         store[name] = value
-    Notes.of(agent).save(store)
 
 
 def load_own_variables(agent: keras.Model, store: Any) -> None:
     saved = {name: np.array(store[name]) for name in store.keys()}  # noqa: SIM118
     check_version("The saved agent", int(saved["format_version"]), AGENT_VERSION)
-    agent.read_notes = Notes.load(saved)
+    saved = migrations.agent_state(saved, agent.blank_checksum)
+    agent.read_metadata = Metadata.from_arrays(saved)
     agent.engine.build_optimizers()
     for name, variable in _own_variables(agent).items():
         variable.assign(saved[name])
@@ -135,35 +136,23 @@ def save(model: keras.Model, path: Any, overwrite: bool, options: dict[str, Any]
     if is_zipped and not str(path).endswith(".keras"):
         raise InputError(f"The path is {path}, but must end in .keras. For SavedModel and TFLite use export.")
     if not is_zipped:
-        _try_the_room(model, path)
-    _write(lambda to: keras.Model.save(model, to, overwrite, **options), path, is_zipped and _is_ours(path, overwrite))
+        _check_disk_space(model, path)
+    _write(
+        lambda to: keras.Model.save(model, to, overwrite, **options), path, is_zipped and _may_replace(path, overwrite)
+    )
 
 
 def save_weights(model: keras.Model, path: Any, overwrite: bool, options: dict[str, Any]) -> None:
-    is_ours = _is_ours(path, overwrite)
-    if is_ours and options.get("max_shard_size") is None:
+    may_replace = _may_replace(path, overwrite)
+    if may_replace and options.get("max_shard_size") is None:
         _write(lambda to: to.write_bytes(_weights_file(model, str(to), **options)), path, True)
     else:
-        _try_the_room(model, path)
-        _write(lambda to: keras.Model.save_weights(model, to, overwrite, **options), path, is_ours)
-
-
-@contextlib.contextmanager
-def reading_weights(path: Any, differences: Callable[[], str]) -> Iterator[None]:
-    """Says why a load has failed."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise FileNotFoundError(f"{path} does not exist. Give a file from save_weights or save.") from None
-    except Exception as error:  # HDF5 reports damage with errors of many classes.
-        raise InputError(
-            f"{path} is damaged, or holds the weights of an agent with other spaces or networks. {differences()}"
-            f"Keras said: {error}"
-        ) from error
+        _check_disk_space(model, path)
+        _write(lambda to: keras.Model.save_weights(model, to, overwrite, **options), path, may_replace)
 
 
 def _write(write: Callable[[Any], Any], path: Any, is_staged: bool) -> None:
-    """Keras writes in place. It is left to do so only where it must ask first, or write a folder or a remote file."""
+    """Calls `write` with a draft of the path, or the path itself if Keras must ask, or write a folder or a URL."""
     if not is_staged:
         write(path)
         return
@@ -171,8 +160,8 @@ def _write(write: Callable[[Any], Any], path: Any, is_staged: bool) -> None:
         write(draft)
 
 
-def _try_the_room(model: keras.Model, path: Any) -> None:
-    """HDF5 crashes the process when the disk fills up. So before it writes to a disk itself, Python writes as much."""
+def _check_disk_space(model: keras.Model, path: Any) -> None:
+    """Writes and deletes a trial file of the weights, because HDF5 crashes the process if it fills the disk itself."""
     if "://" not in str(path):
         with drafting(Path(path).expanduser()) as trial:
             trial.write_bytes(_weights_file(model, "trial.weights.h5"))
@@ -184,7 +173,7 @@ def _weights_file(model: keras.Model, name: str, **options: Any) -> bytes:
 
 
 class _NamedBuffer(io.BytesIO):
-    """Keras writes weights into memory, but first checks the suffix of the name."""
+    """A buffer with a file's name, whose suffix Keras checks before it writes weights into memory."""
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -194,6 +183,6 @@ class _NamedBuffer(io.BytesIO):
         return self._name
 
 
-def _is_ours(path: Any, overwrite: bool) -> bool:
-    """Whether it is a local file that may be replaced without asking."""
+def _may_replace(path: Any, overwrite: bool) -> bool:
+    """Whether a path is a local file that may be replaced without asking."""
     return "://" not in str(path) and (overwrite or not Path(path).expanduser().exists())

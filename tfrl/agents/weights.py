@@ -9,78 +9,88 @@ from typing import Any
 import keras
 
 from tfrl.agents import on_device, storage
-from tfrl.agents.notes import Notes
-from tfrl.core import InputError
-from tfrl.core.migrations import AGENT_VERSION, LAYOUT, absent_settings, earlier_class_defaults
+from tfrl.agents.metadata import Metadata
+from tfrl.core import InputError, migrations
 
 
 def load(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str, Any]) -> None:
-    agent.read_notes = None
+    """Implements `Agent.load_weights`."""
     try:
-        with warnings.catch_warnings(record=True) as caught:  # Those of a load that fails only repeat its error.
-            _load(agent, path, skip_mismatch, options)
-        for each in caught:
-            warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+        _load(agent, path, skip_mismatch, options)
     except InputError:
-        version = notes.version if (notes := agent.read_notes) else AGENT_VERSION
-        earlier = absent_settings(version) | earlier_class_defaults(type(agent), version, atari=False)
-        if not take_layout(agent, earlier, path):
+        version, atari = agent.read_metadata.version, agent.spaces.preprocessing is not None
+        if not take_layout(agent, migrations.agent_defaults(type(agent), version, atari=atari), path):
             raise
         _load(agent, path, skip_mismatch, options)
 
 
 def take_layout(agent: keras.Model, earlier: Mapping[str, Any], path: Any) -> bool:
-    """Builds the agent again with those earlier defaults that shape its weights, if a file needs just that."""
-    values, cls = agent.setting_values, agent.__class__
-    names = earlier.keys() & {*LAYOUT, "privileged"}
-    layout = {name: earlier[name] for name in names if name not in values.chosen or values.given[name] is None}
-    if layout.items() <= values.given.items():
-        return False
-    spaces, compiled = agent.given_spaces, agent.get_compile_config()
-    options = storage.constructor_keywords(agent) | layout
+    """Builds an agent again in place, if a file needs the weights that these defaults give. Returns whether it did."""
+    values, cls, spaces = agent.setting_values, agent.__class__, agent.given_spaces
+    keywords, compiled = storage.constructor_keywords(agent), agent.get_compile_config()
 
-    def build(empty: keras.Model) -> keras.Model:
-        cls.__init__(empty, spaces, **options)
+    def build(empty: keras.Model, layout: dict[str, Any]) -> keras.Model:
+        cls.__init__(empty, spaces, **keywords | layout)
         empty.compile_from_config(compiled | {"trainable": empty.get_compile_config()["trainable"]})
         return empty
 
-    trial, blank = (cls.__new__(cls, spaces, **options) for _ in range(2))
-    if [each.shape for each in build(trial).weights] == [each.shape for each in agent.weights]:
-        return False
-    trial.load_weights(path)
-    attributes = vars(blank) | {"build": agent.build}  # Keras wraps that method for each object.
-    vars(agent).clear()
-    vars(agent).update(attributes)
-    build(agent).setting_values.inherit_choices(values)
-    return True
+    for layout in migrations.layouts(earlier, values.given, values.chosen):
+        trial, blank = (cls.__new__(cls, spaces, **keywords | layout) for _ in range(2))
+        try:
+            _load(build(trial, layout), path, False, {})
+        except InputError:
+            continue
+        if [each.shape for each in trial.weights] == [each.shape for each in agent.weights]:
+            break
+        attributes = vars(blank) | {"build": agent.build}  # Keras wraps that method for each object.
+        vars(agent).clear()
+        vars(agent).update(attributes)
+        build(agent, layout).setting_values.inherit_choices(values)
+        return True
+    return False
 
 
 def _load(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str, Any]) -> None:
+    agent.read_metadata = Metadata()  # `load_own_variables` replaces it with the file's.
     rates = [(variable, variable.numpy()) for variable in agent.engine.state() if variable.name == "learning_rate"]
-    with storage.undone_by_failure(agent):
+    # The warnings of a load that fails only repeat its error.
+    with storage.undone_by_failure(agent), warnings.catch_warnings(record=True) as caught:
         if str(path).lower().endswith(".tflite"):
-            _keep_scale(agent, on_device.load_learned(agent, Path(path).expanduser()))
+            _keep_reward_scale(agent, on_device.load_learned(agent, Path(path).expanduser()))
         else:
-            with storage.reading_weights(path, lambda: _notes_in(agent, path).differences(Notes.of(agent))):
-                keras.Model.load_weights(agent, path, skip_mismatch, **options)
-            theirs = _notes_in(agent, path)
-            _keep_scale(agent, theirs.settings.get("reward_scale", "1.0") == "1.0")
-            if not skip_mismatch:
-                theirs.check_same_meaning(lambda: Notes.of(agent), path)
+            _load_keras_file(agent, path, skip_mismatch, options)
+    for each in caught:
+        warnings.showwarning(each.message, each.category, each.filename, each.lineno)
     for variable, rate in rates:
         variable.assign(rate)
 
 
-def _notes_in(agent: keras.Model, path: Any) -> Notes:
-    """Returns those that Keras has just read. An older `.keras` file has none, but holds its whole agent."""
-    if (notes := agent.read_notes) and not notes.outputs and str(path).endswith(".keras"):
-        with contextlib.suppress(TypeError, ValueError):  # Its class may have changed, or be unknown here.
-            return Notes.of(keras.saving.load_model(path, storage.custom_objects(agent)))
-    return notes or Notes(AGENT_VERSION, {}, [])
+def _load_keras_file(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str, Any]) -> None:
+    try:
+        keras.Model.load_weights(agent, path, skip_mismatch, **options)
+    except FileNotFoundError:
+        raise FileNotFoundError(f"{path} does not exist. Give a file from save_weights or save.") from None
+    except Exception as error:  # HDF5 reports damage with errors of many classes.
+        raise InputError(
+            f"{path} is damaged, or holds the weights of an agent with other spaces or networks. "
+            f"{_metadata_in(path, agent).differences(agent)}Keras said: {error}"
+        ) from error
+    theirs = _metadata_in(path, agent)
+    _keep_reward_scale(agent, theirs.settings.get("reward_scale", "1.0") == "1.0")
+    if not skip_mismatch:
+        theirs.check(agent, path)
 
 
-def _keep_scale(agent: keras.Model, was_unscaled: bool) -> None:
-    """Weights that were learned from the rewards as they are, as in older files, go on that way."""
+def _metadata_in(path: Any, agent: keras.Model) -> Metadata:
+    """Returns the metadata that Keras has just read. If a `.keras` file has none, it is that of the agent in there."""
+    if not agent.read_metadata.outputs and str(path).endswith(".keras"):
+        with contextlib.suppress(Exception):  # The file may be damaged, or its class changed or unknown here.
+            return Metadata.of(keras.saving.load_model(path, storage.custom_objects(agent)))
+    return agent.read_metadata
+
+
+def _keep_reward_scale(agent: keras.Model, was_unscaled: bool) -> None:
+    """Lets weights that were learned from the rewards as they are go on that way."""
     if was_unscaled and agent.setting_values.given.get("reward_scale", 1.0) is None:
         agent.setting_values.update({"reward_scale": 1.0})
         agent.engine.forget_compiled()

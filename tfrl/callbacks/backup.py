@@ -1,4 +1,4 @@
-"""Going on after a run was killed."""
+"""The callback that lets a run go on after it was killed."""
 
 import collections
 import contextlib
@@ -19,7 +19,7 @@ from tfrl.agents.columns import report_epoch
 from tfrl.agents.position import Position, ResumingCallback
 from tfrl.backend import optimizers
 from tfrl.callbacks import backup_folder
-from tfrl.core import InputError, internal, real_number
+from tfrl.core import internal, real_number
 from tfrl.envs.fingerprint import Fingerprint, common
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
@@ -111,19 +111,14 @@ class Backup(ResumingCallback):
         self._save()
 
     def _check_same_task(self, run: dict[str, Any]) -> None:
-        if self._any_env or not (theirs := run.get("traits")):
-            return
-        self._traits = {name: value for name, value in self._traits.items() if name in theirs}
-        for name in (name for name, value in self._traits.items() if theirs[name] != value):
-            raise InputError(
-                f"{self._path} holds the backup of another run: its {name} is {theirs[name][:200]}, not "
-                f"{self._traits[name][:200]}. Give another folder, or delete that one. If it is the same run, "
-                "Backup(any_env=True) goes on from it."
-            )
+        if not self._any_env and (theirs := run["traits"]):
+            self._traits = {name: value for name, value in self._traits.items() if name in theirs}
+            advice = " If it is the same run, Backup(any_env=True) goes on from it."
+            backup_folder.check_same(self._path, self._traits, theirs, advice)
 
     def _optimizer_traits(self) -> Fingerprint:
-        """The default optimizer's rate is a setting, and is compared with those."""
-        optimizer, has_own_rate = self.model.optimizer, self.model.get_compile_config()["has_own_rate"]
+        """Describes the optimizer. The default one's rate is a setting, and is compared with the other settings."""
+        optimizer, has_own_rate = self.model.optimizer, self.model.has_own_rate
         rate = {"optimizer's learning rate": f"{optimizers.learning_rate_of(optimizer):.6g}"} if has_own_rate else {}
         return {"optimizer": ", ".join(type(each).__name__ for each in optimizers.innermost(optimizer)), **rate}
 
@@ -139,7 +134,7 @@ class Backup(ResumingCallback):
         self._saved_at = time.monotonic()
 
     def _named_others(self) -> dict[str, keras.callbacks.Callback]:
-        """By class, and by place among those of their class."""
+        """Returns the other callbacks, named by their class and their place among those of that class."""
         counts: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
         return {f"{type(each).__name__} {next(counts[type(each).__name__])}": each for each in self._others}
 
@@ -172,7 +167,7 @@ class Backup(ResumingCallback):
 
 
 def _drop_row_after(log: Path, size: int, epoch: int) -> None:
-    """A log may be one row ahead of the backup. Anything else that was added to it is another run's, and stays."""
+    """Deletes the one row by which a log may be ahead of the backup. Any other new rows are another run's."""
     added = log.read_bytes()[size:].splitlines()[not size :]  # Without any header.
     if len(added) == 1 and re.match(rb"%d\D" % epoch, added[0]):
         os.truncate(log, size)

@@ -1,11 +1,10 @@
 """The files of a backup. `backup.json` names the others and is replaced last, so the folder is always one whole."""
 
-import ast
 import contextlib
 import json
 import uuid
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +13,20 @@ import numpy as np
 
 from tfrl.agents.agent import Agent
 from tfrl.agents.weights import take_layout
-from tfrl.core import InputError, check_version
+from tfrl.core import InputError, check_version, migrations
 from tfrl.core.files import clear_stale_drafts, staged
-from tfrl.core.migrations import absent_settings, earlier_class_defaults
+from tfrl.core.migrations import AGENT_VERSION
 from tfrl.replay import journal
 from tfrl.schedules import Linear, Schedule
 
-FORMAT_VERSION = 3
 MANIFEST, _LOCK, _WEIGHTS = "backup.json", "backup.lock", "agent-*.weights.h5"
 _PRIORITIES = "priorities-*.npz"
-_LATER_PARTS = dict.fromkeys(["memory", "reward_model", "curiosity"], "None")
-"""An agent with a replay buffer had none of these in a backup of version 1."""
 _UNSAVED = "learning_rate", "seed_generator_state"
 """Variables that `load_weights` does not bring back."""
 
 
 class BackupFolder:
-    """Held by one run at a time, until `close`."""
+    """The folder of an agent's backup, which one run at a time holds until it calls `close`."""
 
     def __init__(self, path: Path, agent: Agent) -> None:
         path.mkdir(parents=True, exist_ok=True)
@@ -55,7 +51,7 @@ class BackupFolder:
             if self._journal:
                 self._journal.extend()
             manifest = {
-                "format_version": FORMAT_VERSION,
+                "format_version": AGENT_VERSION,
                 "identity": self._identity(),
                 "earlier_defaults": self._earlier,
                 "seed": agent.seed,
@@ -73,30 +69,27 @@ class BackupFolder:
                 f"The backup could not be written to {self._path}, and the one before it is intact: {error}"
             ) from error
         finally:
-            _delete_but(self._path, self._named())
+            _delete_unnamed(self._path)
 
     def read(self, check: Callable[[dict[str, Any]], None] = lambda run: None) -> dict[str, Any] | None:
         """Restores the agent and returns what was beside it, or None if there is no backup. `check` sees that first."""
-        agent, file = self._agent, self._path / MANIFEST
-        if not file.exists():
-            return None
+        agent = self._agent
         try:
-            manifest = json.loads(file.read_text("utf-8"))
-            check_version(str(file), manifest["format_version"], FORMAT_VERSION)
+            if (manifest := _read_manifest(self._path)) is None:
+                return None
             self._check_same_run(manifest)
             check(manifest["run"])
             if self._journal:
                 self._journal.restore(manifest["replay"])
-            if self._priorities and manifest.get("priorities"):
+            if self._priorities and manifest["priorities"]:
                 with np.load(self._path / Path(manifest["priorities"]).name, allow_pickle=False) as arrays:
                     self._priorities.restore(dict(arrays))
             agent.load_weights(self._path / Path(manifest["weights"]).name)
             for variable, value in zip(self._unsaved(), manifest["variables"], strict=True):
                 variable.assign(np.array(value, variable.dtype))
-            self._earlier = earlier = _earlier_defaults(self._agent, manifest)
-            # The weights file has already turned off a normaliser that they were learned without.
-            declared = agent.setting_values.declared
-            movable = {name: _read(value) for name, value in earlier.items() if not declared[name].fixed}
+            self._earlier, declared = _earlier_defaults(agent, manifest), agent.setting_values.declared
+            earlier = migrations.with_schedules(self._earlier, Linear)
+            movable = {name: value for name, value in earlier.items() if not declared[name].fixed}
             agent.setting_values.update({"seed": manifest["seed"], **movable})
             if movable:
                 agent.engine.forget_compiled()
@@ -110,7 +103,7 @@ class BackupFolder:
             ) from error
 
     def _write_priorities(self) -> str | None:
-        """They keep changing, so unlike the steps they are written whole each time. Returns the file's name."""
+        """Writes all of any priorities, since unlike the steps they keep changing. Returns the file's name."""
         if self._priorities is None:
             return None
         arrays: dict[str, Any] = self._priorities.dump()
@@ -122,12 +115,12 @@ class BackupFolder:
         agent = self._agent
         settings = {name: _spelled(value) for name, value in agent.setting_values.given.items() if name != "seed"}
         spaces = agent.env_spaces.to_json()
-        for name in "frame_stacks", "columns", "env_options":  # Earlier releases did not record these.
+        for name in "frame_stacks", "columns", "env_options":  # These describe the env, which is compared apart.
             spaces.pop(name, None)
         return {"algorithm": type(agent).__name__, "spaces": json.dumps(spaces), **settings}
 
     def _check_same_run(self, manifest: dict[str, Any]) -> None:
-        ours, theirs = self._identity(), {**_LATER_PARTS, **manifest["identity"], "seed": str(manifest["seed"])}
+        ours, theirs = self._identity(), manifest["identity"] | {"seed": str(manifest["seed"])}
         for name in _earlier_defaults(self._agent, manifest):
             del ours[name]
         if not self._agent.setting_values.seed_was_drawn:
@@ -137,47 +130,45 @@ class BackupFolder:
                 f"{self._path} holds the backup of a later call of fit, which began at step {began_at:,}. "
                 "Give each call its own folder, with keep=True so that finished ones are not repeated."
             )
-        for name in (name for name in ours if ours[name] != theirs.get(name, ours[name])):
-            raise InputError(
-                f"{self._path} holds the backup of another run: its {name} is {theirs[name][:200]}, not "
-                f"{ours[name][:200]}. Give another folder, or delete that one."
-            )
+        check_same(self._path, ours, theirs)
 
     def _unsaved(self) -> list[Any]:
         return [variable for variable in self._agent.engine.state() if variable.name in _UNSAVED]
 
-    def _named(self) -> set[str]:
-        """The files of the backup that is on disk, wherever a write was cut short."""
-        file = self._path / MANIFEST
-        return _files_of(json.loads(file.read_text("utf-8"))) if file.exists() else set()
-
 
 def take_earlier_layout(path: Path, agent: Agent) -> None:
-    """Gives an agent the networks that its call made when the run in this folder began. `read` reports any fault."""
+    """Gives an agent the networks that it had when the run in this folder began. `read` reports any fault."""
     with contextlib.suppress(KeyError, OSError, TypeError, ValueError):
-        manifest = json.loads((path / MANIFEST).read_text("utf-8"))
-        take_layout(agent, _earlier_defaults(agent, manifest), path / Path(manifest["weights"]).name)
+        if manifest := _read_manifest(path):
+            take_layout(agent, _earlier_defaults(agent, manifest), path / Path(manifest["weights"]).name)
+
+
+def _read_manifest(path: Path) -> dict[str, Any] | None:
+    """Returns the `backup.json` in a folder, in today's format, or None if there is none."""
+    if not (file := path / MANIFEST).exists():
+        return None
+    manifest = json.loads(file.read_text("utf-8"))
+    check_version(str(file), manifest["format_version"], AGENT_VERSION)
+    return migrations.backup_manifest(manifest)
 
 
 def _earlier_defaults(agent: Agent, manifest: dict[str, Any]) -> dict[str, Any]:
-    """Returns the settings that the agent leaves at today's defaults, and the run began with earlier ones."""
-    version, saved, atari = manifest["format_version"], manifest["identity"], agent.spaces.preprocessing is not None
-    changed = earlier_class_defaults(type(agent), version, atari=atari)
-    if version == 2 and "learning_rate" in agent.setting_values.chosen:  # A rate that was given did not decay.
-        changed["final_decay"] = False
-    spelled = {name: _spelled(_read(value)) for name, value in changed.items()}
-    earlier = {name: changed[name] for name, text in spelled.items() if saved.get(name, text) == text}
-    earlier = absent_settings(version) | manifest.get("earlier_defaults", {}) | earlier
-    return {name: value for name, value in earlier.items() if name not in agent.setting_values.chosen}
+    atari = agent.spaces.preprocessing is not None
+    return migrations.backup_defaults(manifest, type(agent), agent.setting_values.chosen, atari=atari)
 
 
-def _read(earlier: Any) -> Any:
-    """The only text among the earlier defaults is a linear schedule."""
-    return Linear(*ast.literal_eval(earlier.removeprefix("Linear"))) if isinstance(earlier, str) else earlier
+def check_same(path: Path, ours: Mapping[str, str], theirs: Mapping[str, str], advice: str = "") -> None:
+    """Refuses the backup in a folder if its run differs from ours in anything that both describe."""
+    for name, value in ours.items():
+        if theirs.get(name, value) != value:
+            raise InputError(
+                f"{path} holds the backup of another run: its {name} is {theirs[name][:200]}, not {value[:200]}. "
+                f"Give another folder, or delete that one.{advice}"
+            )
 
 
 def _spelled(setting: Any) -> str:
-    """A schedule may stretch, since the steps of the run may change."""
+    """Returns a setting as text. A schedule's steps are left out, since those of the run may change."""
     return (
         f"{type(setting).__name__}({setting.start}, {setting.end})" if isinstance(setting, Schedule) else repr(setting)
     )
@@ -186,19 +177,19 @@ def _spelled(setting: Any) -> str:
 def delete(path: Path) -> None:
     """Deletes a backup, and its folder unless that holds anything else."""
     (path / MANIFEST).unlink(missing_ok=True)
-    _delete_but(path, set())
+    _delete_unnamed(path)
     (path / _LOCK).unlink(missing_ok=True)
     with contextlib.suppress(OSError):
         path.rmdir()
 
 
-def _delete_but(folder: Path, kept: set[str]) -> None:
-    for path in [*folder.glob(_WEIGHTS), *folder.glob(_PRIORITIES), *folder.glob(journal.PATTERN)]:
-        if path.name not in kept and len(path.name.split(".")[0].partition("-")[2]) == len(uuid.uuid4().hex):
-            path.unlink()
+def _delete_unnamed(folder: Path) -> None:
+    """Deletes the files of earlier and unfinished backups, which are those that the manifest on disk does not name."""
+    kept = []
+    if manifest := _read_manifest(folder):
+        kept = [manifest["weights"], manifest["priorities"], *(entry[0] for entry in manifest["replay"])]
+    for pattern in _WEIGHTS, _PRIORITIES, journal.PATTERN:
+        for path in folder.glob(pattern.replace("*", "[0-9a-f]" * 32)):
+            if path.name not in kept:
+                path.unlink()
     clear_stale_drafts(folder)
-
-
-def _files_of(manifest: dict[str, Any]) -> set[str]:
-    names = manifest["weights"], manifest.get("priorities"), *(entry[0] for entry in manifest["replay"])
-    return set(filter(None, names))

@@ -8,19 +8,16 @@ from typing import Any
 
 import tfrl
 from tfrl.cli.settings import with_numbers
-from tfrl.core import InputError, check_version, suggest, whole_number
+from tfrl.core import InputError, check_version, migrations, suggest, whole_number
 from tfrl.core.files import staged
-from tfrl.core.migrations import ICM_SCALE, LAYOUT, absent_settings, earlier_defaults
+from tfrl.core.migrations import AGENT_VERSION
 
-FORMAT_VERSION = 3
 TUNED = Path(__file__).with_name("tuned.toml")
 RUN_KEYS = "steps", "epochs", "envs", "validation_episodes"
 """Options of the command that a file may give, besides the agent's settings."""
 ENV_KWARGS = "env_kwargs"
 """The key of a table of arguments for the env."""
 FAMILIES = "classic", "box2d", "mujoco", "atari"
-_OF_A_POLICY = "normalize_observations", *LAYOUT, "v_min", "v_max"
-_ICM_WITHOUT_SCALE = re.compile(r"(?is)([\w.]*\bICM)\s*(?:\((?!.*\bscale\s*=)(.*)\))?")
 _ENV_ID = re.compile(r".+-v\d+")
 
 
@@ -41,9 +38,9 @@ class Config:
                 'or memory = "GRUCell(64)", with decimal points and straight quotes.'
             ) from error
         self.run = self._document.pop("run") if isinstance(self._document.get("run"), dict) else {}
-        version = with_numbers(self.run, {"format_version": int}).get("format_version", FORMAT_VERSION)
+        version = with_numbers(self.run, {"format_version": int}).get("format_version", AGENT_VERSION)
         self._version = whole_number(f"format_version in {path}", version)
-        check_version(str(path), self._version, FORMAT_VERSION)
+        check_version(str(path), self._version, AGENT_VERSION)
 
     def choose(
         self, algorithms: Collection[str], algorithm: str, family: str | None, env: str, *, has_policy: bool = False
@@ -52,17 +49,10 @@ class Config:
         sections = self._sections(algorithms, env)
         places = (), (algorithm,), (algorithm, family), (algorithm, _bare(env))
         keys = merged(*(sections.get(place, {}) for place in places))
-        if (version := self._version) == FORMAT_VERSION:
-            return keys
-        atari = family == "atari"
-        changed = earlier_defaults(algorithm, version, atari=atari)
-        was_for_it = changed == earlier_defaults(str(self.run.get("algorithm")), version, atari=atari)
-        earlier = absent_settings(version) | (changed if was_for_it else {})
-        if "learning_rate" in keys:  # A rate that was given did not decay.
-            earlier["final_decay"] = False
-        if icm := _ICM_WITHOUT_SCALE.fullmatch(str(keys.get("curiosity")).strip()):
-            keys["curiosity"] = f"{icm[1]}(scale={ICM_SCALE}, {icm[2] or ''})"
-        return {key: value for key, value in earlier.items() if not (has_policy and key in _OF_A_POLICY)} | keys
+        saved_by, atari = str(self.run.get("algorithm")), family == "atari"
+        return migrations.run_settings(
+            keys, self._version, saved_by=saved_by, algorithm=algorithm, atari=atari, has_policy=has_policy
+        )
 
     def check_keys(self, settings: Mapping[str, Collection[str]], algorithm: str, env: str) -> None:
         """Refuses a key that is unknown, in any section. `settings` has the names that each algorithm takes."""
@@ -108,7 +98,7 @@ def save(path: Path, keys: Mapping[str, Any], run: Mapping[str, Any]) -> None:
     import tomli_w
 
     with staged(path) as draft:
-        about = {"format_version": FORMAT_VERSION, "tfrl": tfrl.__version__, **run}
+        about = {"format_version": AGENT_VERSION, "tfrl": tfrl.__version__, **run}
         spelled = {key: "none" if value is None else value for key, value in keys.items()}  # TOML has no null.
         draft.write_text(tomli_w.dumps({**spelled, "run": about}), "utf-8")
 

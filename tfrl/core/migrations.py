@@ -1,56 +1,208 @@
-"""How agents behaved in the releases that wrote earlier format versions. Their files go on with that behaviour."""
+"""All that the files of earlier releases need. Each function brings what a file holds up to today's format.
 
-from typing import Any
+A file goes on with the behaviour that it had, so it gets the defaults of its time. tests/stored has files of every
+version, and docs/formats.md describes them.
+"""
+
+import ast
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.core.outliers import RewardLimit
 
 AGENT_VERSION = 3
+"""The format version of agents, weights, backups and settings files, which all change when a default does."""
+
+# Defaults that have changed.
 
 _ADDED: dict[int, dict[str, Any]] = {
     2: {"images": True, "key_torsos": True, "training_mode": False, "final_decay": False},
     3: {"float_images": False},
 }
 """The settings that came with each version, with the values that stand for what was done before."""
-LAYOUT = "images", "key_torsos", "float_images"
-"""Those among them that decide which weights a default agent has."""
-ICM_SCALE = 0.01
-"""The default `scale` of `ICM` before version 3."""
 
-_UNNORMALIZED = {"normalize_observations": False}
-_IN_1: dict[str, dict[str, Any]] = {
-    "ppo": {"learning_rate": 3e-4, "gae_lambda": 0.95},
-    "a2c": {"learning_rate": 5e-4},
-    **dict.fromkeys(["dqn", "c51", "sac", "td3"], _UNNORMALIZED),
-}
-_IN_1_ELSEWHERE: dict[str, dict[str, Any]] = {"dqn": {"epsilon": "Linear(1, 0.05, 10_000)"}}
-_PPO_ON_ATARI = {"batch_size": 64, "passes": 10, "gae_lambda": 0.95, "entropy_weight": 0.0}
-_IN_1_ON_ATARI: dict[str, dict[str, Any]] = {"ppo": _PPO_ON_ATARI, "gail": _PPO_ON_ATARI}
-_UNSCALED = {"reward_scale": 1.0}
-_UP_TO_2: dict[str, dict[str, Any]] = {
-    **dict.fromkeys(["dqn", "c51", "sac", "td3", "td7", "valueagent", "continuousagent"], _UNSCALED),
-    "privilegedsettings": {"privileged": None},  # Playground's privileged_state went to the policy too.
-}
-_UP_TO_2_ELSEWHERE = {"c51": {"v_min": -100.0, "v_max": 100.0}}
+
+class _Change(NamedTuple):
+    """The defaults that some classes had up to a version. A bool in `atari` limits them to games, or to other envs."""
+
+    version: int
+    classes: tuple[str, ...]
+    defaults: dict[str, Any]
+    atari: bool | None = None
+
+
+_CHANGES = [
+    _Change(2, ("dqn", "c51", "sac", "td3", "td7", "valueagent", "continuousagent"), {"reward_scale": 1.0}),
+    _Change(2, ("c51",), {"v_min": -100.0, "v_max": 100.0}, atari=False),
+    _Change(1, ("agent",), {"normalize_observations": None}, atari=True),
+    _Change(1, ("dqn", "c51", "sac", "td3"), {"normalize_observations": False}),
+    _Change(1, ("dqn",), {"epsilon": "Linear(1.0, 0.05, 10_000)"}, atari=False),
+    _Change(1, ("a2c",), {"learning_rate": 5e-4}),
+    _Change(1, ("ppo",), {"learning_rate": 3e-4, "gae_lambda": 0.95}),
+    _Change(1, ("ppo", "gail"), {"batch_size": 64, "passes": 10, "gae_lambda": 0.95, "entropy_weight": 0.0}, True),
+]
+"""A later row overrides an earlier one. A schedule is written as in a settings file."""
+
+LAYOUT = "images", "key_torsos", "float_images"
+"""The added settings that decide which weights a default agent has."""
+ICM_SCALE = 0.01
+"""The default `scale` of `ICM` up to version 2."""
 
 
 def absent_settings(version: int) -> dict[str, Any]:
-    """Returns the settings that files of this version do not have, with the values that they stand for."""
+    """Returns the settings that files of a version lack, with the values that stand for what they did."""
     return {name: value for since, added in _ADDED.items() if version < since for name, value in added.items()}
 
 
-def earlier_class_defaults(agent_class: type, version: int, *, atari: bool) -> dict[str, Any]:
-    """`earlier_defaults` for a class and all its bases."""
-    layers = (earlier_defaults(cls.__name__.lower(), version, atari=atari) for cls in agent_class.__mro__)
-    return {name: value for layer in layers for name, value in layer.items()}
-
-
-def earlier_defaults(algorithm: str, version: int, *, atari: bool) -> dict[str, Any]:
-    """Returns those defaults of a version that have changed since, for a class's name in lower case.
-
-    A schedule is spelled as in a settings file.
-    """
+def _changed_defaults(names: Collection[str], version: int, atari: bool) -> dict[str, Any]:
+    """Returns the defaults of a version that have changed since, for the lower-case names of a class and its bases."""
     found: dict[str, Any] = {}
-    if version <= 2:
-        found |= _UP_TO_2.get(algorithm, {}) | ({} if atari else _UP_TO_2_ELSEWHERE.get(algorithm, {}))
-    if version == 1:
-        on_atari = {"normalize_observations": None} | _IN_1_ON_ATARI.get(algorithm, {})
-        found |= (on_atari if atari else _IN_1_ELSEWHERE.get(algorithm, {})) | _IN_1.get(algorithm, {})
+    for change in _CHANGES:
+        if version <= change.version and change.atari in (None, atari) and {"agent", *names} & {*change.classes}:
+            found |= change.defaults
     return found
+
+
+def _changed_class_defaults(cls: type, version: int, atari: bool) -> dict[str, Any]:
+    found = _changed_defaults([base.__name__.lower() for base in cls.__mro__], version, atari)
+    if version <= 2 and hasattr(cls, "privileged"):  # Playground's privileged_state went to the policy too.
+        found["privileged"] = None
+    return found
+
+
+# Agents and their weights.
+
+
+def agent_defaults(cls: type, version: int, *, atari: bool = False) -> dict[str, Any]:
+    """Returns the settings that an agent's file of this version stands for, wherever it names no others."""
+    return absent_settings(version) | _changed_class_defaults(cls, version, atari)
+
+
+def compile_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Completes an agent's compile config."""
+    return {"undecayed": [], "has_own_rate": True, **config}
+
+
+def agent_state(saved: Mapping[str, np.ndarray], blank_checksum: Sequence[int]) -> dict[str, np.ndarray]:
+    """Completes the arrays that an agent keeps beside its variables. `blank_checksum` is the loading agent's own."""
+    absent = {"env_normalizes": False, "reward_limit": RewardLimit().state, "blank_checksum": blank_checksum}
+    absent["settings"] = np.frombuffer(b"{}", "uint8")
+    return {name: np.array(value) for name, value in absent.items()} | dict(saved)
+
+
+def layouts(earlier: Mapping[str, Any], given: Mapping[str, Any], chosen: Collection[str]) -> list[dict[str, Any]]:
+    """Returns the settings with which to build an agent again for an earlier file's weights, in the order to try.
+
+    Keras skips weights that a model has no place for, so the layout without a normaliser comes last.
+
+    Args:
+        earlier: The defaults that the file was written with.
+        given: The agent's present settings.
+        chosen: The names of those that the user gave.
+    """
+    names = earlier.keys() & {*LAYOUT, "privileged"}
+    found = [{name: earlier[name] for name in names if name not in chosen or given[name] is None}]
+    if "normalize_observations" in earlier and "normalize_observations" not in chosen:
+        found.append(found[0] | {"normalize_observations": earlier["normalize_observations"]})
+    return [] if found[-1].items() <= given.items() else found
+
+
+# Layers. Each function takes the store that Keras gives to the layer's `load_own_variables`.
+
+
+def moments(store: Any) -> dict[str, np.ndarray]:
+    """Returns a running mean, variance and count. Version 1 added an epsilon to the variance wherever it used that."""
+    saved = _arrays(store)
+    epsilon = saved.pop("epsilon", np.float32(1e-8))
+    return saved and saved | {"1": saved["1"] + epsilon}
+
+
+def target_copies(store: Any, originals: Sequence[Any], learned: int) -> dict[str, np.ndarray]:
+    """Returns a target network's weights. Version 1 has only the `learned` ones, and the statistics are the model's."""
+    saved = _arrays(store)
+    if len(saved) == learned:
+        return {str(index): variable.numpy() for index, variable in enumerate(originals)} | saved
+    return saved
+
+
+def reward_unit(store: Any) -> dict[str, np.ndarray]:
+    """Returns the unit and the size of the rewards. Up to version 2 there were none, which zeros stand for."""
+    return _arrays(store) or dict.fromkeys("01", np.zeros((), "float32"))
+
+
+def bonus_scale(store: Any, fixed: float) -> dict[str, np.ndarray]:
+    """Returns the count, error and size that scale ICM's bonus. Up to version 2 it was fixed, as this count marks."""
+    return _arrays(store) or {str(index): np.array(each, "float32") for index, each in enumerate([fixed, 0, 1])}
+
+
+def _arrays(store: Any) -> dict[str, np.ndarray]:
+    return {name: np.array(store[name]) for name in store.keys()}  # noqa: SIM118
+
+
+# Backups.
+
+
+def backup_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Completes a `backup.json`. In version 1, an agent with a replay buffer had no memory and no reward model."""
+    identity = dict.fromkeys(["memory", "reward_model", "curiosity"], "None") | manifest["identity"]
+    run = {"traits": {}} | manifest["run"]
+    return {"earlier_defaults": {}, "priorities": None, **manifest, "identity": identity, "run": run}
+
+
+def backup_defaults(manifest: Mapping[str, Any], cls: type, chosen: Collection[str], *, atari: bool) -> dict[str, Any]:
+    """Returns the earlier defaults that a backup's run began with, for the settings that are not in `chosen`."""
+    version, saved = manifest["format_version"], manifest["identity"]
+    changed = _changed_class_defaults(cls, version, atari)
+    if version == 2 and "learning_rate" in chosen:  # A rate that was given did not decay.
+        changed["final_decay"] = False
+    earlier = absent_settings(version) | manifest["earlier_defaults"]
+    for name, value in changed.items():
+        text = f"{value.rpartition(',')[0]})" if isinstance(value, str) else repr(value)  # It has no schedule's steps.
+        if saved.get(name, text) == text:
+            earlier[name] = value
+    return {name: value for name, value in earlier.items() if name not in chosen}
+
+
+def with_schedules(earlier: Mapping[str, Any], linear: Callable[..., Any]) -> dict[str, Any]:
+    """Returns earlier defaults as an agent takes them. The only text among them is a `linear` schedule."""
+    return {
+        name: linear(*ast.literal_eval(value.removeprefix("Linear"))) if isinstance(value, str) else value
+        for name, value in earlier.items()
+    }
+
+
+def replay_arrays(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Completes the steps in a backup's replay file. In version 1, a gap of 0 marks an episode's first step."""
+    return {"firsts": arrays["gaps"] == 0, **arrays}
+
+
+# A run's settings.toml.
+
+_ICM_WITHOUT_SCALE = re.compile(r"(?is)([\w.]*\bICM)\s*(?:\((?!.*\bscale\s*=)(.*)\))?")
+
+
+def run_settings(
+    keys: Mapping[str, Any], version: int, *, saved_by: str, algorithm: str, atari: bool, has_policy: bool
+) -> dict[str, Any]:
+    """Completes the keys of a settings file, which has only those that were not the defaults of its time.
+
+    Args:
+        keys: Those that hold for this run.
+        version: The file's format version.
+        saved_by: The algorithm whose run wrote the file.
+        algorithm: The algorithm that now reads it.
+        atari: Whether the env is a game.
+        has_policy: Whether the run starts from a policy, which brings the settings that shape its weights.
+    """
+    earlier, changed = absent_settings(version), _changed_defaults([algorithm], version, atari)
+    if changed == _changed_defaults([saved_by], version, atari):
+        earlier |= changed
+    if version <= 2 and "learning_rate" in keys:  # A rate that was given did not decay.
+        earlier["final_decay"] = False
+    if version <= 2 and (icm := _ICM_WITHOUT_SCALE.fullmatch(str(keys.get("curiosity")).strip())):
+        keys = {**keys, "curiosity": f"{icm[1]}(scale={ICM_SCALE}, {icm[2] or ''})"}
+    inherited = ("normalize_observations", *LAYOUT, "v_min", "v_max") if has_policy else ()
+    return {name: value for name, value in earlier.items() if name not in inherited} | dict(keys)

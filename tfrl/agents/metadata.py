@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any, Self
 
 import keras
@@ -12,24 +12,26 @@ from tfrl.core import InputError
 from tfrl.core.migrations import AGENT_VERSION
 
 _TOLERANCE = 1e-2
-"""Of the largest output. Backends and accelerators round differently, and another activation changes far more."""
+"""The share of the largest output by which two agree. Hardware rounds differently, but far less than this."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Notes:
-    """A file of version 1 or 2 has only its version.
+class Metadata:
+    """The part of a weights file against which `load_weights` checks an agent.
 
     Attributes:
-        settings: As text, those that give the weights their meaning, and the spaces.
+        version: The file's format version.
+        settings: As text, the spaces and the settings that give the weights their meaning.
         outputs: What the agent computed from some fixed numbers.
     """
 
-    version: int
-    settings: dict[str, str]
-    outputs: list[np.ndarray]
+    version: int = AGENT_VERSION
+    settings: dict[str, str] = dataclasses.field(default_factory=dict)
+    outputs: list[np.ndarray] = dataclasses.field(default_factory=list)
 
     @classmethod
     def of(cls, agent: keras.Model) -> Self:
+        """Measures an agent with its present weights."""
         values, spaces = agent.setting_values, agent.spaces
         names = [name for name, each in values.declared.items() if each.fixed or name == "reward_scale"]
         settings = {name: repr(values.given[name]) for name in names} | {
@@ -41,49 +43,49 @@ class Notes:
         outputs += [leaf.low.astype("float32") for leaf in spaces.action.leaves if leaf.branches]
         return cls(AGENT_VERSION, settings, [np.array(keras.ops.convert_to_numpy(each)) for each in outputs])
 
-    def save(self, store: Any) -> None:
-        store["format_version"] = np.int64(self.version)
-        store["settings"] = np.frombuffer(json.dumps(self.settings).encode(), "uint8")
-        for index, array in enumerate(self.outputs):
-            store[f"outputs_{index}"] = array
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "format_version": np.array(self.version, "int64"),
+            "settings": np.frombuffer(json.dumps(self.settings).encode(), "uint8"),
+            **{f"outputs_{index}": array for index, array in enumerate(self.outputs)},
+        }
 
     @classmethod
-    def load(cls, store: Any) -> Self:
-        keys = set(store.keys())
-        settings = json.loads(np.array(store["settings"]).tobytes()) if "settings" in keys else {}
-        count = sum(key.startswith("outputs_") for key in keys)
-        outputs = [np.array(store[f"outputs_{index}"]) for index in range(count)]
-        return cls(int(np.array(store["format_version"])), settings, outputs)
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        count = sum(name.startswith("outputs_") for name in arrays)
+        outputs = [arrays[f"outputs_{index}"] for index in range(count)]
+        return cls(int(arrays["format_version"]), json.loads(arrays["settings"].tobytes()), outputs)
 
-    def differences(self, ours: "Notes") -> str:
-        """Returns a sentence on the settings that an agent has otherwise, if there are any."""
+    def differences(self, agent: keras.Model) -> str:
+        """Returns a sentence on the settings in which an agent differs from the file, if there are any."""
+        ours = self.of(agent).settings
         found = [
-            f"{name} is {theirs[:200]} in the file and {ours.settings[name][:200]} here"
+            f"{name} is {theirs[:200]} in the file and {ours[name][:200]} here"
             for name, theirs in self.settings.items()
-            if ours.settings.get(name, theirs) != theirs
+            if ours.get(name, theirs) != theirs
         ]
         return f"The {', and '.join(found)}. " if found else ""
 
-    def check_same_meaning(self, measure: Callable[[], "Notes"], path: Any) -> None:
-        """Refuses weights with which an agent computes something else than the one that saved them did.
+    def check(self, agent: keras.Model, path: Any) -> None:
+        """Refuses an agent that has the file's weights, but computes something else than the one that saved them.
 
         An output that differs from one measurement to the next, as with dropout at inference, says nothing.
         """
-        ours = measure()
+        ours = self.of(agent)
         differing = [index for index, agrees in enumerate(map(_agree, self.outputs, ours.outputs)) if not agrees]
-        again = measure().outputs if differing else []
+        again = self.of(agent).outputs if differing else []
         order, our_order = (json.loads(each.settings.get("order of keys", "[]")) for each in (self, ours))
         is_reordered = order != our_order and sorted(order) == sorted(our_order)
         if is_reordered or any(np.array_equal(again[index], ours.outputs[index]) for index in differing):
             raise InputError(
                 f"The weights in {path} fit this agent's shapes, but it would not act as the agent that saved them. "
-                f"{self.differences(ours) or 'A layer of its network differs. '}"
+                f"{self.differences(agent) or 'A layer of its network differs. '}"
                 "Make it with the same settings, or open a .keras file with tfrl.load."
             )
 
 
 def _agree(theirs: np.ndarray, ours: np.ndarray) -> bool:
-    """A policy that has diverged has no outputs to compare."""
+    """Whether two outputs are equal but for rounding. A policy that had diverged has none to compare."""
     if not np.isfinite(theirs).all():
         return True
     return theirs.shape == ours.shape and np.allclose(ours, theirs, rtol=0, atol=_TOLERANCE * abs(theirs).max())

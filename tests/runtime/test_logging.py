@@ -227,6 +227,19 @@ def test_taking_the_open_file_loses_no_later_step(remove, before_reward, exporte
     assert counted(shutil.copytree(folder, taken, dirs_exist_ok=True)) == [[0, 1, 2, 3, 4, 5]]
 
 
+def test_files_that_are_taken_as_soon_as_they_are_made_lose_no_step(exported, tmp_path, monkeypatch):
+    actor, thefts = tfrl.runtime.load(exported[1], log=tmp_path), iter(range(6))
+
+    def take_files(folder, now):
+        if next(thefts, None) is not None:
+            shutil.rmtree(folder)
+
+    monkeypatch.setattr(logbook, "_finish_abandoned_files", take_files)
+    take_files(tmp_path, None)
+    count_up(actor, [0])
+    assert counted(tmp_path) == [[0]]
+
+
 def test_a_reward_that_comes_after_its_file_was_taken_joins_its_step(exported, tmp_path):
     actor = tfrl.runtime.load(exported[1], log=tmp_path)
     actor.act([0, 7])

@@ -25,6 +25,8 @@ from tfrl.episodes import log
 
 MOST_BYTES, MOST_SECONDS = 32 * 2**20, 3600
 """A file is finished at this size or age. From half of either, it is finished as soon as an episode begins."""
+_ATTEMPTS = 10
+"""How many new files a step tries, since a job may take one away before the step is in it."""
 _HEAD = struct.Struct("<qI???dfq")
 """The fields of `log.record_type` before the tensors."""
 
@@ -213,11 +215,15 @@ class Logbook:
     def _write(self, step: _Step) -> None:
         """Writes a step over its earlier revision. If that one's file has gone, the step goes into the present one."""
         try:
-            if not (self._file and self._file.write(step)):
+            if self._file and self._file.write(step):
+                return
+            for _ in range(_ATTEMPTS):
                 self._finish_file()
                 self._file = _LogFile(self._folder, self._header, self._record_size)
-                self._file.write(step)
-                self._is_failing = False
+                if self._file.write(step):
+                    self._is_failing = False
+                    return
+            raise OSError("Each new file is taken away at once.")
         except OSError as error:
             step.file = None  # It is tried once more when the next step begins.
             self._note_failure(error)
@@ -228,12 +234,12 @@ class Logbook:
         self._file = None
 
     def _note_failure(self, error: OSError) -> None:
-        """Finishes the file, so that a job can take it away to make room, and warns at the first failure of a run."""
+        """Finishes the file, so that a job can take it away to make room, and warns at the first of some failures."""
         self._finish_file()
         was_failing, self._is_failing = self._is_failing, True
         if not was_failing:
-            message = f"Steps are missing from the log in {self._folder}, until it can be written again: {error}"
-            warnings.warn(message, stacklevel=1)
+            when = time.strftime("%Y-%m-%d %H:%M:%S")  # Python shows a warning with the same text only once.
+            warnings.warn(f"Steps are missing from the log in {self._folder} from {when} on: {error}", stacklevel=1)
 
 
 def _as_number(reward: Any) -> float:

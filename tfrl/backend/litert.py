@@ -32,7 +32,7 @@ def convert(make_converter: Callable[[], tf.lite.TFLiteConverter]) -> bytes:
 
 
 def weighted_model(function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]) -> bytes:
-    """Converts `function` with the variables as further inputs, for `runtime.weighted`."""
+    """Converts `function` with the variables as further inputs, for a `WeightedModel`."""
     count = len(specs)
 
     def pure(*tensors: Tensor) -> list[Tensor]:

@@ -72,7 +72,7 @@ class Model:
     def function(self, signature: str, inputs: Iterable[str], outputs: Iterable[str]) -> Function:
         """Returns a signature as a function from a list of these inputs to a list of these outputs."""
         subgraph, taken, given = self.signatures[signature]
-        if set(inputs := list(inputs)) != set(taken):
+        if set(inputs := list(inputs)) != set(taken):  # LiteRT would keep a missing one's value from the last call.
             raise ValueError(f"The signature {signature} takes {sorted(taken)}, not {sorted(inputs)}.")
         return self.subgraph_function(subgraph, [taken[name] for name in inputs], [given[name] for name in outputs])
 

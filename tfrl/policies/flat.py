@@ -10,7 +10,7 @@ from tfrl.policies.policy import Policy
 
 
 class FlatPolicy:
-    """Every function takes the observation's leaves, then with memory the state, then for a sampled action the noise.
+    """A policy's functions on flat inputs: the observation's leaves, then any state, then a sampled action's noise.
 
     Args:
         space: The observation space, if it has more entries than the policy's own.

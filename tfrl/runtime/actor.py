@@ -1,4 +1,4 @@
-"""What agents and exported policies have in common: they act."""
+"""The interface through which agents and exported policies act."""
 
 import math
 import warnings
@@ -19,9 +19,9 @@ class Actor:
         spaces: The observation and action spaces.
         state_size: The width of the memory's state, or 0 without memory.
         noise_size: How many uniform numbers one sampled action takes.
-        noise_steps: For how many steps of an episode the same ones are meant: 1, but with gSDE.
-        model_version: What its log says of the model: the version of a served one or a numbered SavedModel, or else a
-            checksum of the file. An agent has −1.
+        noise_steps: For how many steps of an episode one draw of noise is held. It is more than 1 only with gSDE.
+        model_version: The number that a log records for the model: the version of a served or numbered SavedModel,
+            or else a checksum of the file. An agent has −1.
     """
 
     spaces: Spaces
@@ -154,7 +154,7 @@ class Actor:
         return self.spaces.action.unflatten(self.spaces.action.from_tensors(actions)), next_state, log_probs
 
     def reset(self) -> None:
-        """Marks the start of an episode for `act`, which forgets the last."""
+        """Starts a new episode for `act`, with an empty memory and frame stack, and ends the logged one."""
         self._carried = self._noise = self._stacks = None
         self.begin_episodes()
         if self.logbook:
@@ -162,7 +162,7 @@ class Actor:
 
     @internal
     def begin_episodes(self) -> None:
-        """Marks a moment at which the policy may change."""
+        """Marks the start of episodes, at which an actor may move to newer weights or a newer version."""
 
     def _stacked(self, observation: Nest) -> tuple[Nest, dict[str, np.ndarray]]:
         """Returns the observation with a stack in place of each single frame, and those stacks."""

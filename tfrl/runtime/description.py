@@ -12,13 +12,13 @@ from tfrl.core import InputError, Leaf, Spaces, check_version
 FORMAT_VERSION = 1
 GREEDY, SAMPLE, DESCRIBE = "serving_default", "sample", "tfrl_description"
 SAMPLE_WITH_LOG_PROB = "sample_with_log_prob"
-"""Apart from `sample`, whose REST clients would get an object in place of a list if it had a second output."""
+"""It is apart from `sample`, whose REST clients would get an object in place of a list if it had a second output."""
 ACTING = GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB
 """The signatures that act. A SavedModel also has `DESCRIBE`, since TF Serving shows a client nothing but signatures."""
 
 
 class TensorSpec(NamedTuple):
-    """One row of a signature's tensor."""
+    """The shape and the dtype of one row of a signature's tensor."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -58,9 +58,9 @@ class Description:
     signatures: tuple[str, ...] = ACTING
     quantization: str | None = None
     scaling: dict[str, Scaling] = dataclasses.field(default_factory=dict)
-    """For each tensor that is int8."""
+    """The scaling of each tensor that is int8."""
     ranges: dict[str, Range] = dataclasses.field(default_factory=dict)
-    """For each observation tensor that saturates beyond what calibration saw."""
+    """The range of each observation tensor that saturates beyond what calibration saw."""
 
     @classmethod
     def of(cls, policy: Any) -> Self:
@@ -117,6 +117,7 @@ class Description:
         return self._specs(self.observation_names, self.spaces.observation.leaves, widths)
 
     def outputs(self, signature: str) -> dict[str, TensorSpec]:
+        """Returns a signature's outputs, in the order in which a policy gives them."""
         if signature == DESCRIBE:
             return {"description": TensorSpec((), "string")}
         specs = self._specs(self.action_names, self.spaces.action.leaves, {"next_state": self.state_size})

@@ -18,7 +18,7 @@ class ExportedActor(Actor):
     """
 
     KIND: str
-    """What it was loaded from, in a few words."""
+    """What the actor was loaded from, in a few words for messages."""
     HANDLES: tuple[str, ...]
     """The attributes that `connect` sets. They belong to one actor in one process, so a copy opens its own."""
 

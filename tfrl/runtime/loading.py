@@ -1,4 +1,4 @@
-"""Finding out what kind of export a path holds."""
+"""Opening the right kind of actor for a path or a URL."""
 
 import os
 import zlib
@@ -40,7 +40,8 @@ def load(
         delegates: LiteRT's delegates, from `ai_edge_litert.interpreter.load_delegate`, for a `.tflite` file.
         timeout: For a URL, the seconds that one call may take, with any retries.
         log: A folder to which `act` appends each observation and action, the action's probability and the model's
-            version, and `reward` the outcome. `tfrl.Episodes.load` reads it. Several actors may share one.
+            version, and `reward` the outcome. `tfrl.Episodes.load` reads it. Several actors may share one, and a
+            job may take its finished `.steps` files away at any time.
     """
     seed = None if seed is None else whole_number("seed", seed, minimum=0)
     num_threads = None if num_threads is None else whole_number("num_threads", num_threads)
@@ -60,7 +61,7 @@ def _version_of(path: Path) -> int:
 
 
 def checksum(path: Path) -> int | None:
-    """Returns that of a file, or of the weights of a folder's newest SavedModel, or None if there is no policy."""
+    """Returns the CRC-32 of a file or of the weights of a folder's newest SavedModel, or None if there is none."""
     if path.is_file():
         return zlib.crc32(content) if (content := path.read_bytes()) else None
     if not is_saved_model(path) and not _versions(path):
@@ -107,7 +108,7 @@ def _from_tflite(path: Path, seed: int | None, num_threads: int | None, delegate
 
 
 def saved_model_in(folder: Path) -> Path:
-    """Returns the folder itself, or its newest version."""
+    """Returns a folder that is a SavedModel, or else its newest numbered version."""
     if is_saved_model(folder):
         return folder
     if not (versions := _versions(folder)):

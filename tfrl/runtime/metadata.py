@@ -12,7 +12,7 @@ EMPTY_SEAL = bytes(_SEAL.size)
 
 
 def entries(model: bytes | bytearray) -> dict[bytes, memoryview]:
-    """Returns views into a model that LiteRT has accepted."""
+    """Returns views of the metadata of a model that LiteRT has accepted. Unpacking it all would take far longer."""
     root = schema.Model.GetRootAs(model)
     found = map(root.Metadata, range(root.MetadataLength()))
     buffers = {entry.Name(): root.Buffers(entry.Buffer()) for entry in found if entry.Buffer() < root.BuffersLength()}
@@ -29,7 +29,7 @@ def sealed(model: bytes) -> bytes:
 
 
 def is_damaged(model: bytes) -> bool:
-    """A whole model of another length, padding aside, has been through an accelerator's compiler and is not judged."""
+    """Checks a model's seal. One of another length, padding aside, has been rewritten by some tool and passes."""
     if len(seal := entries(model).get(SEAL, b"")) != _SEAL.size:
         return True
     length, _ = _SEAL.unpack(seal)

@@ -24,8 +24,10 @@ ARENA_STEP = 64
 # That runtime ends its process on some models, and on some arenas that are too small. So it is tried in another one,
 # which prints each size that worked. The search comes from above, and a crash only ends it early.
 _MEASURE = f"""
-import sys
+import functools, sys
 from tflite_micro import runtime
+if hasattr(runtime, "count_resource_variables"):  # It parses the whole model in Python, for each interpreter.
+    runtime.count_resource_variables = functools.cache(runtime.count_resource_variables)
 model, works = sys.stdin.buffer.read(), 2**26
 runtime.Interpreter.from_bytes(model, arena_size=works).invoke()
 step = works // 2

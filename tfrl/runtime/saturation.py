@@ -27,7 +27,7 @@ def _of_scaling(scaling: Scaling) -> Range:
 
 
 class Saturation:
-    """Counts the saturated steps, and warns at the first."""
+    """A count of the steps whose observations were beyond an 8-bit policy's ranges. The first is a warning."""
 
     def __init__(self, description: Description) -> None:
         self.steps, self.warns = 0, True

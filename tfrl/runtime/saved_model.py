@@ -54,5 +54,5 @@ class SavedModelActor(ExportedActor):
 
 
 def _is_taken_literally(path: Path) -> bool:
-    """TensorFlow reads the path of a model's variables as a glob pattern, and refuses one that is not UTF-8."""
+    """Returns whether TensorFlow can load from a path, which it reads as a glob pattern and needs in UTF-8."""
     return not re.search(r"[*?\[\\\ud800-\udfff]", path.as_posix())

@@ -43,7 +43,7 @@ class ServingActor(ExportedActor):
 
     @property
     def _transport(self) -> Transport:
-        """One for each process. A forked child that kept its parent's connection would read the other's answers."""
+        """This process's connection. A forked child that kept its parent's would read the other's answers."""
         if (process := os.getpid()) not in self._transports:
             self._transports[process] = _connect(self._endpoint)
         return self._transports[process]
@@ -74,7 +74,7 @@ class ServingActor(ExportedActor):
         return self._send(self._transport.predict, self._pinned, signature, inputs, first_output)
 
     def _send(self, request: Callable[..., _Result], model: Endpoint, *arguments: Any) -> _Result:
-        """The state and the noise travel with each request, so sending one twice changes nothing on the server."""
+        """Makes a request, with retries. Those are safe, since the state and the noise travel with each one."""
         deadline, pauses = time.monotonic() + self._timeout, iter(_PAUSES)
         while True:
             try:

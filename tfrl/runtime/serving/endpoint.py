@@ -19,12 +19,14 @@ def is_url(source: object) -> bool:
 
 
 def predict_body(signature: str, inputs: Mapping[str, np.ndarray]) -> str:
-    """A REST request in the columnar form."""
+    """Returns the body of a REST request, in the columnar form."""
     columns = {name: array.tolist() for name, array in inputs.items()}
     return json.dumps({"signature_name": signature, "inputs": columns}, separators=(",", ":"))
 
 
 class Endpoint(NamedTuple):
+    """The parts of a served model's URL."""
+
     protocol: str
     """Either "http" or "grpc"."""
     secure: bool
@@ -79,7 +81,7 @@ class Refused(Exception):
 
 
 class Transport(Protocol):
-    """Makes one attempt. It raises one of the errors here, with the server's own text, or `TimeoutError`."""
+    """A connection that tries each request once. It raises an error of this module, or `TimeoutError`."""
 
     def resolve(self, model: Endpoint, timeout: float) -> tuple[int, Collection[str]]:
         """Returns the version that the server would use now, and its signatures."""

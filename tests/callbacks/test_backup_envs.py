@@ -4,7 +4,7 @@ import keras
 import pytest
 
 import tfrl
-from tests.envs.test_traits import ID, pendulum, scaled
+from tests.envs.test_fingerprint import ID, pendulum, scaled
 from tests.probes import Counter
 from tests.roster import assert_same, small, state_of
 from tfrl.callbacks import Backup

@@ -73,13 +73,14 @@ def test_lost_lives_are_marked_but_scores_are_of_whole_games(kind):
     assert rollout.rewards[: game.length].sum() == game.total_reward
 
 
-@pytest.mark.parametrize("options", [{}, {"episodic_life": True}, {"max_num_frames_per_episode": 0}])
-def test_ales_vector_env_reports_whole_games_whatever_it_would_do_itself(options):
+def test_ales_vector_env_reports_whole_games_whatever_it_would_do_itself():
     def returns(**options):
         env = gym.make_vec("ale_py:ALE/SpaceInvaders-v5", **options)
         return tfrl.evaluate(Script([FIRE] * 2000), env, 1, seed=0)["episode_returns"]
 
-    assert returns(**options) == returns(reward_clipping=False) > [100]
+    whole = returns(reward_clipping=False)
+    for options in {}, {"episodic_life": True}, {"max_num_frames_per_episode": 0}:
+        assert returns(**options) == whole > [100], options
 
 
 def test_scores_that_cannot_be_made_whole_are_refused():

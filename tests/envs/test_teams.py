@@ -244,7 +244,8 @@ def test_what_cannot_work_is_refused(agent, env, cause):
         tfrl.evaluate(agent, env, 1)
 
 
-def test_other_refusals(agent, cartpole_agent):
+def test_other_refusals(agent):
+    cartpole_agent = small("ppo", "CartPole-v1")
     with pytest.raises(tfrl.InputError, match=r"needs state\(\) and its state_space"):
         small("ppo", Stateless, privileged=["state"])
     with pytest.raises(tfrl.InputError, match=r"The actor for .*'cut'.* cannot play them"):

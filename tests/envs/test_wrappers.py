@@ -1,156 +1,132 @@
-"""Vector envs, however they were made."""
+"""Wrappers that keep statistics, which no saved agent and no export has."""
 
-import functools
+import contextlib
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import wrappers
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers.utils import RunningMeanStd
 
 import tfrl
-from tests.episodes.test_episodes import assert_equal
-from tests.probes import Counter, Sampled
-from tests.roster import assert_same, small, state_of
+from tests.probes import Counter
+from tests.roster import small
 
 
-@pytest.mark.parametrize("wrap", [lambda envs: envs, VectorWrapper])
-def test_one_env_in_several_slots_is_refused(wrap):
-    env = Counter()
-    with pytest.raises(tfrl.InputError, match="the same env twice"):
-        small("ppo", wrap(SyncVectorEnv([Counter, lambda: env, lambda: wrappers.TimeLimit(env, 9)])))
+def paying():
+    """Pays 1, 2 and 3."""
+    return Counter(3)
 
 
-MAKERS = [functools.partial(Counter, 3), functools.partial(Counter, 1, (False, True))]
-OPTIONS = [
-    {"shared_memory": False},
-    {"shared_memory": False, "copy": False, "autoreset_mode": AutoresetMode.SAME_STEP},
-    {"shared_memory": False, "autoreset_mode": "Disabled"},
-    {"copy": False, "max_concurrency": 1, "daemon": False},
-    {"observation_mode": "different", "autoreset_mode": "SameStep"},
-    pytest.param({"context": "spawn", "shared_memory": False}, marks=pytest.mark.verify),
-]
+def clipped():
+    return wrappers.ClipReward(wrappers.NormalizeReward(paying()), -0.5, 0.5)
+
+
+def frozen():
+    env = wrappers.NormalizeReward(paying())
+    env.return_rms.var, env.update_running_mean = 9.0, False
+    return env
+
+
+class Centred(gym.RewardWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.moments = RunningMeanStd()
+
+    def reward(self, reward):
+        self.moments.update(np.array([reward]))
+        return reward - self.moments.mean
+
+
+NORMALIZED_REWARDS = {
+    "single": lambda: wrappers.TimeLimit(wrappers.NormalizeReward(paying()), 9),
+    "clipped afterwards": clipped,
+    "twice": lambda: wrappers.NormalizeReward(clipped()),
+    "by a user's wrapper": lambda: Centred(paying()),
+    "in some of a vector env": lambda: SyncVectorEnv([paying, clipped], autoreset_mode=AutoresetMode.SAME_STEP),
+    "in other processes": lambda: AsyncVectorEnv([clipped, frozen]),
+    "around a vector env": lambda: VectorWrapper(wrappers.vector.NormalizeReward(SyncVectorEnv([paying] * 2))),
+    "around and inside": lambda: wrappers.vector.NormalizeReward(AsyncVectorEnv([clipped] * 2)),
+}
 
 
 @pytest.fixture(scope="module")
-def actor():
-    return small("ppo", Counter())
+def agent():
+    return small("ppo", paying)
 
 
-@pytest.mark.parametrize("options", OPTIONS, ids=str)
-def test_every_option_of_an_async_vector_env_gives_the_transitions_of_a_sync_one(options, actor):
-    envs = AsyncVectorEnv(MAKERS, **options)
-    try:
-        first, second = (tfrl.record(actor, envs, steps=12, seed=0) for _ in range(2))
-    finally:
-        envs.close()
-    assert_equal(first, tfrl.record(actor, SyncVectorEnv(MAKERS), steps=12, seed=0))
-    assert_same(*([each.lengths, each.rewards, each.observations[:, 1]] for each in (first, second)))
+@pytest.mark.parametrize("place", NORMALIZED_REWARDS)
+def test_behind_normalised_rewards_scores_and_recordings_are_the_true_ones(place, agent):
+    with contextlib.closing(NORMALIZED_REWARDS[place]()) as env:
+        assert agent.evaluate(env, 4)["episode_returns"] == pytest.approx([6] * 4, rel=1e-12)
+        assert tfrl.record(agent, env, 4).rewards == pytest.approx([1, 2, 3] * 4, rel=1e-12)
 
 
-def test_behind_a_wrapper_a_worker_without_shared_memory_starts_afresh_too(actor):
-    envs = VectorWrapper(AsyncVectorEnv(MAKERS[:1], shared_memory=False))
-    try:
-        assert [tfrl.record(actor, envs, 2).rewards.tolist() for _ in range(2)] == [[1, 2, 3, 1, 2, 3]] * 2
-    finally:
-        envs.close()
+def test_fit_reports_the_true_returns_and_learns_from_the_wrappers_rewards(agent, monkeypatch):
+    learned, learn = [], agent.learner.learn
+    monkeypatch.setattr(agent.learner, "learn", lambda steps, *rest: learned.append(steps) or learn(steps, *rest))
+    history = agent.fit(clipped, 64, epochs=1, num_envs=2, validation_env=clipped, verbose=0).history
+    assert history["episode_return"] == history["val_episode_return"] == [6]
+    assert learned[0].rewards.max() == 0.5
 
 
-class Odd(Counter):
-    """Returns something else in one place of its second step, which ends the episode."""
+def test_steps_that_a_wrapper_repeats_are_summed_or_where_they_cannot_be_read_refused(agent):
+    def make():
+        return wrappers.MaxAndSkipObservation(clipped(), 2)
 
-    def __init__(self, place, value):
-        super().__init__(2)
-        self.place, self.value = place, value
-
-    def step(self, action):
-        result = list(super().step(action))
-        if self.t == 2:
-            result[self.place] = self.value
-        return tuple(result)
+    assert tfrl.record(agent, make, 1).rewards.tolist() == [3, 3]
+    with pytest.raises(tfrl.InputError, match=r"cannot read the true ones.*Remove it"):
+        agent.evaluate(lambda: AsyncVectorEnv([make]))
 
 
-@pytest.mark.parametrize(
-    ("place", "field", "value"),
-    [
-        (1, "reward", np.ones(2)),
-        (1, "reward", [1, 2]),
-        (1, "reward", None),
-        (2, "terminated", np.ones(2)),
-        (4, "info", None),
-    ],
-)
-def test_a_malformed_result_names_the_env_the_step_and_the_field(place, field, value, actor):
-    envs = iter([Counter(), Odd(place, value)])
-    with pytest.raises(tfrl.InputError, match=f"Env 1 returned .* as its {field} at step 2"):
-        tfrl.evaluate(actor, lambda: next(envs), 2)
+class Standardized(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.moments = RunningMeanStd(shape=(2,))
 
 
-def test_a_vector_env_with_a_vector_of_rewards_for_each_env_is_refused(actor):
-    envs = wrappers.vector.TransformReward(SyncVectorEnv([Counter] * 2), lambda rewards: np.stack([rewards] * 2, 1))
-    with pytest.raises(tfrl.InputError, match=r"Env 0 returned \[1. 1.\] as its reward at step 1"):
-        tfrl.evaluate(actor, envs, 2)
+def normalized():
+    return wrappers.NormalizeObservation(paying())
 
 
-class Strict(Sampled):
-    def step(self, action):
-        assert action["gear"].dtype == self.action_space["gear"].dtype
-        return super().step(action)
+NORMALIZED_OBSERVATIONS = {
+    "single": lambda: wrappers.TimeLimit(normalized(), 9),
+    "by a user's wrapper": lambda: SyncVectorEnv([lambda: Standardized(paying())]),
+    "inside a vector env": lambda: VectorWrapper(SyncVectorEnv([normalized])),
+    "in another process": lambda: AsyncVectorEnv([normalized]),
+    "around a vector env": lambda: VectorWrapper(wrappers.vector.NormalizeObservation(SyncVectorEnv([paying]))),
+}
+WAY_OUT = r"NormalizeObservation.*Remove the wrapper.*normalize_observations"
 
 
-def reordered(reverse, dtype, **more):
-    observation = [("a", Box(0, 1, (2,))), ("b", Discrete(3, dtype=dtype)), *more.items()]
-    action = [("gear", Discrete(2, dtype=dtype)), ("keys", MultiDiscrete([2, 3], dtype))]
-    return Strict(*(Dict(entries[:: -1 if reverse else 1]) for entries in (observation, action)))
+@pytest.mark.parametrize("place", NORMALIZED_OBSERVATIONS)
+def test_nothing_is_learned_or_recorded_behind_normalised_observations(place, agent):
+    make, steps = NORMALIZED_OBSERVATIONS[place], agent.env_steps
+    for call in (
+        lambda: agent.fit(make, 32),
+        lambda: agent.fit(paying, 32, num_envs=2, validation_env=make),
+        lambda: tfrl.record(agent, make),
+    ):
+        with pytest.raises(tfrl.InputError, match=WAY_OUT):
+            call()
+    assert agent.env_steps == steps
 
 
-def test_spaces_that_differ_in_key_order_or_integer_width_are_the_same():
-    theirs, ours = reordered(True, "int32"), reordered(False, "int64")
-    clone = small("bc", theirs)
-    assert clone.spaces == tfrl.Spaces(ours.observation_space, ours.action_space)
-    for env in ours, SyncVectorEnv([lambda: ours]):
-        assert tfrl.verify(clone, tfrl.record(clone, env, steps=30, seed=0), min_agreement=1).passed
-    episodes, other = tfrl.record(clone, ours, steps=30, seed=0), small("ppo", ours, seed=1)
-    assert tfrl.verify(small("ppo", ours, policy=clone.policy), episodes, min_agreement=1).passed
-    assert tfrl.verify(other, tfrl.record(other, theirs, steps=30, seed=0), reference=other).passed
-    wanted = tfrl.Episodes(episodes.observations, other.predict(episodes.observations))
-    assert tfrl.verify(clone, episodes, reference=other).agreement == tfrl.verify(clone, wanted).agreement
+def test_an_agent_that_was_made_for_them_opens_and_plays_but_is_neither_updated_nor_exported(tmp_path):
+    small("ppo", normalized).save(tmp_path / "agent.keras")
+    agent = tfrl.load(tmp_path / "agent.keras")
+    assert agent.evaluate(normalized, 1)["episode_return"] == 6
+    with pytest.raises(tfrl.InputError, match=WAY_OUT):
+        agent.update(tfrl.Episodes(np.ones((2, 2)), [0, 1], [1, 1]))
+    with pytest.raises(tfrl.InputError, match=WAY_OUT):
+        agent.export(tmp_path / "policy.tflite")
 
 
-def test_under_a_mask_the_order_of_the_actions_keys_counts():
-    first, second = (reordered(reverse, "int64", action_mask=MultiBinary(7)) for reverse in (False, True))
-    with pytest.raises(tfrl.InputError, match="A mask follows the order of those keys"):
-        small("ppo", first).evaluate(second)
-
-
-class Global(Counter):
-    def observe(self):
-        return np.random.random(2).astype("float32")
-
-
-@pytest.mark.verify
-def test_an_env_that_draws_from_numpys_global_generator_repeats_once_that_is_seeded():
-    def trained():
-        np.random.seed(0)
-        agent = small("ppo", Global())
-        assert np.random.random() == np.random.RandomState(0).random()  # tfrl neither seeds it nor draws from it.
-        agent.fit(Global, 256, verbose=0)
-        return state_of(agent)
-
-    assert_same(trained(), trained())
-
-
-@pytest.mark.verify
-def test_a_gridworlds_text_is_filtered_and_its_codes_get_the_flat_torso(tmp_path):
-    space = Dict(image=Box(0, 255, (7, 7, 3), "uint8"), direction=Discrete(4), mission=gym.spaces.Text(9))
-    with pytest.raises(tfrl.InputError, match=r"\['mission'\] is Text.*FilterObservation"):
-        small("ppo", Sampled(space, Discrete(3)))
-    env = wrappers.FilterObservation(Sampled(space, Discrete(3)), ["image", "direction"])
-    agent = small("ppo", env)
-    assert {tuple(weight.shape) for weight in agent.policy.torso.weights} == {(147, 16), (4, 16), (32, 16), (16,)}
-    agent.fit(env, 64, verbose=0)
-    episodes = tfrl.record(agent, env, steps=200, seed=0)
-    for mode in None, "full_int8":
-        agent.export(tmp_path / "policy.tflite", quantize=mode, calibration=episodes)
-        assert agent.export_report.agreement >= 0.95
+def test_a_device_reports_the_true_returns_and_refuses_normalised_observations():
+    actor = tfrl.runtime.load(Path(__file__).parents[1] / "stored" / "2" / "learners" / "ppo.tflite")
+    env = gym.make("CartPole-v1", max_episode_steps=4)
+    assert actor.fit(wrappers.NormalizeReward(env), 1, verbose=False)["episode_return"] == [4]
+    with pytest.raises(tfrl.InputError, match=WAY_OUT):
+        actor.fit(wrappers.NormalizeObservation(env), 1)

@@ -46,7 +46,8 @@ class EndingWalk(Walk):
 
 
 def learned_rows(env, **settings):
-    """Returns each row's place, goal, next place, next goal, reward and discount."""
+    """Returns the place, goal, next place, next goal, reward and discount of each row in two large minibatches."""
+    settings |= {"reward_scale": 1, "batch_size": 512, "update_every": 24, "updates_per_step": 1 / 24}
     rows = []
 
     class Watched(tfrl.DQN):
@@ -55,12 +56,10 @@ def learned_rows(env, **settings):
             rows.append(np.stack([*seen, batch.rewards, batch.discounts]))
             return super().train_step(batch)
 
-    agent = small(
-        Watched, Walk() if isinstance(env, gym.vector.VectorEnv) else env, hindsight=True, reward_scale=1, **settings
-    )
+    agent = small(Watched, Walk() if isinstance(env, gym.vector.VectorEnv) else env, hindsight=True, **settings)
     agent.compile(run_eagerly=True)
-    agent.fit(env, 128, verbose=0)
-    return np.hstack(rows[-16:])
+    agent.fit(env, 120, epochs=1, verbose=0)
+    return np.hstack(rows[-2:])
 
 
 @pytest.mark.parametrize("settings", [{}, {"replay_size": 50, "prioritized": True}], ids=["plain", "wrapped around"])

@@ -134,7 +134,7 @@ class Leaf:
 
     def from_row(self, tensor: np.ndarray) -> Any:
         """`from_tensor` for a batch of one. Returns the member itself."""
-        return self.dtype.type(tensor[0]) if self.kind == "Discrete" else self.from_tensor(tensor)[0, ...]
+        return tensor.astype(self.dtype)[0] if self.kind == "Discrete" else self.from_tensor(tensor)[0, ...]
 
     def rows(self, batch: np.ndarray) -> list[Any]:
         """Returns the members in a batch. Only Discrete ones are scalars: those of a Box of shape () are arrays."""

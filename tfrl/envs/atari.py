@@ -267,8 +267,8 @@ class NativeGames(EnvBatch):
         self._guards = [StallGuard(first.unwrapped.get_action_meanings(), options["frame_skip"]) for _ in envs]
         self._ages = np.zeros(self.size, int)
 
-    def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
-        frames, infos = self._games.reset(seed=seed)
+    def reset_all(self) -> list[np.ndarray]:
+        frames, infos = self._games.reset(seed=self.next_seed(0))
         self._begin(range(self.size), infos)
         return [frames.repeat(self._depth, axis=1)]
 

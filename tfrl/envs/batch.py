@@ -2,7 +2,7 @@
 
 import abc
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -70,13 +70,20 @@ class EnvBatch(abc.ABC):
 
         With `seed_every_episode`, its later episodes start from `seed + i + size`, and so on, where the env allows it.
         """
+        count, episodes = len(self.members), None if seed_every_episode else 1
+        firsts = [] if seed is None else range(seed, seed + count)
+        self._seeds = [itertools.islice(itertools.count(first, count), episodes) for first in firsts]
         self._meter = RewardMeter(self.members)
         self._returns = [0.0] * self.size
         self._lengths = [0] * self.size
         self._lives = [0] * self.size
         self._ended: list[int] = []
         self._finished: list[Episode] = []
-        self.observations = self._checked(self.reset_all(seed, seed_every_episode))
+        self.observations = self._checked(self.reset_all())
+
+    def next_seed(self, member: int) -> int | None:
+        """Returns the seed with which one of the `members` starts its next episode, if it has one."""
+        return next(self._seeds[member], None) if self._seeds else None
 
     def observe(self) -> list[np.ndarray]:
         """Returns the leaves of the observations to act on."""
@@ -139,7 +146,7 @@ class EnvBatch(abc.ABC):
         """Leaves the envs fit for whoever uses them next."""
 
     @abc.abstractmethod
-    def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
+    def reset_all(self) -> list[np.ndarray]:
         """Resets every env and returns the leaves of the observations."""
 
     @abc.abstractmethod
@@ -212,15 +219,6 @@ class EnvBatch(abc.ABC):
         return arrays
 
 
-def episode_seeds(seed: int | None, count: int, seed_every_episode: bool) -> list[Iterator[int]]:
-    """Returns the seeds of each env's episodes, as `EnvBatch.start` describes them."""
-    if seed is None:
-        return [iter(())] * count
-    return [
-        itertools.islice(itertools.count(seed + env, count), None if seed_every_episode else 1) for env in range(count)
-    ]
-
-
 def with_rows(arrays: Sequence[np.ndarray], indices: list[int], rows: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Returns copies of a batch's leaves in which some rows are replaced."""
     copies = [array.copy() for array in arrays]
@@ -238,15 +236,14 @@ class PlainEnvs(EnvBatch):
             spaces.check_env(Spaces(env.observation_space, env.action_space))
         self.envs = [gym.wrappers.TimeLimit(env, limit) if limit else env for env in envs]
 
-    def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
-        self._seeds = episode_seeds(seed, self.size, seed_every_episode)
+    def reset_all(self) -> list[np.ndarray]:
         return self._reset(range(self.size))
 
     def reset_ended(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
         return with_rows(observations, ended, self._reset(ended))
 
     def _reset(self, indices: Sequence[int]) -> list[np.ndarray]:
-        results = [self.envs[env].reset(seed=next(self._seeds[env], None)) for env in indices]
+        results = [self.envs[env].reset(seed=self.next_seed(env)) for env in indices]
         for env, result in zip(indices, results, strict=True):
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise self.malformed(env, "result of reset", result, "an observation and an info")

@@ -25,7 +25,7 @@ MOST_ENVS, MOST_COMPILED_ENVS, MOST_WORKERS = 2**14, 2**18, 2**12
 """Making more than these would take minutes, and then all of the memory."""
 _PROCESSES_A_CORE = 32
 EnvSource: TypeAlias = str | gym.Env | VectorEnv | Team | Callable[[], Any]
-_NEEDLESS = re.compile(r"(FrameStackObservation|FlattenObservation|TimeLimit|ClipReward|NormalizeReward)\(")
+_IMPLIED_WRAPPERS = re.compile(r"(FrameStackObservation|FlattenObservation|TimeLimit|ClipReward|NormalizeReward)\(")
 """The wrappers that an id gets by itself, or that do not change how a policy acts."""
 
 
@@ -68,8 +68,8 @@ def open_envs(
 
     Args:
         source: An id, an env, a vector env, or a function that makes either.
-        spaces: Those of the policy that will act. The env must have them. An id gets their preprocessing, and an
-            env that gives single frames gets their stack.
+        spaces: The spaces of the policy that will act, which the env must have. An id gets their preprocessing, and
+            an env that gives single frames gets their stack.
         entries: Keys of a Dict observation that are wanted beside those in `spaces`. A team adds those that it can.
         num_envs: How many envs the user asked for.
         default_num_envs: How many to make from an id or a function otherwise. In a team, each agent counts as one.
@@ -127,7 +127,7 @@ def open_envs(
 
 def _check_id_suffices(id: str, spaces: Spaces) -> None:
     for wrapper in (spaces.env_options or {}).get("wrapper", ()):
-        if not _NEEDLESS.match(wrapper):
+        if not _IMPLIED_WRAPPERS.match(wrapper):
             raise InputError(
                 f"The policy was trained behind the wrapper {wrapper}, which the id {id!r} does not make. Give the "
                 "wrapped env, or a function that makes it."

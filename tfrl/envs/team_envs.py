@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrl.core import InputError, Nest
 from tfrl.core.action_mask import KEY as MASK
-from tfrl.envs.batch import EnvBatch, Step, episode_seeds
+from tfrl.envs.batch import EnvBatch, Step
 from tfrl.envs.teams import Team, View
 
 _MOST_IDLE_STEPS = 100_000
@@ -192,8 +192,7 @@ class TeamEnvs(EnvBatch):
     def ended_envs(self) -> list[int]:
         return [index for index, game in enumerate(self._games) if not game.present]
 
-    def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
-        self._seeds = episode_seeds(seed, len(self._games), seed_every_episode)
+    def reset_all(self) -> list[np.ndarray]:
         return self._reset(range(len(self._games)))
 
     def reset_ended(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
@@ -221,7 +220,7 @@ class TeamEnvs(EnvBatch):
 
     def _reset(self, indices: Sequence[int]) -> list[np.ndarray]:
         for index in indices:
-            self._games[index].reset(next(self._seeds[index], None))
+            self._games[index].reset(self.next_seed(index))
         return self._stacked([game.observation(name) for game in self._games for name in self.agents])
 
     def _stacked(self, observations: Sequence[Nest | None]) -> list[np.ndarray]:

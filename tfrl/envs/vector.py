@@ -39,12 +39,12 @@ class VectorEnvs(EnvBatch):
         if self._always_autoresets:
             self._let_workers_reset()
 
-    def reset_all(self, seed: int | None, seed_every_episode: bool) -> list[np.ndarray]:
+    def reset_all(self) -> list[np.ndarray]:
         self.release()
         if self._twin:
             self._env, self._twin = self._twin(), None
         self._real = self.all_real
-        return self._leaves(self._env.reset(seed=seed)[0])
+        return self._leaves(self._env.reset(seed=self.next_seed(0))[0])
 
     def reset_ended(self, ended: list[int], observations: list[np.ndarray]) -> list[np.ndarray]:
         if self._mode is AutoresetMode.SAME_STEP:

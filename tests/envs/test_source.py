@@ -33,9 +33,8 @@ def sources():
         yield pytest.param(sync, id=f"sync-{mode.value}")
         for wrapper in WRAPPERS if mode != AutoresetMode.NEXT_STEP else ():
             yield pytest.param(lambda s=sync, w=wrapper: w(s()), id=f"{wrapper.__name__}-{mode.value}")
-        yield pytest.param(
-            functools.partial(AsyncVectorEnv, MAKERS, autoreset_mode=mode, context="spawn"), id=f"async-{mode.value}"
-        )
+        options = {"autoreset_mode": mode, "context": "spawn" if mode is AutoresetMode.NEXT_STEP else None}
+        yield pytest.param(functools.partial(AsyncVectorEnv, MAKERS, **options), id=f"async-{mode.value}")
 
 
 @pytest.mark.parametrize("source", sources())

@@ -14,7 +14,7 @@ OF_OTHER_LIBRARIES = {
     "policies/covariance.py": {"_matmul", "_solve", "_log_abs_determinant"},  # What a LinearOperator must define.
     "envs/compiled.py": {"_config"},  # Where Playground keeps an env's time limit.
     "envs/vector.py": {"_raise_if_errors"},  # Gymnasium's report of a worker that has failed.
-    "episodes/minari_arrow.py": {"_decode_space", "_storages"},  # Minari's own rule for its columns.
+    "episodes/minari.py": {"_decode_space", "_storages"},  # Minari's own rule for its columns.
     "envs/ray_cluster.py": {"_private"},  # Ray has no public way to keep a cluster on loopback.
 }
 """The private names of other libraries that a file may use. None allows all."""

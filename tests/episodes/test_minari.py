@@ -131,3 +131,15 @@ def test_the_missing_package_of_a_datasets_env_is_named(create, tmp_path):
     path.write_text(json.dumps({key: value for key, value in metadata.items() if key != "action_space"}))
     with pytest.raises(tfrl.InputError, match=r"needs a package that is not installed: .*absent_robots"):
         tfrl.Episodes.load("test-v0")
+
+
+def test_episodes_may_lack_their_final_observation(create):
+    short = create("hdf5", (3, 2, 3), lambda steps: counting(steps)[: 3 if steps == 3 else None] + 10 * steps)
+    episodes = tfrl.Episodes.load(short)
+    assert (episodes.observations.ravel().tolist(), episodes.lengths.tolist()) == (
+        [30, 31, 32, 20, 21, 30, 31, 32],
+        [3, 2, 3],
+    )
+    assert episodes.final_observations is None
+    with pytest.raises(tfrl.InputError, match="episode 0 has 2 observations for 3 actions"):
+        tfrl.Episodes.load(create("hdf5", [3], lambda steps: counting(1), name="shorter-v0"))

@@ -66,9 +66,9 @@ def test_an_array_that_only_has_the_name_of_an_end_is_left_out(tmp_path):
     ("ends", "message"),
     [
         ({"terminal": [True, False]}, "terminal"),
-        ({"timeout": [0, 0, np.nan, 1, 0]}, "timeout is nan at step 2"),
+        ({"timeout": [0, 0, np.nan, 1, 0]}, "row 2, column 'timeout' is nan"),
         ({"episode_ids": [7, 8]}, r"episode_ids has shape \(2,\)"),
-        ({"terminated": [0] * 5, "terminals": [0, 1, 0, 0, 0]}, "both terminated and terminals, and they differ"),
+        ({"terminated": [0] * 5, "terminals": [0, 1, 0, 0, 0]}, "both 'terminated' and 'terminals', and they differ"),
     ],
 )
 def test_ends_that_cannot_be_read_are_refused(ends, message, tmp_path):
@@ -90,8 +90,8 @@ def test_spaces_shape_and_type_what_is_read(tmp_path):
 def test_what_is_in_doubt_or_unsafe_is_refused(tmp_path):
     with pytest.raises(tfrl.InputError, match="has both obs and states"):
         saved(tmp_path, obs=OBSERVATIONS, states=OBSERVATIONS, acts=ACTIONS)
-    with pytest.raises(tfrl.InputError, match="action_columns is for a CSV"):
-        tfrl.Episodes.load(tmp_path / "other.npz", action_columns="a*")
+    with pytest.raises(tfrl.InputError, match="time_column is for a CSV"):
+        tfrl.Episodes.load(tmp_path / "other.npz", time_column="time")
     for name, message in {
         "expert.npz": r"never read.* tfrl\.Episodes\(observations",
         "log.xlsx": "save a workbook as CSV",

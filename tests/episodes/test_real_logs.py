@@ -153,7 +153,7 @@ def test_spaces_follow_from_the_steps():
             gym.spaces.Discrete(5),
         )
     )
-    actions = {"gear": [-1, 0, 2], "price": [10, 5000, 20], "valve": [[0.5, 1], [0.25, 3], [0.75, 2]]}
+    actions = {"gear": [-1, 0, 2], "price": [10, 5000, 20.5], "valve": [[0.5, 1], [0.25, 3], [0.75, 2]]}
     gear, price, valve = spaces_of_episodes(tfrl.Episodes(np.zeros(3), actions)).action.leaves
     assert (repr(gear), repr(price)) == ("Discrete(4, start=-1)", "Box(10., 5000., (), float32)")
     assert (valve.low.tolist(), valve.high.tolist()) == ([0.25, 1], [0.75, 3])

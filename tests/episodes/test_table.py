@@ -63,8 +63,7 @@ def test_other_bytes_outside_the_wanted_columns_do_no_harm(load):
     assert_equal(load("Essai n° 3\n" + SEMICOLONS, "cp1252"), load(CLEAN))
 
 
-def test_rows_are_counted_across_chunks(load, monkeypatch):
-    monkeypatch.setattr("tfrl.episodes.table_text.CHUNK_ROWS", 2)
+def test_rows_are_counted_as_a_spreadsheet_does(load):
     assert_equal(load(VARIANTS["blank rows"]), load(CLEAN))
     with pytest.raises(tfrl.InputError, match="row 6, column 'obs1' is 'six'"):
         load("Title\n" + CLEAN.replace("5,6", "5,six"))

@@ -54,7 +54,7 @@ def test_a_table_and_an_npz_take_the_same_spellings(load, ends, tmp_path):
     ("name", "cells"),
     [
         ("cost", ["low", "high"]),
-        ("probability", [0.5, ""]),
+        ("action_probs", ["[0.5, 0.5]"] * 2),
         ("episode_start", ["2025-01-01"] * 2),
         ("timeout", [30, 60]),
     ],
@@ -75,6 +75,7 @@ def test_a_column_that_only_has_such_a_name_is_left_out(load, name, cells):
         ({"terminal": ["", 1, ""]}, "row 2, column 'terminal' is empty"),
         ({"terminal": "FTF"}, "row 2, column 'terminal' is 'F'"),
         ({"terminal": [1, 2, 1]}, "row 3, column 'terminal' is 2"),
+        ({"probability": [0.5, 0, 1]}, "row 3, column 'probability' is 0, but must be above 0"),
         ({"timeout": [1, 1, 1]}, "1 in every row.* truncation_column"),
         ({"terminated": [0, 0, 0], "terminal": [0, 1, 0]}, "both 'terminated' and 'terminal', and they differ"),
         ({"rewards": [1, 2, 3], "reward": [1, 2, 4]}, "both 'rewards' and 'reward', and they differ"),
@@ -142,7 +143,7 @@ def test_only_numbers_that_read_either_way_are_refused(load, monkeypatch):
     assert observations("1,250", "1,250,000") == [1250, 1250000]
     assert observations("1,250", "0,500") == [1.25, 0.5]
     assert observations("1,250", "7", decimal=".") == [1250, 7]
-    monkeypatch.setattr("tfrl.episodes.table_layout.SAMPLE_ROWS", 1)
+    monkeypatch.setattr("tfrl.episodes.frames.SAMPLE_ROWS", 1)
     assert observations(*["0"] * 150, "1.250", "0,5")[-2:] == [1250, 0.5]
     with pytest.raises(tfrl.InputError, match=r"'1,250' in row 152.* decimal=',', and if not, decimal='.'"):
         observations(*["0"] * 150, "1,250")

@@ -24,8 +24,7 @@ def said(episodes, start=0):
     return [episodes.action_words["action"][number - start] for number in episodes.actions]
 
 
-def test_the_numbers_do_not_depend_on_the_order_of_rows(load, monkeypatch):
-    monkeypatch.setattr("tfrl.episodes.table_text.CHUNK_ROWS", 2)
+def test_the_numbers_do_not_depend_on_the_order_of_rows(load):
     for rows in itertools.permutations([*ORDER, " HEAT"]):
         episodes = load(log(*rows))
         assert episodes.action_words == {"action": ["cool", "heat", "off"]}
@@ -92,7 +91,7 @@ def test_a_word_in_another_encoding_is_refused(load):
         (ORDER[:2], {"spaces": spaces(Discrete(3))}, r"2 words for action, \['heat', 'off'\].* has 3 choices"),
         ([*ORDER, "haet"], {"spaces": spaces(Discrete(3))}, "4 words .* Correct any misspelt word"),
         (ORDER, {"action_words": ORDER[:2]}, "row 4, column 'action' is 'cool', but must be one of"),
-        ([*ORDER, "#N/A"], {}, "row 5, column 'action' is '#N/A', but must be one of"),
+        ([*ORDER, "#N/A"], {}, "row 5, column 'action' is '#N/A', but must be filled in"),
         ([*ORDER, 1], {}, "row 5, column 'action' is '1', but must be one of"),
         ([*ORDER, ""], {}, "row 5, column 'action' is empty, but must be filled in"),
         (["[0.1 0.2]", "[0.3 0.4]"], {}, "row 2, column 'action' .* action_words"),

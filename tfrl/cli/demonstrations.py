@@ -11,7 +11,7 @@ import numpy as np
 import tfrl
 from tfrl.cli.arguments import load_actor
 from tfrl.core import InputError, Spaces
-from tfrl.episodes import loading
+from tfrl.episodes import loading, log
 
 if TYPE_CHECKING:
     from tfrl.cli.envs import EnvMaker
@@ -21,20 +21,22 @@ OFFLINE = "bc", "iql"
 _FOR_ENVS = "teacher", "env_kwargs", "mask_actions", "wrapper", "validation_env", "validation_env_kwargs"
 _HELP = {
     "observation_columns": "names or patterns, with commas between, or for a nested space a JSON object; default: obs*",
-    "action_columns": "likewise; default: action*",
-    "episode_column": "default: episode, episode_id or the like",
-    "termination_column": "default: terminated, terminal or the like",
-    "truncation_column": "default: truncated, timeouts or the like",
-    "reward_column": "default: reward, rewards or rews",
-    "action_words": "an action's words in the order of its choices, with commas between, or a JSON object",
-    "decimal": ". or , where the numbers leave it in doubt",
-    "observation_words": "a JSON object from columns that hold words to the order of those",
-    "cost_column": "is subtracted from the rewards; default: cost, if there are no rewards",
+    "action_columns": "names, patterns or a JSON object, as for the observations; default: action*",
+    "episode_column": "the episodes' labels; default: episode, episode_id or the like",
+    "termination_column": "the flags of terminations; default: terminated, terminal or the like",
+    "truncation_column": "the flags of truncations; default: truncated, timeouts or the like",
+    "reward_column": "the rewards; default: reward, rewards or the like",
+    "cost_column": "costs to subtract from the rewards; default: cost, if there are no rewards",
     "probability_column": "how likely each action was; default: probability, propensity or the like",
-    "time_column": "sorts the rows, and ends an episode where steps are missing",
-    "max_gap": "the most seconds between two steps of an episode; default: 1.5 times the median, or 20 if irregular",
-    "empty_cells": "refuse, skip or previous; default: refuse",
     "ignored_columns": "columns that have the name of a reward, a label or an end, but mean something else",
+    "action_words": "an action's words in the order of its choices, with commas between, or a JSON object",
+    "observation_words": "a JSON object from columns that hold words to the order of those",
+    "decimal": "the decimal mark, . or , where the numbers leave it in doubt",
+    "time_column": "times that sort the rows, and end an episode where steps are missing",
+    "max_gap": "the most seconds between two steps of an episode; default: 1.5 times the median, or 20 if irregular",
+    "time_limit": "the length at which the log's episodes were truncated; default: a round length that recurs",
+    "empty_cells": "what to do with a row that has one: refuse, skip or previous; default: refuse",
+    "missing_reward": "for an actor's log: what a step without a reward earned, or skip; default: unknown",
 }
 
 
@@ -48,10 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for episodes in a .csv, .tsv or .parquet file")
+    group = parser.add_argument_group("for reading a log")
+    kinds: dict[str, Any] = {"max_gap": float, "time_limit": int, "missing_reward": _number_or_skip}
     for name, text in _HELP.items():
-        kind = float if name == "max_gap" else _names if name.endswith(("columns", "words")) else str
-        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="TEXT", help=text)
+        kind = kinds.get(name, _names if name.endswith(("columns", "words")) else str)
+        group.add_argument(
+            f"--{name.replace('_', '-')}", type=kind, metavar="N" if name in kinds else "TEXT", help=text
+        )
     group.add_argument("--one-step", action="store_true", default=None, help="each row is a decision by itself")
 
 
@@ -79,7 +84,7 @@ def read(options: argparse.Namespace, env: "EnvMaker") -> Any:
         if recorded := _spaces_in(options.demonstrations):
             env.add_preprocessing_of(recorded)
             env.recall(recorded.env_options)
-        return tfrl.Episodes.load(options.demonstrations, spaces=env.spaces, **given)
+        return _announced(tfrl.Episodes.load(options.demonstrations, spaces=env.spaces, **given))
     if given or options.demonstrations:
         raise InputError(f"Demonstrations are for gail and bc, and as a log for iql, not for {options.algorithm}.")
     return None
@@ -90,6 +95,15 @@ def _spaces_in(path: str) -> Spaces | None:
     with contextlib.suppress(Exception), np.load(Path(path).expanduser(), allow_pickle=False) as file:
         return Spaces.from_json(json.loads(str(file["description"]))["spaces"])
     return None
+
+
+def _number_or_skip(text: str) -> float | str:
+    return text if text == "skip" else float(text)
+
+
+def _announced(episodes: Any) -> Any:
+    print(episodes.describe(short=True), flush=True)
+    return episodes
 
 
 def _names(text: str) -> Any:
@@ -108,9 +122,12 @@ def read_alone(options: argparse.Namespace, spaces: Any) -> Any:
         raise InputError(f"{options.algorithm} needs something to learn from. Give a log in the place of ENV.")
     parts: list[Any] = []
     for source in sources:
-        given = table_options(options) if loading.is_table(source) or len(sources) == 1 else {}
+        given = table_options(options)
+        if len(sources) > 1:  # Each source gets the options that are for its kind.
+            is_table, is_log = loading.is_table(source), log.is_log(Path(source).expanduser())
+            given = {name: each for name, each in given.items() if (is_log if name == "missing_reward" else is_table)}
         parts.append(tfrl.Episodes.load(source, spaces=spaces or (parts[0].spaces if parts else None), **given))
     if len(parts) > 1 and len({part.final_observations is None for part in parts}) > 1:
         for part in parts:
             part.final_observations = None
-    return parts[0] if len(parts) == 1 else tfrl.Episodes.concatenate(parts)
+    return _announced(parts[0] if len(parts) == 1 else tfrl.Episodes.concatenate(parts))

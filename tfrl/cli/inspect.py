@@ -1,4 +1,4 @@
-"""Show a model's spaces, signatures and size, and a request that TF Serving answers."""
+"""Show what a log holds and how it was read, or a model's spaces, signatures, size and a request for TF Serving."""
 
 import argparse
 import shlex
@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.cli import arguments
+import tfrl
+from tfrl.cli import arguments, demonstrations
 from tfrl.core import InputError
 from tfrl.core.files import size_of
+from tfrl.episodes.loading import names_episodes
 from tfrl.export import runtimes
 from tfrl.export.flatbuffer import IDENTIFIER
 from tfrl.runtime.description import GREEDY, Description, TensorSpec
@@ -23,11 +25,19 @@ _REST_PORT = 8501
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_model(parser)
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a .keras file, an export or a Serving URL; or a log: a table, an .npz file or a folder",
+    )
     parser.add_argument("--url", metavar="URL", help="the model's REST address, for the request")
+    demonstrations.add_table_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
+    if (given := demonstrations.table_options(options)) or names_episodes(options.model):
+        print(tfrl.Episodes.load(options.model, **given).describe())
+        return
     actor = arguments.load_actor(options.model)
     description = actor.description if isinstance(actor, ExportedActor) else Description.of(actor.policy)
     facts = _origin(options.model, actor, description) | {

@@ -3,7 +3,7 @@
 import copy
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -11,9 +11,8 @@ import numpy as np
 
 from tfrl.core import InputError, Nest, Space, Spaces, internal, whole_number
 from tfrl.core.nests import map_nest
-from tfrl.episodes import bounds, loading, npz, raw, words
-from tfrl.episodes.checking import checked_leaves, shaped_leaves
-from tfrl.episodes.columns import as_columns, as_flags, as_log_probs, as_scalars, count_rows
+from tfrl.episodes import checking, loading, npz, raw, summary, words
+from tfrl.episodes.checking import as_columns, as_flags, as_scalars, checked_leaves, count_rows, shaped_leaves
 from tfrl.episodes.limits import MAX_BYTES
 from tfrl.episodes.notes import Notes
 
@@ -37,10 +36,10 @@ class Episodes:
         log_probs: The log of the probability, or for a Box of the density, with which each action was chosen. NaN
             stands for one that is not known.
         model_versions: A whole number for the model that chose each action, or −1.
+        unmarked_ends: True on the last step of a whole episode whose source does not say why it ended. Such an end
+            is a truncation too.
     """
 
-    action_words: words.Words | None = None
-    unmarked_ends: np.ndarray | None = None
     _notes = Notes()
 
     def __init__(
@@ -56,6 +55,7 @@ class Episodes:
         action_words: Any = None,
         log_probs: Any = None,
         model_versions: Any = None,
+        unmarked_ends: Any = None,
     ) -> None:
         self.actions: Nest = as_columns("actions", actions)
         if not (steps := count_rows("actions", self.actions)):
@@ -63,7 +63,11 @@ class Episodes:
         self.rewards = None if rewards is None else as_scalars("rewards", rewards, steps).astype("float64")
         self.terminations = as_flags("terminations", terminations, steps)
         self.truncations = as_flags("truncations", truncations, steps)
-        self.log_probs = None if log_probs is None else as_log_probs(log_probs, steps)
+        self.log_probs = None if log_probs is None else as_scalars("log_probs", log_probs, steps).astype("float64")
+        if self.log_probs is not None and np.isinf(self.log_probs).any():
+            step = np.isinf(self.log_probs).argmax()
+            raise InputError(f"log_probs is infinite at step {step}, but must be finite, or NaN if unknown.")
+        self.unmarked_ends = None if unmarked_ends is None else as_flags("unmarked_ends", unmarked_ends, steps)
         self.model_versions = None if model_versions is None else as_scalars("model_versions", model_versions, steps)
         _check_spaces(spaces)
         self.spaces = spaces
@@ -148,9 +152,24 @@ class Episodes:
         firsts, lengths = (np.cumsum(lengths) - lengths)[chosen], lengths[chosen]
         stops = np.cumsum(lengths)
         steps = np.arange(stops[-1]) + np.repeat(firsts - (stops - lengths), lengths)
-        closed = copy.copy(self)  # An unfinished last episode may no longer come last.
+        return self._closed()._rows(steps, chosen)
+
+    def _closed(self) -> Self:
+        """Returns these episodes with an unfinished last one truncated, so that others can follow it."""
+        closed = copy.copy(self)
         closed.truncations = self.truncations | (self.ends & ~self.terminations)
-        return closed._rows(steps, chosen)
+        return closed
+
+    def __iter__(self) -> Iterator[Self]:
+        return iter(self.split())
+
+    def describe(self, *, short: bool = False) -> str:
+        """Returns text that shows the episodes, how they end, the role of each column, and what was left unread.
+
+        Args:
+            short: Two lines in place of a table.
+        """
+        return summary.describe(self, self._notes, short)
 
     def split(self) -> list[Self]:
         """Returns each episode by itself."""
@@ -183,38 +202,29 @@ class Episodes:
         Actions with words keep their words, and are numbered anew where those differ between the parts.
         """
         given = list(map(as_episodes, parts))
-        fields = [
-            part._fields() | {"truncations": part.truncations | (part.ends & ~part.terminations)} for part in given
-        ]
-        if any(part.rewards is None for part in given):
-            for part, each in zip(given, fields, strict=True):
-                if part._notes.unasked_rewards:
-                    each.pop("rewards", None)
-        for name, unknown in _UNKNOWN.items():
-            for part, each in zip(given, fields, strict=True) if any(name in each for each in fields) else ():
-                each.setdefault(name, np.full(len(part), unknown))
-        for part in given:
+        fields, notes = [part._closed()._fields() for part in given], [part._notes for part in given]
+        partial = [name for name in _UNKNOWN if any(name in each for each in fields)]
+        lacks_rewards = any(part.rewards is None for part in given)
+        for part, each in zip(given, fields, strict=True):
             part._names.check(given[0]._names)
+            if part._notes.unasked_rewards and lacks_rewards:
+                each.pop("rewards", None)
+            for name in partial:
+                each.setdefault(name, np.full(len(part), _UNKNOWN[name]))
         layouts = [map_nest(lambda leaf: [*leaf.shape[1:]], each) for each in fields]
         if not given or any(layout != layouts[0] for layout in layouts):
-            raise InputError(
-                f"concatenate needs some Episodes, with the same fields and shapes, but got {layouts[:3]}."
-            )
+            raise InputError(f"concatenate needs Episodes with the same fields and shapes, but got {layouts[:3]}.")
         numbering = words.joined([part._numbering for part in given])
         for part, each in zip(given, fields, strict=True):
             each["actions"] = words.renumbered(part.actions, part._numbering, numbering)
         joined = map_nest(lambda *leaves: np.concatenate(leaves), *fields)
-        whole, notes = (
-            cls(**joined, spaces=numbering.spaces, action_words=numbering.words),
-            [part._notes for part in given],
-        )
-        checked = notes[0].checked_against
-        whole._notes = Notes(
+        whole, checked = cls(**joined, spaces=numbering.spaces, action_words=numbering.words), notes[0].checked_against
+        whole._notes = notes[0]._replace(
             guessed_words=numbering.guessed,
-            observation_words=notes[0].observation_words,
-            columns=notes[0].columns,
             unasked_rewards=all(each.unasked_rewards for each in notes),
+            origin=None,
             checked_against=checked if all(each.checked_against == checked for each in notes) else None,
+            other_rows=sum(each.other_rows for each in notes),
         )
         return whole
 
@@ -245,10 +255,13 @@ class Episodes:
         empty_cells: str | None = None,
         ignored_columns: Any = None,
         one_step: bool = False,
+        time_limit: int | None = None,
+        missing_reward: float | str | None = None,
     ) -> Self:
         """Reads an `.npz` file, a table with one row a step, the folder of an actor's log, or a Minari dataset.
 
-        Columns are given by name, or by a pattern with `*` and `?`. Letter case and spaces do not count.
+        Columns, and the arrays of another program's `.npz` file, are given by name or by a pattern with `*` and `?`.
+        Letter case and spaces do not count. `describe` shows what was read.
 
         Args:
             path: The file or folder. A table is a CSV, TSV or Parquet file, or a pandas or polars frame. For Minari,
@@ -276,25 +289,12 @@ class Episodes:
                 "previous", which first fills an empty observation or action from the row before.
             ignored_columns: Those that have the name of a reward, a label or an end, but mean something else.
             one_step: Each row is a decision by itself, and so an episode that terminates.
+            time_limit: Episodes of this many steps were truncated, and shorter ones terminated unless a flag says
+                otherwise. By default a round length that recurs, where the source does not tell the two apart.
+            missing_reward: For an actor's log, what a step without a reward earned: a number, or "skip", which leaves
+                the step out and truncates its episode there. By default its reward is NaN, which stands for unknown.
         """
-        options = {
-            "observation_columns": observation_columns,
-            "action_columns": action_columns,
-            "episode_column": episode_column,
-            "termination_column": termination_column,
-            "truncation_column": truncation_column,
-            "reward_column": reward_column,
-            "decimal": decimal,
-            "action_words": action_words,
-            "observation_words": observation_words,
-            "cost_column": cost_column,
-            "probability_column": probability_column,
-            "time_column": time_column,
-            "max_gap": max_gap,
-            "empty_cells": empty_cells,
-            "ignored_columns": ignored_columns,
-            "one_step": one_step or None,
-        }
+        options = {name: each for name, each in locals().items() if name not in ("cls", "path", "spaces", "max_bytes")}
         return cls.read(path, loading.spaces_of(spaces), options, whole_number("max_bytes", max_bytes))
 
     @classmethod
@@ -303,31 +303,23 @@ class Episodes:
         cls, path: Any, spaces: Any, options: dict[str, Any], max_bytes: int = MAX_BYTES, *, check_actions: bool = True
     ) -> Self:
         _check_spaces(spaces)
-        options = {name: value for name, value in options.items() if value is not None}
+        options = {name: value for name, value in options.items() if value is not None and value is not False}
         if spaces and spaces.action_words:
             options.setdefault("action_words", spaces.action_words)
-        one_step = options.pop("one_step", False)
         fields, notes = loading.read(path, spaces, max_bytes, options, check_actions=check_actions)
         words.Names(notes.observation_words, None).check(words.Names.of(spaces))
         stated = fields.pop("spaces", None)
         old = words.Numbering(fields.pop("action_words", None) or {}, stated, notes.guessed_words)
-        if spaces is not None:
-            fields["actions"] = spaces.action.unflatten(
-                shaped_leaves(spaces.action, as_columns("actions", fields["actions"]))
-            )
-        new = words.settled(
-            old, spaces, words.checked(options.get("action_words"), fields["actions"], spaces or stated)
-        )
-        fields["actions"] = words.renumbered(fields["actions"], old, new)
+        fields["actions"], new = _numbered(fields["actions"], old, spaces, options.get("action_words"))
         if spaces is not None:
             for name in fields.keys() & {"observations", "final_observations", *["actions"] * check_actions}:
                 space = spaces.action if name == "actions" else spaces.observation
                 fields[name] = space.unflatten(checked_leaves(space, as_columns(name, fields[name])))
         episodes = cls(**fields, spaces=new.spaces, action_words=new.words if check_actions or old.words else None)
         episodes._notes = notes._replace(guessed_words=new.guessed)
-        if one_step:
+        if "one_step" in options:
             episodes.terminations, episodes.truncations = np.ones(len(episodes), bool), np.zeros(len(episodes), bool)
-            episodes.final_observations = None
+            episodes.final_observations = episodes.unmarked_ends = None
         if spaces is not None and stated is None:
             episodes._check_bounds(spaces.observation, is_trusted=not check_actions)
         return episodes
@@ -355,12 +347,11 @@ class Episodes:
 
     def _numbered_for(self, spaces: Spaces) -> Self:
         """Returns these episodes with their words numbered as the choices of these spaces."""
-        if not self.action_words:
+        if not self.action_words and (self.spaces or not spaces.action_words):
             return self
-        result, new = copy.copy(self), words.settled(self._numbering, spaces, spaces.action_words or {})
-        actions = spaces.action.unflatten(shaped_leaves(spaces.action, self.actions))
-        result.actions = words.renumbered(actions, self._numbering, new)
-        result.spaces, result.action_words = spaces, new.words
+        result = copy.copy(self)
+        result.actions, new = _numbered(self.actions, self._numbering, spaces, spaces.action_words)
+        result.spaces, result.action_words = spaces if self.action_words else None, new.words
         result._notes = self._notes._replace(guessed_words=False)
         return result
 
@@ -372,15 +363,26 @@ class Episodes:
 
     def _check_bounds(self, space: Space, *, is_trusted: bool) -> None:
         if self._notes.checked_against != space:
-            bounds.check(space, shaped_leaves(space, self.observations), self._notes.origin, is_trusted=is_trusted)
+            checking.check_bounds(space, self.observations, self._notes, is_trusted=is_trusted)
             self._notes = self._notes._replace(checked_against=space)
 
     def _fields(self) -> dict[str, Nest]:
         return {name: field for name in npz.FIELDS if (field := getattr(self, name)) is not None}
 
 
-_UNKNOWN = {"log_probs": np.nan, "model_versions": -1}
+_UNKNOWN = {"log_probs": np.nan, "model_versions": -1, "unmarked_ends": False}
 EpisodeSource: TypeAlias = Episodes | str | os.PathLike[str]
+
+
+def _numbered(actions: Nest, old: words.Numbering, spaces: Spaces | None, given: Any) -> tuple[Nest, words.Numbering]:
+    """Returns the actions in the shapes of any spaces, with their choices numbered in the order of the given words."""
+    if spaces is not None:
+        actions = spaces.action.unflatten(shaped_leaves(spaces.action, actions))
+    given = words.checked(given, actions, spaces or old.spaces)
+    if old.spaces is None:
+        actions, old = words.with_numerals(actions, old, given, spaces)
+    new = words.settled(old, spaces, given)
+    return words.renumbered(actions, old, new), new
 
 
 def _check_spaces(spaces: object) -> None:

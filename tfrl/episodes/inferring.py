@@ -8,27 +8,36 @@ import numpy as np
 from tfrl.core import InputError, Leaf, Nest, Space, Spaces
 from tfrl.core.action_mask import KEY as MASK_KEY
 from tfrl.core.leaf import first_unusable_row
-from tfrl.core.nests import map_nest
+from tfrl.core.nests import leaves_of, map_nest
 from tfrl.episodes import words
 from tfrl.episodes.episodes import Episodes
 
 MOST_CHOICES = 1000
-"""Whole-numbered actions that span more than this are amounts."""
+"""Whole-numbered actions with more values than this are amounts."""
 
 
 def spaces_of_episodes(episodes: Episodes, *, renumber: bool = True) -> Spaces:
-    """Observations become Boxes without bounds. Actions become choices, or Boxes between the extremes that occur."""
+    """Returns the spaces that the episodes have, or else those that their steps suggest.
+
+    Observations become Boxes without bounds. Actions become choices, or Boxes between the extremes that occur. With
+    `renumber`, a few scattered whole numbers such as 100, 500 and 900 become as many choices, whose words they are.
+    """
     if episodes.spaces is not None:
         spaces = copy.copy(episodes.spaces)
     else:
         known, seen = episodes.action_words or {}, episodes.observations
         names = words.names_of(episodes.actions, None)
+        has_mask = isinstance(seen, dict) and MASK_KEY in seen
+        for name, values in zip(leaves_of(names), leaves_of(episodes.actions), strict=True):
+            if renumber and not has_mask and name not in known and (numerals := _scattered(values)):
+                known = known | {name: numerals}
         action = Space("action", map_nest(functools.partial(_action, known), episodes.actions, names))
         structure = map_nest(_observation, map_nest(_with_columns, seen) if episodes.is_from_table() else seen)
-        if isinstance(seen, dict) and MASK_KEY in seen:
+        if has_mask:
             structure[MASK_KEY] = _leaf("MultiBinary", 0, 1, seen[MASK_KEY], "int8")
             action = _with_all_choices(action, structure[MASK_KEY].size)
         spaces = Spaces(Space("observation", structure), action)
+        spaces.action_words = known or None
     episodes.lend_names(spaces)
     return spaces
 
@@ -42,6 +51,16 @@ def _observation(values: np.ndarray) -> Leaf:
     if values.dtype == np.uint8 and (image := _leaf("Box", 0, 255, values, "uint8")).image_axes:
         return image
     return _leaf("Box", -np.inf, np.inf, values, "float32")
+
+
+def _scattered(values: np.ndarray) -> list[str] | None:
+    """Returns the values of a lone action, if they are whole numbers that recur and leave most of their span unused."""
+    distinct = np.unique(values)
+    is_few = len(distinct) <= min(MOST_CHOICES, max(20, len(values) / 5))
+    if values.size != len(values) or not is_few or first_unusable_row(values) is not None or (distinct % 1).any():
+        return None
+    numbers = list(map(int, distinct))
+    return list(map(str, numbers)) if numbers[-1] - numbers[0] >= max(10, 2 * len(numbers)) else None
 
 
 def _action(known: words.Words, values: np.ndarray, name: str) -> Leaf:

@@ -1,5 +1,7 @@
 """What is refused before it is read."""
 
+from collections.abc import Iterable
+
 from tfrl.core import InputError
 
 MAX_BYTES = 8 * 2**30
@@ -11,6 +13,13 @@ def check_size(source: str, size: int, max_bytes: int) -> None:
             f"{source} takes {size:,} bytes unpacked, over the limit of {max_bytes:,}. "
             "If that fits in memory, open it with tfrl.Episodes.load(path, max_bytes=...)."
         )
+
+
+def check_unused(options: Iterable[str], reason: str, *used: str) -> None:
+    """Refuses keywords of `Episodes.load` that mean nothing for a source. Words and `one_step` suit any."""
+    for name in (name for name in options if name not in ("action_words", "one_step", *used)):
+        kind = "an actor's log" if name == "missing_reward" else "a CSV file or another table"
+        raise InputError(f"{name} is for {kind}, but {reason}. Leave it out.")
 
 
 def pickle_error(source: str) -> InputError:

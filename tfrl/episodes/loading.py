@@ -7,12 +7,14 @@ from typing import Any
 
 from tfrl.core import InputError, Spaces
 from tfrl.episodes import log, minari, npz
-from tfrl.episodes.limits import check_size, pickle_error
+from tfrl.episodes.limits import check_unused, pickle_error
 from tfrl.episodes.notes import Notes
 
 _TABLES = {".csv", ".tsv", ".tab", ".txt", ".log"}
 _PARQUET = {".parquet", ".pq"}
 _PICKLES = {".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib"}
+_NOT_FOR_ARRAYS = {"decimal", "observation_words", "time_column", "empty_cells", "missing_reward"}
+_ABOUT_ENDS = "episode_column", "termination_column", "truncation_column", "time_limit", "max_gap"
 _MINARI_FILES = "metadata.json", "main_data.hdf5", "data/metadata.json", "data/main_data.hdf5", "data/0"
 _MINARI_ID = re.compile(r"[\w/-]+-v\d+")
 
@@ -39,10 +41,9 @@ def is_table(source: Any) -> bool:
 
 
 def _is_parquet(path: Path) -> bool:
-    """A file, or a folder of parts or of partitions such as day=1."""
-    if path.suffix.lower() in _PARQUET:
-        return True
-    return any(path.glob("*.parquet")) or any(path.glob("*=*/**/*.parquet"))
+    """Tells a Parquet file, or a folder of parts, of chunks or of partitions such as day=1."""
+    patterns = "*.parquet", "*=*/**/*.parquet", "chunk-*/*.parquet"
+    return path.suffix.lower() in _PARQUET or any(any(path.glob(pattern)) for pattern in patterns)
 
 
 def names_episodes(source: Any) -> bool:
@@ -56,53 +57,49 @@ def names_episodes(source: Any) -> bool:
 def read(
     source: Any, spaces: Spaces | None, max_bytes: int, options: dict[str, Any], *, check_actions: bool
 ) -> tuple[dict[str, Any], Notes]:
-    """Returns the arguments of `Episodes`. `options` has those of its `load` for a table that the caller set."""
+    """Returns the arguments of `Episodes`. `options` has those keywords of its `load` that the caller set."""
+    _check_options(options)
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    suffix = path.suffix.lower() if path else ""
-    if not is_table(source) and (unused := [name for name in options if name != "action_words"]):
-        raise InputError(f"{unused[0]} is for a CSV or TSV file or another table, but {source} is none. Leave it out.")
-    if is_frame(source) or (path and path.exists() and _is_parquet(path)):
-        from tfrl.episodes import table, table_frames  # Not at the top: pandas takes a second to load.
-
-        frame = table_frames.FrameTable(path or source, max_bytes, options.get("time_column"))
-        return table.read(frame, spaces, options, check_actions)
-    if path is None:
-        if not hasattr(source, "iterate_episodes"):
-            raise InputError(
-                f"The source is a {type(source).__name__}, but must be a path, a data frame or a Minari dataset."
-            )
-        return _read_minari(source, max_bytes)
-    if path.exists() and log.is_log(path):
-        fields = log.read(path, max_bytes)
-        return fields, Notes(observation_words=fields["spaces"].observation_words)
-    if _is_minari_folder(path) or (path.is_dir() and _MINARI_ID.fullmatch(path.name)):
-        return _read_minari(path, max_bytes)
-    if not path.exists():
-        if _MINARI_ID.fullmatch(path.as_posix()):
-            return _read_minari(path, max_bytes)
+    if path and not path.exists() and not _MINARI_ID.fullmatch(path.as_posix()):
         raise FileNotFoundError(f"{path} does not exist. Give an .npz, .csv or .tsv file, or a Minari dataset.")
-    if suffix in _PICKLES or (path.is_file() and _starts_as_pickle(path)):
+    if path and (path.suffix.lower() in _PICKLES or (path.is_file() and _starts_as_pickle(path))):
         raise pickle_error(str(path))
-    if suffix == ".npz":
-        return npz.read(path, max_bytes)
-    if suffix in _TABLES:
-        from tfrl.episodes import table, table_text
+    if is_table(path or source):
+        from tfrl.episodes import table  # Not at the top: pandas takes a second to load, and a device has none.
 
-        check_size(str(path), path.stat().st_size, max_bytes)
-        return table.read(table_text.TextTable(path), spaces, options, check_actions)
-    raise InputError(
-        f"{path} is no .npz, .csv or .tsv file or Minari dataset, nor Parquet or an actor's log. Unpack an archive, "
-        "save a workbook as CSV, and give other arrays to tfrl.Episodes(observations, actions, ...)."
-    )
+        check_unused(options.keys() & {"missing_reward"}, "this is a table")
+        is_text = bool(path and path.suffix.lower() in _TABLES)
+        return table.read(path or source, is_text, spaces, max_bytes, options, check_actions)
+    if path and path.suffix.lower() == ".npz":
+        check_unused(options.keys() & _NOT_FOR_ARRAYS, f"{path} is none")
+        return npz.read(path, max_bytes, options)
+    if path and log.is_log(path):
+        check_unused(options, f"{path} is none", "missing_reward")
+        fields = log.read(path, max_bytes, options.get("missing_reward"))
+        return fields, Notes(observation_words=fields["spaces"].observation_words)
+    if path and not _is_minari_folder(path) and (path.is_file() or not _MINARI_ID.fullmatch(path.name)):
+        raise InputError(
+            f"{path} is no .npz, .csv or .tsv file or Minari dataset, nor Parquet or an actor's log. Unpack an "
+            "archive, save a workbook as CSV, and give other arrays to tfrl.Episodes(observations, actions, ...)."
+        )
+    if not path and not hasattr(source, "iterate_episodes"):
+        raise InputError(f"The source is a {type(source).__name__}, but must be a path, a frame or a Minari dataset.")
+    check_unused(options, f"{source} is none")
+    return minari.read(path or source, max_bytes), Notes()
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    for name, choices in ("decimal", (".", ",")), ("empty_cells", ("refuse", "skip", "previous")):
+        if options.get(name, choices[0]) not in choices:
+            raise InputError(f"{name} is {options[name]!r}, but must be {' or '.join(map(repr, choices))}.")
+    if "max_gap" in options and "time_column" not in options:
+        raise InputError("max_gap is a limit on the time between rows. Give time_column too.")
+    if "one_step" in options and (others := [name for name in _ABOUT_ENDS if name in options]):
+        raise InputError(f"With one_step, every row is an episode that terminates. Leave out {others[0]}.")
 
 
 def _is_minari_folder(path: Path) -> bool:
     return any((path / inner).exists() for inner in _MINARI_FILES)
-
-
-def _read_minari(source: Any, max_bytes: int) -> tuple[dict[str, Any], Notes]:
-    fields, spaces = minari.read(source, max_bytes)
-    return fields | {"spaces": spaces}, Notes()
 
 
 def _starts_as_pickle(path: Path) -> bool:

@@ -1,6 +1,7 @@
 """A Minari dataset that is on this machine."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,30 +11,41 @@ import numpy as np
 
 from tfrl.core import InputError, Nest, Spaces, missing_extra
 from tfrl.core.nests import map_nest
+from tfrl.episodes.checking import count_rows
 from tfrl.episodes.limits import check_size
 
 
-def read(source: Any, max_bytes: int) -> tuple[dict[str, Nest], Spaces]:
-    """Takes a `MinariDataset`, its folder or its id. Nothing is downloaded."""
+def read(source: Any, max_bytes: int) -> dict[str, Any]:
+    """Returns the arguments of `Episodes` for a `MinariDataset`, its folder or its id. Nothing is downloaded."""
     dataset = _open(source)
     name, spaces = f"The Minari dataset {dataset.id}", Spaces(dataset.observation_space, dataset.action_space)
     with _causes_named(name):
         step_bytes = spaces.observation.nbytes + spaces.action.nbytes
         check_size(name, (dataset.total_steps + dataset.total_episodes) * step_bytes, max_bytes)
-        episodes = [
-            {
-                "observations": spaces.observation.unflatten(spaces.observation.flatten(episode.observations)),
-                "actions": spaces.action.unflatten(spaces.action.flatten(episode.actions)),
-                "rewards": episode.rewards,
-                "terminations": episode.terminations,
-                "truncations": np.append(episode.truncations[:-1], not episode.terminations[-1]),
-            }
-            for episode in _episodes(dataset)
-        ]
+        is_arrow = dataset.storage.FORMAT in ("arrow", "parquet")
+        episodes = [_fields(each, spaces) for each in (_joined(dataset) if is_arrow else dataset.iterate_episodes())]
     if not episodes:
         raise InputError(f"{name} has no episodes.")
     _warn_of_jpeg(dataset, spaces, name)
-    return map_nest(lambda *leaves: np.concatenate(leaves), *episodes), spaces
+    fields = map_nest(lambda *leaves: np.concatenate(leaves), *episodes)
+    if count_rows("final observations", fields["final_observations"]) < len(episodes):
+        del fields["final_observations"]
+    return fields | {"spaces": spaces}
+
+
+def _fields(episode: Any, spaces: Spaces) -> dict[str, Nest]:
+    """Returns the steps of one episode, which may lack its final observation."""
+    seen, steps = spaces.observation.flatten(episode.observations), len(episode.rewards)
+    if counts := {len(leaf) for leaf in seen} - {steps, steps + 1}:
+        raise ValueError(f"episode {episode.id} has {min(counts):,} observations for {steps:,} actions")
+    return {
+        "observations": spaces.observation.unflatten(leaf[:steps] for leaf in seen),
+        "final_observations": spaces.observation.unflatten(leaf[steps:] for leaf in seen),
+        "actions": spaces.action.unflatten(spaces.action.flatten(episode.actions)),
+        "rewards": episode.rewards,
+        "terminations": episode.terminations,
+        "truncations": np.append(episode.truncations[:-1], not episode.terminations[-1]),
+    }
 
 
 def _open(source: Any) -> Any:
@@ -55,12 +67,42 @@ def _open(source: Any) -> Any:
         return minari.MinariDataset(data)
 
 
-def _episodes(dataset: Any) -> Iterator[Any]:
-    if dataset.storage.FORMAT not in ("arrow", "parquet"):
-        return dataset.iterate_episodes()
-    from tfrl.episodes import minari_arrow  # Not at the top: it needs Minari and pyarrow.
+def _joined(dataset: Any) -> Iterator[Any]:
+    """Yields the episodes of arrow or parquet files. Minari's loader takes each block of 32,768 rows for one."""
+    import minari
+    from minari.dataset._storages.arrow_storage import _decode_space, ds, pa
 
-    return minari_arrow.iterate_episodes(dataset)
+    storage = dataset.storage
+    for index, about in zip(
+        dataset.episode_indices, storage.get_episode_metadata(dataset.episode_indices), strict=True
+    ):
+        files = ds.dataset(
+            f"{storage.data_path}/{index}", format=storage.FORMAT, ignore_prefixes=["_", ".", "metadata.json"]
+        )
+        blocks = [block for block in files.to_batches() if len(block)]
+        if (rows := sum(map(len, blocks))) <= about["total_steps"]:
+            raise ValueError(f"episode {index} has {max(rows - 1, 0):,} of its {about['total_steps']:,} steps")
+        full = max(map(len, blocks))
+        # Minari's writer stores the blocks in any order. Only the last ones can be told from the others.
+        ranks = [(len(block) < full, _has_end(block)) for block in blocks]
+        if sum(is_short for is_short, _ in ranks) <= 1:
+            blocks = [blocks[place] for place in sorted(range(len(blocks)), key=ranks.__getitem__)]
+        if len(set(ranks)) < len(ranks):
+            raise InputError(
+                f"In the Minari dataset {dataset.id}, episode {index} is stored in {len(blocks)} blocks, and Minari "
+                "does not record their order. Collect episodes of 65,536 steps or more with data_format='hdf5', or "
+                "leave this one out with the dataset's filter_episodes."
+            )
+        table = pa.Table.from_batches(blocks)
+        decode = functools.partial(_decode_space, jpeg_encoding=storage.jpeg_encoding)
+        observations = decode(dataset.observation_space, table["observations"].combine_chunks())
+        actions = decode(dataset.action_space, table["actions"].combine_chunks()[:-1])  # The last row is padding.
+        others = {name: table[name].to_numpy()[:-1] for name in ("rewards", "terminations", "truncations")}
+        yield minari.EpisodeData(id=index, observations=observations, actions=actions, infos={}, **others)
+
+
+def _has_end(block: Any) -> bool:
+    return any(np.asarray(block[name]).any() for name in ("terminations", "truncations"))
 
 
 @contextlib.contextmanager

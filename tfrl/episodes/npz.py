@@ -16,17 +16,17 @@ from tfrl.core import InputError, Nest, Spaces, check_version
 from tfrl.core.files import staged
 from tfrl.core.nests import map_nest, paths_of
 from tfrl.episodes import npz_foreign
-from tfrl.episodes.limits import check_size, pickle_error
+from tfrl.episodes.limits import check_size, check_unused, pickle_error
 from tfrl.episodes.notes import Notes
 from tfrl.episodes.words import Numbering, Words
 
 FORMAT_VERSION = 2
-_SINCE_VERSION_2 = "log_probs", "model_versions"
-FIELDS = "observations", "actions", "rewards", "terminations", "truncations", "final_observations", *_SINCE_VERSION_2
+FIELDS: tuple[str, ...] = "observations", "actions", "rewards", "terminations", "truncations", "final_observations"
+FIELDS += "log_probs", "model_versions", "unmarked_ends"
 
 
 def write(path: Path, fields: dict[str, Nest], numbering: Numbering, observation_words: Words | None) -> None:
-    """Episodes that version 1 can hold are written in that, so that a device with an older runtime reads them."""
+    """Writes the fields, with a JSON description of their nesting, their spaces and their words."""
     check_path(path)
     keys = {name: paths_of(field, name) for name, field in fields.items()}
     arrays: dict[str, Any] = {}
@@ -38,14 +38,14 @@ def write(path: Path, fields: dict[str, Nest], numbering: Numbering, observation
         return key
 
     layout = {name: _to_json(map_nest(keep, keys[name], field)) for name, field in fields.items()}
-    words: dict[str, Any] = (
-        {"action_words": numbering.words, "guessed_words": numbering.guessed} if numbering.words else {}
-    )
-    words |= {"observation_words": observation_words} if observation_words else {}
-    version = FORMAT_VERSION if observation_words or fields.keys() & _SINCE_VERSION_2 else 1
+    words = {
+        "action_words": numbering.words,
+        "guessed_words": numbering.guessed,
+        "observation_words": observation_words,
+    }
     description = json.dumps({"layout": layout, "spaces": numbering.spaces and numbering.spaces.to_json(), **words})
     with staged(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, **arrays, format_version=version, description=description)
+        np.savez_compressed(file, **arrays, format_version=FORMAT_VERSION, description=description)
 
 
 def check_path(path: Path) -> None:
@@ -53,16 +53,20 @@ def check_path(path: Path) -> None:
         raise InputError(f"Cannot save episodes as {path}. Give the name of a file that ends in .npz.")
 
 
-def read(path: Path, max_bytes: int) -> tuple[dict[str, Any], Notes]:
+def read(path: Path, max_bytes: int, options: dict[str, Any]) -> tuple[dict[str, Any], Notes]:
     """Returns the arguments of `Episodes`."""
     with opened(path, max_bytes, pickle_error(str(path))) as file:
         if "format_version" not in file:
-            return npz_foreign.read(file, str(path)), Notes()
+            return npz_foreign.read(file, str(path), options)
+        check_unused(options, f"{path} was written by tfrl")
         check_version(str(path), int(file["format_version"]), FORMAT_VERSION)
         description = json.loads(str(file["description"]))
         keys = {name: _from_json(description["layout"][name]) for name in FIELDS if name in description["layout"]}
         spaces = description["spaces"] and Spaces.from_json(description["spaces"])
-        fields = map_nest(file.__getitem__, keys) | {"spaces": spaces, "action_words": description.get("action_words")}
+        fields = map_nest(file.__getitem__, keys) | {
+            "spaces": spaces,
+            "action_words": description.get("action_words") or None,
+        }
         return fields, Notes(
             description.get("guessed_words", False), observation_words=description.get("observation_words")
         )

@@ -1,4 +1,4 @@
-"""An `.npz` file that tfrl did not write, which has only its arrays' names to go by."""
+"""Reading an `.npz` file that tfrl did not write. Its arrays' names and ends follow the rules for a table's columns."""
 
 import contextlib
 from collections.abc import Mapping
@@ -7,99 +7,87 @@ from typing import Any
 import numpy as np
 
 from tfrl.core import InputError, Nest
-from tfrl.core.nests import map_nest
-from tfrl.episodes import spellings
-from tfrl.episodes.columns import as_flags, as_scalars, count_rows
-from tfrl.episodes.spellings import FLAGS, SPELLINGS
+from tfrl.core.nests import leaves_of, map_nest
+from tfrl.episodes.checking import as_columns, as_flags, as_scalars, count_rows
+from tfrl.episodes.marks import Marks, jumps_in, last_rows
+from tfrl.episodes.notes import Notes
+from tfrl.episodes.roles import AMOUNTS, SPELLINGS, guessed, letters, named, parts_of, roles_of
 
-_MAY_MEAN_MORE = {"terminal", "termination", "timeout", "truncation", "episode_start"}
-"""An array of such a name may be something else, such as a time limit."""
-
-
-def read(file: Mapping[str, Any], source: str) -> dict[str, Nest]:
-    """Returns the fields of `Episodes`. Arrays of other names are left unread."""
-    names = list(file)
-    heads = _heads(names, "")
-    found = {field: [heads[place] for place in spellings.named(field, heads)] for field in SPELLINGS}
-    marks = {field: found.pop(field) for field in (*FLAGS, "episodes")}
-    optional = {field: found.pop(field)[:1] for field in ("costs", "probabilities", "log_probs")}
-    for field, several in found.items():
-        if len(several) > 1:
-            raise InputError(f"{source} has both {' and '.join(several)}, so its {field} are in doubt. Keep one.")
-    fields = {field: map_nest(file.__getitem__, _nested(names, each[0])) for field, each in found.items() if each}
-    if not {"observations", "actions"} <= fields.keys():
-        wanted = (f"{field} ({', '.join(SPELLINGS[field][1:])})" for field in ("observations", "actions"))
-        raise InputError(f"{source} has the arrays {names[:30]}, but episodes need {' and '.join(wanted)}.")
-
-    steps = count_rows("actions", map_nest(np.atleast_1d, fields["actions"]))
-    if {"indices", "terminal"} <= set(names) and file["terminal"].size == file["indices"].size + 1 <= steps:
-        terminations, truncations = _imitation_ends(file["indices"], file["terminal"], steps, source)
-    else:
-        terminations, truncations = _marked_ends(file, marks, steps, source)
-    for field, (name,) in ((field, each) for field, each in optional.items() if each and each[0] in names):
-        if not (field == "costs" and "rewards" in fields) and (array := _one_a_step(file, name, steps)) is not None:
-            fields[field] = array
-    fields |= spellings.outcomes(fields)
-    for field in "costs", "probabilities":
-        fields.pop(field, None)
-    following = fields.pop("next_observations", None)
-    if (
-        following is not None
-        and "final_observations" not in fields
-        and count_rows("next_observations", following) == steps
-    ):
-        ends = np.append((terminations | truncations)[:-1], True)
-        fields["final_observations"] = map_nest(lambda leaf: leaf[ends], following)
-    return {**fields, "terminations": terminations, "truncations": truncations}
+_USUAL = {"observation_columns": "observations observation obs states", "action_columns": "actions action acts"}
+_MAY_MEAN_MORE = "terminal", "termination", "timeout", "truncation", "episodestart"
 
 
-def _one_a_step(file: Mapping[str, Any], name: str, steps: int) -> np.ndarray | None:
-    """Returns None for an array of such a name that is something else, such as the odds of every choice."""
-    with contextlib.suppress(ValueError):
-        if np.isfinite(array := as_scalars(name, file[name], steps)).all():
-            return array.astype("float64")
-    return None
+def read(file: Mapping[str, Any], source: str, options: dict[str, Any]) -> tuple[dict[str, Any], Notes]:
+    """Returns the arguments of `Episodes`. Arrays that have no role are left unread."""
+    names, options = _heads(list(file), ""), dict(options)
+    for keyword in (keyword for keyword in _USUAL if keyword not in options):
+        options[keyword] = found = [name for name in names if name.lower() in _USUAL[keyword].split()]
+        if len(found) != 1:
+            fault = f"both {' and '.join(found)}" if found else f"the arrays {names[:30]}"
+            raise InputError(f"{source} has {fault}. Name the {keyword.partition('_')[0]}s as {keyword}.")
+    roles = roles_of(source, names, parts := parts_of(options, None), options)
+
+    def joined(chosen: list[str]) -> Nest:
+        arrays = tuple(as_columns(name, map_nest(file.__getitem__, _nested(list(file), name))) for name in chosen)
+        rows = count_rows(" and ".join(chosen), arrays)
+        return np.hstack([each.reshape(rows, -1) for each in leaves_of(arrays)]) if len(arrays) > 1 else arrays[0]
+
+    seen, actions = map_nest(joined, chosen := map_nest(lambda part: part.columns(names), parts))
+    steps, following = count_rows("actions", actions), None
+    marks, jumps = Marks(source, np.arange(steps), _marks(file, roles, steps, options), roles), np.zeros(steps, bool)
+    if later := dict(zip(roles["observations"], roles["next observations"], strict=False)):
+        following = map_nest(lambda each: joined([later[name] for name in each]), chosen[0])
+        jumps = jumps_in(seen, following) if count_rows("observations", seen) == steps else jumps
+    fields, is_kept = marks.fields(jumps, np.zeros(steps, bool), options)
+    fields |= {"observations": seen, "actions": actions}
+    if not is_kept.all():
+        fields = map_nest(lambda leaf: leaf[:steps][is_kept], fields)
+    roles["final observations"] = [name for name in names if letters(name) == "finalobservations"]
+    if roles["final observations"]:
+        fields["final_observations"] = joined(roles["final observations"])
+    elif following is not None and count_rows("next observations", following) == steps:
+        rows = np.flatnonzero(is_kept)[last_rows(fields)]
+        fields["final_observations"] = map_nest(lambda leaf: leaf[rows], following)
+    return fields, Notes().with_roles(names, roles, int(steps - is_kept.sum()))
 
 
-def _imitation_ends(indices: np.ndarray, terminal: np.ndarray, steps: int, source: str) -> tuple[np.ndarray, ...]:
-    """The imitation library says where the actions split, and for each episode whether it terminated."""
-    stops = np.append(indices, steps)
-    if (stops % 1).any() or (np.diff(stops, prepend=0) <= 0).any():
-        raise InputError(f"{source} has the indices {indices[:30]}, but they must rise, between 0 and {steps} actions.")
-    terminated, last = as_flags("terminal", terminal.reshape(-1), len(stops)), stops.astype("int64") - 1
-    return np.isin(range(steps), last[terminated]), np.isin(range(steps), last[~terminated])
+def _marks(file: Mapping[str, Any], roles: dict[str, list[str]], steps: int, options: dict[str, Any]) -> Any:
+    """Returns one number a step for each mark. An array that only has a role's name loses the role."""
+    columns, places = {}, np.arange(1, steps + 1)
+    if "indices" in file and "terminal" in file and file["terminal"].size == file["indices"].size + 1:
+        stops = np.append(file["indices"], steps)  # The imitation library has one flag for each episode.
+        columns["indices"], roles["lasts"] = _at(stops, places, "indices"), [*roles["lasts"], "indices"]
+        columns["terminal"] = np.isin(places, stops[as_flags("terminal", file["terminal"].ravel(), len(stops))])
+    for name in (name for name in roles["lengths"] if file[name].sum() == steps or file[name].size != steps):
+        columns[name], roles["lasts"] = _at(np.cumsum(file[name]), places, name), [*roles["lasts"], name]
+    if "episode_ends" in roles["lasts"] and file["episode_ends"].max() > 1:
+        columns["episode_ends"] = _at(file["episode_ends"], places, "episode_ends")
+    roles["lengths"] = []
+    for role in guessed(options):
+        roles[role] = [name for name in roles[role] if name in columns or _can_be(file, name, role, steps)]
+    for role, name in (pair for pair in named(roles, SPELLINGS) if pair[1] not in columns):
+        values = np.unique(file[name], return_inverse=True)[1] if role == "labels" else file[name]
+        columns[name] = as_scalars(name, values, steps).astype("float64")
+    return columns
 
 
-def _marked_ends(
-    file: Mapping[str, Any], marks: dict[str, list[str]], steps: int, source: str
-) -> tuple[np.ndarray, np.ndarray]:
-    flags: dict[str, np.ndarray] = {}
-    for field, found in marks.items():
-        names = [name for name in found if not _means_something_else(file, field, name, steps)]
-        for name in names:
-            values = (_changes if field == "episodes" else as_flags)(name, file[name], steps)
-            if not np.array_equal(flags.setdefault(field, values), values):
-                raise InputError(
-                    f"{source} has both {names[0]} and {name}, and they differ. Keep the one that is right."
-                )
-    terminations, truncations = spellings.ends(flags, steps)
-    return terminations, truncations | (flags.get("episodes", False) & ~terminations)
+def _at(stops: np.ndarray, places: np.ndarray, name: str) -> np.ndarray:
+    if (stops % 1).any() or (np.diff(stops, prepend=0) <= 0).any() or stops[-1] != len(places):
+        raise InputError(f"{name} ends episodes after {stops[:30]}, but they must rise to the {len(places)} actions.")
+    return np.isin(places, stops)
 
 
-def _means_something_else(file: Mapping[str, Any], field: str, name: str, steps: int) -> bool:
-    """Whether it is a group of arrays, a lone value, or for each step a number such as a time."""
-    if field != "episodes" and name.lower() not in _MAY_MEAN_MORE:
+def _can_be(file: Mapping[str, Any], name: str, role: str, steps: int) -> bool:
+    """Tells a mark from a group of arrays, a lone value, a time for each step, or the odds of every choice."""
+    if role in (*AMOUNTS[1:], "counters"):
+        with contextlib.suppress(KeyError, ValueError):
+            return len(as_scalars(name, file[name], steps)) == steps
         return False
-    if name not in file or (values := file[name]).size == 1 < steps:
+    if role != "labels" and letters(name) not in _MAY_MEAN_MORE:
         return True
-    is_amounts = values.size == steps and values.dtype.kind in "iufmM" and values.astype("float64").min() > 1
-    return is_amounts and field != "episodes"
-
-
-def _changes(name: str, labels: np.ndarray, steps: int) -> np.ndarray:
-    if labels.size != steps:
-        raise InputError(f"{name} has shape {labels.shape}, but there are {steps} actions.")
-    return np.append(labels.ravel()[1:] != labels.ravel()[:-1], False)
+    if name not in file or (values := file[name]).size == 1 < steps:
+        return False
+    return role == "labels" or values.dtype.kind not in "iufmM" or not values.astype("float64").min() > 1
 
 
 def _heads(keys: list[str], prefix: str) -> list[str]:

@@ -1,238 +1,213 @@
-"""A log with one row a step, and a column for each number."""
+"""Reading episodes from a table with one row a step."""
 
-import collections
-import dataclasses
-from collections.abc import Mapping
+import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from tfrl.core import InputError, Leaf, Nest, Spaces
+from tfrl.core import InputError, Spaces, real_number
 from tfrl.core.nests import leaves_of, map_nest
-from tfrl.episodes import words
-from tfrl.episodes.bounds import Origin
-from tfrl.episodes.notes import Notes
-from tfrl.episodes.numerals import marks_of
-from tfrl.episodes.table_cells import Cells, Columns, read_cells
-from tfrl.episodes.table_frames import FrameTable
-from tfrl.episodes.table_layout import Header, Layout, Selector
-from tfrl.episodes.table_marks import AMOUNTS, Marks, find_marks, marked_ends, read_marks
-from tfrl.episodes.table_rows import EMPTY_CELLS, arranged
-from tfrl.episodes.table_text import TextTable
-from tfrl.episodes.table_words import holds_words, read_words
+from tfrl.episodes import frames, words
+from tfrl.episodes.cells import Cells
+from tfrl.episodes.marks import FLAGS, Marks, jumps_in, last_rows
+from tfrl.episodes.notes import Notes, Origin
+from tfrl.episodes.roles import Part, guessed, matches, named, parts_of, roles_of
 
-MOST_WORDS = 1000
+_MOST_WORDS = 1000
 """In a column of observations. More are likely to be names or notes, and each takes a feature."""
-
-
-@dataclasses.dataclass(frozen=True)
-class _Wanted:
-    """The columns of one leaf."""
-
-    keyword: str
-    selector: Selector
-    leaf: Leaf | None
+_USUAL_GAP, _IRREGULAR_GAP = 1.5, 20
+"""In medians of the time between steps. One missing step makes 2, and one random event in a million waits over 20."""
+_NEEDED = "observations", "actions", "rewards", "costs"
 
 
 def read(
-    table: TextTable | FrameTable, spaces: Spaces | None, given: dict[str, Any], check_actions: bool
+    source: Any, is_text: bool, spaces: Spaces | None, max_bytes: int, options: dict[str, Any], check_actions: bool
 ) -> tuple[dict[str, Any], Notes]:
-    """Returns the arguments of `Episodes`. `given` has those keywords of its `load` that the caller set."""
-    _check_options(given)
-    observations, actions = (
-        _wanted(f"{name}_columns", given.get(f"{name}_columns", default), spaces and getattr(spaces, name).structure)
-        for name, default in (("observation", "obs*"), ("action", "action*"))
-    )
-    wanted = leaves_of((observations, actions))
-    names, order = words.names_of(actions, spaces), words.checked(given.get("action_words"), actions, spaces)
-    layout = table.layout([(each.keyword, each.selector) for each in wanted])
-    header = layout.header
-    if spaces and (known := spaces.columns):
-        observations, actions = map_nest(lambda each: _in_order(each, header, known), (observations, actions))
-        wanted = leaves_of((observations, actions))
-    steps = [column for each in wanted for column in header.find(each.selector)]
-    marks = find_marks(layout, given, steps, table.name)
-    _check_distinct(header, [*steps, *marks.columns.values()])
-    layout = table.without_units(layout, [*steps, *marks.columns.values()])
-    seen = [column for each in leaves_of(observations) for column in header.find(each.selector)]
-    categories = _categories(layout, seen, given.get("observation_words") or (spaces and spaces.observation_words))
-    texts = list(categories)
-    for each, name in zip(leaves_of(actions), leaves_of(names), strict=True):
-        found = header.find(each.selector)
-        if not (each.leaf and each.leaf.kind == "Box") and holds_words(layout, found, order.get(name)):
-            texts += found
-    cells, cuts = _cells(table, layout, steps, texts, marks, given)
+    """Returns the arguments of `Episodes`. `options` has those keywords of its `load` that the caller set."""
+    name, parts = str(source) if isinstance(source, Path) else "the data frame", parts_of(options, spaces)
+    if is_text:
+        frame, decimal = frames.from_csv(source, parts, options, max_bytes)
+    else:
+        frame, decimal = frames.from_typed(source, name, max_bytes), options.get("decimal", ".")
+    if not len(frame):
+        raise InputError(f"{name} has no rows below its header. Give one row for each step.")
+    names, cells = list(frame.columns), Cells(name, frame, decimal)
+    roles = roles_of(name, names, parts, options)
+    roles["lengths"] = []  # Only an .npz file has a row for each episode.
+    for role in guessed(options):
+        roles[role] = [each for each in roles[role] if cells.can_be(each, role)]
+    seen, acted = map_nest(lambda part: _in_order(part, names, spaces), parts)
 
-    found_words: words.Words = {}
-    category_words: words.Words = {}
-    places: dict[int, list[str]] = {}
+    tensors, action_words = words.names_of(parts[1], spaces), {}
+    order = words.checked(options.get("action_words"), parts[1], spaces)
+    for part, columns, tensor in zip(*map(leaves_of, (parts[1], acted, tensors)), strict=True):
+        if not (part.leaf and part.leaf.kind == "Box") and (found := cells.find_words(columns, order.get(tensor))):
+            action_words[tensor] = found
+    given = _given_words(options.get("observation_words") or (spaces and spaces.observation_words), roles)
+    categories = {each: found for each in roles["observations"] if (found := cells.find_words([each], given.get(each)))}
+    if categories:
+        roles["next observations"] = []
+    steps, finals, fields = _steps(cells, roles, options)
 
-    def observation(each: _Wanted) -> np.ndarray:
-        features, places[id(each)] = [], []
-        for column in (columns := header.find(each.selector)):
-            if column in categories:
-                values, its_words = _category(cells, column, categories[column], each.leaf, columns)
-                category_words.update({header.names[column]: its_words} if its_words else {})
-            else:
-                values = cells.numbers.pop(column)[:, None]
-            features.append(values)
-            places[id(each)] += [header.names[column]] * values.shape[1]
-        return _leaf(each, cells, np.hstack(features), check=True, may_exceed=True)
+    def observation(part: Part, columns: list[str]) -> np.ndarray:
+        both = pd.concat([steps[columns], finals[columns]]) if len(finals) else steps[columns]
+        return _shaped(part, _encoded(part, both, cells, given), both, cells, check=True)
 
-    def action(each: _Wanted, name: str) -> np.ndarray:
-        if (columns := header.find(each.selector))[0] not in texts:
-            return _leaf(each, cells, np.stack([*map(cells.numbers.pop, columns)], axis=1), check=check_actions)
-        values, its_words = read_words(cells, columns, order.get(name), "action")
-        if its_words:
-            found_words[name] = its_words
-        result = _leaf(each, cells, values, check=check_actions and not its_words)
-        return result.astype("int64") if its_words else result
+    def action(part: Part, columns: list[str], tensor: str) -> np.ndarray:
+        chosen, has_words = steps[columns], tensor in action_words
+        values = _shaped(part, np.array(chosen, order="C"), chosen, cells, check=check_actions and not has_words)
+        return values.astype("int64") if has_words else values
 
-    fields = read_marks(marks, cells, cuts)
-    fields |= {"observations": map_nest(observation, observations), "actions": map_nest(action, actions, names)}
+    observations = map_nest(observation, parts[0], seen)
+    fields["observations"] = map_nest(lambda leaf: leaf[: len(steps)], observations)
+    if len(finals):
+        fields["final_observations"] = map_nest(lambda leaf: leaf[len(steps) :], observations)
     notes = Notes(
-        not found_words.keys() <= order.keys(),
-        not given.keys() & {"reward_column", "cost_column"},
-        Origin(table.name, cells.rows, map_nest(lambda each: places[id(each)], observations)),
-        category_words or None,
-        [header.names[column] for column in steps],
+        guessed_words=not action_words.keys() <= order.keys(),
+        unasked_rewards=not options.keys() & {"reward_column", "cost_column"},
+        origin=Origin(name, steps.index.to_numpy(), seen),
+        observation_words=categories or None,
+        columns=[each for columns in leaves_of((seen, acted)) for each in columns],
     )
-    return fields | {"action_words": found_words}, notes
+    fields |= {"actions": map_nest(action, parts[1], acted, tensors), "action_words": action_words}
+    return fields, notes.with_roles(names, roles, len(frame) - len(steps))
 
 
-def _in_order(wanted: _Wanted, header: Header, known: list[str]) -> _Wanted:
-    """Puts the columns that a pattern matches in the order in which an agent has learned from them."""
-    places = {words.folded(name): place for place, name in enumerate(known)}
-    names = [header.names[column] for column in header.find(wanted.selector)]
-    if not isinstance(wanted.selector, str) or not places.keys() >= {*map(words.folded, names)}:
-        return wanted
-    ordered = sorted(names, key=lambda name: places[words.folded(name)])
-    return wanted if ordered == names else dataclasses.replace(wanted, selector=ordered)
+def _in_order(part: Part, names: list[str], spaces: Spaces | None) -> list[str]:
+    """Returns a part's columns. Those of a pattern come in the order in which an agent has learned from them."""
+    columns, known = part.columns(names), [*map(words.folded, (spaces and spaces.columns) or [])]
+    is_known = isinstance(part.selector, str) and {*map(words.folded, columns)} <= {*known}
+    return sorted(columns, key=lambda name: known.index(words.folded(name))) if is_known else columns
 
 
-def _check_options(given: dict[str, Any]) -> None:
-    for name, choices in ("decimal", (".", ",")), ("empty_cells", EMPTY_CELLS):
-        if given.get(name, choices[0]) not in choices:
-            raise InputError(f"{name} is {given[name]!r}, but must be {' or '.join(map(repr, choices))}.")
-    if "max_gap" in given and "time_column" not in given:
-        raise InputError("max_gap is a limit on the time between rows. Give time_column too.")
+def _given_words(given: Any, roles: dict[str, list[str]]) -> words.Words:
+    found = [matches(str(name), roles["observations"]) for name in given] if isinstance(given, dict) else []
+    if given and {*map(len, found)} != {1}:
+        raise InputError(f"observation_words is {given!r}, but must map columns of the observation to words.")
+    lists = [words.checked_list("observation_words", each) for each in (given or {}).values()]
+    return {name: each for (name,), each in zip(found, lists, strict=True)}
 
 
-def _cells(
-    table: TextTable | FrameTable,
-    layout: Layout,
-    steps: list[int],
-    texts: list[int],
-    marks: Marks,
-    given: dict[str, Any],
-) -> tuple[Cells, np.ndarray]:
-    """Reads the columns of the `steps` and the marks. Returns them in order, and after which rows steps are missing."""
-    time, label, empty = marks.columns.get("times"), marks.columns.get("episodes"), given.get("empty_cells", "refuse")
-    has_dates = time is not None and not all(map(marks_of, layout.cells([time])))
-    fields = {column: field for field, column in marks.columns.items()} | marks.twins
-    texts = [*texts, *(each for each in fields if fields[each] == "episodes" or (each == time and has_dates))]
-    numbers = [column for column in (*steps, *fields) if column not in texts]
-    doubts = {}
-    try:
-        decimal = given.get("decimal") or table.decimal(layout, numbers)
-    except InputError as error:  # The error then says how to leave an optional column out.
-        decimal = table.decimal(layout, [each for each in numbers if each not in marks.optional])
-        doubts = {column: error for column, field in fields.items() if field in AMOUNTS}
-    may_be_empty = [] if empty == "refuse" else [*steps, *(each for each in fields if fields[each] in AMOUNTS[:2])]
-    columns = Columns(numbers, texts, marks.optional, may_be_empty)
-    cells = read_cells(table.chunks(layout, numbers, texts, decimal), table.name, layout.header, decimal, columns)
-    cells.faults.update(doubts)
-    return arranged(cells, time, label, marked_ends(marks, cells), steps * (empty == "previous"), given.get("max_gap"))
+def _steps(cells: Cells, roles: dict[str, list[str]], options: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """Returns the rows that are steps, each episode's final observation or none, and the rewards and the ends."""
+    numbers = {name: cells.numbers(name, role) for role, name in named(roles, roles)}
+    table, seen = pd.DataFrame(numbers, cells.frame.index, copy=False), roles["observations"]
+    _check_filled(cells, table, roles, "labels", "times")
+    table, following = _with_next_observations(_sorted(table, roles), roles)
+    empty_cells = options.get("empty_cells", "refuse")
+    _check_filled(cells, table, roles, *(_NEEDED if empty_cells == "refuse" else ()), *FLAGS)
+    marks, cuts = Marks(cells.source, table.index.to_numpy(), table, roles), np.zeros(len(table), bool)
+    if "times" in roles and "one_step" not in options:
+        cuts = _gaps(table[roles["times"][0]], marks.any_ends[:-1], options.get("max_gap"), cells.source)
+    jumps = cuts if following is None else jumps_in(table[seen].to_numpy(), following.to_numpy())
+    fields, is_kept = marks.fields(jumps, cuts, options)
+    ends = last_rows(fields)
+    if empty_cells == "previous":
+        table[seen + roles["actions"]] = table[seen + roles["actions"]].groupby(np.cumsum(ends) - ends).ffill()
+    holes = table[[name for role in _NEEDED for name in roles[role]]].isna()
+    if (is_hole := holes.any(axis=1).to_numpy() & is_kept).any():
+        if not (is_kept := is_kept & ~is_hole).any():
+            raise InputError(f"Every row of {cells.source} has an empty cell. Leave out a column that is never filled.")
+        warnings.warn(
+            f"{is_hole.sum():,} of the {len(table):,} rows of {cells.source} are left out, for these empty cells: "
+            f"{holes.sum()[holes.any()].to_dict()}. {(ends & is_hole).sum():,} of those end an episode, whose outcome "
+            "is then lost. Where an empty cell stands for 0, fill that in.",
+            stacklevel=1,
+        )
+        fields["truncations"] |= np.append(is_hole[1:], False) & ~fields["terminations"]
+    if not is_kept.all():
+        table, fields = table[is_kept], {name: values[is_kept] for name, values in fields.items()}
+    if following is None or (cuts.any() and not roles["next observations"]):
+        return table, (), fields
+    # After a termination, an empty next observation does no harm.
+    finals = following[is_kept][last_rows(fields)].fillna(table[seen][fields["terminations"]])
+    return table, () if finals.isna().any(axis=None) else finals, fields
 
 
-def _categories(layout: Layout, columns: list[int], given: Any) -> dict[int, list[str] | None]:
-    """Returns those of the observations' columns that hold words, with any order that those have already."""
-    known: dict[int, list[str]] = {}
-    for name, its_words in given.items() if isinstance(given, Mapping) else [(None, given)] * bool(given):
-        found = layout.header.find(name) if isinstance(name, str) else []
-        if len(found) != 1 or found[0] not in columns:
-            raise InputError(f"observation_words is {given!r}, but must map columns of the observation to words.")
-        known[found[0]] = words.checked_list("observation_words", its_words)
-    return {each: known.get(each) for each in columns if each in known or holds_words(layout, [each], None)}
+def _check_filled(cells: Cells, table: Any, roles: dict[str, list[str]], *checked: str) -> None:
+    for role, name in named(roles, checked):
+        if table[name].hasnans:
+            advice = '. To leave out or fill such rows, give empty_cells="skip" or "previous"' * (role in _NEEDED)
+            raise cells.error(table[name].isna().idxmax(), name, role, f"be filled in{advice}")
 
 
-def _category(
-    cells: Cells, column: int, given: list[str] | None, leaf: Leaf | None, columns: list[int]
-) -> tuple[np.ndarray, list[str] | None]:
-    """Returns a 0 or 1 for each word, or the word's number if the space has room only for that. Flags have no words."""
-    name, count = cells.header.names[column], len(cells.texts[column].distinct)
-    if count > MOST_WORDS:
+def _sorted(table: Any, roles: dict[str, list[str]]) -> Any:
+    """Sorts the rows by any times within each label. Without labels, the time may begin again with each episode."""
+    if "times" not in roles:
+        return table
+    time, flagged = roles["times"][0], table[[name for role in FLAGS for name in roles[role]]].any(axis=1).to_numpy()
+    if not roles["labels"] and ((np.diff(table[time]) > 0) | flagged[:-1] | flagged[1:]).all():
+        return table
+    table = table.sort_values(time, kind="stable")
+    return table.iloc[pd.factorize(table[roles["labels"][0]])[0].argsort(kind="stable")] if roles["labels"] else table
+
+
+def _with_next_observations(table: Any, roles: dict[str, list[str]]) -> tuple[Any, Any]:
+    """Returns the steps and any next observations. A label's last row may hold nothing but the final observation."""
+    seen, is_final = roles["observations"], table[roles["actions"] + roles["rewards"]].isna().all(axis=1)
+    if roles["labels"] and is_final.equals(table[roles["labels"][0]].diff(-1).ne(0)) and not is_final.all():
+        flags = [name for role in FLAGS if role != "starts" for name in roles[role]]
+        table[flags] = np.fmax(table[flags], table[flags].where(is_final, axis=0).shift(-1))
+        return table[~is_final], table[seen].shift(-1)[~is_final]
+    return table, table[roles["next observations"]].set_axis(seen, axis=1) if roles["next observations"] else None
+
+
+def _gaps(times: Any, ends: np.ndarray, max_gap: Any, source: str) -> np.ndarray:
+    """Returns the rows after which steps are missing, by their times."""
+    intervals = np.diff(times)
+    if len(twice := np.flatnonzero((intervals == 0) & ~ends)):
         raise InputError(
-            f"In {cells.source}, {name!r} has {count:,} different words, over {MOST_WORDS:,}. Leave it out."
+            f"In {source}, rows {times.index[twice[0]]} and {times.index[twice[0] + 1]} have the same {times.name!r}. "
+            "Delete a repeated row, give local times their offset from UTC, or name an episode_column for machines."
         )
-    values, its_words = read_words(cells, [column], given, "observation")
-    if its_words is None:
-        return values, None
-    if leaf is None or leaf.size != len(columns):
-        return (values == np.arange(len(its_words))).astype("float64"), its_words
-    if not given:
-        raise InputError(
-            f"In {cells.source}, {name!r} holds the words {its_words[:30]}, but {leaf} has a number there. "
-            "Give their order to tfrl.Episodes.load as observation_words."
-        )
-    return values + (leaf.low.flat[columns.index(column)] if leaf.branches else 0), its_words
+    if max_gap is not None or ends.all():
+        return np.append((intervals > real_number("max_gap", max_gap or 0)) & ~ends, False)
+    within, many = intervals[~ends], max(5, 0.05 * len(times))
+    limit, ticks = _USUAL_GAP * np.median(within), within / np.quantile(within, 0.25, method="lower")
+    is_on_a_clock = np.mean(abs(ticks - np.maximum(ticks.round(), 1)) < 0.25) > 0.75
+    if (within > limit).sum() > many and not is_on_a_clock:
+        limit = _IRREGULAR_GAP * np.median(within)
+    if (cuts := np.append((intervals > limit) & ~ends, False)).sum() > many:
+        gaps = f"{cuts.sum():,} of the {len(cuts):,} rows of {source} are followed by a gap of over {limit:g}"
+        warnings.warn(f"{gaps}, which truncates the episode. max_gap sets that limit.", stacklevel=1)
+    return cuts
 
 
-def _wanted(keyword: str, selector: Any, structure: Nest | None) -> Nest:
-    """Pairs the selectors with the leaves of a space, if there is one."""
-    if isinstance(structure, dict | tuple):
-        keys = list(structure) if isinstance(structure, dict) else list(range(len(structure)))
-        parts = (
-            dict(enumerate(selector))
-            if isinstance(structure, tuple) and isinstance(selector, list | tuple)
-            else selector
-        )
-        by_name = {str(key): part for key, part in parts.items()} if isinstance(parts, Mapping) else {}
-        if keys and by_name.keys() != set(map(str, keys)):
+def _encoded(part: Part, table: Any, cells: Cells, given: words.Words) -> np.ndarray:
+    """Gives each word of an observation a 0 or 1, or keeps the word's number if the space has room only for that."""
+    leaf, features = part.leaf, []
+    for place, (name, column) in enumerate(table.items()):
+        values, its_words = column.to_numpy()[:, None], cells.words.get(name, [])
+        if len(its_words) > _MOST_WORDS:
+            raise InputError(f"In {cells.source}, {name!r} has over {_MOST_WORDS:,} different words. Leave it out.")
+        if not its_words or leaf is None or leaf.size != table.shape[1]:
+            features.append(values == np.arange(len(its_words)) if its_words else values)
+        elif name in given:
+            features.append(values + (leaf.low.flat[place] if leaf.branches else 0))
+        else:
             raise InputError(
-                f"{keyword} is {selector!r}, but the space has the parts {keys}. Give tfrl.Episodes.load a mapping "
-                "from each of those keys to its columns."
+                f"In {cells.source}, {name!r} holds the words {its_words[:30]}, but {leaf} has a number there. "
+                "Give their order to tfrl.Episodes.load as observation_words."
             )
-        found = {key: _wanted(f"{keyword}[{key!r}]", by_name[str(key)], structure[key]) for key in keys}
-        return found if isinstance(structure, dict) else tuple(found.values())
-    if structure is None and isinstance(selector, Mapping):
-        return {key: _wanted(f"{keyword}[{key!r}]", part, None) for key, part in selector.items()}
-    if (
-        not selector
-        or not isinstance(selector, str | list | tuple)
-        or not all(isinstance(name, str) for name in selector)
-    ):
-        raise InputError(
-            f"{keyword} is {selector!r}, but must be a column's name, a pattern such as 'obs*', or a list."
-        )
-    return _Wanted(keyword, selector, structure)
+    return np.hstack(features, dtype="float64")
 
 
-def _check_distinct(header: Header, columns: list[int]) -> None:
-    name, count = collections.Counter(header.names[column].casefold() for column in columns).most_common(1)[0]
-    if count > 1:
-        raise InputError(
-            f"The column {name!r} is in the header twice, or is chosen twice. Rename it, or narrow the patterns."
-        )
-
-
-def _leaf(wanted: _Wanted, cells: Cells, values: np.ndarray, *, check: bool, may_exceed: bool = False) -> np.ndarray:
-    """`check` refuses what a space of integers lacks. With `may_exceed`, a Box takes all that its dtype can hold."""
-    columns, leaf = cells.header.find(wanted.selector), wanted.leaf
-    if leaf is None:
-        is_choice = values.shape[1] == 1 and (values % 1 == 0).all() and (abs(values) < 2**31).all()
+def _shaped(part: Part, values: np.ndarray, table: Any, cells: Cells, *, check: bool) -> np.ndarray:
+    """Shapes the values for the part's space, if it has one. With `check`, refuses what a space of integers lacks."""
+    if (leaf := part.leaf) is None:
+        is_choice = values.shape[1] == 1 and (values % 1 == 0).all() and (abs(values) < 2**53).all()
         return values[:, 0].astype("int64") if is_choice else values
     if values.shape[1] != leaf.size:
-        names = [cells.header.names[column] for column in columns]
         raise InputError(
-            f"{wanted.keyword}={wanted.selector!r} matches {len(columns)} columns of {cells.source}, {names[:30]}, "
+            f"{part.keyword}={part.selector!r} matches {table.shape[1]} columns of {cells.source}, {[*table][:30]}, "
             f"but {leaf} takes {leaf.size}. Name the right ones. A column of words takes one for each word."
         )
     if check and leaf.dtype.kind != "f":
         low, high = leaf.low.ravel(), leaf.high.ravel()
-        if may_exceed and leaf.kind == "Box" and leaf.dtype.kind != "b":
-            low, high = np.array(np.iinfo(leaf.dtype).min), np.array(np.iinfo(leaf.dtype).max)
-        if len(bad := np.argwhere((values % 1 != 0) | (values < low) | (values > high))):
-            step, place = bad[0]
-            raise cells.error(step, columns[min(place, len(columns) - 1)], f"{values[step, place]:g}", f"be in {leaf}")
+        if part.keyword.startswith("observation") and leaf.kind == "Box" and leaf.dtype.kind != "b":
+            low, high = np.array(np.iinfo(leaf.dtype).min), np.array(np.iinfo(leaf.dtype).max)  # It may be exceeded.
+        for step, place in np.argwhere((values % 1 != 0) | (values < low) | (values > high))[:1]:
+            raise cells.error(table.index[step], table.columns[min(place, table.shape[1] - 1)], "", f"be in {leaf}")
     return values.reshape(-1, *leaf.shape)

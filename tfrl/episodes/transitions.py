@@ -17,6 +17,13 @@ def transitions_of(episodes: Episodes, spaces: Spaces, *, needs_rewards: bool = 
     if needs_rewards and episodes.rewards is None:
         raise InputError("These episodes have no rewards, so nothing can be learned from them. Give rewards=.")
     rewards = np.zeros(len(episodes)) if episodes.rewards is None else episodes.rewards
+    if (is_unknown := np.isnan(rewards)).any() and needs_rewards:
+        raise InputError(
+            f"The reward at step {is_unknown.argmax()} is unknown (NaN). For an actor's log, say what a step without "
+            "a reward means: Episodes.load(path, missing_reward=0), or missing_reward='skip' to leave such steps out "
+            "(--missing-reward at the command line). Otherwise replace it with a finite number."
+        )
+    rewards = np.where(is_unknown, 0.0, rewards)
     if (step := first_unusable_row(rewards)) is not None:
         raise InputError(f"The reward at step {step} is {rewards[step]}. Replace it with a finite number.")
     observations, actions = checked_steps(spaces, episodes.observations, episodes.actions)

@@ -1,6 +1,7 @@
 """Choices that have names, such as heat, off and cool."""
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -87,6 +88,21 @@ def renumbered(actions: Nest, old: Numbering, new: Numbering) -> Nest:
         return (numbers[places] + _first_choice(name, new)).astype(values.dtype)
 
     return map_nest(convert, actions, names_of(actions, old.spaces)) if old.words else actions
+
+
+def with_numerals(actions: Nest, old: Numbering, given: Words, spaces: Spaces | None) -> tuple[Nest, Numbering]:
+    """Returns the actions with numbers such as 1002 replaced by their places, where the given words are those."""
+    found: Words = {}
+
+    def convert(values: np.ndarray, name: str) -> np.ndarray:
+        numbers = np.array([int(word) for word in given.get(name, []) if re.fullmatch(r"-?\d{1,18}", word)])
+        if name in old.words or len(numbers) < len(given.get(name, [""])) or not np.isin(values, numbers).all():
+            return values
+        found[name], order = given[name], numbers.argsort()
+        return order[np.searchsorted(numbers, values, sorter=order)]
+
+    actions = map_nest(convert, actions, names_of(actions, spaces))
+    return actions, old._replace(words=old.words | found)
 
 
 def settled(old: Numbering, spaces: Spaces | None, given: Words) -> Numbering:

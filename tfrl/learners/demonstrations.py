@@ -3,8 +3,7 @@
 import numpy as np
 
 from tfrl.core import InputError, Space, Spaces
-from tfrl.episodes.bounds import outside
-from tfrl.episodes.checking import checked_steps
+from tfrl.episodes.checking import checked_steps, outside
 from tfrl.episodes.episodes import Episodes, EpisodeSource, as_episodes
 
 

@@ -1,0 +1,168 @@
+"""Which columns are read, as what, and how the reader shows that."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+import tfrl
+from tests.episodes.test_episodes import assert_equal
+from tfrl.episodes.episodes import as_episodes
+from tfrl.episodes.inferring import spaces_of_episodes
+
+pytestmark = pytest.mark.filterwarnings("error")
+LOG = (
+    "obs_x,observer_id,action,action_time,reward,cost,done\n0.5,7,0,12.5,1,3,0\n1.5,7,1,13.5,2,3,1\n2.5,8,1,14,4,3,0\n"
+)
+DESCRIPTION = """\
+episodes:           2 of 1 to 2 steps, 3 steps in all
+ending:             1 terminated, 1 unfinished
+return:             mean 3.5, range 3 to 4
+observation:        float64 (1,), range 0.5 to 2.5
+action:             int64 (), range 0 to 1
+final observations: unknown
+probabilities:      unknown
+
+Columns
+observations:       obs_x
+actions:            action
+rewards:            reward
+ends:               done
+unread:             observer_id, action_time, cost"""
+
+
+def frame(**columns):
+    return tfrl.Episodes.load(pd.DataFrame({"action": 0} | columns))
+
+
+def test_a_pattern_stops_at_a_words_end_and_the_rest_is_shown_as_unread(load):
+    episodes = load(LOG)
+    assert (episodes.observations.tolist(), episodes.actions.tolist()) == ([[0.5], [1.5], [2.5]], [0, 1, 1])
+    assert episodes.describe() == DESCRIPTION
+    assert episodes.describe(short=True).splitlines()[1].endswith("; unread: observer_id, action_time, cost.")
+    assert load(LOG, observation_columns="obs*").observations.shape == (3, 1)
+    assert load(LOG, observation_columns="observ*").observations.tolist() == [7, 7, 8]
+    assert frame(obsX=[1], obsy=[2], obsolete=[3], observation_z=[4]).observations.tolist() == [[1, 2, 4]]
+    with pytest.raises(tfrl.InputError, match=r"\['action', 'action_delay'\]. Name .* as action_columns"):
+        frame(obs=[1], action_delay=[2])
+
+
+def test_inspect_shows_a_log_without_tensorflow(tmp_path):
+    (tmp_path / "log.csv").write_text(LOG.replace("obs_x", "x"))
+    code = "import sys; from tfrl.cli import main; main(sys.argv[1:]); assert 'tensorflow' not in sys.modules"
+    command = [sys.executable, "-c", code, "inspect", tmp_path / "log.csv", "--observation-columns", "x"]
+    assert subprocess.check_output(command, text=True).strip() == DESCRIPTION.replace("obs_x", "x")
+
+
+def test_the_arrays_of_an_npz_can_be_named(tmp_path):
+    np.savez(path := tmp_path / "log.npz", arm=[[1, 2], [3, 4]], grip=[5, 6], push=[0, 1], pay=[7, 8], note=["a"])
+    options = {"action_columns": "push", "reward_column": "pay"}
+    episodes = tfrl.Episodes.load(path, observation_columns=["grip", "arm"], **options)
+    assert (episodes.observations.tolist(), episodes.returns.tolist()) == ([[5, 1, 2], [6, 3, 4]], [15])
+    assert episodes.describe().endswith("unread:             note")
+    nested = tfrl.Episodes.load(path, observation_columns={"hand": "grip"}, **options)
+    assert nested.observations["hand"].tolist() == [5, 6]
+
+
+@pytest.mark.parametrize("values", [[1001, 1002, 5000], [100, 500, 900], [-20, 0, 20]])
+def test_a_few_scattered_numbers_are_as_many_choices(values, tmp_path):
+    table = pd.DataFrame({"obs": 0.5, "action": [values[each] for each in (2, 0, 1, 2)]})
+    spaces = spaces_of_episodes(log := tfrl.Episodes.load(table))
+    assert (repr(spaces.action), spaces.action_words) == ("Discrete(3)", {"action": list(map(str, values))})
+    log.save(tmp_path / "log.npz")
+    for source in log, table, tmp_path / "log.npz":
+        assert as_episodes(source, spaces).actions.tolist() == [2, 0, 1, 2]
+    assert as_episodes(tfrl.Episodes([[0.5]], [1]), spaces).actions.tolist() == [1]
+    assert log.actions.tolist() == table.action.tolist()
+    assert spaces_of_episodes(log, renumber=False).action.structure.high == values[2]
+
+
+def test_whole_numbers_that_seldom_recur_are_amounts():
+    assert spaces_of_episodes(tfrl.Episodes(np.zeros(50), 100 * np.arange(50))).action.structure.kind == "Box"
+
+
+def test_words_need_their_order_for_an_envs_choices(load):
+    text, spaces = "obs,action\n0,west\n0,east\n", tfrl.Spaces(Box(0, 1, (1,)), Discrete(2))
+    with pytest.raises(tfrl.InputError, match="action_words"):
+        as_episodes(load(text), spaces)
+    assert as_episodes(load(text, action_words=["west", "east"]), spaces).actions.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["2d03db55", "7bc94a2d", "cef3390e"],
+        ["18-24", "25-34", "65+"],
+        ["3G", "4G", "5G"],
+        ["12345678", "1a2b3c4d", "9f"],
+    ],
+)
+def test_words_may_have_digits(load, words):
+    episodes = load("obs,action\n" + "".join(f"{words[place]},0\n" for place in (1, 0, 2, 1)))
+    assert (episodes.observation_words, episodes.observations.argmax(1).tolist()) == ({"obs": words}, [1, 0, 2, 1])
+
+
+@pytest.mark.parametrize("spelling", ["{} kg", "{}ms", "{}.5G", "{}%", "${}", "({})", "{}-", "12:0{}", "2025-01-0{}"])
+def test_amounts_and_times_are_no_words(load, spelling):
+    with pytest.raises(tfrl.InputError, match=r"row 2, column 'obs' .* observation_words"):
+        load("obs,action\n" + "".join(f"{spelling.format(number)},0\n" for number in (1, 2, 3)))
+
+
+@pytest.mark.parametrize("cell", ["", "ERR"])
+def test_one_bad_reward_is_named(load, cell):
+    with pytest.raises(tfrl.InputError, match="row 3, column 'reward'"):
+        load(f"obs,action,reward\n1,0,1\n2,0,{cell}\n3,0,1\n")
+
+
+def test_an_empty_probability_is_unknown():
+    np.testing.assert_equal(frame(obs=[1, 2], propensity_score=[1, None]).log_probs, [0, np.nan])
+
+
+GRIDS = np.arange(16.0).reshape(4, 2, 2)
+TIDY = {
+    "obs": GRIDS.reshape(4, 4).tolist(),
+    "action": [0, 1, 0, 1],
+    "reward": [1, 2, 3.5, 4],
+    "terminated": [0, 1, 0, 1],
+}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"reward": [[1.0], [2.0], [3.5], [4.0]], "terminated": [[False], [True]] * 2},
+        {"obs": GRIDS.tolist()},
+        {"picture": [b"\xff\xd8"] * 4, "tags": [[], ["a"], ["a", "b"], None], "info": [{"lives": 3}] * 4},
+    ],
+    ids=["cells of shape (1,)", "nested lists", "unused columns"],
+)
+def test_typed_columns_give_the_same_as_a_tidy_file(change, tmp_path):
+    table, tidy = pa.table(TIDY | change), tfrl.Episodes.load(pd.DataFrame(TIDY))
+    assert (tidy.observations.tolist(), tidy.returns.tolist()) == (TIDY["obs"], [3, 7.5])
+    pq.write_table(table, tmp_path / "plain.parquet")
+    (typed := table.to_pandas(types_mapper=pd.ArrowDtype)).to_parquet(tmp_path / "typed.parquet")
+    for source in table, typed, pd.DataFrame(TIDY | change), tmp_path / "plain.parquet", tmp_path / "typed.parquet":
+        assert_equal(tfrl.Episodes.load(source), tidy)
+
+
+def test_the_files_of_a_folder_may_differ(tmp_path):
+    pd.DataFrame({"obs": [1, 2], "action": 0}).to_parquet(tmp_path / "part-9.parquet")
+    pd.DataFrame({"obs": [2.5], "action": 1, "pscore": 0.5, "note": "a"}).to_parquet(tmp_path / "part-10.parquet")
+    (tmp_path / "README.md").write_text("Two days of the pump.")
+    episodes = tfrl.Episodes.load(tmp_path)
+    assert episodes.observations.tolist() == [[1], [2], [2.5]]
+    np.testing.assert_equal(np.exp(episodes.log_probs), [np.nan, np.nan, 0.5])
+    pd.DataFrame({"obs": [3], "action": 1, "reward": 1}).to_parquet(tmp_path / "part-11.parquet")
+    with pytest.raises(tfrl.InputError, match="row 0, column 'reward' is empty"):
+        tfrl.Episodes.load(tmp_path)
+
+
+def test_max_bytes_counts_what_a_list_holds(tmp_path):
+    pd.DataFrame({"obs": [np.zeros(1000)] * 10, "action": 0}).to_parquet(tmp_path / "log.parquet")
+    with pytest.raises(tfrl.InputError, match=r"takes 80,.* over the limit of 50,000"):
+        tfrl.Episodes.load(tmp_path / "log.parquet", max_bytes=50_000)

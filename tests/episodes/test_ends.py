@@ -1,0 +1,177 @@
+"""Where episodes end and why, which a table and an `.npz` file say by the same rules."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tfrl
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(params=["frame", "csv", "npz"])
+def read(request, tmp_path):
+    """Reads columns from one kind of source. Unless they are given, each step has its number and a reward of 1."""
+
+    def read(columns, **options):
+        steps = len(next(iter(columns.values())))
+        columns = {"obs": np.arange(steps) + 0.5, "action": np.arange(steps) % 2, "reward": np.ones(steps)} | columns
+        if request.param == "npz":
+            np.savez(source := tmp_path / "log.npz", **columns)
+        elif request.param == "csv":
+            pd.DataFrame(columns).to_csv(source := tmp_path / "log.csv", index=False)
+        else:
+            source = pd.DataFrame(columns)
+        return tfrl.Episodes.load(source, **options)
+
+    return read
+
+
+def places(*lengths):
+    return np.concatenate([np.arange(length) for length in lengths])
+
+
+def labels(*lengths):
+    return np.repeat(range(len(lengths)), lengths)
+
+
+def lasts(*lengths):
+    return np.append(places(*lengths)[1:] == 0, True)
+
+
+def outcome(episodes):
+    """Returns each episode's length, and whether it terminated."""
+    return episodes.lengths.tolist(), episodes.terminations[episodes.ends].tolist()
+
+
+TERMINAL = np.isin(range(9), [2, 4])
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"eps_id": list("aaabbcccc"), "terminateds": TERMINAL, "truncateds": np.arange(9) == 8},
+        {"is_first": places(3, 2, 4) == 0, "is_last": lasts(3, 2, 4), "is_terminal": TERMINAL},
+        {"episode_index": labels(3, 2, 4), "frame_index": places(3, 2, 4), "next.done": TERMINAL},
+    ],
+    ids=["RLlib", "RLDS", "LeRobot"],
+)
+def test_other_libraries_names(read, columns):
+    assert outcome(read(columns)) == ([3, 2, 4], [1, 1, 0])
+
+
+def test_next_observations_show_the_resets(read):
+    seen = places(4, 4, 4) + 0.5
+    episodes = read({"obs": seen, "next_obs": np.float32(seen + 1), "terminals": np.zeros(12)})
+    assert (outcome(episodes), episodes.final_observations.ravel().tolist()) == (([4, 4, 4], [0, 0, 0]), [4.5] * 3)
+    rounded = np.random.default_rng(0).normal(size=13)
+    assert read({"obs": rounded[:-1], "next_obs": np.float32(rounded[1:])}).lengths.tolist() == [12]
+
+
+def test_a_step_number_that_starts_again_shows_them_too(read):
+    assert read({"step": places(3, 2, 4) + 1}).lengths.tolist() == [3, 2, 4]
+    assert read({"step": [0, 5, 0, 2]}).lengths.tolist() == [4]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"is_first": [1, 0, 1, 0], "is_last": [1, 0, 0, 1]}, "both 'is_first' and 'is_last', and they differ"),
+        ({"is_first": [1, 0, 1, 0], "done": [0, 0, 1, 0]}, "'done' ends an episode at row .*'is_first' does not"),
+        ({"is_last": [0, 1, 0, 1], "episode": [1, 2, 2, 2]}, "'episode' ends an episode at row .*'is_last' does not"),
+        ({"done": [0, 0, 0, 1], "terminated": [0, 1, 0, 0]}, "'terminated' ends an episode at row .*'done' does not"),
+        ({"episode": [1, 1, 1, 1], "next_obs": [1.5, 7, 3.5, 4.5]}, "next observation of row . is not that of"),
+        ({"reward": [1, 1, 1, 1], "episode": [1, 2, 1, 2]}, "returns to an episode that had ended"),
+    ],
+)
+def test_two_columns_that_disagree_are_refused_until_one_is_ignored(read, columns, message):
+    with pytest.raises(tfrl.InputError, match=f"{message}.* ignored_columns"):
+        read(columns)
+    assert len(read(columns, ignored_columns=list(columns)[1])) == 4
+
+
+def test_labels_may_start_again_where_flags_confirm_the_ends(read):
+    assert read({"episode": [0, 0, 1, 0, 0], "terminated": lasts(2, 1, 2)}).lengths.tolist() == [2, 1, 2]
+
+
+def test_a_terminal_beside_done_may_be_the_time_limit(read):
+    columns = {"done": [0, 1, 0, 0, 1], "terminal": [0, 0, 0, 0, 1]}
+    with pytest.raises(tfrl.InputError, match="Give 'terminal' as truncation_column or as termination_column"):
+        read(columns)
+    assert outcome(read(columns, truncation_column="terminal")) == ([2, 3], [1, 0])
+    assert outcome(read(columns, termination_column="terminal")) == ([2, 3], [0, 1])
+    assert outcome(read(columns | {"terminal": [0, 1, 0, 0, 0]})) == ([2, 3], [1, 0])
+
+
+@pytest.mark.parametrize("flag", ["terminals", "dones"])
+@pytest.mark.parametrize(
+    "bounds", [{"timeouts": lasts(*[20] * 10)}, {"episode": labels(*[20] * 10)}], ids=["timeouts", "labels"]
+)
+def test_a_flag_that_stays_up_ends_its_episode_once(read, flag, bounds):
+    there = np.concatenate([np.arange(20) >= start for start in [12, 99] * 5])
+    episodes = read({flag: there, "reward": 1.0 * there, **bounds})
+    assert (outcome(episodes), episodes.returns.tolist()) == (([13, 20] * 5, [1, 0] * 5), [1, 0] * 5)
+    assert episodes.observations.ravel()[12:14].tolist() == [12.5, 20.5]
+    there[15] = False
+    with pytest.raises(tfrl.InputError, match="and the next both end the same episode"):
+        read({flag: there, **bounds})
+
+
+def test_flags_in_a_row_with_nothing_to_check_them_by(read):
+    assert outcome(read({"done": lasts(1, 2, 1, 1, 3, 1)})) == ([1, 2, 1, 1, 3, 1], [1] * 6)
+    stuck = {"done": lasts(13, 1, 1, 1, 9, 1, 1)}
+    with pytest.raises(tfrl.InputError, match=r"'done' stays up for many rows.* termination_column"):
+        read(stuck)
+    assert len(read(stuck, termination_column="done").lengths) == 7
+
+
+def test_done_at_a_common_length_is_the_time_limit(read):
+    assert outcome(read({"dones": lasts(200, 200, 200)})) == ([200] * 3, [0, 0, 0])
+    assert outcome(read({"dones": lasts(200, 57, 200)})) == ([200, 57, 200], [0, 1, 0])
+    assert outcome(read({"dones": lasts(9, 10, 9, 10, 8)}))[1] == [1] * 5
+    odd = {"dones": lasts(48, 7, 48, 48)}
+    with pytest.raises(tfrl.InputError, match=r"give time_limit=48, and .* termination_column='dones'"):
+        read(odd)
+    assert outcome(read(odd, time_limit=48))[1] == [0, 1, 0, 0]
+    assert outcome(read(odd, termination_column="dones"))[1] == [1] * 4
+    with pytest.raises(tfrl.InputError, match=r"time_limit is 40, but .* an episode of 48 steps"):
+        read(odd, time_limit=40)
+
+
+def test_labels_alone_terminate_below_a_time_limit_and_are_otherwise_unmarked(read, tmp_path):
+    limited = read({"episode_id": labels(3, 10, 5, 10, 4, 10)})
+    assert (outcome(limited)[1], limited.returns.mean(), limited.unmarked_ends) == ([1, 0] * 3, 7, None)
+    assert outcome(read({"episode_id": labels(10, 10, 4)}))[1] == [0, 0, 0]
+    read({"episode_id": labels(3, 7, 5)}).save(tmp_path / "saved.npz")
+    open_ended = tfrl.Episodes.load(tmp_path / "saved.npz")
+    assert outcome(open_ended) == ([3, 7, 5], [0, 0, 0])
+    joined = tfrl.Episodes.concatenate([open_ended[[2, 0]], limited[1]])
+    assert np.flatnonzero(joined.unmarked_ends).tolist() == [4, 7]
+
+
+def test_with_one_step_no_end_is_read(read):
+    assert outcome(read({"episode": [1, 2, 1], "terminal": [1, 1, 1]}, one_step=True)) == ([1, 1, 1], [1, 1, 1])
+    with pytest.raises(tfrl.InputError, match="Leave out episode_column"):
+        read({"user": [1, 2, 1]}, one_step=True, episode_column="user")
+
+
+@pytest.mark.parametrize("lengths", [{"episode_lengths": [3, 2, 4]}, {"episode_ends": [3, 5, 9]}], ids=str)
+def test_an_npz_may_give_lengths_which_must_fit(lengths, tmp_path):
+    def read(steps=9, **others):
+        np.savez(tmp_path / "log.npz", obs=np.arange(steps), acts=np.zeros(steps), **lengths, **others)
+        return tfrl.Episodes.load(tmp_path / "log.npz")
+
+    assert outcome(read(terminals=TERMINAL)) == ([3, 2, 4], [1, 1, 0])
+    with pytest.raises(tfrl.InputError, match="'terminals' ends an episode at row 3"):
+        read(terminals=np.roll(TERMINAL, 1))
+    with pytest.raises(tfrl.InputError, match="must rise to the 10 actions"):
+        read(10)
+
+
+def test_a_last_row_without_an_action_is_the_final_observation(load):
+    text = "episode,obs,action,reward,is_terminal\n1,.5,0,-1,\n1,1.5,1,0,\n1,9.5,,,1\n2,2.5,1,-1,\n2,8.5,,,0\n"
+    episodes = load(text.replace(",\n", ",0\n"))
+    assert (outcome(episodes), episodes.returns.tolist()) == (([2, 1], [1, 0]), [-1, -1])
+    assert (episodes.actions.tolist(), episodes.final_observations.tolist()) == ([0, 1, 1], [[9.5], [8.5]])
+    with pytest.raises(tfrl.InputError, match="row 4, column 'action' is empty"):
+        load(text.replace("8.5,,", "8.5,0,0"))

@@ -1,0 +1,206 @@
+"""Making one pandas frame of any table. Its columns' names are text, and its index is the rows' numbers."""
+
+import csv
+import itertools
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfrl.core import InputError, Nest, missing_extra
+from tfrl.episodes.limits import check_size
+from tfrl.episodes.numerals import EITHER_WAY, MISSING, TRUTHS, marks_of
+from tfrl.episodes.roles import ROLES, letters, missing, roles_of
+
+SAMPLE_ROWS = 1000
+_LATEST_HEADER, _MOST_UNIT_ROWS = 100, 3
+_FOOTER = re.compile(r"((grand )?totals?|sum|average|mean):?|```", re.IGNORECASE)
+
+
+def from_csv(path: Path, parts: Nest, options: dict[str, Any], max_bytes: int) -> tuple[Any, str]:
+    """Returns the rows below the header that has columns for the `parts`, counted from 1, and the decimal mark."""
+    check_size(str(path), path.stat().st_size, max_bytes)
+    # Escaped bytes keep texts apart that differ only in a character of another encoding.
+    with path.open(encoding="utf-8-sig", errors="backslashreplace") as file:
+        lines = list(itertools.islice(file, _LATEST_HEADER + SAMPLE_ROWS))
+        above, separator, names = _header(lines, parts, path)
+        roles = roles_of(str(path), names, parts, options)
+        labels = [names.index(name) for name in roles.pop("labels", [])]
+        wanted = [names.index(name) for each in roles.values() for name in each]
+        cells = [(_cells(line, separator) + [""] * len(names))[: len(names)] for line in lines[above:]]
+        sample = pd.DataFrame(cells, range(above + 1, len(lines) + 1), range(len(names)), str).replace("", None)
+        for row in sample.dropna(how="all").index[:-1][:_MOST_UNIT_ROWS]:
+            if not _is_units(sample.loc[row].dropna(), sample.loc[row + 1 :, wanted]):
+                break
+            above = row
+
+        def parsed(mark: str) -> Any:
+            file.seek(0)
+            return _parsed(file, above, separator, mark, len(names), labels)
+
+        # Where the first rows leave the mark open, cells that have a doubtful one stay text until all rows are in.
+        decimal = options.get("decimal") or _voted(sample.loc[above + 1 :, wanted])
+        frame = parsed(first := decimal or ("\x01" if separator == ";" else "."))
+        decimal = decimal or _decimal(frame[wanted], str(path), ",." if separator == ";" else ",")
+        is_read = decimal == first or frame[wanted].select_dtypes(exclude="number").empty
+        return (frame if is_read else parsed(decimal)).set_axis(names, axis=1), decimal
+
+
+def _header(lines: list[str], parts: Nest, path: Path) -> tuple[int, str, list[str]]:
+    """A title may match the patterns too, so a later row replaces it, unless that has numbers or the same names."""
+    rows = itertools.product(enumerate(lines[:_LATEST_HEADER], 1), ",;\t")
+    candidates = [(row, separator, _cells(line, separator)) for (row, line), separator in rows]
+    fitting = [each for each in candidates if len(each[2]) > 1 and not missing(parts, each[2])]
+    if not fitting:
+        row, _, names = max(candidates, key=lambda each: sum(map(bool, each[2])), default=(0, "", []))
+        raise InputError(
+            f"{path} has no header with columns for {missing(parts, names) or 'observations and actions'}. "
+            f"{f'Row {row} has {names[:30]}' if names else 'It is empty'}. Name the columns with those keywords. "
+            "The file must be UTF-8, with commas, semicolons or tabs."
+        )
+    header = fitting[0]
+    for each in fitting:
+        if set(each[2]) != set(header[2]) and not any(re.match(r"[-+]?[.,]?\d", name) for name in each[2]):
+            header = each
+    if lines[header[0] - 1].count('"') % 2:
+        raise InputError(f"{path} has a line break or an open quote in its header, row {header[0]}. Remove it.")
+    return header
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    except csv.Error:  # A cell too long for this module is no name, and no number.
+        return []
+
+
+def _is_units(row: Any, below: Any) -> bool:
+    """Units stand above numbers, in a row with no number, time or flag, and with no word that the steps have."""
+    if any(marks_of(cell) or re.search(r"\d[.,:]\d", cell) for cell in row):
+        return False
+    cells = [(cell, below[column].dropna().tolist()) for column, cell in row.items() if column in below]
+    numeric = [cell for cell, lower in cells if any(map(marks_of, lower))]
+    if any(cell.casefold() in TRUTHS or (cell in lower and cell not in numeric) for cell, lower in cells):
+        return False
+    return not cells or not all(map(MISSING.fullmatch, numeric))
+
+
+def _parsed(file: Any, above: int, separator: str, decimal: str, width: int, labels: list[int]) -> Any:
+    """Parses the cells below a row, without blank rows or a last row of totals."""
+    for _ in range(above):
+        file.readline()
+    cells = {"skipinitialspace": True, "keep_default_na": False, "na_values": [""], "dtype": dict.fromkeys(labels, str)}
+    layout = {
+        "names": range(width + 1),
+        "index_col": False,
+        "skip_blank_lines": False,
+    }  # A line may end in a separator.
+    try:
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            frame = pd.read_csv(file, sep=separator, decimal=decimal, **cells, **layout)
+        frame.index += above + 1
+        for _, texts in frame.select_dtypes(exclude=["number", "bool"]).astype(str).items():
+            broken = texts[texts.str.contains("\n", regex=False)]  # A note may have line breaks, but not whole rows.
+            if len(joined := broken.index[broken.str.count(separator) >= width - 1]):
+                raise pd.errors.ParserError(f"a quote in row {joined[0]} runs on into later rows")
+        if len(long := _filled(frame.pop(width).dropna()).index):
+            raise pd.errors.ParserError(f"row {long[0]} has more")
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        raise InputError(
+            f"{file.name} does not have the header's {width} cells in every row. Close any open quote, and if commas "
+            f"separate cells, use decimal points. Below row {above}, the reader found: {str(error).strip()}"
+        ) from None
+    rest = frame[frame.select_dtypes("number").isna().all(axis=1)]
+    dropped = rest.index.difference(_filled(rest.stack()).index.unique(0))
+    frame = frame.drop(dropped) if len(dropped) else frame
+    for column, word in _filled(frame.iloc[-1]).head(1).items() if len(frame) else ():
+        if _FOOTER.fullmatch(word) and (frame[column] == word).sum() == 1:
+            return frame.iloc[:-1]
+    return frame
+
+
+def _filled(cells: Any) -> Any:
+    texts = cells.dropna().astype(str).str.strip()
+    return texts[texts != ""]
+
+
+def _marked(cells: Any) -> Any:
+    """Returns the distinct cells of text that have a point or a comma, by their rows."""
+    columns = [_filled(each.drop_duplicates()) for _, each in cells.select_dtypes(exclude="number").items()]
+    return (texts := pd.concat([pd.Series(dtype=str), *columns]))[texts.str.contains("[.,]")]
+
+
+def _voted(cells: Any) -> str | None:
+    texts = _marked(cells)
+    clear = itertools.islice(itertools.filterfalse(EITHER_WAY.fullmatch, texts.tolist()), 10 * SAMPLE_ROWS)
+    votes = [marks[0] for marks in map(marks_of, clear) if len(marks) == 1]
+    return max(".,", key=votes.count) if votes else None
+
+
+def _decimal(cells: Any, source: str, doubtful: str) -> str:
+    """Returns the decimal mark that fits most numbers in text. One of `doubtful` may also separate thousands."""
+    if mark := _voted(cells):
+        return mark
+    for row, cell in _marked(cells).items():
+        if EITHER_WAY.fullmatch(cell) and (mark := cell[-4]) in doubtful:
+            raise InputError(
+                f"{source} has {cell!r} in row {row}, and every number like it has three digits after the {mark!r}, "
+                f"which may separate thousands. If it is the decimal mark, give decimal={mark!r}, and if not, "
+                f"decimal={'.,'.replace(cell[-4], '')!r}. A column that is not wanted goes in ignored_columns."
+            )
+    return "."
+
+
+def from_typed(source: Any, name: str, max_bytes: int) -> Any:
+    """Takes Parquet, or a frame of pandas, polars or Arrow. A column of arrays becomes `name_0`, `name_1` and so on."""
+    frame = source if isinstance(source, pd.DataFrame) else _from_arrow(source, name, max_bytes)
+    frame = (
+        frame.reset_index(allow_duplicates=True) if any(frame.index.names) or frame.index.dtype.kind == "M" else frame
+    )
+    columns = [_spread(cells.rename(str(column))) for column, cells in frame.reset_index(drop=True).items()]
+    return pd.concat(columns, axis=1) if columns else frame
+
+
+def _from_arrow(source: Any, name: str, max_bytes: int) -> Any:
+    try:
+        from pyarrow import ArrowException, parquet
+    except ModuleNotFoundError as error:
+        raise missing_extra("A Parquet file or a polars frame", "parquet") from error
+    try:
+        if not isinstance(source, Path):
+            return pd.DataFrame.from_arrow(source)
+        found = [each.relative_to(source) for each in [*source.rglob("*.parquet"), *source.rglob("*.pq")]]
+        paths = [each for each in found if not any(part[0] in "._" for part in each.parts)] or [Path()]
+        frames, size = [], 0
+        for path in sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))):
+            with parquet.ParquetFile(source / path) as file:
+                chunks = [chunk for group in file.metadata.to_dict()["row_groups"] for chunk in group["columns"]]
+                size += sum(max(8 * chunk["num_values"], chunk["total_uncompressed_size"]) for chunk in chunks)
+                check_size(name, size, max_bytes)
+                partitions = dict(part.split("=", 1) for part in path.parent.parts if "=" in part)
+                frames.append(file.read().to_pandas(ignore_metadata=True).assign(**partitions))
+        return pd.concat(frames).rename(columns={"__index_level_0__": "index"})
+    except ArrowException as error:
+        fault = "is truncated, or is not Parquet. Copy or save it again" if isinstance(source, Path) else "is no table"
+        raise InputError(f"{name} {fault}. Arrow said: {error}") from error
+
+
+def _spread(cells: Any) -> Any:
+    if isinstance(cells.dtype, pd.ArrowDtype):
+        cells = pd.Series(cells.to_numpy(), name=cells.name)
+    filled = cells.dropna() if cells.dtype == object else cells[:0]
+    if not len(filled) or not isinstance(filled.iloc[0], list | tuple | np.ndarray | dict | bytes):
+        return cells
+    try:
+        values = np.array(filled.tolist())
+        while values.dtype == object and isinstance(values.flat[0], np.ndarray):
+            values = np.array(values.ravel().tolist())
+        spread = pd.DataFrame(values.astype("float64").reshape(len(filled), -1), filled.index).reindex(cells.index)
+    except (IndexError, TypeError, ValueError):  # Lists of many lengths, or no numbers. That matters only if wanted.
+        return filled.map(repr).reindex(cells.index)
+    is_scalar = spread.shape[1] == 1 and letters(cells.name) in ROLES
+    return spread.set_axis([cells.name], axis=1) if is_scalar else spread.add_prefix(f"{cells.name}_")

@@ -1,0 +1,165 @@
+"""Finding the role of each column of a table, or array of an `.npz` file, from its name and the caller's keywords."""
+
+import collections
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tfrl.core import InputError, Leaf, Nest, Spaces
+from tfrl.core.nests import leaves_of
+
+
+def letters(name: str) -> str:
+    """Returns a name in lower case, without spaces or punctuation."""
+    return "".join(filter(str.isalnum, name)).casefold()
+
+
+SPELLINGS = {
+    "rewards": "rewards reward rews rew next.reward",
+    "costs": "cost costs",
+    "probabilities": "probability action_probability action_prob action_probs propensity propensity_score pscore",
+    "log_probs": "log_probs log_prob action_log_prob action_log_probs action_logp",
+    "labels": "episode episode_id episode_ids episode_index eps_id",
+    "terminations": "terminated terminateds terminations terminals terminal termination is_terminal",
+    "truncations": "truncated truncateds truncations timeouts timeout truncation TimeLimit.truncated",
+    "dones": "done dones next.done",
+    "starts": "episode_starts episode_start is_first",
+    "lasts": "is_last episode_ends episode_end",
+    "lengths": "episode_lengths ep_lengths traj_lengths",
+    "counters": "step timestep step_index frame_index transition_number",
+}
+"""The names that other programs use for each role."""
+ROLES = {letters(name): role for role, names in SPELLINGS.items() for name in names.split()}
+AMOUNTS = "rewards", "costs", "probabilities", "log_probs"
+KEYWORDS = {f"{name}_column": f"{name}s" for name in ("reward", "cost", "termination", "truncation", "time")}
+KEYWORDS |= {"probability_column": "probabilities", "episode_column": "labels"}
+_DEFAULTS = {"obs*": (["obs*", "observation*"], ["states*"]), "action*": (["action*"], ["acts*"])}
+_ABOUT_ACTIONS = re.compile(r"actions?(time|date|mask|prob|log|dist|name)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """One array of the observation or the action, with the names or patterns that select its columns."""
+
+    keyword: str
+    selector: Any
+    leaf: Leaf | None
+
+    def columns(self, names: list[str]) -> list[str]:
+        """Returns the names that are selected, or none unless every pattern matches some."""
+        if isinstance(self.selector, str) and self.selector in _DEFAULTS:
+            names = [name for name in names if "next" not in name.lower() and not _ABOUT_ACTIONS.match(letters(name))]
+            usual, other = (
+                [name for pattern in patterns for name in matches(pattern, names, whole_words=True)]
+                for patterns in _DEFAULTS[self.selector]
+            )
+            return usual or other
+        found = [matches(pattern, names) for pattern in _listed(self.keyword, self.selector)]
+        return [name for each in found for name in each] if all(found) else []
+
+
+def parts_of(options: dict[str, Any], spaces: Spaces | None) -> tuple[Nest, ...]:
+    """Returns a nest of `Part`s for the observation, and one for the action."""
+    return tuple(
+        _parts(f"{kind}_columns", options.get(f"{kind}_columns", usual), spaces and getattr(spaces, kind).structure)
+        for kind, usual in (("observation", "obs*"), ("action", "action*"))
+    )
+
+
+def _parts(keyword: str, selector: Any, structure: Nest | None) -> Nest:
+    """The parts are laid out like the space's structure if there is one, and else like the selector."""
+    if isinstance(structure, tuple):
+        selector = dict(enumerate(selector)) if isinstance(selector, list | tuple) else selector
+        return tuple(_parts(keyword, selector, dict(enumerate(structure))).values())
+    if structure is None and isinstance(selector, Mapping):
+        structure = dict.fromkeys(selector)
+    if not isinstance(structure, dict):
+        return Part(keyword, selector, structure)
+    given = {str(key): part for key, part in selector.items()} if isinstance(selector, Mapping) else {}
+    if structure and given.keys() != set(map(str, structure)):
+        raise InputError(
+            f"{keyword} is {selector!r}, but the space has the parts {list(structure)}. Give tfrl.Episodes.load a "
+            "mapping from each of those keys to its columns."
+        )
+    return {key: _parts(f"{keyword}[{key!r}]", given[str(key)], part) for key, part in structure.items()}
+
+
+def missing(parts: Nest, names: list[str]) -> str:
+    """Returns the keywords whose columns are not among the names, as text for an error."""
+    return " and ".join(f"{each.keyword}={each.selector!r}" for each in leaves_of(parts) if not each.columns(names))
+
+
+def roles_of(source: str, names: list[str], parts: Nest, options: dict[str, Any]) -> dict[str, list[str]]:
+    """Returns the columns of each role: those that a keyword names, or else those that are spelled like it."""
+    if lacking := missing(parts, names):
+        raise InputError(f"There are no columns for {lacking} in {source}, which has {names[:30]}. Name others.")
+    seen, acted = ([name for part in leaves_of(each) for name in part.columns(names)] for each in parts)
+    if "action_columns" not in options and len(acted) > 1 and {"action", "actions"} & {*map(letters, acted)}:
+        raise InputError(f"{source} has the columns {acted[:30]}. Name those that are actions as action_columns.")
+    roles = {"observations": seen, "actions": acted}
+    for keyword in (keyword for keyword in KEYWORDS if keyword in options):
+        roles[KEYWORDS[keyword]] = found = matches(str(options[keyword]), names)
+        if len(found) != 1:
+            raise InputError(f"{keyword} is {options[keyword]!r}, but must match exactly one of {names[:30]}.")
+    ignored = [matches(each, names) for each in _listed("ignored_columns", options.get("ignored_columns", ()))]
+    used = {name for each in (*roles.values(), *ignored) for name in each}
+    free = [(name, letters(name)) for name in names if name not in used]
+    for role in guessed(options):
+        better = {"costs": "rewards", "log_probs": "probabilities"}.get(role, "")
+        is_needless = roles.get(better) or (options.get("one_step") and role not in AMOUNTS)
+        roles[role] = [] if is_needless else [name for name, plain in free if ROLES.get(plain) == role]
+    later = {_stem(name): name for name, plain in free if re.search("next|^newobs", plain)}
+    is_paired = len({*map(_stem, seen)} & later.keys()) == len(seen) and not options.get("one_step")
+    roles["next observations"] = [later[_stem(name)] for name in seen] if is_paired else []
+    chosen = collections.Counter(name.casefold() for each in roles.values() for name in each)
+    if twice := [name for name, count in chosen.items() if count > 1]:
+        raise InputError(f"The column {twice[0]!r} is in the header twice, or is chosen twice. Rename one of them.")
+    return roles
+
+
+def named(roles: dict[str, list[str]], chosen: Iterable[str]) -> list[tuple[str, str]]:
+    """Returns the role and the name of each column that has one of the chosen roles."""
+    return [(role, name) for role in chosen for name in roles.get(role, [])]
+
+
+def guessed(options: dict[str, Any]) -> list[str]:
+    """Returns the roles for which no keyword names a column."""
+    return [role for role in SPELLINGS if role not in map(KEYWORDS.get, options)]
+
+
+def _stem(name: str) -> str:
+    """Returns what a column of observations and that of the next ones have in common."""
+    return re.sub("next|^new|observations?|obs|states?", "", letters(name))
+
+
+def matches(pattern: str, names: list[str], *, whole_words: bool = False) -> list[str]:
+    """Returns the names that a pattern matches, whatever their letter case and spaces.
+
+    A `*` after a letter stops at the end of that word, give or take one letter, unless nothing matches then. A column
+    of arrays is matched by its own name too. Names that differ only in numbers are sorted by those.
+    """
+    spaced = {name: _spaced(name) for name in names}
+    characters = _spaced(pattern).replace(" ", "")
+    loose = "".join({"*": ".*", "?": ". ?"}.get(each, re.escape(each) + " ?") for each in characters)
+    strict = re.sub(r"(?<=[^\W\d_]) \?\.\*$", r"[a-z]?(?![a-z]).*", loose)
+    for regex in [strict] if whole_words else [strict, loose, rf"{loose}_\d+"]:
+        if found := [name for name in names if re.fullmatch(regex, spaced[name])]:
+            break
+    if len({re.sub(r"\d+| ", "", spaced[name]) for name in found}) == 1:
+        found.sort(key=lambda name: list(map(int, re.findall(r"\d+", name))))
+    return found
+
+
+def _spaced(name: str) -> str:
+    """Returns a name in lower case, with one space between its words. NumPy's savetxt puts a # before the header."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFC", name))
+    return " ".join(name.lstrip("# ").split()).casefold()
+
+
+def _listed(keyword: str, selector: Any) -> list[str]:
+    patterns = list(selector) if isinstance(selector, list | tuple) else [selector]
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise InputError(f"{keyword} is {selector!r}, but must be a name, a pattern such as 'obs*', or a list.")
+    return patterns

@@ -67,20 +67,21 @@ def test_it_learns_on_two_nodes_and_outlives_a_worker(cluster, algorithm, tmp_pa
         assert min(history["ratio_error"]) > 0 and max(history["ratio_error"]) < 0.3
 
 
-def test_the_replay_gets_whole_episodes_from_an_id_that_only_the_learner_knows(cluster):
+@pytest.fixture(scope="module")
+def agent():
+    """The tests give each of its workers two envs, so that its policy is converted once."""
+    return small("dqn", Counter)
+
+
+def test_the_replay_gets_whole_episodes_from_an_id_that_only_the_learner_knows(cluster, agent):
     gym.register("OnlyHere-v0", Counter, kwargs={"length": 7})
-    agent = small("dqn", "OnlyHere-v0")
+    agent.replay.clear()
     agent.fit("OnlyHere-v0", 640, workers=2, num_envs=4, verbose=0)
     episodes = agent.replay.to_episodes().split()
     assert all((each.observations[:, 1] == np.arange(len(each))).all() for each in episodes)
     assert sum(len(each) < 7 for each in episodes) <= 4
     with pytest.raises(tfrl.InputError, match="returned NaN"):
         agent.fit(lambda: Broken("reward", np.nan), 640, workers=2, num_envs=4, verbose=0)
-
-
-@pytest.fixture(scope="module")
-def agent():
-    return small("dqn", Counter)
 
 
 @pytest.mark.parametrize(
@@ -94,14 +95,14 @@ def agent():
 def test_an_env_function_that_cannot_be_pickled(cluster, agent, make, cause):
     held = make()
     with pytest.raises(tfrl.InputError, match=f"env function cannot be sent.*{cause}"):
-        agent.fit(lambda: held and Counter(), 64, workers=1, verbose=0)
+        agent.fit(lambda: held and Counter(), 64, workers=1, num_envs=2, verbose=0)
 
 
 def test_an_env_function_from_a_module_that_the_workers_lack(cluster, agent, tmp_path, monkeypatch):
     (tmp_path / "only_on_the_learner.py").write_text("def make(): ...")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(tfrl.InputError, match=r"could not unpickle.*No module named 'only_on_the_learner'"):
-        agent.fit(importlib.import_module("only_on_the_learner").make, 64, workers=1, verbose=0)
+        agent.fit(importlib.import_module("only_on_the_learner").make, 64, workers=1, num_envs=2, verbose=0)
 
 
 @pytest.mark.verify
@@ -110,15 +111,15 @@ def test_the_cpus_asked_of_a_growing_cluster_are_given_back(cluster, agent, monk
     monkeypatch.setattr("tfrl.envs.ray_cluster._GROWING_SECONDS", 0.1)
     before = agent.env_steps
     with pytest.warns(UserWarning, match="Waiting up to|stayed at 2 CPUs"):
-        agent.fit(Counter, 48, workers=3, num_envs=3, verbose=0)
+        agent.fit(Counter, 48, workers=3, num_envs=6, verbose=0)
     assert agent.env_steps >= before + 48
     assert [group["state"] for group in cluster.util.placement_group_table().values()] == ["REMOVED"] * 3
 
 
 @pytest.mark.verify
-def test_a_worker_that_keeps_dying_ends_the_run(cluster):
+def test_a_worker_that_keeps_dying_ends_the_run(cluster, agent):
     with pytest.warns(UserWarning, match="died"), pytest.raises(RuntimeError, match="died 4 times"):
-        small("dqn", Counter).fit(lambda: os._exit(1), 640, workers=1, verbose=0)
+        agent.fit(lambda: os._exit(1), 640, workers=1, num_envs=2, verbose=0)
 
 
 @pytest.mark.verify

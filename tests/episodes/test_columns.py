@@ -20,7 +20,7 @@ LOG = (
     "obs_x,observer_id,action,action_time,reward,cost,done\n0.5,7,0,12.5,1,3,0\n1.5,7,1,13.5,2,3,1\n2.5,8,1,14,4,3,0\n"
 )
 DESCRIPTION = """\
-episodes:           2 of 1 to 2 steps, 3 steps in all
+episodes:           2 of length 1 to 2, with 3 steps
 ending:             1 terminated, 1 unfinished
 return:             mean 3.5, range 3 to 4
 observation:        float64 (1,), range 0.5 to 2.5
@@ -48,6 +48,9 @@ def test_a_pattern_stops_at_a_words_end_and_the_rest_is_shown_as_unread(load):
     assert load(LOG, observation_columns="obs*").observations.shape == (3, 1)
     assert load(LOG, observation_columns="observ*").observations.tolist() == [7, 7, 8]
     assert frame(obsX=[1], obsy=[2], obsolete=[3], observation_z=[4]).observations.tolist() == [[1, 2, 4]]
+    paired = frame(obs_x=[1.5], obs_next_x=[3])
+    assert (paired.observations.tolist(), paired.final_observations.tolist()) == ([[1.5]], [[3]])
+    assert frame(obs_x=[1], obs_next_gate=[2]).observations.tolist() == [[1, 2]]
     with pytest.raises(tfrl.InputError, match=r"\['action', 'action_delay'\]. Name .* as action_columns"):
         frame(obs=[1], action_delay=[2])
 

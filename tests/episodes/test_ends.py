@@ -65,7 +65,7 @@ def test_next_observations_show_the_resets(read):
     episodes = read({"obs": seen, "next_obs": np.float32(seen + 1), "terminals": np.zeros(12)})
     assert (outcome(episodes), episodes.final_observations.ravel().tolist()) == (([4, 4, 4], [0, 0, 0]), [4.5] * 3)
     rounded = np.random.default_rng(0).normal(size=13)
-    assert read({"obs": rounded[:-1], "next_obs": np.float32(rounded[1:])}).lengths.tolist() == [12]
+    assert read({"obs": rounded[:-1], "next_obs": rounded[1:].round(3)}).lengths.tolist() == [12]
 
 
 def test_a_step_number_that_starts_again_shows_them_too(read):
@@ -141,6 +141,7 @@ def test_done_at_a_common_length_is_the_time_limit(read):
 def test_labels_alone_terminate_below_a_time_limit_and_are_otherwise_unmarked(read, tmp_path):
     limited = read({"episode_id": labels(3, 10, 5, 10, 4, 10)})
     assert (outcome(limited)[1], limited.returns.mean(), limited.unmarked_ends) == ([1, 0] * 3, 7, None)
+    assert outcome(read({"episode_id": labels(3, 10, 10)}, time_limit=0))[1] == [0, 0, 0]
     assert outcome(read({"episode_id": labels(10, 10, 4)}))[1] == [0, 0, 0]
     read({"episode_id": labels(3, 7, 5)}).save(tmp_path / "saved.npz")
     open_ended = tfrl.Episodes.load(tmp_path / "saved.npz")

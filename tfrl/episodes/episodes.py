@@ -11,10 +11,10 @@ import numpy as np
 
 from tfrl.core import InputError, Nest, Space, Spaces, internal, whole_number
 from tfrl.core.nests import map_nest
-from tfrl.episodes import checking, loading, npz, raw, summary, words
+from tfrl.episodes import checking, loading, npz, raw, words
 from tfrl.episodes.checking import as_columns, as_flags, as_scalars, checked_leaves, count_rows, shaped_leaves
 from tfrl.episodes.limits import MAX_BYTES
-from tfrl.episodes.notes import Notes
+from tfrl.episodes.notes import Notes, describe
 
 
 class Episodes:
@@ -169,7 +169,7 @@ class Episodes:
         Args:
             short: Two lines in place of a table.
         """
-        return summary.describe(self, self._notes, short)
+        return describe(self, self._notes, short)
 
     def split(self) -> list[Self]:
         """Returns each episode by itself."""
@@ -291,6 +291,7 @@ class Episodes:
             one_step: Each row is a decision by itself, and so an episode that terminates.
             time_limit: Episodes of this many steps were truncated, and shorter ones terminated unless a flag says
                 otherwise. By default a round length that recurs, where the source does not tell the two apart.
+                0 says that there was no limit.
             missing_reward: For an actor's log, what a step without a reward earned: a number, or "skip", which leaves
                 the step out and truncates its episode there. By default its reward is NaN, which stands for unknown.
         """

@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,25 +29,20 @@ def from_csv(path: Path, parts: Nest, options: dict[str, Any], max_bytes: int) -
         lines = list(itertools.islice(file, _LATEST_HEADER + SAMPLE_ROWS))
         above, separator, names = _header(lines, parts, path)
         roles = roles_of(str(path), names, parts, options)
-        labels = [names.index(name) for name in roles.pop("labels", [])]
+        labels = [names.index(name) for name in roles.pop("labels")]
         wanted = [names.index(name) for each in roles.values() for name in each]
-        cells = [(_cells(line, separator) + [""] * len(names))[: len(names)] for line in lines[above:]]
-        sample = pd.DataFrame(cells, range(above + 1, len(lines) + 1), range(len(names)), str).replace("", None)
-        for row in sample.dropna(how="all").index[:-1][:_MOST_UNIT_ROWS]:
-            if not _is_units(sample.loc[row].dropna(), sample.loc[row + 1 :, wanted]):
-                break
-            above = row
-
-        def parsed(mark: str) -> Any:
-            file.seek(0)
-            return _parsed(file, above, separator, mark, len(names), labels)
-
-        # Where the first rows leave the mark open, cells that have a doubtful one stay text until all rows are in.
-        decimal = options.get("decimal") or _voted(sample.loc[above + 1 :, wanted])
-        frame = parsed(first := decimal or ("\x01" if separator == ";" else "."))
-        decimal = decimal or _decimal(frame[wanted], str(path), ",." if separator == ";" else ",")
-        is_read = decimal == first or frame[wanted].select_dtypes(exclude="number").empty
-        return (frame if is_read else parsed(decimal)).set_axis(names, axis=1), decimal
+        sample = [(row, _cells(line, separator, len(names))) for row, line in enumerate(lines[above:], above + 1)]
+        sample = [(row, cells) for row, cells in sample if any(cells)]
+        for _ in sample[:-1][:_MOST_UNIT_ROWS]:
+            if _is_units(sample[0][1], [cells for _, cells in sample[1:]], wanted):
+                above = sample.pop(0)[0]
+        marked = re.compile('[."]' if separator == "," else "[.,]").search
+        later = (
+            (row, _cells(line, separator, len(names))) for row, line in enumerate(file, len(lines) + 1) if marked(line)
+        )
+        decimal = options.get("decimal") or _decimal(itertools.chain(sample, later), wanted, separator, path)
+        file.seek(0)
+        return _parsed(file, above, separator, decimal, len(names), labels).set_axis(names, axis=1), decimal
 
 
 def _header(lines: list[str], parts: Nest, path: Path) -> tuple[int, str, list[str]]:
@@ -70,22 +66,44 @@ def _header(lines: list[str], parts: Nest, path: Path) -> tuple[int, str, list[s
     return header
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def _cells(line: str, separator: str, width: int = 0) -> list[str]:
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
     except csv.Error:  # A cell too long for this module is no name, and no number.
-        return []
+        cells = []
+    return cells + [""] * (width - len(cells))
 
 
-def _is_units(row: Any, below: Any) -> bool:
+def _is_units(row: list[str], below: list[list[str]], wanted: list[int]) -> bool:
     """Units stand above numbers, in a row with no number, time or flag, and with no word that the steps have."""
     if any(marks_of(cell) or re.search(r"\d[.,:]\d", cell) for cell in row):
         return False
-    cells = [(cell, below[column].dropna().tolist()) for column, cell in row.items() if column in below]
+    cells = [(row[column], [lower[column] for lower in below]) for column in wanted if row[column]]
     numeric = [cell for cell, lower in cells if any(map(marks_of, lower))]
     if any(cell.casefold() in TRUTHS or (cell in lower and cell not in numeric) for cell, lower in cells):
         return False
     return not cells or not all(map(MISSING.fullmatch, numeric))
+
+
+def _decimal(rows: Iterable[tuple[int, list[str]]], wanted: list[int], separator: str, path: Path) -> str:
+    """Returns the mark that fits most numbers in the first rows. If those leave it open, the later rows decide."""
+    votes, doubts = list[str](), dict[str, str]()
+    for row, cells in rows:
+        for cell in (cells[column] for column in wanted if "." in cells[column] or "," in cells[column]):
+            if EITHER_WAY.fullmatch(cell):
+                doubts.setdefault(cell[-4], f"{cell!r} in row {row}")
+            elif len(marks := marks_of(cell)) == 1:
+                votes += marks
+        if votes and row > SAMPLE_ROWS:
+            break
+    mark, other = (",", ".") if "," in doubts else (".", ",")
+    if not votes and mark in doubts and (mark == "," or separator == ";"):
+        raise InputError(
+            f"{path} has {doubts[mark]}, and every number like it has three digits after the {mark!r}, which may "
+            f"separate thousands. If it is the decimal mark, give decimal={mark!r}, and if not, decimal={other!r}. "
+            "A column that is not wanted goes in ignored_columns."
+        )
+    return max(".,", key=votes.count)
 
 
 def _parsed(file: Any, above: int, separator: str, decimal: str, width: int, labels: list[int]) -> Any:
@@ -126,33 +144,6 @@ def _parsed(file: Any, above: int, separator: str, decimal: str, width: int, lab
 def _filled(cells: Any) -> Any:
     texts = cells.dropna().astype(str).str.strip()
     return texts[texts != ""]
-
-
-def _marked(cells: Any) -> Any:
-    """Returns the distinct cells of text that have a point or a comma, by their rows."""
-    columns = [_filled(each.drop_duplicates()) for _, each in cells.select_dtypes(exclude="number").items()]
-    return (texts := pd.concat([pd.Series(dtype=str), *columns]))[texts.str.contains("[.,]")]
-
-
-def _voted(cells: Any) -> str | None:
-    texts = _marked(cells)
-    clear = itertools.islice(itertools.filterfalse(EITHER_WAY.fullmatch, texts.tolist()), 10 * SAMPLE_ROWS)
-    votes = [marks[0] for marks in map(marks_of, clear) if len(marks) == 1]
-    return max(".,", key=votes.count) if votes else None
-
-
-def _decimal(cells: Any, source: str, doubtful: str) -> str:
-    """Returns the decimal mark that fits most numbers in text. One of `doubtful` may also separate thousands."""
-    if mark := _voted(cells):
-        return mark
-    for row, cell in _marked(cells).items():
-        if EITHER_WAY.fullmatch(cell) and (mark := cell[-4]) in doubtful:
-            raise InputError(
-                f"{source} has {cell!r} in row {row}, and every number like it has three digits after the {mark!r}, "
-                f"which may separate thousands. If it is the decimal mark, give decimal={mark!r}, and if not, "
-                f"decimal={'.,'.replace(cell[-4], '')!r}. A column that is not wanted goes in ignored_columns."
-            )
-    return "."
 
 
 def from_typed(source: Any, name: str, max_bytes: int) -> Any:

@@ -9,6 +9,8 @@ from tfrl.core.nests import leaves_of, map_nest
 from tfrl.episodes.roles import AMOUNTS, SPELLINGS, letters, named
 
 FLAGS = "terminations", "truncations", "dones", "starts", "lasts"
+_ROUNDING = 1e-3
+"""How far two copies of an observation may differ, as a share of the range of its values."""
 _SHORTEST_LIMIT = 5
 """Episodes that share a shorter length may well do so by chance."""
 
@@ -71,7 +73,7 @@ class Marks:
         lengths[lasts] = np.diff(np.cumsum(is_step)[lasts], prepend=0)
         if not options.keys() & {"termination_column", "truncation_column"}:
             self._check_meanings(lengths)
-        limit, truncated = self._time_limit(lengths[lasts], cuts, options), self._union("truncations")
+        limit, truncated = self._time_limit(lengths[lasts], options), self._union("truncations")
         fields = {role: self.values[role] for role in self.values.keys() & {"rewards", "log_probs"}}
         if "costs" in self.values:
             fields["rewards"] = fields.get("rewards", 0.0) - self.values["costs"]
@@ -135,14 +137,17 @@ class Marks:
             fault = f"{names['dones']!r} marks more ends than {name!r}, which may be the time limit or a termination"
             raise self._error(fault, f"Give {name!r} as truncation_column or as termination_column")
 
-    def _time_limit(self, lengths: np.ndarray, cuts: np.ndarray, options: dict[str, Any]) -> int:
+    def _time_limit(self, lengths: np.ndarray, options: dict[str, Any]) -> int:
         """Returns the limit that was given, or a round length at which unexplained ends pile up, or else −1."""
         longest, count, roles = int(lengths.max()), (lengths == lengths.max()).sum(), self.names.keys()
         if "time_limit" in options:
-            if longest > (limit := whole_number("time_limit", options["time_limit"])):
+            if 0 < (limit := whole_number("time_limit", options["time_limit"], minimum=0)) < longest:
                 raise InputError(f"time_limit is {limit}, but {self.source} has an episode of {longest:,} steps.")
-            return limit
-        is_explained = "terminations" in roles or roles >= {"dones", "truncations"} or cuts.any()
+            return limit or -1
+        # With times, a label is often a day or a machine, whose rows may be fewer for any reason.
+        is_explained = "terminations" in roles or (
+            "truncations" in roles if "dones" in roles else "time_column" in options
+        )
         if is_explained or longest < _SHORTEST_LIMIT or count <= max(1, 2 * (lengths == longest - 1).sum()):
             return -1
         if longest % 10 and "dones" in roles and (count > 2 or count == len(lengths)):
@@ -165,10 +170,11 @@ def jumps_in(observations: Nest, following: Nest) -> np.ndarray:
             raise InputError(
                 f"The observations have shape {seen.shape}, but the next ones {after.shape}. Correct that."
             )
-        seen, after = seen.reshape(len(seen), -1)[1:], after.reshape(len(seen), -1)[:-1]
-        jumps = (seen != after).any(axis=1)
-        seen, after = seen[jumps].astype("float64"), after[jumps]
-        jumps[jumps] = (abs(seen - after) > 1e-6 + 1e-6 * abs(seen)).any(axis=1)
+        seen, after = seen.reshape(len(seen), -1), after.reshape(len(seen), -1)
+        low, high = (end.reduce(seen).astype("float64") for end in (np.fmin, np.fmax))
+        slack = _ROUNDING * (high - low) + 1e-6 * np.maximum(abs(high), 1)
+        jumps = (seen[1:] != after[:-1]).any(axis=1)
+        jumps[jumps] = (abs(seen[1:][jumps].astype("float64") - after[:-1][jumps]) > slack).any(axis=1)
         return np.append(jumps, False)
 
     return np.any(leaves_of(map_nest(differs, observations, following)), axis=0)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -36,7 +37,7 @@ AMOUNTS = "rewards", "costs", "probabilities", "log_probs"
 KEYWORDS = {f"{name}_column": f"{name}s" for name in ("reward", "cost", "termination", "truncation", "time")}
 KEYWORDS |= {"probability_column": "probabilities", "episode_column": "labels"}
 _DEFAULTS = {"obs*": (["obs*", "observation*"], ["states*"]), "action*": (["action*"], ["acts*"])}
-_ABOUT_ACTIONS = re.compile(r"actions?(time|date|mask|prob|log|dist|name)")
+_ABOUT_ACTIONS = re.compile(r"actions?(time(stamp)?|date|masks?|prob(s|abilit.*)?|log(p|probs?|its)|distinputs)\d*")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +51,9 @@ class Part:
     def columns(self, names: list[str]) -> list[str]:
         """Returns the names that are selected, or none unless every pattern matches some."""
         if isinstance(self.selector, str) and self.selector in _DEFAULTS:
-            names = [name for name in names if "next" not in name.lower() and not _ABOUT_ACTIONS.match(letters(name))]
+            present = {_stem(name) for name in names if "next" not in name.lower()}
+            names = [name for name in names if "next" not in name.lower() or _stem(name) not in present]
+            names = [name for name in names if not _ABOUT_ACTIONS.fullmatch(letters(name))]
             usual, other = (
                 [name for pattern in patterns for name in matches(pattern, names, whole_words=True)]
                 for patterns in _DEFAULTS[self.selector]
@@ -152,6 +155,7 @@ def matches(pattern: str, names: list[str], *, whole_words: bool = False) -> lis
     return found
 
 
+@functools.lru_cache(2**15)
 def _spaced(name: str) -> str:
     """Returns a name in lower case, with one space between its words. NumPy's savetxt puts a # before the header."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFC", name))

@@ -27,6 +27,22 @@ ROLES = {
     "c51": ("c51", VECTOR, lambda make: {"network": make(3), "dueling": True}),
     "td3": ("td3", VECTOR, lambda make: {"network": make(3)}),
 }
+SINGLE_ROLES = list(ROLES)
+
+
+def in_keys_and_discriminator(make):
+    return {"network": dict.fromkeys("ab", make(3)), "discriminator_network": make(7), "gradient_penalty": 0}
+
+
+def before_memory_and_in_curiosity(make):
+    return ROLES["memory"][2](make) | ROLES["curiosity"][2](make)
+
+
+ROLES |= {
+    "gail+keys": ("gail", Dict(a=VECTOR, b=VECTOR), in_keys_and_discriminator),
+    "dqn+curiosity+memory": ("dqn", VECTOR, before_memory_and_in_curiosity),
+    "c51+curiosity+memory": ("c51", VECTOR, lambda make: before_memory_and_in_curiosity(make) | {"dueling": True}),
+}
 
 
 def make_agent(kind, role, seed):
@@ -44,19 +60,22 @@ def make_agent(kind, role, seed):
 def assert_survives(agent, env, folder):
     episodes = tfrl.record(agent, env, steps=30, seed=0)
     agent.save(folder / "agent.keras")
-    tfrl.load(folder / "agent.keras", zoo.CUSTOM).save(folder / "again.keras")
-    twin = copy.deepcopy(tfrl.load(folder / "again.keras", zoo.CUSTOM))
+    twin = copy.deepcopy(tfrl.load(folder / "agent.keras", zoo.CUSTOM))  # Keras copies by saving and loading again.
     assert_same(state_of(twin), state_of(agent))
     for actor in twin, tfrl.runtime.load(twin.export(folder / "policy.tflite", verbose=False)):
         assert tfrl.verify(actor, episodes, min_agreement=1).passed
 
 
 def cases():
-    """`make test` takes every other kind in one role, and `make verify` each kind in all."""
+    """Yields each kind in one role, of which `make test` takes every other.
+
+    `make verify` also puts each kind in every place that takes a network, with one agent of each family.
+    """
     for row, kind in enumerate(zoo.KINDS):
-        for column, role in enumerate(ROLES):
-            is_sampled = row % len(ROLES) == column
-            marks = [pytest.mark.backends] * is_sampled + [pytest.mark.verify] * (not is_sampled or row % 2)
+        own = SINGLE_ROLES[row % len(SINGLE_ROLES)]
+        families = "gail+keys", ("dqn", "c51")[row % 2] + "+curiosity+memory", ("td3", "sac")[row // 2 % 2]
+        for role in dict.fromkeys([own, *families]):
+            marks = [pytest.mark.backends] * (role == own) + [pytest.mark.verify] * (role != own or row % 2)
             yield pytest.param(kind, role, marks=marks, id=f"{kind.__name__}-{role}")
 
 

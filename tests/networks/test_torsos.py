@@ -21,7 +21,7 @@ def both(observation):
 
 
 def kernels(observation, network=None):
-    torso = tfrl.PPO(both(observation), network=network).policy.torso
+    torso = tfrl.PPO(both(observation), network=network, share_network=True).policy.torso
     return sorted(tuple(weight.shape) for weight in torso.weights if weight.name == "kernel")
 
 

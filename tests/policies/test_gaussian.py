@@ -7,6 +7,7 @@ from keras import ops
 from scipy import integrate, stats
 
 import tfrl
+from tests.pairs import pairs
 from tests.roster import tfp_seed
 from tfrl import Gaussian, backend
 from tfrl.networks.layers import seeded_initializers
@@ -15,6 +16,7 @@ pytestmark = pytest.mark.backends
 
 FEATURES = np.random.default_rng(0).normal(size=(16, 5)).astype("float32")
 STD_INIT, MIN_STD = 0.6, 0.05
+SIZES = 1, 3, 17
 
 
 def name_of(value):
@@ -22,16 +24,29 @@ def name_of(value):
 
 
 def grid():
-    """Every case runs under `make verify`. A stride that shares no factor with the axes picks those of `make test`."""
-    for index, case in enumerate(itertools.product(Gaussian.legal_setups(), (1, 3, 17))):
-        stride = 13 if keras.backend.backend() == "tensorflow" else 101  # JAX compiles each eager op.
-        yield pytest.param(*case, marks=() if index % stride == 0 else pytest.mark.verify)
+    """Yields setups and sizes. A stride that shares no factor with the axes picks those of `make test`.
+
+    `make verify` adds cases in which every two features meet, and then each covariance that has not yet been tried.
+    """
+    stride = 13 if keras.backend.backend() == "tensorflow" else 101  # JAX compiles each eager op.
+    quick = list(itertools.product(Gaussian.legal_setups(), SIZES))[::stride]
+    by_features = {features_of(setup): setup for setup in Gaussian.legal_setups()}
+    axes = (dict.fromkeys(values) for values in zip(*by_features, strict=True))
+    others = [(by_features[row[1:]], row[0]) for row in pairs(SIZES, *axes, where=lambda _, *row: row in by_features)]
+    tried = {features_of(setup)[:-1] for setup, size in quick + others if size > 1}
+    others += [(setup, 3) for setup in Gaussian.legal_setups(squash=False) if features_of(setup)[:-1] not in tried]
+    yield from quick
+    yield from (pytest.param(*case, marks=pytest.mark.verify) for case in others if case not in quick)
+
+
+def features_of(setup):
+    return (setup.covariance, setup.contextual), setup.parameterization, setup.positivity, setup.squash
 
 
 def built(setup, size):
     with seeded_initializers(0):
         layer = Gaussian(**setup.get_config() | {"std_init": STD_INIT, "min_std": MIN_STD}).layer(size)
-    layer(FEATURES)
+    layer.build(FEATURES.shape)
     return layer
 
 
@@ -76,9 +91,10 @@ def assert_structure(setup, covariance):
     assert (abs(correlation - np.eye(size)).max() > 1e-4) == (size > 1 and setup.covariance == "full")
 
 
-@pytest.mark.parametrize(("setup", "size"), grid(), ids=name_of)
+@pytest.mark.parametrize(("setup", "size"), list(grid()), ids=name_of)
 def test_a_setup(setup, size):
     layer, other = built(setup, size), built(setup, size)
+    first_weights = layer.get_weights()
     np.testing.assert_allclose(moments(layer)[2], [STD_INIT**2 * np.eye(size)] * 16, atol=2e-6)
 
     perturb(layer, 0.03, seed=1)
@@ -93,12 +109,10 @@ def test_a_setup(setup, size):
     raw = mean + (root @ noise[..., None])[..., 0]
     np.testing.assert_allclose(values, np.tanh(raw) if setup.squash else raw, atol=1e-5)
     wanted_kl = closed_form_kl(mean, covariance, *moments(other)[::2])
+    wanted, second = log_density(mean, covariance, values, setup.squash), other.distribution(FEATURES)
     for distribution in layer.distribution(FEATURES), setup.distribution(*layer(FEATURES)):
-        wanted = log_density(mean, covariance, values, setup.squash)
         np.testing.assert_allclose(distribution.log_prob(values), wanted, rtol=1e-4, atol=1e-3)
-        np.testing.assert_allclose(
-            distribution.kl_divergence(other.distribution(FEATURES)), wanted_kl, rtol=1e-3, atol=1e-4
-        )
+        np.testing.assert_allclose(distribution.kl_divergence(second), wanted_kl, rtol=1e-3, atol=1e-4)
         np.testing.assert_allclose(distribution.mode(), np.tanh(mean) if setup.squash else mean, atol=1e-6)
 
     def loss():
@@ -110,9 +124,9 @@ def test_a_setup(setup, size):
         assert (gradient != 0).all()
 
     for seed in range(3):
-        wild = built(setup, size)
-        perturb(wild, 1.0, seed)
-        _, root, covariance = moments(wild)
+        layer.set_weights(first_weights)
+        perturb(layer, 1.0, seed)
+        _, root, covariance = moments(layer)
         assert np.isfinite(root).all()
         assert np.diagonal(covariance, axis1=1, axis2=2).min() >= 0.999 * MIN_STD**2
         if setup.parameterization == "givens" and size > 1:

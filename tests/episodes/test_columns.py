@@ -1,5 +1,6 @@
 """Which columns are read, as what, and how the reader shows that."""
 
+import argparse
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from gymnasium.spaces import Box, Discrete
 
 import tfrl
 from tests.episodes.test_episodes import assert_equal
+from tfrl.cli import demonstrations
 from tfrl.episodes.episodes import as_episodes
 from tfrl.episodes.inferring import spaces_of_episodes
 
@@ -60,6 +62,17 @@ def test_inspect_shows_a_log_without_tensorflow(tmp_path):
     code = "import sys; from tfrl.cli import main; main(sys.argv[1:]); assert 'tensorflow' not in sys.modules"
     command = [sys.executable, "-c", code, "inspect", tmp_path / "log.csv", "--observation-columns", "x"]
     assert subprocess.check_output(command, text=True).strip() == DESCRIPTION.replace("obs_x", "x")
+
+
+def test_train_shows_the_short_form_before_it_starts(tmp_path, capsys):
+    (path := tmp_path / "log.csv").write_text(LOG)
+    demonstrations.add_arguments(parser := argparse.ArgumentParser())
+    options = parser.parse_args(["--one-step"], argparse.Namespace(algorithm="bc", env=str(path)))
+    assert demonstrations.read_alone(options, None).returns.tolist() == [1, 2, 4]
+    assert capsys.readouterr().out.splitlines() == [
+        "Episodes: 3 of length 1, with 3 steps; ending: 3 terminated; return: mean 2.3333, range 1 to 4.",
+        "Observations: obs_x; actions: action; rewards: reward; unread: observer_id, action_time, cost, done.",
+    ]
 
 
 def test_the_arrays_of_an_npz_can_be_named(tmp_path):

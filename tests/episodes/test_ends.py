@@ -169,6 +169,13 @@ def test_an_npz_may_give_lengths_which_must_fit(lengths, tmp_path):
         read(10)
 
 
+def test_next_observations_of_another_shape_are_refused_until_they_are_ignored(tmp_path):
+    np.savez(path := tmp_path / "log.npz", obs=[1, 2, 3], acts=[0, 0, 0], next_states=np.ones((3, 5)))
+    with pytest.raises(tfrl.InputError, match=r"shape \[3\], but the next ones \[3, 5\].* ignored_columns"):
+        tfrl.Episodes.load(path)
+    assert tfrl.Episodes.load(path, ignored_columns="next*").lengths.tolist() == [3]
+
+
 def test_a_last_row_without_an_action_is_the_final_observation(load):
     text = "episode,obs,action,reward,is_terminal\n1,.5,0,-1,\n1,1.5,1,0,\n1,9.5,,,1\n2,2.5,1,-1,\n2,8.5,,,0\n"
     episodes = load(text.replace(",\n", ",0\n"))

@@ -87,6 +87,7 @@ def test_empty_cells_are_refused_skipped_or_carried_on(hole, tmp_path):
     assert (carried.observations[:, 0].tolist(), carried.lengths.tolist()) == ([18.5, 18.5, 20.5, 21], [3, 1])
 
 
+@pytest.mark.filterwarnings("ignore:.* rows of the data frame are left out")
 def test_an_empty_word_or_cost_costs_only_its_row():
     holed = frame().assign(obs_sky=["rain", "NA", "fog", "sun", "rain"], cost=[2, 3, 0, 4, None])
     assert load(holed, empty_cells="skip").observations.tolist() == OBSERVATIONS[:1] + OBSERVATIONS[2:4]

@@ -164,12 +164,13 @@ def last_rows(fields: dict[str, Any]) -> np.ndarray:
 
 def jumps_in(observations: Nest, following: Nest) -> np.ndarray:
     """Returns the rows whose next observation differs from the next row's observation by more than rounding."""
+    shapes = map_nest(lambda leaf: [*leaf.squeeze().shape], (observations, following))
+    if shapes[0] != shapes[1]:
+        raise InputError(
+            f"The observations have shape {shapes[0]}, but the next ones {shapes[1]}. Give those as ignored_columns."
+        )
 
     def differs(seen: np.ndarray, after: np.ndarray) -> np.ndarray:
-        if seen.size != after.size:
-            raise InputError(
-                f"The observations have shape {seen.shape}, but the next ones {after.shape}. Correct that."
-            )
         seen, after = seen.reshape(len(seen), -1), after.reshape(len(seen), -1)
         low, high = (end.reduce(seen).astype("float64") for end in (np.fmin, np.fmax))
         slack = _ROUNDING * (high - low) + 1e-6 * np.maximum(abs(high), 1)

@@ -33,21 +33,26 @@ def read(file: Mapping[str, Any], source: str, options: dict[str, Any]) -> tuple
         return np.hstack([each.reshape(rows, -1) for each in leaves_of(arrays)]) if len(arrays) > 1 else arrays[0]
 
     seen, actions = map_nest(joined, chosen := map_nest(lambda part: part.columns(names), parts))
-    steps, following = count_rows("actions", actions), None
-    marks, jumps = Marks(source, np.arange(steps), _marks(file, roles, steps, options), roles), np.zeros(steps, bool)
+    steps, rows, following = count_rows("actions", actions), count_rows("observations", seen), None
+    if not steps:
+        raise InputError(f"{source} has no actions. Give at least one step.")
+    marks, none = Marks(source, np.arange(steps), _marks(file, roles, steps, options), roles), np.zeros(steps, bool)
+    if rows != steps:  # The observations then hold the final ones themselves.
+        roles["next observations"] = []
     if later := dict(zip(roles["observations"], roles["next observations"], strict=False)):
         following = map_nest(lambda each: joined([later[name] for name in each]), chosen[0])
-        jumps = jumps_in(seen, following) if count_rows("observations", seen) == steps else jumps
-    fields, is_kept = marks.fields(jumps, np.zeros(steps, bool), options)
+    fields, is_kept = marks.fields(none if following is None else jumps_in(seen, following), none, options)
     fields |= {"observations": seen, "actions": actions}
     if not is_kept.all():
+        if rows not in (steps, steps + 1):
+            raise InputError(f"{source} has {rows} observations for {steps} padded actions. Give one for each.")
         fields = map_nest(lambda leaf: leaf[:steps][is_kept], fields)
     roles["final observations"] = [name for name in names if letters(name) == "finalobservations"]
     if roles["final observations"]:
         fields["final_observations"] = joined(roles["final observations"])
-    elif following is not None and count_rows("next observations", following) == steps:
-        rows = np.flatnonzero(is_kept)[last_rows(fields)]
-        fields["final_observations"] = map_nest(lambda leaf: leaf[rows], following)
+    elif following is not None:
+        lasts = np.flatnonzero(is_kept)[last_rows(fields)]
+        fields["final_observations"] = map_nest(lambda leaf: leaf[lasts], following)
     return fields, Notes().with_roles(names, roles, int(steps - is_kept.sum()))
 
 

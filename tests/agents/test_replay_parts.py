@@ -13,7 +13,7 @@ from tests.agents.test_value_agents import MASKED, one_step, with_outputs
 from tests.probes import Constant, Counter, Cue, Sampled
 from tests.roster import SMALL, assert_same, small, state_of, under_verify
 from tfrl.evaluation.actors import replay
-from tfrl.export.distilling import distil
+from tfrl.export.distillation import distil
 
 pytestmark = pytest.mark.backends
 

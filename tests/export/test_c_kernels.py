@@ -13,9 +13,8 @@ from tests.export.firmware import assert_c_acts_as_its_actor
 from tests.export.test_quantization import shaken
 from tests.probes import Sampled
 from tests.roster import small
-from tfrl.export.c.kernels import Op, Unsupported
+from tfrl.export.c.kernels import Op, Unsupported, translate
 from tfrl.export.c.loops import Program, new
-from tfrl.export.c.translating import translate
 from tfrl.runtime.description import TensorSpec
 
 ENV = Sampled(spaces.Box(-1, 1, (12,)), spaces.Box(-np.inf, np.inf, (4,)))

@@ -13,7 +13,7 @@ from tests.probes import Aim, Menu, Pick, Sampled
 from tests.roster import STORED, small
 from tfrl.cli import main
 from tfrl.export import flatbuffer, steps
-from tfrl.export.request import Request
+from tfrl.export.modes import MODES
 
 CARTPOLE = STORED / "cartpole"
 
@@ -66,10 +66,8 @@ def test_a_mode_shrinks_the_weights_and_keeps_the_actions(agent, episodes, mode,
 def test_the_check_is_on_other_steps_than_the_calibration_and_memory_has_real_states():
     agent, env = tfrl.load(STORED / "recurrent" / "agent.keras"), "saved_models.tasks:BlindCartPole-v0"
     episodes = tfrl.record(agent, env, steps=200, seed=0)
-    (seen, states), held_out = steps.gather(
-        steps.Subject(agent, agent.policy, agent.observation_sample),
-        Request("a.tflite", quantize="int8", calibration=episodes),
-    )
+    source = steps.Source(agent, agent.policy, agent.observation_sample)
+    (seen, states), held_out, _ = steps.gather(source, MODES["int8"], episodes, None)
     np.testing.assert_array_equal(seen[150:], agent.observation_sample.get())
     seen, states = seen[:150], states[:150]
     np.testing.assert_array_equal(np.concatenate([seen, *held_out.observations]), episodes.observations)

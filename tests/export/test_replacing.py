@@ -10,7 +10,7 @@ import tfrl
 from tests.roster import STORED, small
 from tfrl.cli import main
 from tfrl.cli.outputs import SaveBest
-from tfrl.export.request import Request
+from tfrl.export.exporter import Exporter
 
 OLDER = Path(__file__).parents[1] / "stored"
 CARTPOLE = STORED / "cartpole"
@@ -29,7 +29,7 @@ def test_an_export_does_not_replace_a_users_file(cartpole_agent, name, taken, tm
 @pytest.mark.parametrize("name", ["1/ppo.tflite", "1b/ppo_model.h", "2/ppo_model.h", "2/ppo.c", "2/ppo.onnx"])
 def test_it_may_replace_an_export_of_any_release_or_an_empty_file(name, tmp_path):
     (empty := tmp_path / Path(name).name).touch()
-    assert [Request(path).target() for path in (OLDER / name, empty)] == [OLDER / name, empty]
+    assert [Exporter(path).format.target() for path in (OLDER / name, empty)] == [OLDER / name, empty]
 
 
 def test_a_recording_replaces_no_file(tmp_path, capsys):

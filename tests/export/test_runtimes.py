@@ -155,9 +155,9 @@ def test_the_check_leaves_no_logs_on_the_terminal():
     program = f"""
 import numpy as np, tfrl
 from pathlib import Path
-from tfrl.export.interfaces import difference
+from tfrl.export.runtimes import compare_interfaces
 path = Path({str(STORED / "cartpole" / "policy.tflite")!r})
-print(difference(path.read_bytes(), tfrl.runtime.load(path).description, [np.zeros((1, 4), "float32")]))
+print(compare_interfaces(path.read_bytes(), tfrl.runtime.load(path).description, [np.zeros((1, 4), "float32")]))
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert (result.stdout, result.stderr) == ("None\n", "")

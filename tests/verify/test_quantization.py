@@ -5,7 +5,7 @@ import pytest
 import tfrl
 from tests.probes import Aim, Catch
 from tests.roster import small
-from tfrl.export.distilling import distil
+from tfrl.export.distillation import distil
 
 pytestmark = pytest.mark.verify
 

@@ -41,13 +41,12 @@ from tfrl.episodes.episodes import EpisodeSource, as_episodes, is_episode_source
 from tfrl.episodes.inferring import spaces_of_episodes
 from tfrl.episodes.transitions import transitions_of
 from tfrl.evaluation.rollouts import evaluate
-from tfrl.export.exporting import export
+from tfrl.export.exporter import Exporter
 from tfrl.export.learning import Learning
 from tfrl.export.modes import VALIDATION_EPISODES
 from tfrl.export.report import ExportReport
-from tfrl.export.request import Request
 from tfrl.export.sample import ObservationSample
-from tfrl.export.steps import Subject
+from tfrl.export.steps import Source
 from tfrl.learners.plan import Plan, refuse_unknown_arguments
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.encoder import Encoder
@@ -533,7 +532,7 @@ class Agent(keras.Model, Actor):
         Raises:
             tfrl.ExportError: The policy does not convert, or the export acts differently. Nothing is written.
         """
-        request = Request(
+        exporter = Exporter(
             path,
             format,
             quantize=quantize,
@@ -546,8 +545,8 @@ class Agent(keras.Model, Actor):
             trainable=trainable,
         )
         self._check_sees_raw_observations()
-        subject = Subject(self, self.policy, self.observation_sample, self.learning() if trainable else None)
-        self.export_report = export(subject, request)
+        source = Source(self, self.policy, self.observation_sample, self.learning() if trainable else None)
+        self.export_report = exporter.run(source)
         if verbose:
             print(self.export_report)
         return self.export_report.path

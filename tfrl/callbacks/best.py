@@ -16,8 +16,8 @@ from tfrl.core import ExportError, InputError, check_version, internal, suggest
 from tfrl.core.files import staged
 from tfrl.envs.factory import open_envs
 from tfrl.episodes.episodes import as_episodes
-from tfrl.export.request import PLAIN_C, SAVED_MODEL, Request
-from tfrl.runtime import Actor, plain_c
+from tfrl.export.exporter import Exporter
+from tfrl.runtime import Actor
 from tfrl.runtime.loading import checksum
 
 FORMAT_VERSION = 1
@@ -114,20 +114,20 @@ class ExportBest(KeepBest):
     def __init__(self, path: str | os.PathLike[str], *, monitor: str = "val_episode_return", **options: Any) -> None:
         super().__init__(Path(path).expanduser(), monitor)
         self._verbose = options.pop("verbose", False)
-        for name in options.keys() - (known := inspect.signature(Request).parameters.keys() - {"path"}):
+        for name in options.keys() - (known := inspect.signature(Exporter).parameters.keys() - {"path"}):
             raise InputError(f"ExportBest has no argument {name!r}. {suggest(name, known)}")
-        self._request = Request(path, **options)
+        self._exporter = Exporter(path, **options)
         self._options = options
-        self._note = self.path / _NOTE if self._request.kind == SAVED_MODEL else Path(f"{self.path}.{_NOTE}")
+        self._note = self._exporter.format.sidecar(_NOTE)
         self.paths: list[Path] = []
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
         super().on_train_begin(logs)
         # So that bad arguments fail now, not after the first epoch.
-        if self._request.calibration is not None:
-            as_episodes(self._request.calibration, self.model.spaces)
-        if self._request.validation_env is not None:
-            with open_envs(self._request.validation_env, spaces=self.model.spaces):
+        if self._exporter.calibration is not None:
+            as_episodes(self._exporter.calibration, self.model.spaces)
+        if self._exporter.validation_env is not None:
+            with open_envs(self._exporter.validation_env, spaces=self.model.spaces):
                 pass
 
     def on_epoch_begin(self, epoch: int, logs: dict[str, float] | None = None) -> None:
@@ -153,8 +153,7 @@ class ExportBest(KeepBest):
 
     def _can_play(self) -> bool:
         """Whether validation episodes give an export's figure."""
-        runs_here = self._request.kind != PLAIN_C or plain_c.compiler() is not None
-        return runs_here and self.scores_of is not None and self.monitor == _RETURN
+        return self._exporter.format.runs_here() and self.scores_of is not None and self.monitor == _RETURN
 
     @internal
     def kept(self) -> Actor:

@@ -1,1 +1,5 @@
-"""From a policy to a SavedModel, a TFLite file or a C header that has been seen to act like it."""
+"""Exporting a policy as a file that has been seen to act like it.
+
+`exporter.py` is where `Agent.export` leads. It picks one of the classes in `formats.py`, which converts the policy,
+opens the result in the runtime that it is meant for, and hands it to the `Check` in `check.py`.
+"""

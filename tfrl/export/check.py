@@ -5,21 +5,28 @@ import math
 import statistics
 import timeit
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tfrl import backend
 from tfrl.core import Spaces
+from tfrl.core.files import size_of
 from tfrl.core.noise import draw_actions
 from tfrl.envs.factory import EnvSource
 from tfrl.evaluation.actors import BATCH_SIZE
 from tfrl.evaluation.rollouts import evaluate
 from tfrl.evaluation.verifying import compare
-from tfrl.export.fineness import detail
-from tfrl.export.steps import Steps
+from tfrl.export.modes import Mode
+from tfrl.export.report import ExportReport
+from tfrl.export.runtimes import ALIKE
+from tfrl.export.steps import Data, Source, Steps
+from tfrl.export.strict import detail
+from tfrl.policies import FlatPolicy
 from tfrl.runtime import Actor
-from tfrl.runtime.description import GREEDY, SAMPLE_WITH_LOG_PROB
+from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE_WITH_LOG_PROB
 from tfrl.runtime.exported import ExportedActor
 
 KEPT_RETURN = 0.95
@@ -28,22 +35,127 @@ _LEAST_OF_GAIN = 0.1
 """A return near 0 counts as this share of the gain, or it would allow no loss at all."""
 _VALIDATION_SEED = 2**18
 _TIMED_CALLS = 30
+_FEW_STEPS = 32
+_MOST_EXAMPLES, _EXAMPLE_BYTES = 8, 512
 _LOG_PROB_ERROR = 1e-2
 _LARGEST_LOG_PROB = 1e30
 """Far from its training, a deviation may near the end of float32, where each runtime overflows at its own point."""
 
 
-class Agreement(NamedTuple):
-    share: float
-    """Of the steps, for the element of the action that agrees least."""
-    errors: np.ndarray
-    """The largest of each element."""
-    worst_share: float = 1.0
-    """With `finely`, the share of the worst kind of step."""
+class Mismatch(Exception):
+    """Says how an export differs from the agent: in its actions, or with `of_return` in the return that it earns."""
 
-    @property
-    def max_error(self) -> float:
-        return float(self.errors.max())
+    def __init__(self, finding: str, *, of_return: bool = False) -> None:
+        super().__init__(finding)
+        self.of_return = of_return
+
+
+class Agreement(NamedTuple):
+    """How closely two actors agree on some steps."""
+
+    share: float
+    """The share of the steps that agree, for the element of the action that agrees least."""
+    errors: np.ndarray
+    """The largest error of each element."""
+    worst_share: float
+    """In a strict comparison the share for the worst kind of step, and otherwise 1."""
+
+
+class Returns:
+    """What the agent and random play earn on some episodes, to judge what an export earns on the same ones."""
+
+    def __init__(self, agent: Actor, env: EnvSource, episodes: int, info_keys: Sequence[str]) -> None:
+        self._info_keys = info_keys
+        self._play = lambda actor: evaluate(actor, env, episodes, seed=_VALIDATION_SEED, info_keys=info_keys)
+        self._agent, self._random = self._play(agent), self._play(_RandomActor(agent.spaces))
+
+    def compare(self, exported: Actor) -> dict[str, Any]:
+        """Plays the export and returns the report's fields about returns, or raises `Mismatch`."""
+        scores = {"export": self._play(exported), "agent": self._agent, "random": self._random}
+        found, agent, random = (each["episode_return"] for each in scores.values())
+        # Random play can cost so much that the gain over it says little, so the return itself counts too.
+        gain = abs(agent - random)
+        allowed = (1 - KEPT_RETURN) * np.clip(abs(agent), _LEAST_OF_GAIN * gain, gain)
+        losses = np.subtract(self._agent["episode_returns"], scores["export"]["episode_returns"])
+        # Chance alone may lose two standard errors, where a small change sends an episode another way.
+        if not losses.mean() <= max(allowed, 2 * losses.std() / math.sqrt(len(losses))):
+            raise Mismatch(
+                f"The export's return is {found:.5g}, where the agent's is {agent:.5g} and a random policy's "
+                f"{random:.5g}",
+                of_return=True,
+            )
+        info = {key: {who: each[key] for who, each in scores.items()} for key in self._info_keys}
+        return {"episode_return": found, "agent_return": agent, "random_return": random, "info": info}
+
+
+class Check:
+    """Compares exports with one agent, on steps that are chosen once.
+
+    Attributes:
+        examples: A few rows of the policy's inputs, for a self-test and for comparing runtimes.
+        min_agreement: The share of the steps on which each element of the action must agree.
+    """
+
+    def __init__(
+        self, source: Source, mode: Mode, data: Data, returns: Returns | None, min_agreement: float | None
+    ) -> None:
+        self.data, self.min_agreement = data, mode.min_agreement if min_agreement is None else min_agreement
+        self._agent, self._policy, self._mode, self._returns = source.agent, source.policy, mode, returns
+        inputs = data.checked.inputs(self._agent)
+        self._near_ties = self._ties(inputs, mode.tie_margin)
+        self.examples = _examples(inputs, self._near_ties)
+        # With no return to judge by, a quantised policy must keep all detail, on the agent's own steps too.
+        self._is_strict = mode.name is not None and returns is None
+        self._greedy_ties = self._ties(inputs, 0) if self._is_strict else self._near_ties
+
+    def run(self, exported: Actor, draft: Path, runtime: str) -> ExportReport:
+        """Returns what it measured of an actor that plays the draft in the named runtime, or raises `Mismatch`."""
+        assert isinstance(exported, ExportedActor)
+        steps, space = self.data.checked, self._agent.spaces.action
+        greedy = self._require_agreement(exported, GREEDY, steps, self._greedy_ties)
+        if self._is_strict and (own := self.data.from_training):
+            own = own._replace(ends=own.ends | steps.ends.all())
+            self._require_agreement(exported, GREEDY, own, self._ties(own.inputs(self._agent), 0))
+        for signature in exported.description.signatures:
+            if signature not in (GREEDY, DESCRIBE):
+                self._require_agreement(exported, signature, steps, self._near_ties)
+        errors = np.split(greedy.errors, np.cumsum([leaf.size for leaf in space.leaves[:-1]], dtype=int))
+        return ExportReport(
+            draft,
+            self._mode.name,
+            size_of(draft),
+            latency(exported, steps),
+            len(steps.ends),
+            greedy.share,
+            float(greedy.errors.max()),
+            checked_in=runtime,
+            errors={name: each.tolist() for name, each in zip(space.tensor_names, errors, strict=True)},
+            **(self._returns.compare(exported) if self._returns else {}),
+        )
+
+    def act_alike(self, first: ExportedActor, second: ExportedActor) -> bool:
+        """Returns whether two runtimes choose the same actions with one model, on a few of the steps."""
+        steps, ties = self.data.checked.first(_FEW_STEPS), self._near_ties[:_FEW_STEPS]
+        return agreement(first, second, steps, GREEDY, self._mode.tolerance, ties).share >= ALIKE
+
+    def _ties(self, inputs: list[np.ndarray], margin: float) -> np.ndarray:
+        with backend.without_gradients():
+            return backend.eager(lambda *inputs: [FlatPolicy(self._policy).ties(*inputs, margin=margin)])(*inputs)[0]
+
+    def _require_agreement(self, exported: ExportedActor, signature: str, steps: Steps, ties: np.ndarray) -> Agreement:
+        strict, least = self._is_strict and signature == GREEDY, self.min_agreement
+        found = agreement(exported, self._agent, steps, signature, self._mode.tolerance, ties, strict=strict)
+        among_few = 2 * least - 1  # A share of few steps is less sure, so it may have twice the misses.
+        is_from_training = steps is not self.data.checked
+        if found.share < (among_few if is_from_training else least):
+            share = f"{found.share:.1%} of {len(steps.ends):,} steps{' from its training' * is_from_training}"
+        elif found.worst_share < among_few:
+            share = f"about {found.worst_share:.0%} of the steps that need a fine action or a rare choice"
+        else:
+            return found
+        raise Mismatch(
+            f"The export's {signature} signature acts like the agent on only {share}, and min_agreement is {least:g}"
+        )
 
 
 def agreement(
@@ -54,12 +166,13 @@ def agreement(
     tolerance: float,
     ties: ArrayLike = False,
     *,
-    finely: bool = False,
+    strict: bool = False,
 ) -> Agreement:
-    """Each actor carries its own memory, and both get the same noise. Where `ties` is true, any action agrees.
+    """Runs one signature in two actors. Each carries its own memory, and both get the same noise.
 
     Args:
-        finely: Whether small actions and rare choices must be kept too, whatever `tolerance` allows.
+        ties: Where any action agrees.
+        strict: Whether small actions and rare choices must be kept too, whatever `tolerance` allows.
     """
     found, log_probs = _actions(exported, steps, signature)
     wanted, wanted_log_probs = _actions(reference, steps, GREEDY if signature == GREEDY else SAMPLE_WITH_LOG_PROB)
@@ -70,7 +183,7 @@ def agreement(
         has_meaning = abs(wanted_log_probs[0]) < _LARGEST_LOG_PROB
         same &= (close | ~has_meaning)[:, None]
     same, worst_share = same | ties, 1.0
-    if finely:
+    if strict:
         columns = np.hsplit(same, np.cumsum([leaf.size for leaf in space.leaves[:-1]], dtype=int))
         details = [detail(*each, steps.ends) for each in zip(space.leaves, found, wanted, columns, strict=True)]
         same, worst_share = np.hstack([each.same for each in details]), min(each.worst_share for each in details)
@@ -99,24 +212,13 @@ def latency(exported: Actor, steps: Steps) -> float:
     return statistics.median(timeit.repeat(lambda: exported.act(observation), number=1, repeat=_TIMED_CALLS))
 
 
-class Returns:
-    """What the agent and random play get on some episodes, to judge what an export gets on the same ones."""
-
-    def __init__(self, agent: Actor, env: EnvSource, episodes: int, info_keys: Sequence[str]) -> None:
-        self._options, self._info_keys = (env, episodes), info_keys
-        self.agent, self.random = self.of(agent), self.of(_RandomActor(agent.spaces))
-
-    def of(self, actor: Actor) -> dict[str, Any]:
-        return evaluate(actor, *self._options, seed=_VALIDATION_SEED, info_keys=self._info_keys)
-
-    def are_kept(self, scores: dict[str, Any]) -> bool:
-        """Random play can cost so much that the gain over it says little, so the return itself counts too."""
-        own = self.agent["episode_return"]
-        gain = abs(own - self.random["episode_return"])
-        allowed = (1 - KEPT_RETURN) * np.clip(abs(own), _LEAST_OF_GAIN * gain, gain)
-        losses = np.subtract(self.agent["episode_returns"], scores["episode_returns"])
-        # Chance alone may give this much, where a small change sends an episode another way.
-        return bool(losses.mean() <= max(allowed, 2 * losses.std() / math.sqrt(len(losses))))
+def _examples(inputs: list[np.ndarray], ties: np.ndarray) -> list[np.ndarray]:
+    """Returns the few rows that a self-test has room for. It avoids ties, which rounding may decide either way."""
+    count = int(np.clip(_EXAMPLE_BYTES // sum(array[0].nbytes for array in inputs), 1, _MOST_EXAMPLES))
+    is_tie = ties.any(axis=1)
+    clear = np.flatnonzero(is_tie == is_tie.min())
+    rows = clear[np.unique(np.linspace(len(clear) - 1, 0, count).astype(int))]
+    return [array[rows] for array in inputs]
 
 
 class _RandomActor(Actor):

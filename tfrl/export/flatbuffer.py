@@ -1,30 +1,33 @@
 """Reading and editing a converted TFLite model, where the converter has no option for the job."""
 
 import copy
+import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tfrl.runtime import metadata
-from tfrl.runtime.description import GREEDY, Description, Scaling
+from tfrl.runtime.description import GREEDY, Description
 
 IDENTIFIER = b"TFL3"
 """The second four bytes of every model."""
 WEIGHTED_OPS = {"FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D"}
 _OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-_FLOAT32, _FLOAT16 = schema.TensorType.FLOAT32, schema.TensorType.FLOAT16
 
 
 def alias(signature: str) -> str:
-    """The converter sorts subgraphs by name, and a plain `invoke()` runs the first. `finished` takes the alias back."""
+    """Returns the name to convert a signature under, which `finished` takes back.
+
+    The converter sorts subgraphs by name, and a plain `invoke()` runs the first, which must be the greedy one.
+    """
     return f"a_{GREEDY}" if signature == GREEDY else signature
 
 
 def unpacked(model: bytes) -> Any:
+    """Returns a model as objects of the schema, which can be edited."""
     return schema.ModelT.InitFromPackedBuf(model)
 
 
@@ -44,18 +47,10 @@ class _Builder(flatbuffers.Builder):
 
 
 def packed(model: Any) -> bytes:
+    """Returns the bytes of an unpacked model. LiteRT's own writer neither aligns the weights nor shares scales."""
     builder = _Builder()
     builder.Finish(model.Pack(builder), file_identifier=IDENTIFIER)
     return bytes(builder.Output())
-
-
-def inspector(model: bytes) -> Interpreter:
-    """Returns an interpreter in which every tensor can be read after a run. A delegate would hide those within it."""
-    return Interpreter(
-        model_content=model,
-        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-        experimental_preserve_all_tensors=True,
-    )
 
 
 def finished(model: Any, description: Description, *, named: Collection[int] | None = None) -> bytes:
@@ -96,69 +91,15 @@ def add_signature(model: Any, name: str, *, like: str, outputs: Collection[str])
     model.subgraphs.append(subgraph)
 
 
-def computed_floats(model: Any, graph: Any, of_ops: set[str] | None) -> set[int]:
-    """Returns the float tensors of a subgraph's ops, or of some of them, without the constants."""
-    ops = [op for owner, op, name in operators(model) if owner is graph and (of_ops is None or name in of_ops)]
-    tensors = {int(index): graph.tensors[index] for op in ops for index in [*op.inputs, *op.outputs] if index >= 0}
-    return {i for i, each in tensors.items() if each.type == _FLOAT32 and model.buffers[each.buffer].data is None}
-
-
 def op_names(model: Any) -> set[str]:
     return {name for _, _, name in operators(model)}
 
 
-def float_ops(model: Any) -> list[tuple[Any, Any, str]]:
-    """Returns the `operators` that compute in floats, without those that only convert for them."""
-    found = [
-        (subgraph, op, name)
-        for subgraph, op, name in operators(model)
-        if any(subgraph.tensors[index].type == _FLOAT32 for index in [*op.inputs, *op.outputs] if index >= 0)
-    ]
-    return [each for each in found if each[2] not in ("QUANTIZE", "DEQUANTIZE")] or found
-
-
-def outer_quantization(model: Any) -> dict[str, Scaling]:
-    """Returns the real numbers that the first signature's int8 tensors stand for."""
-    signature, found = model.signatureDefs[0], {}
-    for entry in [*signature.inputs, *signature.outputs]:
-        tensor = model.subgraphs[0].tensors[entry.tensorIndex]
-        if tensor.type == schema.TensorType.INT8:
-            scale, zero = tensor.quantization.scale[0], tensor.quantization.zeroPoint[0]
-            found[entry.name.decode()] = Scaling(scale, -zero * scale)
-    return found
-
-
 def declare_batch_of_one(model: Any) -> None:
-    """LiteRT.js takes no input for a free dimension. LiteRT itself still resizes one, unless told to be strict."""
+    """Fixes the batch size, since LiteRT.js takes no free dimension. LiteRT itself can still resize the inputs."""
     for signature in model.signatureDefs:
         for tensor in model.subgraphs[signature.subgraphIndex].tensors:
             tensor.shapeSignature = None
-
-
-def halve_weights(model: Any) -> None:
-    """Stores the layers' kernels as float16. The converter would round and saturate the normaliser's numbers too."""
-    halves: dict[bytes, int] = {}
-    for subgraph, op, _, kernel in _kernels(model):
-        content = model.buffers[kernel.buffer].data.view("float32").astype("float16").tobytes()
-        if content not in halves:  # The signatures share their weights.
-            halves[content] = add_buffer(model, content)
-        subgraph.tensors.append(schema.TensorT(kernel.shape, _FLOAT16, halves[content], kernel.name + b"_float16"))
-        restore = schema.OperatorT(0, [len(subgraph.tensors) - 1], [op.inputs[1]])
-        become(model, restore, "DEQUANTIZE", version=3)
-        subgraph.operators.insert(0, restore)
-        kernel.buffer = 0
-    used = {tensor.buffer for subgraph in model.subgraphs for tensor in subgraph.tensors}
-    for index in set(range(len(model.buffers))) - used - {entry.buffer for entry in model.metadata}:
-        model.buffers[index].data = None
-
-
-def round_weights(model: Any) -> None:
-    """Rounds the layers' kernels to what `in_eight_bits` holds, but leaves them as floats."""
-    for _, _, name, kernel in _kernels(model):
-        buffer = model.buffers[kernel.buffer]
-        weights = buffer.data.view("float32").reshape(kernel.shape)
-        integers, scales = in_eight_bits(weights, -1 if name == "DEPTHWISE_CONV_2D" else 0)
-        buffer.data = np.frombuffer((integers * scales).tobytes(), "uint8")
 
 
 def in_eight_bits(weights: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
@@ -166,14 +107,6 @@ def in_eight_bits(weights: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarra
     others = tuple(set(range(weights.ndim)) - {axis % weights.ndim})
     scales = np.maximum(abs(weights).max(others, keepdims=True) / 127, np.finfo("float32").tiny)
     return np.rint(weights / scales).astype("int8"), scales
-
-
-def _kernels(model: Any) -> Iterator[tuple[Any, Any, str, Any]]:
-    """Yields the `operators` that have a stored float32 kernel, with it."""
-    for subgraph, op, name in list(operators(model)):
-        kernel = subgraph.tensors[op.inputs[1]] if name in WEIGHTED_OPS else None
-        if kernel is not None and kernel.type == _FLOAT32 and model.buffers[kernel.buffer].data is not None:
-            yield subgraph, op, name, kernel
 
 
 def operators(model: Any) -> Iterator[tuple[Any, Any, str]]:
@@ -189,6 +122,19 @@ def origins(found: Iterable[tuple[Any, Any, str]]) -> list[tuple[str, str]]:
     return [(name, graph.tensors[op.outputs[0]].name.decode(errors="replace")) for graph, op, name in found]
 
 
+def ops_in_layers(found: Iterable[tuple[str, str]], layers: Iterable[Any]) -> str:
+    """Lists ops and their Keras layers, from pairs of an op and its name in the graph, like `torso/dense_1/Gelu/mul`.
+
+    TensorFlow adds a number to a layer's scope where that has been used before, and has scopes of its own.
+    """
+    names, owners = {layer.name for layer in layers}, dict[str, set[str]]()
+    for op, path in found:
+        scopes = path.partition(";")[0].split("/")[:-1]
+        spellings = [name for scope in scopes for name in (re.sub(r"_\d+$", "", scope), scope)]
+        owners.setdefault(op, set()).update([name for name in spellings if name in names][-1:])
+    return ", ".join(op + f" (in {', '.join(sorted(each))})" * bool(each) for op, each in sorted(owners.items()))
+
+
 def become(model: Any, op: Any, name: str, options: Any = None, *, version: int = 1) -> None:
     """Makes an op another one, with these options of the schema."""
     code = getattr(schema.BuiltinOperator, name)
@@ -198,6 +144,7 @@ def become(model: Any, op: Any, name: str, options: Any = None, *, version: int 
 
 
 def add_buffer(model: Any, content: bytes) -> int:
+    """Stores bytes in the model, and returns their buffer's index."""
     model.buffers.append(schema.BufferT(np.frombuffer(content, "uint8")))
     return len(model.buffers) - 1
 

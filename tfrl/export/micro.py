@@ -22,20 +22,20 @@ _OPS_BY_TYPES = {
     "int8 uint8": "DEQUANTIZE",
 }
 OPS = {op: set(types.split()) for types, ops in _OPS_BY_TYPES.items() for op in ops.split()}
-"""The ops that it has, with the types of data that each takes."""
+"""The ops of LiteRT for Microcontrollers, with the types of data that each takes."""
 _DATA_INPUT = {"FILL": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
 """Which input is the data, where that is not the first."""
 _SHAPE_INPUT = {"BROADCAST_TO": 1, "FILL": 0}
 """Which input must be a constant."""
 _NEED_SCRATCH = {"ADD_N", "MEAN", "MIRROR_PAD", "REDUCE_MAX", "REDUCE_MIN", "SUM", "TRANSPOSE_CONV"}
-"""It finds no room for these outside the first subgraph, and crashes."""
+"""The runtime finds no scratch space for these ops outside the first subgraph, and crashes."""
 _MOST_JOINED = 10
-"""The most inputs that its concatenation takes."""
+"""The most inputs that the runtime's concatenation takes."""
 _METHODS = {"BATCH_MATMUL": "BatchMatMul", "CUMSUM": "CumSum", "PADV2": "PadV2"}
 
 
 def missing_ops(model: Any) -> list[tuple[Any, Any, str]]:
-    """Returns the `flatbuffer.operators` that it lacks, or lacks for their types or in their place."""
+    """Returns the ops that LiteRT for Microcontrollers lacks, or lacks for their types or in their subgraph."""
     found = []
     for subgraph, op, name in flatbuffer.operators(model):
         types = [_TYPE_NAMES[subgraph.tensors[index].type] for index in op.inputs]
@@ -55,7 +55,7 @@ def resolver_methods(model: Any) -> list[str]:
 
 
 def lower(model: Any) -> None:
-    """Replaces the ops that it lacks with equal ones, where there are some. Full LiteRT runs those too."""
+    """Replaces ops that LiteRT for Microcontrollers lacks with equal ones, which full LiteRT runs too."""
     for subgraph, op, name in list(flatbuffer.operators(model)):
         if name == "RELU_N1_TO_1":
             _clip_in_an_addition(model, subgraph, op)
@@ -78,7 +78,7 @@ def _join_in_stages(subgraph: Any, op: Any) -> None:
 
 
 def _clip_in_an_addition(model: Any, subgraph: Any, op: Any) -> None:
-    """It has this clip only as the activation of another op, so zero is added."""
+    """Turns a clip into an addition of zero, since the runtime has this clip only as another op's activation."""
     source = subgraph.tensors[op.inputs[0]]
     is_integer = source.type == schema.TensorType.INT8
     zero = schema.TensorT([1], source.type, flatbuffer.add_buffer(model, bytes(1 if is_integer else 4)), b"zero")
@@ -91,7 +91,7 @@ def _clip_in_an_addition(model: Any, subgraph: Any, op: Any) -> None:
 
 
 def _dequantize_images(model: Any, subgraph: Any) -> None:
-    """DEQUANTIZE is its only op for uint8. So that comes first, and what moved the pixels about now moves floats."""
+    """Makes images floats before any other op sees them, since DEQUANTIZE is the runtime's only op for uint8."""
     images = [index for index in subgraph.inputs if subgraph.tensors[index].type == schema.TensorType.UINT8]
     outer = {*subgraph.inputs, *subgraph.outputs}
     for index, tensor in enumerate(subgraph.tensors):

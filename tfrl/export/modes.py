@@ -9,14 +9,13 @@ VALIDATION_EPISODES = 50
 
 
 class Mode(NamedTuple):
+    """A value of `quantize`, with what the check allows it."""
+
     name: str | None
     tie_margin: float
     """Two scores that are within this share of all scores' range are a tie, and either choice agrees."""
     min_agreement: float
-    fallback: str = ""
-    """The next more exact mode, for advice."""
     eight_bits: bool = False
-    needs_episodes: bool = False
 
     @property
     def tolerance(self) -> float:
@@ -24,17 +23,12 @@ class Mode(NamedTuple):
         return TOLERANCES[self.name]
 
 
-MODES = {
-    mode.name: mode
-    for mode in (
-        Mode(None, 0.0, MIN_AGREEMENT),
-        Mode("float16", 2e-3, MIN_AGREEMENT, "no quantize"),
-        Mode("dynamic", 2e-2, 0.95, "quantize='float16'", eight_bits=True),
-        Mode("int8", 2e-2, 0.95, "quantize='float16'", eight_bits=True, needs_episodes=True),
-        Mode("full_int8", 2e-2, 0.95, "quantize='int8'", eight_bits=True, needs_episodes=True),
-    )
+MODES: dict[str | None, Mode] = {
+    None: Mode(None, 0.0, MIN_AGREEMENT),
+    "float16": Mode("float16", 2e-3, MIN_AGREEMENT),
+    **{name: Mode(name, 2e-2, 0.95, eight_bits=True) for name in ("dynamic", "int8", "full_int8")},
 }
-NAMES = [name for name in MODES if name]
+NAMES = tuple(name for name in MODES if name)
 
 
 def mode_named(quantize: object) -> Mode:

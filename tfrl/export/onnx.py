@@ -8,9 +8,10 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 
+from tfrl.backend.private import all_layers
 from tfrl.core import ExportError
 from tfrl.core.library_logs import library_logs_hidden
-from tfrl.export.blame import ops_in_layers
+from tfrl.export.flatbuffer import ops_in_layers
 from tfrl.export.graphs import guarded
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import DESCRIBE, GREEDY, Description
@@ -45,8 +46,8 @@ def onnx_model(policy: Policy) -> bytes:
     # tf2onnx leaves an op that it cannot convert as it was, in a file that no runtime loads.
     if unknown := [(node.op_type, node.name) for node in nodes if not onnx.defs.has(node.op_type, OPSET, node.domain)]:
         raise ExportError(
-            f"ONNX has no op for {ops_in_layers(unknown, policy)}, so nothing was written. Change that part of the "
-            "network, or export a .tflite file or a SavedModel."
+            f"ONNX has no op for {ops_in_layers(unknown, all_layers(policy))}, so nothing was written. Change that "
+            "part of the network, or export a .tflite file or a SavedModel."
         )
     by_name = {tensor.name: tensor for tensor in model.graph.output}
     ordered = [
@@ -68,7 +69,7 @@ def onnx_model(policy: Policy) -> bytes:
 
 
 def _keep_selections(graph: Any, nodes: list[Any]) -> list[Any]:
-    """tf2onnx would select by multiplying with 0 and 1, which lets NaN through."""
+    """Keeps tf2onnx from selecting by multiplying with 0 and 1, which would let NaN through."""
     for node in nodes:
         if node.type == "SelectV2" and graph.get_dtype(node.output[0]) == onnx.TensorProto.FLOAT:
             node.set_attr("handles_nan", True)

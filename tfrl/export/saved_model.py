@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import importlib.util
 import os
 import shutil
@@ -15,15 +14,13 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tfrl.backend import Tensor, litert
 from tfrl.backend.tensorflow import without_lone_rows
 from tfrl.core import ExportError
 from tfrl.core.files import NO_ROOM
 from tfrl.core.library_logs import library_logs_hidden
-from tfrl.export import flatbuffer
-from tfrl.export.graphs import Act, guarded
+from tfrl.export.graphs import guarded, signatures
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.runtime.description import ACTING, DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, TensorSpec
+from tfrl.runtime.description import ACTING, DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description
 
 WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
 _NOT_SERVED = {
@@ -34,7 +31,8 @@ _NOT_SERVED = {
 }
 
 
-def write_for_serving(policy: Policy, path: Path, inputs: list[np.ndarray]) -> None:
+def write_for_serving(policy: Policy, *inputs: np.ndarray, path: str) -> None:
+    """Writes one version for TF Serving, with requests made from `inputs` to warm it up."""
     description = dataclasses.replace(Description.of(policy), signatures=(*ACTING, DESCRIBE))
     act = without_lone_rows(guarded(policy, FlatPolicy(policy).actions), policy.variables)
     with saved(policy.variables, signatures(act, description)) as folder:
@@ -43,30 +41,8 @@ def write_for_serving(policy: Policy, path: Path, inputs: list[np.ndarray]) -> N
             with _os_errors():
                 _write_warmup(folder, description, inputs)
         for file in (each for each in folder.rglob("*") if each.is_file()):
-            (copy := path / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+            (copy := Path(path, file.relative_to(folder))).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-
-
-def signatures(act: Act, description: Description, names: Sequence[str] = ()) -> dict[str, Any]:
-    """Traces those with these names, or all."""
-    text = description.dumps()
-
-    def describe(index: Tensor) -> list[Tensor]:
-        return [tf.fill(tf.shape(index), text)]
-
-    special: dict[str, Act] = {DESCRIBE: describe, SAMPLE_WITH_LOG_PROB: functools.partial(act, with_log_prob=True)}
-    return {
-        name: trace(special.get(name, act), description.inputs(name), list(description.outputs(name)))
-        for name in names or description.signatures
-    }
-
-
-def trace(function: Act, inputs: Mapping[str, TensorSpec], outputs: list[str]) -> Any:
-    def named(*tensors: Tensor) -> dict[str, Tensor]:
-        return dict(zip(outputs, function(*tensors), strict=True))
-
-    specs = [tf.TensorSpec((None, *spec.shape), spec.dtype, name) for name, spec in inputs.items()]
-    return tf.function(named, autograph=False).get_concrete_function(*specs)
 
 
 @contextlib.contextmanager
@@ -78,18 +54,6 @@ def saved(variables: Sequence[Any], traced: Mapping[str, Any]) -> Iterator[Path]
         with library_logs_hidden(), _os_errors():
             tf.saved_model.save(module, folder, traced)
         yield Path(folder)
-
-
-def converted(variables: Sequence[Any], traced: Mapping[str, Any], *, dynamic: bool = False) -> Any:
-    """Returns the unpacked TFLite model of these signatures, or raises `litert.NotConvertible`."""
-
-    def make_converter() -> tf.lite.TFLiteConverter:
-        converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
-        converter.optimizations = [tf.lite.Optimize.DEFAULT] if dynamic else []
-        return converter
-
-    with saved(variables, {flatbuffer.alias(name): each for name, each in traced.items()}) as folder:
-        return flatbuffer.unpacked(litert.convert(make_converter))
 
 
 @contextlib.contextmanager
@@ -104,7 +68,7 @@ def _os_errors() -> Iterator[None]:
 
 
 def _refuse_what_serving_cannot_run(path: Path) -> None:
-    """The server would load these, and fail at the first request."""
+    """Refuses XLA and Python in the graph. The server would load them, and fail at the first request."""
     graph = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
     for node in (node for function in graph.library.function for node in function.node_def):
         compiled = "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
@@ -115,8 +79,8 @@ def _refuse_what_serving_cannot_run(path: Path) -> None:
             )
 
 
-def _write_warmup(path: Path, description: Description, inputs: list[np.ndarray]) -> None:
-    """One request for each signature, which the server runs before it takes a client's."""
+def _write_warmup(path: Path, description: Description, inputs: Sequence[np.ndarray]) -> None:
+    """Writes one request for each signature, which the server runs before it takes a client's."""
     from tensorflow_serving.apis import prediction_log_pb2
 
     from tfrl.runtime.serving.rpc import predict_request

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.core import InputError
+from tfrl.envs.factory import EnvSource
 from tfrl.episodes import Episodes
 from tfrl.episodes.checking import checked_leaves
-from tfrl.episodes.episodes import as_episodes
+from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.evaluation.actors import replay
 from tfrl.evaluation.recording import record
 from tfrl.export.learning import Learning
-from tfrl.export.request import Request
+from tfrl.export.modes import Mode
 from tfrl.export.sample import ObservationSample
 from tfrl.policies import Policy
 from tfrl.runtime import Actor
@@ -25,7 +26,6 @@ _RECORDING_SEED = 2**19
 _KEPT_EPISODE = 8
 _SPREAD = 3**0.5
 """Uniform numbers within so much of 0 have a deviation of 1."""
-_MOST_EXAMPLES, _EXAMPLE_BYTES = 8, 512
 
 
 class Steps(NamedTuple):
@@ -36,35 +36,49 @@ class Steps(NamedTuple):
     first_state: np.ndarray | None = None
 
     def states(self, actor: Actor) -> list[np.ndarray]:
-        """With memory, one array: the state that the actor has reached before each step."""
+        """Returns the state that the actor has reached before each step, in a list that is empty without memory."""
         return replay(actor, *self).states if actor.state_size else []
+
+    def inputs(self, actor: Actor) -> list[np.ndarray]:
+        """Returns the inputs of the actor's policy at each step."""
+        return [*self.observations, *self.states(actor)]
 
     def first(self, count: int) -> "Steps":
         return Steps([leaf[:count] for leaf in self.observations], self.ends[:count], self.first_state)
 
 
-class Subject(NamedTuple):
+class Source(NamedTuple):
     """What an export is made from and checked against."""
 
-    actor: Actor
-    """Plays the policy as it was trained."""
+    agent: Actor
     policy: Policy
     observations: ObservationSample
     learning: Learning | None = None
-    """For a trainable file."""
+    """The agent's update, for a trainable file."""
 
 
-def gather(subject: Subject, request: Request) -> tuple[list[np.ndarray], Steps]:
-    """Returns the policy's inputs to calibrate on, and the steps to check on: for 8 bits, only the last quarter."""
-    agent, space = subject.actor, subject.actor.spaces.observation
+class Data(NamedTuple):
+    """The steps of one export."""
+
+    calibration: list[np.ndarray]
+    """Rows of the policy's inputs to calibrate on."""
+    checked: Steps
+    """The steps to check on. For 8 bits they are the last quarter, which calibration does not see."""
+    from_training: Steps | None
+    """Beside a user's episodes, which may lack where the agent goes, observations that it kept from its training."""
+
+
+def gather(source: Source, mode: Mode, episodes: EpisodeSource | None, env: EnvSource | None) -> Data:
+    """Takes the steps from the episodes, or for a quantised export records them on the env, or uses the agent's own."""
+    agent, space = source.agent, source.agent.spaces.observation
     most = int(np.clip(_MOST_BYTES // space.tensor_nbytes, FEWEST_STEPS, MOST_STEPS))
-    steps = _in_any_order(space.flatten(subject.observations.get()))
-    if request.calibration is not None:
-        steps = _steps_of(as_episodes(request.calibration, agent.spaces), agent)
-    elif request.validation_env is not None and request.mode.name:
-        steps = _steps_of(_recorded(agent, request, min(most, _RECORDED_STEPS)), agent)
+    steps, from_training = _in_any_order(space.flatten(source.observations.get())), None
+    if episodes is not None:
+        steps, from_training = _steps_of(as_episodes(episodes, agent.spaces), agent), _training_steps(source)
+    elif env is not None and mode.name:
+        steps = _steps_of(_recorded(agent, env, min(most, _RECORDED_STEPS)), agent)
     count, states = len(steps.ends), steps.states(agent)
-    checked = min(count // 4, most // 4) if request.mode.eight_bits else min(count, most // 4)
+    checked = min(count // 4, most // 4) if mode.eight_bits else min(count, most // 4)
     start = count - checked
     before = start or count
     rows = np.linspace(0, before - 1, min(before, most - checked)).astype(int)
@@ -72,17 +86,16 @@ def gather(subject: Subject, request: Request) -> tuple[list[np.ndarray], Steps]
         [leaf[start:] for leaf in steps.observations], steps.ends[start:], states[0][start] if states else None
     )
     calibration = [array[rows] for array in [*steps.observations, *states]]
-    if request.calibration is not None and (kept := own_steps(subject)):  # A log may lack where the agent goes.
-        own = [*kept.observations, *kept.states(agent)]
-        calibration = list(map(np.concatenate, zip(calibration, own, strict=True)))
-    return calibration, held_out
+    if from_training:
+        calibration = list(map(np.concatenate, zip(calibration, from_training.inputs(agent), strict=True)))
+    return Data(calibration, held_out, from_training)
 
 
-def own_steps(subject: Subject) -> Steps | None:
+def _training_steps(source: Source) -> Steps | None:
     """Returns observations from the agent's training. If only their statistics are left, it draws some from those."""
-    space, encoder = subject.actor.spaces.observation, subject.policy.encoder
-    leaves = space.flatten(subject.observations.get())
-    if not subject.observations.is_real:
+    space, encoder = source.agent.spaces.observation, source.policy.encoder
+    leaves = space.flatten(source.observations.get())
+    if not source.observations.is_real:
         if encoder.normalizer is None or encoder.normalizer.count.numpy() <= 0:
             return None
         maps, random = dict(zip(encoder.seen.paths, encoder.affine_maps(), strict=True)), np.random.default_rng(0)
@@ -94,17 +107,8 @@ def own_steps(subject: Subject) -> Steps | None:
 
 
 def _in_any_order(leaves: list[np.ndarray]) -> Steps:
-    """Any order takes a memory away from zeros."""
+    """Cuts unrelated observations into short episodes, so that a recurrent policy leaves its first state."""
     return Steps(leaves, np.arange(1, len(leaves[0]) + 1) % _KEPT_EPISODE == 0)
-
-
-def examples(inputs: list[np.ndarray], ties: np.ndarray) -> list[np.ndarray]:
-    """Returns the few rows that a self-test has room for. It avoids ties, which rounding may decide either way."""
-    count = int(np.clip(_EXAMPLE_BYTES // sum(array[0].nbytes for array in inputs), 1, _MOST_EXAMPLES))
-    is_tie = ties.any(axis=1)
-    clear = np.flatnonzero(is_tie == is_tie.min())
-    rows = clear[np.unique(np.linspace(len(clear) - 1, 0, count).astype(int))]
-    return [array[rows] for array in inputs]
 
 
 def _steps_of(episodes: Episodes, agent: Actor) -> Steps:
@@ -116,13 +120,10 @@ def _steps_of(episodes: Episodes, agent: Actor) -> Steps:
     return Steps(space.as_tensors(checked_leaves(space, episodes.observations)), episodes.ends)
 
 
-def _recorded(agent: Actor, request: Request, steps: int) -> Episodes:
+def _recorded(agent: Actor, env: EnvSource, steps: int) -> Episodes:
     """Sampled play shows what lies beside the greedy path, which is where a quantised policy strays to."""
-    assert request.validation_env is not None
     each = -(-steps // _RECORDINGS)
     return Episodes.concatenate(
-        record(
-            agent, request.validation_env, steps=each, deterministic=part % 2 == 1, seed=_RECORDING_SEED + part * each
-        )
+        record(agent, env, steps=each, deterministic=part % 2 == 1, seed=_RECORDING_SEED + part * each)
         for part in range(_RECORDINGS)
     )

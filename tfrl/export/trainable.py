@@ -12,10 +12,10 @@ from tfrl.backend import Tensor, litert
 from tfrl.backend.private import replacing_ops
 from tfrl.core import ExportError
 from tfrl.core.nests import by_path
-from tfrl.export import flatbuffer, saved_model
-from tfrl.export.gradient_ops import REPLACEMENTS
-from tfrl.export.graphs import guarded
+from tfrl.export import flatbuffer, tflite
+from tfrl.export.graphs import guarded, signatures
 from tfrl.export.learning import Learning, learned_variables
+from tfrl.export.op_replacements import GRADIENTS
 from tfrl.policies import FlatPolicy
 from tfrl.runtime.description import SAMPLE, SAMPLE_WITH_LOG_PROB, Description
 from tfrl.runtime.learning import plan as names
@@ -25,16 +25,16 @@ from tfrl.runtime.learning.plan import Variable
 def trainable_model(learning: Learning) -> bytes:
     description, variables = Description.of(learning.policy), learned_variables(learning.model)
     acting = [name for name in description.signatures if name != SAMPLE]
-    traced = saved_model.signatures(guarded(learning.policy, FlatPolicy(learning.policy).actions), description, acting)
+    traced = signatures(guarded(learning.policy, FlatPolicy(learning.policy).actions), description, acting)
     logs: list[str] = []
     functions = _functions(learning, logs)
-    with replacing_ops(REPLACEMENTS):
+    with replacing_ops(GRADIENTS):
         traced |= {name: _traced(*each) for name, each in functions.items()}
     values = [np.array(variable.numpy()) for variable in variables]
     with learning.engine.changing_nothing():
         marks = _mark(variables)
         try:
-            model = saved_model.converted(learning.engine.state(), traced)
+            model = tflite.converted(learning.engine.state(), traced)
         except litert.NotConvertible as error:
             raise ExportError(
                 f"{learning.plan.algorithm}'s update does not convert. {error} A device learns with dense layers, "

@@ -73,12 +73,6 @@ def _explaining_refusal(source: str) -> Iterator[None]:
         ) from error
 
 
-def greedy_slots(interpreter: Any) -> dict[str, int]:
-    """Returns the index of each of the greedy signature's tensors."""
-    runner = interpreter.get_signature_runner(GREEDY)
-    return {name: each["index"] for name, each in (runner.get_input_details() | runner.get_output_details()).items()}
-
-
 def greedy_places(content: bytes) -> dict[str, int]:
     """Returns the place of each of the greedy signature's tensors among the interpreter's inputs or outputs."""
     model = Model(content)

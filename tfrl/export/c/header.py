@@ -52,9 +52,8 @@ _ARENA_COMMENT = "/* As measured with the reference kernels on a 64-bit machine.
 FORMAT_VERSION = 1
 
 
-def header_text(
-    stem: str, model: bytes, description: Description, recording: Recording, *, arena_size: int | None
-) -> str:
+def header_text(stem: str, model: bytes, description: Description, recording: Recording, arena_size: int | None) -> str:
+    """Returns a header with the model, the constants of its tensors, and C++ functions that run it."""
     name = text.identifier(stem)
     # The guard is the model's own, so that two policies of one name do not compile, where one would hide the other.
     guard = f"{name.upper()}_{zlib.crc32(model):08X}_H_"

@@ -1,6 +1,6 @@
 """The functions that firmware calls, which are the same around plain C and around an interpreter."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from tfrl.core import Leaf
 from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.evaluation.verifying import TOLERANCE, allowed_distance
 from tfrl.export.c import text
-from tfrl.runtime.description import Description
+from tfrl.runtime.description import GREEDY, Description
+from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.saturation import tolerated
 
 _STATUSES = """\
@@ -29,14 +30,20 @@ _COMMENTS = {
 
 
 class Recording(NamedTuple):
-    """A few steps: the observation's leaves and any state, then the action's leaves and any next state."""
+    """The steps of a self-test: the observation's leaves and any state, and the action's leaves and any next state."""
 
     inputs: list[np.ndarray]
     outputs: list[np.ndarray]
 
+    @classmethod
+    def of(cls, actor: ExportedActor, inputs: list[np.ndarray]) -> Self:
+        """Records the greedy results of an actor for these inputs."""
+        space, outputs = actor.spaces.action, actor.run_policy(inputs, GREEDY)
+        return cls(inputs, [*space.from_tensors(outputs), *outputs[len(space.leaves) :]])
+
 
 class Interface:
-    """Writes them around a function `run`, which takes what `act` takes and moves the memory's state on.
+    """Writes the public C functions around a function `run`, which takes what `act` takes and advances the state.
 
     Args:
         interpreted: Whether the functions are C++ templates whose first argument is an interpreter.

@@ -2,18 +2,18 @@
 
 import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from tfrl.core import ExportError
+from tfrl.core.litert import Model
 from tfrl.export import flatbuffer
 from tfrl.export.c import text
 from tfrl.export.c.interface import Interface, Recording
-from tfrl.export.c.kernels import HELPERS, Op, Unsupported
+from tfrl.export.c.kernels import HELPERS, Op, Unsupported, translate
 from tfrl.export.c.loops import Program, View, new
-from tfrl.export.c.translating import translate
 from tfrl.runtime.description import GREEDY, Description, TensorSpec
-from tfrl.runtime.litert import greedy_slots
 from tfrl.runtime.plain_c import DESCRIPTION, FORMAT_VERSION, MARK
 
 _HEADER = """\
@@ -66,19 +66,13 @@ if (__extension__ pgm_get_far_address(tables_end) > 0x10000) return {NAME}_ACT_F
 #endif"""
 
 
-class NoCode(Exception):
-    """Holds an op that no kernel can do, as `flatbuffer.origins` gives it."""
+def write_plain_c(path: Path, model: bytes, description: Description, recording: Recording, layers: list[Any]) -> int:
+    """Writes the source to `path` and its header beside it, and returns the bytes of their constants.
 
-
-class Files(NamedTuple):
-    source: str
-    header: str
-    constant_bytes: int
-
-
-def plain_files(path: Path, model: bytes, description: Description, recording: Recording) -> Files:
+    An op that has no kernel is refused, with the name of the one of `layers` that it came from.
+    """
     name = text.identifier(path.stem)
-    program, interface = _program(name, model, description), Interface(name, description, interpreted=False)
+    program, interface = _program(name, model, description, layers), Interface(name, description, interpreted=False)
     calls, scratch = program.planned()
     unused = [f"(void) {each};" for each in ["memory", *interface.observations]]  # A network may ignore one.
     functions = [f"static void {function}{rest}" for rest, function in program.functions.items()]
@@ -105,17 +99,16 @@ def plain_files(path: Path, model: bytes, description: Description, recording: R
         declarations="\n\n".join(interface.declarations()),
         **shared,
     )
-    return Files(source, header, program.constant_bytes)
+    path.write_text(source, "utf-8")
+    path.with_suffix(".h").write_text(header, "utf-8")
+    return program.constant_bytes
 
 
-def _program(name: str, content: bytes, description: Description) -> Program:
-    """One run on a batch of one gives every shape, and the values of all that depends on shapes and weights alone."""
-    interpreter = flatbuffer.inspector(content)
-    slots, inputs = greedy_slots(interpreter), description.inputs(GREEDY)
-    interpreter.allocate_tensors()
-    for tensor, spec in inputs.items():
-        interpreter.set_tensor(slots[tensor], np.zeros((1, *spec.shape), spec.dtype))
-    interpreter.invoke()
+def _program(name: str, content: bytes, description: Description, layers: list[Any]) -> Program:
+    """Translates the graph. One run of it gives every shape, and every value that does not depend on the inputs."""
+    running, inputs = Model(content, keep_tensors=True), description.inputs(GREEDY)
+    running.run(GREEDY, {tensor: np.zeros((1, *spec.shape), spec.dtype) for tensor, spec in inputs.items()})
+    interpreter, slots = running.interpreter, running.signatures[GREEDY].inputs | running.signatures[GREEDY].outputs
 
     def argument(tensor: str, spec: TensorSpec) -> Any:
         return new((1, *spec.shape), spec.dtype, "memory->state" if tensor in ("state", "next_state") else tensor)
@@ -133,7 +126,11 @@ def _program(name: str, content: bytes, description: Description) -> Program:
         try:
             results = translate(kind, Op(program, operands, outputs, op.builtinOptions, bool(description.quantization)))
         except Unsupported as error:
-            raise NoCode(*flatbuffer.origins([(subgraph, op, " with ".join([kind, *error.args]))])) from None
+            origin = flatbuffer.origins([(subgraph, op, " with ".join([kind, *error.args]))])
+            raise ExportError(
+                f"Plain C has no code for {flatbuffer.ops_in_layers(origin, layers)}, so nothing was written. Change "
+                "that part of the network, or export a .h or .tflite file, which an interpreter runs."
+            ) from None
         varying.update(zip(op.outputs, results, strict=True))
     for tensor, spec in description.outputs(GREEDY).items():
         x, y = value(slots[tensor]), argument(tensor, spec)

@@ -1,4 +1,4 @@
-"""Whether a quantised policy keeps the detail of its actions. With no env to play in, any of it may matter.
+"""The strict comparison of actions, for a quantised policy with no env to show which of its errors matter.
 
 A regulator earns its return in the few steps before it comes to rest, and a brake is pulled on one step in a hundred.
 Neither shows in the agreement on all steps, so each kind of step is counted by itself.
@@ -19,8 +19,10 @@ _EXCUSED_MISSES = 2
 
 
 class Detail(NamedTuple):
+    """The result of the strict comparison for one leaf of the action."""
+
     same: np.ndarray
-    """(steps, elements): where the actions agree."""
+    """Where the actions agree, with the shape (steps, elements)."""
     worst_share: float
     """The agreement on the worst kind of step."""
 

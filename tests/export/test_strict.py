@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete
 
 import tfrl
 from tests.roster import small
-from tfrl.export.fineness import detail
+from tfrl.export.strict import detail
 
 
 class Regulator(gym.Env):

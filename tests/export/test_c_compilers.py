@@ -57,9 +57,8 @@ def test_it_compiles_as_cpp(varied):
     assert_passes_its_self_test(varied[0], "c++", "-x", "c++", "-std=c++11", *STRICT)
 
 
-def test_it_has_no_word_that_msvc_lacks_by_default(varied, tmp_path):
-    header = tfrl.load(STORED / "cartpole" / "agent.keras").export(tmp_path / "model.h")
-    for path in varied[0], header:
+def test_it_has_no_word_that_msvc_lacks_by_default(varied, cartpole_file):
+    for path in varied[0], cartpole_file(".h"):
         own = re.sub("#include <(math|string|stdint).h>", "", path.read_text()).replace('#include "policy.h"', "")
         command = ["cc", "-E", "-P", "-undef", "-nostdinc", "-D_MSC_VER=1930", "-x", "c", "-"]
         own = re.sub("#error.*", "", own)

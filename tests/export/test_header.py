@@ -2,13 +2,10 @@
 
 import subprocess
 
-import keras
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
-import tfrl
-from tests.export.test_quantization import shaken
 from tests.roster import small
 from tfrl.export import flatbuffer
 
@@ -37,19 +34,10 @@ int main(void) {
 """
 
 
-@pytest.fixture(scope="module")
-def headers(tmp_path_factory):
-    folder, env = tmp_path_factory.mktemp("headers"), "Pendulum-v1"
-    agent = shaken(small("ppo", env, memory=keras.layers.GRUCell(4)))
-    episodes = tfrl.record(agent, env, 5, deterministic=False, seed=0)
-    agent.export(folder / "2 arms.h", quantize="full_int8", calibration=episodes)
-    agent.export(folder / "plain.h")
-    return agent, folder
-
-
 @pytest.mark.parametrize(("compiler", "source", "standard"), [("cc", "main.c", "c11"), ("c++", "main.cc", "c++11")])
 def test_it_compiles_and_its_constants_run_the_model(headers, compiler, source, standard):
-    agent, folder = headers
+    agent, _, reports = headers
+    folder = reports[None].path.parent
     (folder / source).write_text(PROGRAM)
     subprocess.run(
         [compiler, f"-std={standard}", "-Wall", "-Werror", "-pedantic", source, "-lm"], cwd=folder, check=True

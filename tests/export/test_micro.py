@@ -21,8 +21,6 @@ from tfrl.runtime import micro
 
 # The interpreter here only hands its tensors to Python, where the real one runs.
 LIBRARY = """
-#include "policy.h"
-
 struct Tensor { struct { void *data; } data; };
 struct Interpreter {
     Tensor *tensors;
@@ -63,24 +61,18 @@ def model_in(header):
     return bytes(map(int, re.search(r"_model\[\] = \{(.*?)\}", header.read_text(), re.DOTALL)[1].split(",")))
 
 
-@pytest.fixture(scope="module")
-def recurrent():
-    agent = shaken(small("ppo", "Pendulum-v1", memory=keras.layers.GRUCell(4)))
-    return agent, tfrl.record(agent, "Pendulum-v1", 5, deterministic=False, seed=0)
-
-
 @pytest.mark.parametrize("mode", [None, "full_int8"])
-def test_the_headers_function_takes_and_gives_real_numbers_and_carries_the_memory(recurrent, mode, tmp_path):
-    agent, episodes = recurrent
-    header = agent.export(tmp_path / "policy.h", quantize=mode, calibration=episodes)
-    model, arena_size = model_in(header), int(re.search(r"POLICY_ARENA_SIZE (\d+)", header.read_text())[1])
-    assert arena_size == agent.export_report.arena_size
+def test_the_headers_function_takes_and_gives_real_numbers_and_carries_the_memory(headers, mode, tmp_path):
+    agent, episodes, reports = headers
+    header, name = reports[mode].path, "policy_2_arms" if mode else "plain"
+    model, arena_size = model_in(header), int(re.search(rf"{name.upper()}_ARENA_SIZE (\d+)", header.read_text())[1])
+    assert arena_size == reports[mode].arena_size
     real = runtime.Interpreter.from_bytes(model, arena_size=arena_size)
     with pytest.raises(RuntimeError):
         runtime.Interpreter.from_bytes(model, arena_size=arena_size - micro.ARENA_STEP)
     methods = re.findall(r"resolver\.(\w+)\(\)", header.read_text())
     assert "AddFullyConnected" in methods
-    assert f"POLICY_OP_COUNT {len(flatbuffer.op_names(flatbuffer.unpacked(model)))}\n" in header.read_text()
+    assert f"{name.upper()}_OP_COUNT {len(flatbuffer.op_names(flatbuffer.unpacked(model)))}\n" in header.read_text()
 
     details = [get(index) for get in (real.get_input_details, real.get_output_details) for index in range(2)]
     tensors, sign = [np.zeros(each["shape"], each["dtype"]) for each in details], 1
@@ -93,7 +85,7 @@ def test_the_headers_function_takes_and_gives_real_numbers_and_carries_the_memor
             tensors[2 + index][:] = sign * real.get_output(index)
         return 0
 
-    (tmp_path / "library.cc").write_text(LIBRARY)
+    (tmp_path / "library.cc").write_text(f'#include "{header}"' + LIBRARY.replace("policy_", f"{name}_"))
     subprocess.run(["c++", "-std=c++11", *STRICT, "-shared", "-fPIC", "library.cc"], cwd=tmp_path, check=True)
     library, pointers = ctypes.CDLL(tmp_path / "a.out"), np.uintp([each.ctypes.data for each in tensors])
     interpreter = ctypes.byref(Interpreter(pointers.ctypes.data, INVOKE(invoke)))

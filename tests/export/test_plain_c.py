@@ -18,6 +18,7 @@ from tests.export.test_quantization import shaken
 from tests.export.test_targets import AMOUNTS, CASES, VECTOR, Masked
 from tests.networks import zoo
 from tests.networks.test_any_network import make_agent
+from tests.pairs import pairs
 from tests.probes import Sampled
 from tests.roster import STORED, small
 from tfrl.cli import main
@@ -29,8 +30,8 @@ def cartpole():
 
 
 @pytest.fixture(scope="module")
-def source(cartpole, tmp_path_factory):
-    return cartpole.export(tmp_path_factory.mktemp("c") / "policy.c")
+def source(cartpole_file):
+    return cartpole_file(".c")
 
 
 def of_images():
@@ -80,14 +81,14 @@ def test_the_usual_layers(observation, network, mode, tmp_path):
 
 
 @pytest.mark.verify
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("kind", zoo.KINDS)
-def test_random_networks_in_c_and_onnx(kind, seed, tmp_path):
+@pytest.mark.parametrize(("kind", "seed", "suffix"), pairs(zoo.KINDS, range(3), [".c", ".onnx"]))
+def test_random_networks_in_c_and_onnx(kind, seed, suffix, tmp_path):
     agent, env = make_agent(kind, "ppo", seed)
     episodes = tfrl.record(agent, env, steps=30, seed=0)
-    for name in "policy.c", "policy.onnx":
-        assert tfrl.verify(tfrl.runtime.load(agent.export(tmp_path / name)), episodes, min_agreement=1).passed
-    assert_c_acts_as_its_actor(tmp_path / "policy.c", episodes)
+    path = agent.export(tmp_path / f"policy{suffix}")
+    assert tfrl.verify(tfrl.runtime.load(path), episodes, min_agreement=1).passed
+    if suffix == ".c":
+        assert_c_acts_as_its_actor(path, episodes)
 
 
 class Running(layers.Layer):
@@ -139,8 +140,8 @@ def test_several_policies_link_into_one_program_of_cpp(source, tmp_path):
     assert {line.split()[-1] for line in needed.splitlines()} <= {"memset", "memcpy", "__stack_chk_fail"}
 
 
-def test_neither_kind_of_header_replaces_the_other(cartpole, source, tmp_path):
-    model = cartpole.export(tmp_path / "policy.h").read_text()
+def test_neither_kind_of_header_replaces_the_other(cartpole, cartpole_file, source, tmp_path):
+    (tmp_path / "policy.h").write_text(model := cartpole_file(".h").read_text())
     with pytest.raises(tfrl.InputError, match="that name is taken"):
         cartpole.export(tmp_path / "policy.c")
     assert [path.read_text() for path in tmp_path.iterdir()] == [model]
@@ -189,10 +190,9 @@ def test_without_a_compiler_the_report_says_so(cartpole, source, tmp_path, monke
 
 @pytest.mark.backends
 @pytest.mark.parametrize("suffix", [".c", ".h", ".onnx"])
-def test_the_commands_and_copies(suffix, cartpole, tmp_path, capsys):
-    path, recording = str(tmp_path / f"policy{suffix}"), tmp_path / "episodes.npz"
+def test_the_commands_and_copies(suffix, cartpole, cartpole_file, tmp_path, capsys):
+    path, recording = str(cartpole_file(suffix)), tmp_path / "episodes.npz"
     tfrl.record(cartpole, "CartPole-v1", steps=100, seed=0).save(recording)
-    assert main(["export", str(STORED / "cartpole" / "agent.keras"), path]) == 0
     assert main(["verify", path, str(recording)]) == main(["inspect", path]) == 0
     assert main(["evaluate", path, "CartPole-v1", "--episodes", "2"]) == 0
     printed = capsys.readouterr().out

@@ -51,8 +51,12 @@ def fit(agent, *callbacks, **options):
 
 
 @pytest.mark.parametrize("name", ["policy.tflite", "served", "policy.c", "policy.h", "policy.onnx"])
-def test_a_second_run_does_not_replace_a_better_policy(novice, name, tmp_path):
-    tfrl.load(CARTPOLE / "agent.keras").export(path := tmp_path / name)
+def test_a_second_run_does_not_replace_a_better_policy(novice, cartpole_file, name, tmp_path):
+    if (path := tmp_path / name).suffix in (".c", ".h", ".onnx"):
+        shutil.copytree(cartpole_file(path.suffix).parent, tmp_path, dirs_exist_ok=True)
+    else:
+        shutil.copy(CARTPOLE / "policy.tflite", tmp_path)
+        shutil.copytree(CARTPOLE / "1", tmp_path / "served" / "1")
     assert fit(novice, tfrl.callbacks.ExportBest(path)).paths == []
     assert tfrl.evaluate(tfrl.runtime.load(path), "CartPole-v1", 1, seed=0)["episode_return"] == 500
 

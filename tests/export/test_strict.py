@@ -1,5 +1,7 @@
 """Tasks whose return lies in small actions or rare choices: an 8-bit file keeps it or is refused."""
 
+import functools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -53,6 +55,7 @@ class Stepper(Regulator):
         return (action - 1) * abs(self.state[0]) / 2
 
 
+@functools.cache
 def expert(make):
     agent = small("ppo", make(), network=(), normalize_observations=False)
     (head,) = agent.policy.head.parts

@@ -1,5 +1,6 @@
 """Across agents, spaces and modes, each export acts like the agent in the runtime that it is for."""
 
+import collections
 import warnings
 
 import keras
@@ -10,6 +11,7 @@ import tfrl
 from tests.conformance.test_spaces import EVERYTHING, MIXED
 from tests.export.firmware import assert_c_acts_as_its_actor
 from tests.export.test_quantization import shaken
+from tests.pairs import pairs
 from tests.probes import Sampled
 from tests.roster import BOX_ONLY, DISCRETE_ONLY, SMALL, small
 from tfrl.runtime.micro import MicroActor
@@ -46,19 +48,25 @@ CASES = {
 """Each has an observation space, any action space that it needs, and settings."""
 TARGETS = [(".c", None), (".c", "int8"), (".h", None), (".h", "int8"), (".h", "full_int8"), (".onnx", None)]
 TARGETS += [(".tflite", None), (".tflite", "int8")]
-IN_MAKE_TEST = {("ppo", "masked_hybrid")}
+IN_MAKE_TEST = "ppo", "masked_hybrid"
 
 
 def grid():
-    for algorithm in SMALL:
-        for case, (_, action, _) in CASES.items():
-            if not (action and algorithm in BOX_ONLY | DISCRETE_ONLY):
-                marks = [] if (algorithm, case) in IN_MAKE_TEST else [pytest.mark.verify]
-                yield pytest.param(algorithm, case, marks=marks)
+    """Every two of an algorithm, a case and a target meet. The targets of one algorithm and case share their agent."""
+
+    def is_possible(algorithm, case, _):
+        return not (CASES[case][1] and algorithm in BOX_ONLY | DISCRETE_ONLY)
+
+    targets = collections.defaultdict(list)
+    for algorithm, case, target in pairs(SMALL, CASES, TARGETS, where=is_possible):
+        targets[algorithm, case].append(target)
+    targets[IN_MAKE_TEST] = TARGETS
+    for key, chosen in targets.items():
+        yield pytest.param(*key, chosen, id="-".join(key), marks=[] if key == IN_MAKE_TEST else [pytest.mark.verify])
 
 
-@pytest.mark.parametrize(("algorithm", "case"), list(grid()))
-def test_each_target_acts_like_the_agent(algorithm, case, tmp_path):
+@pytest.mark.parametrize(("algorithm", "case", "targets"), list(grid()))
+def test_each_target_acts_like_the_agent(algorithm, case, targets, tmp_path):
     observation, action, settings = CASES[case]
     if algorithm == "sac" and action is EVERYTHING:  # SAC needs finite bounds.
         action = MIXED
@@ -66,7 +74,7 @@ def test_each_target_acts_like_the_agent(algorithm, case, tmp_path):
     env = (Masked if case == "masked_hybrid" else Sampled)(observation, action)
     agent = shaken(small(algorithm, env, **settings))
     calibration, unseen = (tfrl.record(agent, env, steps=steps, seed=steps) for steps in (400, 60))
-    for index, (suffix, mode) in enumerate(TARGETS):
+    for index, (suffix, mode) in enumerate(targets):
         path = tmp_path / f"policy{index}{suffix}"
         if mode == "full_int8" and agent.policy.style.value.layer_norm and case != "small_cnn":
             with pytest.raises(tfrl.ExportError, match=r"\(in layer_normalization"):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrl.core import InputError, Spaces, Transitions, internal
+from tfrl.core import InputError, Spaces, Transitions, internal, migrations
 from tfrl.core.outliers import RewardLimit
 from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
@@ -194,10 +194,10 @@ class Replay:
 
     @internal
     def restore(self, first: int, stop: int, arrays: dict[str, np.ndarray]) -> None:
-        """Takes what `dump` gave, oldest first. In a backup of version 1, a gap of 0 marks an episode's first step."""
+        """Takes what `dump` gave, oldest first."""
         if not self.added:
             self._allocate(None)
-        rows = self._write(first, stop, {"firsts": arrays["gaps"] == 0} | arrays)
+        rows = self._write(first, stop, migrations.replay_arrays(arrays))
         for index, store in enumerate(self._stores):
             prefix = f"observations_{index}_"
             store.restore(rows, {name.removeprefix(prefix): array for name, array in arrays.items()})

@@ -1,14 +1,17 @@
 """Each private call into TensorFlow, JAX or Keras still does what tfrl needs of it."""
 
+import gc
 import importlib
 import subprocess
 import sys
+import weakref
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfrl import backend
 from tfrl.backend import private
 
 
@@ -18,6 +21,19 @@ def test_a_direct_call_sees_captured_variables_as_they_are_now():
     call = private.direct_call(graph)
     variable.assign(3.0)
     assert list(map(float, call([tf.constant(5.0)]))) == [15, 6]
+
+
+def test_a_graph_that_took_a_density_is_freed_with_its_function():
+    graphs = []
+
+    def density(rows):
+        graphs.append(weakref.ref(rows.graph))
+        return [backend.tfd.MultivariateNormalDiag(rows, tf.exp(rows)).log_prob(2 * rows)]
+
+    (found,) = backend.compiled(density, [], jit=False)(np.zeros((1, 2), "float32"))
+    gc.collect()
+    assert found == pytest.approx([-np.log(2 * np.pi)])
+    assert [graph() for graph in graphs] == [None]
 
 
 def test_variables_are_read_together_in_their_own_dtypes():

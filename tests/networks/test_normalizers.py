@@ -22,6 +22,13 @@ def test_running_moments_are_those_of_all_rows():
     assert ops.convert_to_numpy(layer(np.float32([[1e9, -1e9, 1e9]]))).tolist() == [[10, -10, 10]]
 
 
+def test_a_normaliser_that_an_earlier_release_saved_as_unused_only_divides():
+    layer = Standardizer((2,))
+    layer.set_weights([np.zeros(2), np.full(2, 4), np.array(-1)])
+    layer.update(100.0, ops.ones(2), ops.ones(2))
+    assert ops.convert_to_numpy(layer(np.float32([[500, -70]]))) == pytest.approx(np.array([[250, -35]]))
+
+
 @pytest.mark.parametrize(("returns", "scaled"), [([50, 50], 2.0), ([100, -700], 0.2)])
 def test_rewards_are_divided_by_the_root_mean_square_return(returns, scaled):
     scaler = RewardScaler()

@@ -23,7 +23,7 @@ with warnings.catch_warnings(), private.tensorflow_hidden():
     private.prepare_jax_for_tfp()
     from tensorflow_probability.substrates import jax as tfp
 
-    tfd, linalg = tfp.distributions, tfp.tf2jax.linalg  # These load lazily, so here their warnings are hidden.
+    tfd, linalg = tfp.distributions, tfp.tf2jax.linalg  # TFP loads on first use, which must be in this block.
 
 _jit = functools.partial(jax.jit, compiler_options=private.WITHOUT_YNN_CONVOLUTIONS)
 

@@ -63,6 +63,11 @@ def quantized_model(model: bytes, **options: Any) -> bytes:
     return convert.mlir_quantize(model, **options)
 
 
+def clear_bijector_cache(tfp: Any) -> None:
+    """Empties the cache that all of TFP's bijectors share. It would keep each graph that took a density alive."""
+    tfp.bijectors.Bijector._cache.storage.clear()
+
+
 def prepare_jax_for_tfp() -> None:
     """TensorFlow Probability 0.25 looks for a table where JAX kept it before 0.7, and does not import without it."""
     import jax

@@ -166,6 +166,7 @@ def reader(state: Variables) -> HostFunction:
 def _graph(function: Callable[..., list[Tensor]], specs: Sequence[ArraySpec], *, jit: bool) -> HostFunction:
     signature = [tf.TensorSpec(*spec) for spec in specs]
     traced = tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*signature)
+    private.clear_bijector_cache(tfp)
     call = private.direct_call(traced)
     return lambda *arrays: list(map(np.array, call(list(map(tf.constant, arrays)))))
 

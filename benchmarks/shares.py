@@ -12,9 +12,9 @@ spent = {"the update": 0.0, "the envs": 0.0}
 
 
 def timed(function, part):
-    def call(*arguments):
+    def call(*arguments, **options):
         started = time.perf_counter()
-        result = function(*arguments)
+        result = function(*arguments, **options)
         spent[part] += time.perf_counter() - started
         return result
 

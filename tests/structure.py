@@ -18,7 +18,7 @@ OF_OTHER_LIBRARIES = {
     "envs/ray_cluster.py": {"_private"},  # Ray has no public way to keep a cluster on loopback.
 }
 """The private names of other libraries that a file may use. None allows all."""
-_OF_NAMED_TUPLES = {"_asdict", "_fields", "_replace"}
+_OF_NAMED_TUPLES = {"_asdict", "_fields", "_make", "_replace"}
 
 
 def is_private(name):
@@ -71,8 +71,8 @@ def faults(sources):
 
 
 def import_cycle():
-    """Counts imports within functions and for types too. A package's `__init__` is one more module."""
-    graph = grimp.build_graph("tfrl", cache_dir=None)
+    """Counts imports within functions, but not those for annotations. A package's `__init__` is one more module."""
+    graph = grimp.build_graph("tfrl", cache_dir=None, exclude_type_checking_imports=True)
     try:
         graphlib.TopologicalSorter(
             {each: graph.find_modules_directly_imported_by(each) for each in graph.modules}

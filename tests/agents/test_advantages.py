@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from keras import ops
 
-from tfrl.agents.advantages import next_values
+from tfrl.agents.on_policy import next_values
 from tfrl.backend.batch import Batch
 
 

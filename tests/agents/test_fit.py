@@ -11,7 +11,7 @@ import pytest
 import tfrl
 from tests.probes import Aim, Counter
 from tests.roster import small
-from tfrl.learners.plan import Plan
+from tfrl.learners.loop import RunLength
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def agent():
     ],
 )
 def test_steps_become_epochs_of_whole_updates(steps, epochs, steps_per_epoch, updates):
-    assert Plan(steps, epochs, steps_per_epoch, 0).updates_by_epoch(2048) == updates
+    assert RunLength(steps, epochs, steps_per_epoch, 0).updates_by_epoch(2048) == updates
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_the_default_rate_falls_over_the_second_half_of_each_call_and_is_kept_wh
     for _ in range(2):
         assert moves(agent, callbacks=[checkpoint]) == pytest.approx([1, 1, 1, 0.5], rel=1e-2)
     loaded = tfrl.load(tmp_path / "last.keras", {"Sliding": Sliding})
-    assert (float(loaded.optimizer.learning_rate), loaded.trainee([]).decays()) == (pytest.approx(2e-3), True)
+    assert (float(loaded.optimizer.learning_rate), loaded.rate_rules([]).decays()) == (pytest.approx(2e-3), True)
     before = float(agent.place.numpy())
     agent.update(tfrl.record(agent, Counter(), 4, deterministic=False))
     assert float(agent.place.numpy()) - before == pytest.approx(2e-3, rel=1e-2)
@@ -45,11 +45,11 @@ def test_the_default_rate_falls_over_the_second_half_of_each_call_and_is_kept_wh
 def test_a_plain_number_decays_like_the_default_unless_the_user_says_otherwise():
     assert moves(Sliding(Counter(), network=2, learning_rate=2e-3)) == pytest.approx([1, 1, 1, 0.5], rel=1e-2)
     assert moves(Sliding(Counter(), network=2, final_decay=False)) == pytest.approx([1] * 4, rel=1e-2)
-    assert not tfrl.A2C(Counter(), learning_rate=tfrl.schedules.Linear(1e-3, 1e-4, 9)).trainee([]).decays()
+    assert not tfrl.A2C(Counter(), learning_rate=tfrl.schedules.Linear(1e-3, 1e-4, 9)).rate_rules([]).decays()
     agent = tfrl.A2C(Counter())
-    assert not agent.trainee([keras.callbacks.ReduceLROnPlateau()]).decays()
+    assert not agent.rate_rules([keras.callbacks.ReduceLROnPlateau()]).decays()
     agent.compile(keras.optimizers.Adam())
-    assert not agent.trainee([]).decays()
+    assert not agent.rate_rules([]).decays()
 
 
 @pytest.mark.parametrize(("rate", "factor"), [(1e-5, 1.5), (1e-2, 1 / 1.5)])

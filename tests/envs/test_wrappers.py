@@ -65,8 +65,8 @@ def test_behind_normalised_rewards_scores_and_recordings_are_the_true_ones(place
 
 
 def test_fit_reports_the_true_returns_and_learns_from_the_wrappers_rewards(agent, monkeypatch):
-    learned, learn = [], agent.learner.learn
-    monkeypatch.setattr(agent.learner, "learn", lambda steps, *rest: learned.append(steps) or learn(steps, *rest))
+    learned = []
+    monkeypatch.setattr(agent.learner.model, "note_steps", learned.append)
     history = agent.fit(clipped, 64, epochs=1, num_envs=2, validation_env=clipped, verbose=0).history
     assert history["episode_return"] == history["val_episode_return"] == [6]
     assert learned[0].rewards.max() == 0.5

@@ -5,7 +5,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 import tfrl
-from tfrl.learners.demonstrations import Demonstrations
+from tfrl.learners.dataset import Demonstrations
 
 SPACES = tfrl.Spaces(Box(0, 40, (2,)), Discrete(3))
 LOG = "Plant 2\nobs_inside,obs_outside,action\n20,40.1,0\n\n21,295,1\n-50,10,2\n"

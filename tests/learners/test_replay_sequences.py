@@ -11,8 +11,8 @@ from keras import ops
 import tfrl
 from tests.probes import Counter
 from tests.roster import small
-from tfrl.learners.outcomes import LearnedOutcomes
-from tfrl.learners.replay_feed import ReplayFeed, SequenceShape
+from tfrl.learners.learner import LearnedOutcomes
+from tfrl.learners.replay_feed import ReplayFeed
 from tfrl.replay.samplers import Draw, windows
 
 pytestmark = pytest.mark.backends
@@ -44,12 +44,12 @@ def agent():
 def minibatch(agent, rows, shape, n_step):
     feed = ReplayFeed(LearnedOutcomes(False, False), 0, n_step, 0.5, shape, False)
     batches = feed.minibatches(agent.replay, Draw(np.array([rows])), np.random.default_rng(0))
-    return tfrl.Batch(**vars(batches)).map(lambda array: ops.convert_to_tensor(array[0]))
+    return tfrl.Batch(**batches).map(lambda array: ops.convert_to_tensor(array[0]))
 
 
 @pytest.mark.parametrize(("burn_in", "n_step"), [(0, 1), (2, 3)])
 def test_the_policy_recalls_what_it_played_across_episode_ends_and_the_newest_step(agent, burn_in, n_step):
-    batch = minibatch(agent, [0, 1, 8, 41, 125], SequenceShape(5, burn_in), n_step)
+    batch = minibatch(agent, [0, 1, 8, 41, 125], (5, burn_in), n_step)
     for observations, state in (batch.observations, batch.state), (batch.next_observations, batch.next_state):
         wanted = []
         for observation in np.array(observations):
@@ -60,7 +60,7 @@ def test_the_policy_recalls_what_it_played_across_episode_ends_and_the_newest_st
 
 def test_the_critics_recall_with_a_state_of_their_own(agent):
     """A burn-in of 7 steps reaches back to the start of every episode, so it does not matter where they begin."""
-    batch, critic = minibatch(agent, [30, 41], SequenceShape(4, 7), 2), agent.critic
+    batch, critic = minibatch(agent, [30, 41], (4, 7), 2), agent.critic
     for observations, state in (batch.observations, batch.state), (batch.next_observations, batch.next_state):
         states = []
         for observation in np.array(observations):

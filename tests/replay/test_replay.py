@@ -1,4 +1,5 @@
 import tracemalloc
+import types
 
 import gymnasium as gym
 import numpy as np
@@ -24,7 +25,7 @@ def as_given(rewards, terminations, lives_lost):
 
 def n_step_transitions(replay, n_step, outcomes=as_given):
     feed = ReplayFeed(outcomes, len(replay), n_step, 0.5, None, False)
-    return feed.minibatches(replay, Draw(np.arange(len(replay))), None)
+    return types.SimpleNamespace(**feed.minibatches(replay, Draw(np.arange(len(replay))), None))
 
 
 @given(

@@ -169,7 +169,7 @@ def test_an_update_that_is_not_finite_is_discarded(name, tmp_path):
     assert any("not finite, and was discarded" in str(each.message) for each in caught)
     assert logs == {"env_steps": 456, "discarded_updates": 1}
     assert_same(values_of(actor, tmp_path), values_in(path))
-    assert_same(actor._graph.read()[:1], [TrainableFile(path.read_bytes(), "").state().floats])
+    assert_same(actor._model.read()[:1], [TrainableFile(path.read_bytes(), "").state().floats])
     actor.revert()
     assert np.isfinite(actor.update(LEARNERS / f"{name}.npz")["loss"])
 

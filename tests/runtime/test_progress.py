@@ -6,7 +6,7 @@ import pytest
 
 import tfrl
 from tests.runtime.test_learning import ENV, LEARNERS
-from tfrl.runtime.learning.progress import Progress
+from tfrl.runtime.learning.returns import ReturnMonitor
 
 
 class Misleading(gym.Wrapper):
@@ -39,10 +39,10 @@ def test_it_is_refused_until_it_is_forced_or_reverted(tmp_path):
 
 
 def falls(first, latest):
-    progress = Progress()
+    progress = ReturnMonitor()
     for returns in first, latest:
         progress.add(np.asarray(returns, float), np.zeros(len(returns), bool), np.ones(len(returns), bool))
-        progress.note_learning()
+        progress.has_learned = True
     return progress.fall() is not None
 
 

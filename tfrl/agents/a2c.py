@@ -35,3 +35,7 @@ class A2C(OnPolicyAgent):
         entropy = ops.mean(distribution.entropy())
         loss = policy_loss + self.value_weight * value_loss - self.entropy_weight * entropy
         return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+
+    def train_step(self, batch: Batch) -> Logs:
+        """Takes one gradient step for the policy and the critic together, with any penalty for `smoothness`."""
+        return self.minimize(lambda: self.smoothed(self.compute_loss(batch), batch))

@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import keras
 import numpy as np
@@ -14,12 +14,9 @@ import numpy as np
 from tfrl import backend
 from tfrl.agents import acting, on_device, storage
 from tfrl.agents import weights as weight_files
-from tfrl.agents.epochs import Trainee, run_epochs
-from tfrl.agents.learner import Learner
-from tfrl.agents.position import ResumingCallback
-from tfrl.agents.rates import RateRules
+from tfrl.agents.fitting import KerasLoop, ResumingCallback, refuse_unknown_arguments
+from tfrl.agents.learning_rate import RateRules
 from tfrl.agents.reward_model import RewardModel
-from tfrl.agents.signature import own_arguments, signature_with_settings
 from tfrl.agents.sourcing import EnvOptions, open_source
 from tfrl.agents.validation import Validation
 from tfrl.backend import Logs, Tensor, optimizers
@@ -36,29 +33,44 @@ from tfrl.core.spaces import policy_spaces
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.observations import privileged_entries
 from tfrl.envs.scores import as_keys
+from tfrl.envs.source import Source
 from tfrl.envs.wrappers import normalized_observations_error
+from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource, as_episodes, is_episode_source
 from tfrl.episodes.inferring import spaces_of_episodes
-from tfrl.episodes.transitions import transitions_of
 from tfrl.evaluation.rollouts import evaluate
 from tfrl.export.exporter import Exporter
 from tfrl.export.learning import Learning
 from tfrl.export.modes import VALIDATION_EPISODES
 from tfrl.export.report import ExportReport
 from tfrl.export.sample import ObservationSample
-from tfrl.export.steps import Source
-from tfrl.learners.plan import Plan, refuse_unknown_arguments
+from tfrl.export.steps import Source as ExportSource
+from tfrl.learners.learner import Learner, Training
+from tfrl.learners.loop import RunLength
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.layers import as_activation, check_dtype_policy, seeded_initializers
 from tfrl.networks.memory import as_cell
 from tfrl.networks.serialization import reduced_with
-from tfrl.policies import FlatPolicy, Policy
+from tfrl.policies import FlatPolicy, Policy, Target
 from tfrl.policies.policy import dead_share, torso_function
 from tfrl.runtime import Actor
-from tfrl.runtime.learning import plan as device
 from tfrl.schedules import Schedule
-from tfrl.settings import Setting, Settings, declared_settings
+from tfrl.settings import Setting, Settings, declared_settings, own_arguments, signature_with_settings
+
+# Arguments of Keras's `fit` and Stable-Baselines3's `learn`, and what takes their place.
+_INSTEAD_IN_FIT = {
+    "validation_data": "Use validation_env.",
+    "validation_split": "Use validation_env.",
+    "validation_steps": "Use validation_episodes.",
+    "validation_batch_size": "Use validation_episodes.",
+    "total_timesteps": "Use steps.",
+    "callback": "Use callbacks.",
+    **dict.fromkeys(
+        ["x", "y", "shuffle", "class_weight", "sample_weight"], "An agent makes its own data: give env and steps."
+    ),
+}
+_INSTEAD_OF_TESTING = "Score an agent with agent.evaluate(env), or on a log with tfrl.estimate(agent, episodes)."
 
 
 class Agent(keras.Model, Actor):
@@ -183,7 +195,7 @@ class Agent(keras.Model, Actor):
         self.compile()
         self.learner = self.make_learner()
         if example is not None:
-            self.learner.examine(lambda: example)
+            self.examine_env(lambda: example)
 
     # What an algorithm defines, and what it calls.
 
@@ -198,6 +210,13 @@ class Agent(keras.Model, Actor):
     def train_step(self, batch: Batch) -> Logs:
         """Learns from one minibatch, and returns figures for the history."""
         return self.minimize(lambda: self.compute_loss(batch))
+
+    def test_step(self, batch: Batch) -> Logs:
+        """Returns `compute_loss`'s figures for one minibatch, without learning. BC's `validation_split` logs these."""
+        if not isinstance(batch, Batch):
+            raise InputError(f"test_step takes a tfrl.Batch, as train_step does. {_INSTEAD_OF_TESTING}")
+        loss, logs = self.compute_loss(batch)
+        return {"loss": loss, **logs}
 
     def minimize(self, loss_fn: Callable[[], Any], variables: list[keras.Variable] | None = None) -> Logs:
         """Takes one optimizer step, with clipped gradients, on any backend.
@@ -218,12 +237,38 @@ class Agent(keras.Model, Actor):
         """Within `train_step`, runs `step`, which may call `minimize`, only if a scalar tensor is true."""
         self.engine.when(condition, step)
 
+    def update_targets(self, batch: Batch) -> None:
+        """Within `train_step`, moves any target weights by `tau` towards the networks', if that is due in this batch.
+
+        Where `train_step` does not call it, it is called afterwards.
+        """
+        self._has_updated_targets = True
+        self.move_targets(batch.targets_are_due)
+
     # What a family of algorithms defines.
 
     @internal
     def make_learner(self) -> Learner:
         """Called after `build_networks`, and again when settings have changed."""
         raise NotImplementedError
+
+    @internal
+    def train_on_arrays(self, arrays: Any) -> tuple[Any, ...]:
+        """Is compiled, and runs `train_step` on the learner's arrays. Returns the mean logs, and any more tensors."""
+        raise NotImplementedError
+
+    @internal
+    def training_in(self, source: Source) -> Training:
+        """Called once in each `fit`, when its envs are open."""
+        return self.learner.in_envs(source)
+
+    @internal
+    def examine_env(self, example_env: Callable[[], Any]) -> None:
+        """Called for the env of the constructor and of each `fit`, to take from it what is needed beyond steps."""
+
+    @internal
+    def read_episodes(self, source: EpisodeSource) -> Episodes:
+        return as_episodes(source, self.env_spaces)
 
     @internal
     def make_optimizer(self, given: Any) -> Any:
@@ -302,29 +347,39 @@ class Agent(keras.Model, Actor):
         self.learner = self.make_learner()
 
     @internal
-    def update_generator(self) -> np.random.Generator:
-        """Is seeded by the step count too, so a later call or a loaded agent draws new numbers with no saved state."""
-        return np.random.default_rng([self.seed, self.env_steps, 1])
+    def train_on_minibatch(self, batch: Batch) -> Logs:
+        """Runs `train_step` in an agent that has target weights, which must never be left standing."""
+        self._has_updated_targets = False
+        logs = self.train_step(batch)
+        if not self._has_updated_targets:
+            self.update_targets(batch)
+        return logs
 
     @internal
-    def observe(self, observations: list[np.ndarray], envs: int = 1) -> None:
-        """Adds the leaves of some observations, from so many envs in turn, to the statistics of the normalisers."""
-        if moments := self.moments(observations, envs):
-            self.engine.run(self.add_moments, moments)
+    def targets(self) -> list[Target]:
+        return [layer for layer in all_layers(self) if isinstance(layer, Target)]
 
     @internal
-    def moments(self, observations: list[np.ndarray], envs: int = 1) -> list[list[np.ndarray]]:
-        """The half of `observe` that runs on the host."""
-        return [encoder.moments(observations, envs) for encoder in self._normalizing_encoders()]
+    def reset_targets(self) -> None:
+        """Called before the first update, since the user may have set the weights after the targets were made."""
+        for target in self.targets():
+            target.copy()
+
+    @internal
+    def move_targets(self, due: Tensor | None) -> None:
+        """Moves the target weights if the condition holds. None stands for one that always does."""
+        for target in self.targets():
+            target.follow(due, self.setting_values.value("tau"))
 
     @internal
     def add_moments(self, moments: list[list[Tensor]]) -> tuple[Logs]:
-        """The half of `observe` that may be part of a compiled update."""
-        for encoder, own in zip(self._normalizing_encoders(), moments, strict=True):
+        """Within a compiled update, adds the moments of some observations to the normalisers' statistics."""
+        for encoder, own in zip(self.normalizing_encoders(), moments, strict=True):
             encoder.update(own)
         return ({},)
 
-    def _normalizing_encoders(self) -> list[Encoder]:
+    @internal
+    def normalizing_encoders(self) -> list[Encoder]:
         return self._inference.get(
             "encoders", lambda: [each for each in all_layers(self) if isinstance(each, Encoder) and each.normalizer]
         )
@@ -337,22 +392,20 @@ class Agent(keras.Model, Actor):
                 callback.prepare(self)
         self._check_sees_raw_observations()
         optimizers.check_backend_runs(self.optimizer)
-        self._rate_rules(callbacks).check(self.optimizer)
+        self.rate_rules(callbacks).check(self.optimizer)
         self.engine.build_optimizers()
         self._trust_given_policy()
 
     @internal
-    def trainee(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> Trainee:
-        return Trainee(self, self.engine, self._rate_rules(callbacks).decays, self._dead_units)
-
-    def _rate_rules(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> RateRules:
+    def rate_rules(self, callbacks: Sequence[keras.callbacks.Callback] | None) -> RateRules:
         return RateRules(self.setting_values, self.rate_owner(), callbacks, self.has_own_rate)
 
     def _check_sees_raw_observations(self) -> None:
         if self.env_normalizes:
             raise normalized_observations_error("This agent was made for an env behind")
 
-    def _dead_units(self) -> float:
+    @internal
+    def dead_units(self) -> float:
         torso = self._inference.get("torso", lambda: torso_function(self.policy))
         return dead_share(*torso(*self.spaces.observation.flatten(self.observation_sample.repeated())))
 
@@ -425,25 +478,20 @@ class Agent(keras.Model, Actor):
             verbose: 0 is silent, 1 shows a progress bar, 2 prints a line an epoch. "auto" is 1 on a terminal or in a
                 notebook, and otherwise 2.
         """
-        refuse_unknown_arguments(unknown, Agent.fit, self.setting_values.declared)
+        refuse_unknown_arguments(unknown, Agent.fit, self.setting_values.declared, _INSTEAD_IN_FIT, "fit")
         self.check_can_learn(callbacks)
-        plan = Plan(steps, epochs, steps_per_epoch, initial_epoch)
+        length = RunLength(steps, epochs, steps_per_epoch, initial_epoch)
         info_keys = as_keys(info_keys, "episodes")
         validation = Validation(validation_env, validation_episodes, validation_freq, info_keys, max_episode_steps)
         options = EnvOptions(
             env, self.env_spaces, num_envs, self.learner.default_num_envs, max_episode_steps, render, workers
         )
-        with contextlib.ExitStack() as stack:
-            source = stack.enter_context(
-                open_source(self.policy, options, self._inference, jit=self.engine.may_use_xla)
-            )
-            stack.enter_context(self.validating(validation))
-            self.learner.examine(source.example_env)
-            trainer = self.learner.trainer(source, info_keys)
-            updates = plan.updates_by_epoch(trainer.steps_per_update)
-            return run_epochs(
-                self.trainee(callbacks), trainer, updates, plan.initial_epoch, validation, callbacks, verbose
-            )
+        opening = open_source(self.policy, options, self._inference, jit=self.engine.may_use_xla)
+        with opening as source, self.validating(validation):
+            self.examine_env(source.example_env)
+            training = self.training_in(source)
+            loop = KerasLoop(self, training, length.updates_by_epoch(training.steps_per_update), validation)
+            return loop.fit(callbacks, length.initial_epoch, verbose, source.fingerprint)
 
     def update(self, episodes: EpisodeSource) -> dict[str, float]:
         """Learns from steps that you collected with `act(observation, deterministic=False)`, and returns the logs.
@@ -451,11 +499,20 @@ class Agent(keras.Model, Actor):
         Args:
             episodes: The steps since the last call, with rewards. The last episode may be unfinished.
         """
-        episodes = as_episodes(episodes, self.env_spaces)
-        transitions = transitions_of(episodes, self.env_spaces, needs_rewards=self.needs_rewards())
         self.check_can_learn()
-        logs = self.learner.learn_recorded(transitions, len(episodes))
+        logs = self.learner.learn_recorded(self.read_episodes(episodes))
         return {**optimizers.figures(self.optimizer), **logs, "env_steps": self.env_steps}
+
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Is refused, because an agent makes its own minibatches. `update` learns from steps that you collected."""
+        raise InputError(
+            "An agent makes its own minibatches, so it has no train_on_batch. To learn from steps that you collected, "
+            "call agent.update(tfrl.Episodes(observations, actions, rewards, terminations))."
+        )
+
+    def test_on_batch(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Is refused, because a loss does not tell how well an agent acts. `evaluate` and `tfrl.estimate` do."""
+        raise InputError(f"An agent has no test_on_batch. {_INSTEAD_OF_TESTING}")
 
     # Acting.
 
@@ -545,7 +602,7 @@ class Agent(keras.Model, Actor):
             trainable=trainable,
         )
         self._check_sees_raw_observations()
-        source = Source(self, self.policy, self.observation_sample, self.learning() if trainable else None)
+        source = ExportSource(self, self.policy, self.observation_sample, self.learning() if trainable else None)
         self.export_report = exporter.run(source)
         if verbose:
             print(self.export_report)
@@ -555,12 +612,7 @@ class Agent(keras.Model, Actor):
     def learning(self) -> Learning:
         """Returns the update as a trainable export takes it."""
         self.check_can_learn()
-        on_device.check_device_can_learn(self, self.setting_values)
-        normalized = [encoder.normalized_leaves() for encoder in self._normalizing_encoders()]
-        plan = device.Plan(type(self).__name__, self.seed, self.env_steps, self._rate_rules(None).decays(), normalized)
-        plan = plan._replace(reward_limit=self.reward_limit.state)
-        parts = *self.learner.for_device(plan), self.add_moments, self.observation_sample, storage.custom_objects(self)
-        return Learning(self, self.policy, self.engine, *parts)
+        return on_device.learning(self)
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
         """Writes the agent to a `.keras` file, which `tfrl.load` opens. A failure leaves an older file as it was."""

@@ -26,3 +26,7 @@ class BC(SupervisedAgent):
         actions = getattr(batch, "exact_actions", batch.actions)
         logs = {"entropy": distribution.entropy(), **agreement(self.spaces.action, distribution.mode(), actions)}
         return -ops.mean(cloning_log_prob(distribution, actions)), logs
+
+    def train_step(self, batch: Batch) -> Logs:
+        """Takes one gradient step for the policy."""
+        return self.minimize(lambda: self.compute_loss(batch))

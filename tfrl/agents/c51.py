@@ -86,12 +86,13 @@ class C51(ValueAgent):
         }
 
     def train_step(self, batch: Batch) -> Logs:
-        """One step on `compute_loss`. Targets whose means lie beyond the support ask for a wider one.
+        """Takes one gradient step, moves the target weights, and widens a support that the targets' means have left.
 
         At the top, one target is enough. At the bottom it takes the batch's mean, since a bad action that is clipped
         there is still the worst, while a support that held it would be too coarse for the good ones.
         """
-        logs = super().train_step(batch)
+        logs = self.minimize(lambda: self.compute_loss(batch))
+        self.update_targets(batch)
         if "q_target" in logs:
             self.reward_unit.make_room(ops.maximum(ops.max(logs["q_target"]), -ops.mean(logs["q_target"])) / WIDEST)
         return logs

@@ -6,12 +6,10 @@ import keras
 import numpy as np
 from keras import ops
 
+from tfrl.agents import shared_settings
 from tfrl.agents.agent import Agent
-from tfrl.agents.learner import Learner
-from tfrl.agents.replay_algorithm import ReplayAlgorithm
-from tfrl.agents.replay_learner import ReplayLearner
+from tfrl.agents.off_policy import ReplayAgent
 from tfrl.agents.reward_model import copies_for
-from tfrl.agents.setting_groups import PrivilegedSettings
 from tfrl.agents.smoothness import Smoothing
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
@@ -19,16 +17,16 @@ from tfrl.backend.part_optimizers import PartOptimizers, for_parts
 from tfrl.backend.variables import learnable_variables
 from tfrl.core import InputError, Nest, internal, whole_number
 from tfrl.core.noise import NoiseField
-from tfrl.networks.blueprint import Blueprint
+from tfrl.learners.replay import ReplayLearner
 from tfrl.networks.memory import State
 from tfrl.networks.normalizers import RewardUnit
-from tfrl.policies import ActionCritic, Policy, StochasticPolicy, Target
+from tfrl.policies import ActionCritic, DeterministicPolicy, Policy, StochasticPolicy, Target
 from tfrl.policies.gaussian import Gaussian
 from tfrl.policies.heads import Head
 from tfrl.settings import Setting
 
 
-class ContinuousAgent(Agent, PrivilegedSettings, Smoothing, ReplayAlgorithm):
+class ContinuousAgent(ReplayAgent, Smoothing):
     """The base of SAC, TD3 and TD7. An algorithm adds `compute_loss` for the critics, and `compute_policy_loss`.
 
     A minibatch is as for `tfrl.ValueAgent`, with `actions` whose bounds are ±1. It also has `noise` and `next_noise`,
@@ -47,16 +45,16 @@ class ContinuousAgent(Agent, PrivilegedSettings, Smoothing, ReplayAlgorithm):
     max_grad_norm = Agent.max_grad_norm.with_default(None)
     batch_size = Agent.batch_size.with_default(256)
     network = Agent.network.with_default((256, 256))
-    replay_size = ReplayAlgorithm.replay_size.with_default(300_000)
-    warmup_steps = ReplayAlgorithm.warmup_steps.with_default(1000)
-    update_every = ReplayAlgorithm.update_every.with_default(1)
-    updates_per_step = ReplayAlgorithm.updates_per_step.with_default(1.0)
-    n_step = ReplayAlgorithm.n_step.with_default(1)
-    target_update_every = ReplayAlgorithm.target_update_every.with_default(None)
-    tau = ReplayAlgorithm.tau.with_default(0.005)
+    replay_size = ReplayAgent.replay_size.with_default(300_000)
+    warmup_steps = ReplayAgent.warmup_steps.with_default(1000)
+    update_every = ReplayAgent.update_every.with_default(1)
+    updates_per_step = ReplayAgent.updates_per_step.with_default(1.0)
+    n_step = ReplayAgent.n_step.with_default(1)
+    target_update_every = ReplayAgent.target_update_every.with_default(None)
+    tau = ReplayAgent.tau.with_default(0.005)
     clip_rewards = Agent.clip_rewards.with_default(False)
-    value_network = Setting(None, "Each critic's torso. None copies `network`.", kind=Blueprint.of, fixed=True)
-    critics = Setting(2, "How many critics there are. The lowest value counts.", minimum=1, fixed=True)
+    privileged = shared_settings.privileged
+    value_network, critics = shared_settings.value_network, shared_settings.critics
 
     takes_choices = False
     """Whether the algorithm learns actions that are no Box too."""
@@ -105,9 +103,10 @@ class ContinuousAgent(Agent, PrivilegedSettings, Smoothing, ReplayAlgorithm):
         raise NotImplementedError(f"{type(self).__name__} must define compute_policy_loss.")
 
     def train_step(self, batch: Batch) -> Logs:
-        """The critics, then the policy. The target weights follow afterwards."""
+        """Trains the critics and then the policy, and moves the target weights."""
         logs = self.minimize(lambda: self.compute_loss(batch), self.critic.trainable_variables)
         actor = self.train_policy(batch)
+        self.update_targets(batch)
         return {**logs, "policy_loss": actor.pop("loss"), **actor}
 
     def train_policy(self, batch: Batch) -> Logs:
@@ -171,8 +170,45 @@ class ContinuousAgent(Agent, PrivilegedSettings, Smoothing, ReplayAlgorithm):
         return bool(self.smoothness)
 
     @internal
-    def make_learner(self) -> Learner:
+    def make_learner(self) -> ReplayLearner:
         self.check_smoothing()
-        learner = ReplayLearner(self, self)
-        self.replay = learner.replay
-        return learner
+        return super().make_learner()
+
+
+class DeterministicAgent(ContinuousAgent):
+    """What TD3 and TD7 share: a deterministic policy that learns less often than its critics, and smoothed targets."""
+
+    exploration_noise = Setting(
+        0.1, "The deviation of sampled actions, where the bounds are ±1.", minimum=0, schedule=True
+    )
+    policy_delay = Setting(2, "How many gradient steps the critics take for each of the policy's.", minimum=1)
+    target_noise = Setting(0.2, "The deviation of the noise that smooths the next action.", minimum=0)
+    target_noise_clip = Setting(0.5, "The most that `target_noise` moves an element.", minimum=0)
+
+    policy: DeterministicPolicy
+
+    def build_networks(self) -> None:  # type: ignore[override]
+        super().build_networks()
+        self.policy_target = Target(self.policy)
+
+    @internal
+    def next_values(self, batch: Batch) -> Tensor:
+        """Returns min Q'(s', π'(s') + noise)."""
+
+        def shifted(action: Tensor, noise: Tensor) -> Tensor:
+            shift = ops.clip(self.target_noise * noise, -self.target_noise_clip, self.target_noise_clip)
+            return ops.clip(action + shift, -1, 1)
+
+        with self.policy_target.applied():
+            actions = self.policy.distribution(batch.next_observations, batch.next_state).mode()
+        actions = keras.tree.map_structure(shifted, actions, batch.next_noise)
+        with self.target.applied():
+            return ops.min(self.critic(batch.next_observations, actions, batch.next_state), axis=0)
+
+    @internal
+    def policy_period(self) -> int:
+        return self.policy_delay
+
+    @internal
+    def follow_settings(self) -> None:
+        self.policy.set_exploration(self.exploration_noise)

@@ -41,3 +41,9 @@ class DQN(ValueAgent):
         delta = self.huber_delta
         losses = ops.square(errors) / 2 if delta is None else huber(errors, delta / self.reward_unit.value)
         return batch.weighted_mean(losses), {"q_value": values, "td_error": ops.abs(errors)}
+
+    def train_step(self, batch: Batch) -> Logs:
+        """The paper's algorithm 1: one gradient step, and a copy of the weights to the target when that is due."""
+        logs = self.minimize(lambda: self.compute_loss(batch))
+        self.update_targets(batch)
+        return logs

@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from tfrl.agents.a2c import A2C
-from tfrl.agents.advantages import next_values
+from tfrl.agents.on_policy import next_values
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.ops import v_trace
@@ -52,6 +52,10 @@ class IMPALA(A2C):
         return batch.replace(values=values, returns=returns, advantages=advantages, ratios=ratios)
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
-        """A2C's, on those returns and advantages."""
+        """Returns A2C's loss on V-trace's returns and advantages."""
         loss, logs = super().compute_loss(batch)
         return loss, {**logs, "ratio_error": ops.abs(batch.ratios - 1)}
+
+    def train_step(self, batch: Batch) -> Logs:
+        """Takes one gradient step for the policy and the critic together, with any penalty for `smoothness`."""
+        return self.minimize(lambda: self.smoothed(self.compute_loss(batch), batch))

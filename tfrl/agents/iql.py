@@ -40,6 +40,11 @@ class IQL(OfflineAgent):
             self.policy, self.env_spaces, network, memory=self.memory, initializer="glorot_uniform", name="baseline"
         )
 
+    def prepare(self, batch: Batch) -> Batch:
+        """Adds the critic's `targets` to a minibatch. They are computed without gradients."""
+        next_values = self.baseline(batch.next_observations, batch.next_state)
+        return batch.replace(targets=batch.rewards + batch.discounts * next_values)
+
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The sum of three losses, each of which trains one network.
 
@@ -63,7 +68,9 @@ class IQL(OfflineAgent):
         logs = {"value_loss": value_loss, "critic_loss": critic_loss, "policy_loss": policy_loss}
         return value_loss + critic_loss + policy_loss, {**logs, "entropy": distribution.entropy()}
 
-    def prepare(self, batch: Batch) -> Batch:
-        """Adds the critic's `targets`."""
-        next_values = self.baseline(batch.next_observations, batch.next_state)
-        return batch.replace(targets=batch.rewards + batch.discounts * next_values)
+    def train_step(self, batch: Batch) -> Logs:
+        """The paper's algorithm 1: one gradient step for V, Q and the policy, and then the target weights."""
+        batch = self.prepare(batch)
+        logs = self.minimize(lambda: self.smoothed(self.compute_loss(batch), batch))
+        self.update_targets(batch)
+        return logs

@@ -1,16 +1,25 @@
 """An agent's side of learning on a device: what it must do without, and taking back what the device has learned."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 
+from tfrl.agents import storage
+from tfrl.agents.trainable import TrainableAgent
 from tfrl.backend import optimizers
 from tfrl.core import InputError
-from tfrl.export.learning import learned_variables
+from tfrl.core.outliers import RewardLimit
+from tfrl.export.learning import Learning, learned_variables
+from tfrl.learners.learner import Learner
 from tfrl.runtime.learning.file import TrainableFile
+from tfrl.runtime.learning.plan import Plan
 from tfrl.runtime.litert import TFLiteActor
 from tfrl.settings import Settings
+
+if TYPE_CHECKING:
+    from tfrl.agents.agent import Agent
 
 _LEAST_AGREEMENT = 0.95
 """Rounding may break a tie the other way."""
@@ -26,7 +35,25 @@ _NOT_ON_A_DEVICE = (
 )
 
 
-def check_device_can_learn(model: keras.Model, settings: Settings) -> None:
+def learning(agent: "Agent") -> Learning:
+    """Returns the agent's update as a trainable export takes it, or refuses what a device cannot learn with."""
+    _check_device_can_learn(agent, agent.setting_values)
+    normalized = [encoder.normalized_leaves() for encoder in agent.normalizing_encoders()]
+    plan = Plan(type(agent).__name__, agent.seed, agent.env_steps, agent.rate_rules(None).decays(), normalized)
+    plan = plan._replace(reward_limit=agent.reward_limit.state).with_learner(agent.learner)
+    if not agent.env_steps:
+        agent.reset_targets()
+
+    def new_learner() -> Learner:
+        model = TrainableAgent(agent, plan.learner_settings)
+        model.reward_limit = RewardLimit(plan.reward_limit)
+        return plan.learner(model)
+
+    parts = agent.train_on_arrays, agent.add_moments, agent.observation_sample, storage.custom_objects(agent)
+    return Learning(agent, agent.policy, agent.engine, plan, new_learner, *parts)
+
+
+def _check_device_can_learn(model: "Agent", settings: Settings) -> None:
     name, way_out = type(model).__name__, "Export without trainable, or start an agent without it from this policy."
     for setting in filter(settings.given.get, _NOT_ON_A_DEVICE):
         raise InputError(f"A device cannot learn with {setting}, which this {name} has. {way_out}")

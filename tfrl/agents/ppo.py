@@ -60,6 +60,10 @@ class PPO(OnPolicyAgent):
             "clip_fraction": ops.abs(ratios - 1) > self.clip_range,
         }
 
+    def train_step(self, batch: Batch) -> Logs:
+        """Takes one gradient step for the policy and the critic together, with any penalty for `smoothness`."""
+        return self.minimize(lambda: self.smoothed(self.compute_loss(batch), batch))
+
     @internal
     def ends_update(self, logs: Logs) -> Tensor:
         return self.target_kl is not None and logs["approx_kl"] > 1.5 * self.target_kl

@@ -3,13 +3,10 @@
 import keras
 from keras import ops
 
-from tfrl.agents.advantages import with_returns
+from tfrl.agents import shared_settings
 from tfrl.agents.agent import Agent
-from tfrl.agents.learner import Learner
+from tfrl.agents.on_policy import RolloutAgent, with_returns
 from tfrl.agents.reward_model import copies_for
-from tfrl.agents.rollout_algorithm import RolloutAlgorithm
-from tfrl.agents.rollout_learner import RolloutLearner
-from tfrl.agents.setting_groups import EpsilonGreedySettings
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.core import Nest, internal
@@ -22,7 +19,7 @@ from tfrl.settings import Setting
 
 
 @keras.saving.register_keras_serializable("tfrl")
-class PQN(Agent, RolloutAlgorithm, EpsilonGreedySettings):
+class PQN(RolloutAgent):
     """Q(λ) on parallel envs, kept stable by layer normalisation (Gallici et al. 2025, arXiv:2407.04811).
 
     It has no replay buffer and no target network. It learns from each rollout for a few passes, as PPO does.
@@ -40,8 +37,9 @@ class PQN(Agent, RolloutAlgorithm, EpsilonGreedySettings):
     batch_size = Agent.batch_size.with_default(128)
     activation = Agent.activation.with_default("relu")
     layer_norm = Agent.layer_norm.with_default(True)
-    passes = RolloutAlgorithm.passes.with_default(4, atari=2)
-    epsilon = EpsilonGreedySettings.epsilon.with_default(Linear(1, 0.2, 50_000), atari=Linear(1, 0.001, 250_000))
+    passes = RolloutAgent.passes.with_default(4, atari=2)
+    epsilon = shared_settings.epsilon.with_default(Linear(1, 0.2, 50_000), atari=Linear(1, 0.001, 250_000))
+    dueling = shared_settings.dueling
     q_lambda = Setting(
         0.95, "Trades the targets' bias (0) against their variance (1).", minimum=0, maximum=1, atari=0.65
     )
@@ -70,14 +68,14 @@ class PQN(Agent, RolloutAlgorithm, EpsilonGreedySettings):
         errors = values - batch.returns
         return ops.mean(ops.square(errors)) / 2, {"q_value": values, "td_error": ops.abs(errors)}
 
+    def train_step(self, batch: Batch) -> Logs:
+        """Takes one gradient step. There is no target network to move."""
+        return self.minimize(lambda: self.compute_loss(batch))
+
     @internal
     def state_values(self, observations: Nest, state: Tensor | None) -> Tensor:
         scale = 1.0 if self.reward_scaler is None else self.reward_scaler.scale
         return self.policy.best_values(observations, state) * scale
-
-    @internal
-    def make_learner(self) -> Learner:
-        return RolloutLearner(self, self)
 
     @internal
     def follow_settings(self) -> None:

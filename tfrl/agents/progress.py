@@ -9,7 +9,7 @@ import keras
 from tqdm import tqdm
 
 from tfrl.core import InputError
-from tfrl.learners.trainer import Trainer
+from tfrl.learners.loop import Position
 
 _BAR = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} steps{postfix}"
 _NOTEBOOK_COLUMNS = 130
@@ -18,24 +18,24 @@ _NOTEBOOK_COLUMNS = 130
 class Progress(keras.callbacks.Callback):
     """A bar with steps, return and time left, or one line an epoch."""
 
-    def __init__(self, verbose: int | str, info_keys: Sequence[str]) -> None:
+    def __init__(self, verbose: int | str, info_keys: Sequence[str], position: Position) -> None:
         super().__init__()
         if verbose == "auto":
             verbose = 1 if sys.stdout.isatty() or "ipykernel" in sys.modules else 2
         if verbose not in (0, 1, 2):
             raise InputError(f"verbose is {verbose!r}, but must be 0, 1, 2 or 'auto'.")
-        self.verbose, self._info_keys = verbose, info_keys
+        self.verbose, self._info_keys, self._position = verbose, info_keys, position
         self._bar: tqdm | None = None
         self._validated = ""
 
-    def plan(self, done: int, total: int, trainer: Trainer) -> None:
-        self._total, self._done, self._trainer = total, done, trainer
-        self._untimed = 0
-        if self.verbose == 1 and total:
+    def plan(self, total: int) -> None:
+        """Takes the steps of the whole run, once a backup has said how many of them are done."""
+        self._total, self._done, self._untimed = total, self._position.steps, 0
+        if self.verbose == 1 and self._done < total and not self._position.stopped:
             columns, rows = shutil.get_terminal_size()  # tqdm draws nothing where a terminal reports a size of 0.
             self._bar = tqdm(
                 total=total,
-                initial=done,
+                initial=self._done,
                 bar_format=_BAR,
                 file=sys.stdout,
                 postfix="starting",
@@ -44,7 +44,7 @@ class Progress(keras.callbacks.Callback):
             )
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
-        steps = min(self._trainer.latest_steps, self._total - self._done)
+        steps = min(self._position.steps, self._total) - self._done
         if not self._untimed:  # The first update holds the compilation, which says nothing of the time left.
             self._started, self._untimed = time.perf_counter(), self._done + steps
         self._done += steps

@@ -1,5 +1,6 @@
 """The base of the models that replace rewards or add to them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -7,8 +8,8 @@ from keras import ops
 
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
+from tfrl.backend.engine import Engine, SelfTrainedLayer, mean_logs
 from tfrl.backend.private import with_automatic_arguments
-from tfrl.backend.self_trained import SelfTrainedLayer
 from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Nest, internal, real_number, whole_number
 from tfrl.networks.blueprint import Blueprint
@@ -69,6 +70,31 @@ class RewardModel(SelfTrainedLayer):
         self.build_networks()
         self.built = True
         self.optimizer = keras.optimizers.Adam(self.learning_rate)
+
+    @internal
+    def checked_rewards(self, batch: Batch) -> tuple[Tensor, Logs]:
+        """Returns the reward for each row, and the means of the logs."""
+        result = self.compute_rewards(batch)
+        rewards, logs = result if isinstance(result, tuple) else (result, {})
+        if tuple(rewards.shape) != tuple(batch.rewards.shape):
+            raise InputError(
+                f"{type(self).__name__}.compute_rewards returned shape {tuple(rewards.shape)}, but must return one "
+                f"reward for each step: {tuple(batch.rewards.shape)}."
+            )
+        return ops.cast(rewards, "float32"), mean_logs(logs)
+
+    @internal
+    def train_passes(self, engine: Engine, minibatch: Callable[[Tensor], Batch], count: Tensor, most: int) -> Logs:
+        """Makes `passes` over `count` minibatches, if the model has a loss. `most` bounds that count."""
+        if type(self).compute_loss is RewardModel.compute_loss or not self.trainable_variables:
+            return {}
+
+        def step(index: Tensor) -> Logs:
+            batch = minibatch(index)
+            return engine.minimize(lambda: self.compute_loss(batch), self.trainable_variables, self.optimizer)
+
+        logs, _ = engine.repeat(step, count * self.passes, most * self.passes)
+        return {name: value for name, value in logs.items() if name != "loss"}
 
     @with_automatic_arguments
     def get_config(self) -> dict[str, Any]:

@@ -9,10 +9,10 @@ import keras
 from keras import ops
 
 from tfrl.agents.continuous import ContinuousAgent
-from tfrl.agents.learner import Learner
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.core import InputError, internal
+from tfrl.learners.replay import ReplayLearner
 from tfrl.policies import Policy, StochasticPolicy
 from tfrl.policies.action_head import Proposal
 from tfrl.policies.gaussian import Gaussian, as_gaussian
@@ -83,26 +83,32 @@ class SAC(ContinuousAgent):
         return -ops.mean(values + self._bonus(proposal)), dict(entropies)
 
     def train_step(self, batch: Batch) -> Logs:
-        """The critics, then the policy, then the temperature."""
-        logs, variables = super().train_step(batch), self._log_temperatures()
+        """The paper's algorithm 1: the critics, the policy, the temperature, and then the target weights."""
+        logs = self.minimize(lambda: self.compute_loss(batch), self.critic.trainable_variables)
+        actor, variables = self.train_policy(batch), self._log_temperatures()
         if self.entropy_weight is None:
-            excesses = [logs[name] - target for name, target in zip(_ENTROPIES, self._aims(batch), strict=False)]
+            excesses = [actor[name] - aim for name, aim in zip(_ENTROPIES, self._aims(batch), strict=False)]
             self.minimize(lambda: sum(map(operator.mul, variables, excesses)), variables)
-        temperatures = [each * self.reward_unit.value for each in self._temperatures()]
-        return logs | dict(zip(_TEMPERATURES, temperatures, strict=False))
+        self.update_targets(batch)
+        temperatures = zip(
+            _TEMPERATURES, [each * self.reward_unit.value for each in self._temperatures()], strict=False
+        )
+        return {**logs, "policy_loss": actor.pop("loss"), **actor, **dict(temperatures)}
 
     def optimizer_parts(self) -> dict[str, list[keras.Variable]]:
         return super().optimizer_parts() | {"temperature": self._log_temperatures()}
 
     def _log_temperatures(self) -> list[keras.Variable]:
-        """This and the next two have an entry for the Boxes, if there are any, and then one for any choices."""
+        """One log-temperature for the continuous part of the action and one for the discrete, where each exists."""
         return [each for each in (self.log_temperature, self.log_choice_temperature) if each is not None]
 
     def _temperatures(self) -> list[Tensor]:
+        """Returns the temperature of each part of the action, in the unit of the values."""
         fixed = self.entropy_weight
         return [ops.exp(each) if fixed is None else fixed / self.reward_unit.value for each in self._log_temperatures()]
 
     def _aims(self, batch: Batch) -> list[Tensor]:
+        """Returns the target entropy of each part of the action."""
         head, aims = self.policy.head, [-self._dimensions] if self._dimensions else []
         if head.choice_counts:
             aims.append(self.choice_entropy * ops.mean(head.most_choice_entropy(self.policy.legal(batch.observations))))
@@ -123,7 +129,7 @@ class SAC(ContinuousAgent):
             variable.assign_add(ops.log(factor))
 
     @internal
-    def make_learner(self) -> Learner:
+    def make_learner(self) -> ReplayLearner:
         most = sum(map(math.log, self.policy.head.choice_counts))
         if not (self._dimensions or self.target_entropy is None or 0 < self.target_entropy < most):
             raise InputError(

@@ -1,6 +1,7 @@
 """Agents that learn from demonstrations or a teacher alone."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,72 +9,52 @@ import keras
 import numpy as np
 
 from tfrl.agents.agent import Agent
-from tfrl.agents.dataset_learner import DatasetTrainer
-from tfrl.agents.distillation import TaughtLearner
-from tfrl.agents.logged_fit import DEFAULT_EPOCHS, LoggedFit
-from tfrl.agents.setting_groups import GaussianSettings, PrivilegedSettings
+from tfrl.agents.episode_agent import EpisodeAgent
+from tfrl.agents.trainable import TrainableAgent
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch, take_minibatch
+from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Nest, internal
-from tfrl.envs.factory import EnvSource
-from tfrl.episodes.episodes import EpisodeSource
-from tfrl.evaluation.actors import Controller
-from tfrl.learners.demonstrations import Demonstrations
+from tfrl.envs.batch import EnvBatch
+from tfrl.envs.source import LocalSource, Sampler, Source
+from tfrl.episodes import Episodes
+from tfrl.evaluation.actors import Controller, spaces_of_actor
+from tfrl.evaluation.rollouts import Player
+from tfrl.learners.dataset import DatasetArrays, DatasetLearner, DatasetSettings, Demonstrations
+from tfrl.learners.learner import Training
 from tfrl.policies import StochasticPolicy
 from tfrl.runtime import Actor
 from tfrl.settings import Setting
 
 
-def _or_from_a_teacher(fit: Callable[..., keras.callbacks.History]) -> Callable[..., keras.callbacks.History]:
-    """With a teacher the arguments are those of `Agent.fit`, where `epochs` is no longer the second."""
-
-    @functools.wraps(fit)
-    def either(agent: "SupervisedAgent", *arguments: Any, teacher: Any = None, **options: Any) -> Any:
-        if teacher is None:
-            return fit(agent, *arguments, **options)
-        with agent.learner.taught_by(teacher):
-            return Agent.fit(agent, *arguments, **options)
-
-    return either
+def _with_teacher(fit: inspect.Signature) -> inspect.Signature:
+    """Returns the signature that `help` shows. With a teacher, the other arguments are those of `Agent.fit`."""
+    parameters, teacher = [*fit.parameters.values()], inspect.Parameter("teacher", inspect.Parameter.KEYWORD_ONLY)
+    return fit.replace(parameters=[*parameters[:3], teacher.replace(default=None), *parameters[3:]])
 
 
-class SupervisedAgent(Agent, GaussianSettings, PrivilegedSettings):
+class SupervisedAgent(EpisodeAgent):
     """A minibatch has `observations`, `actions` as samples of `policy.distribution`, and `state`.
 
     Its `env_steps`, on which schedules run, counts each demonstrated step once for each epoch, and each
     step with a teacher once.
     """
 
-    learning_rate = Agent.learning_rate.with_default(1e-3)
-    clip_rewards = end_on_life_loss = gamma = None  # No settings here: it sees no rewards.
-
+    gamma = None  # It is no setting here, since the agent sees no rewards.
     rollout_steps = Setting(
         None, "With a teacher, steps of each env between updates. None makes 2,048 in all.", kind=int, minimum=1
     )
     passes = Setting(10, "With a teacher, how many times each step is learned from.", minimum=1)
 
-    learner: TaughtLearner
+    learner: DatasetLearner
 
     def build_networks(self) -> None:
         self.policy = StochasticPolicy(self.spaces, gaussian=self.gaussian, **self.policy_options())
 
-    @_or_from_a_teacher
     def fit(
-        self,
-        episodes: EpisodeSource,
-        epochs: int = DEFAULT_EPOCHS,
-        *,
-        teacher: Actor | Controller | None = None,
-        initial_epoch: int = 0,
-        validation_split: float = 0.0,
-        callbacks: Sequence[keras.callbacks.Callback] | None = None,
-        validation_env: EnvSource | None = None,
-        validation_episodes: int = 10,
-        validation_freq: int = 1,
-        info_keys: Sequence[str] = (),
-        max_episode_steps: int | None = None,
-        verbose: int | str = "auto",
-        **unknown: Any,
+        self, *arguments: Any, teacher: Actor | Controller | None = None, **options: Any
     ) -> keras.callbacks.History:
-        """Trains on demonstrations. The keywords that are not listed here are as for other agents.
+        """Trains on demonstrations, or in an env with a teacher. Other keywords are as for other agents.
 
         Args:
             episodes: A `tfrl.Episodes`, the path of one, or a data frame.
@@ -84,21 +65,16 @@ class SupervisedAgent(Agent, GaussianSettings, PrivilegedSettings):
             validation_split: The share of the episodes, the last ones, that is held out for `val_loss` and
                 `val_accuracy`. Of one long run, it is the last steps.
         """
-        self._logged_fit().refuse(unknown)
-        validation = validation_env, validation_episodes, validation_freq, info_keys, max_episode_steps
-        return self._logged_fit().fit(episodes, epochs, initial_epoch, validation_split, callbacks, validation, verbose)
+        if teacher is None:
+            return super().fit(*arguments, **options)
+        self.learner.default_num_envs = DatasetLearner.default_num_envs if spaces_of_actor(teacher, "teacher") else 1
+        self._teacher = Untracked(teacher)
+        try:
+            return Agent.fit(self, *arguments, **options)
+        finally:
+            del self._teacher
 
-    def update(self, episodes: EpisodeSource) -> dict[str, float]:
-        """One epoch on these demonstrations. Returns the logs."""
-        return self._logged_fit().update(episodes)
-
-    def _logged_fit(self) -> LoggedFit:
-        return LoggedFit(
-            self,
-            self.spaces,
-            lambda episodes: DatasetTrainer(self.learner, self, Demonstrations(episodes, self.spaces)),
-            lambda episodes: functools.partial(self.learner.assess, Demonstrations(episodes, self.spaces)),
-        )
+    fit.__signature__ = _with_teacher(inspect.signature(EpisodeAgent.fit))  # type: ignore[attr-defined]
 
     def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
         raise InputError(f"{type(self).__name__} learns no values. Start tfrl.PPO from it with policy=agent.policy.")
@@ -108,5 +84,67 @@ class SupervisedAgent(Agent, GaussianSettings, PrivilegedSettings):
         return False
 
     @internal
-    def make_learner(self) -> TaughtLearner:
-        return TaughtLearner(self)
+    def make_learner(self) -> DatasetLearner:
+        return DatasetLearner(TrainableAgent(self, self._learner_settings))
+
+    def _learner_settings(self) -> DatasetSettings:
+        length = self.sequence_length if self.state_size else 1
+        return DatasetSettings(self.batch_size, length, self.rollout_steps, self.passes)
+
+    @internal
+    def training_in(self, source: Source) -> Training:
+        if not isinstance(source, LocalSource):
+            raise InputError("A teacher cannot follow the envs of workers. Use gymnasium's AsyncVectorEnv instead.")
+        return super().training_in(source.with_sampler(_Teacher(self._teacher.value, source.envs).beside))
+
+    @internal
+    def held_out_scorer(self, held_out: Episodes, horizon: int | None) -> Callable[[], dict[str, float]]:
+        data, test = Demonstrations(held_out, self.spaces), functools.partial(self.engine.run, self._test_on_arrays)
+        return lambda: self.learner.one_pass(data, test, np.random.default_rng(0))
+
+    @internal
+    def train_on_arrays(self, arrays: DatasetArrays) -> tuple[Logs]:
+        return self._over_minibatches(self.train_step, arrays)
+
+    def _test_on_arrays(self, arrays: DatasetArrays) -> tuple[Logs]:
+        return self._over_minibatches(self.test_step, arrays)
+
+    def _over_minibatches(self, step: Callable[[Batch], Logs], arrays: DatasetArrays) -> tuple[Logs]:
+        space, batch, minibatches = self.spaces.action, Batch(**arrays.fields), arrays.minibatches
+        head, actions = self.policy.head, space.flatten(batch.actions)
+        batch = batch.replace(
+            actions=space.unflatten(head.to_targets(actions)), exact_actions=space.unflatten(head.to_samples(actions))
+        )
+
+        def one(index: Tensor) -> Logs:
+            return step(take_minibatch(batch, minibatches, index, arrays.fresh))
+
+        return (self.engine.repeat(one, minibatches.per_pass, minibatches.rows.shape[0])[0],)
+
+
+class _Teacher:
+    """Labels the student's steps. It is asked before each step, so a controller may also read the env itself."""
+
+    def __init__(self, teacher: Actor | Controller, envs: EnvBatch) -> None:
+        if spaces := spaces_of_actor(teacher, "teacher"):
+            try:
+                spaces.extended_to(envs.spaces).check_env(envs.spaces)
+            except InputError as error:
+                raise InputError(f"The teacher cannot act in this env. {error}") from None
+        self._player, self._envs = Player(teacher, envs), envs
+
+    def beside(self, student: Sampler) -> Sampler:
+        """Returns a sampler whose raw samples end with the leaves of the teacher's greedy actions."""
+        return lambda *inputs: [*student(*inputs), *self._labels()]
+
+    def _labels(self) -> Sequence[np.ndarray]:
+        spaces, observations = self._envs.spaces, self._envs.observe()
+        try:
+            labels = spaces.action.from_tensors(
+                spaces.action.to_tensors(spaces.action.unflatten(self._player.actions()))
+            )
+            if spaces.mask:
+                spaces.mask.check_actions(observations, labels)
+        except InputError as error:
+            raise InputError(f"The teacher gave no action that the env takes. {error}") from error
+        return labels

@@ -3,16 +3,15 @@
 import keras
 from keras import ops
 
-from tfrl.agents.continuous import ContinuousAgent
-from tfrl.agents.deterministic import DeterministicAlgorithm
+from tfrl.agents.continuous import DeterministicAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.core import internal
-from tfrl.policies import DeterministicPolicy, Target
+from tfrl.policies import DeterministicPolicy
 
 
 @keras.saving.register_keras_serializable("tfrl")
-class TD3(ContinuousAgent, DeterministicAlgorithm):
+class TD3(DeterministicAgent):
     """TD3 (Fujimoto et al. 2018, arXiv:1802.09477). `critics=1, policy_delay=1, target_noise=0` is DDPG.
 
     ```python
@@ -20,12 +19,6 @@ class TD3(ContinuousAgent, DeterministicAlgorithm):
     agent.fit("Pendulum-v1", steps=20_000)
     ```
     """
-
-    policy: DeterministicPolicy
-
-    def build_networks(self) -> None:  # type: ignore[override]
-        super().build_networks()
-        self.policy_target = Target(self.policy)
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The critics' error against r + γ min Q'(s', π'(s') + noise)."""
@@ -37,15 +30,12 @@ class TD3(ContinuousAgent, DeterministicAlgorithm):
         return -ops.mean(self.critic(batch.observations, actions, batch.state)[0])
 
     def train_step(self, batch: Batch) -> Logs:
-        """The critics, and after every `policy_delay` steps the policy."""
+        """The paper's algorithm 1: the critics, and after every `policy_delay` steps the policy and the targets."""
         logs = self.minimize(lambda: self.compute_loss(batch), self.critic.trainable_variables)
         self.when(batch.policy_is_due, lambda: self.train_policy(batch))
+        self.update_targets(batch)
         return logs
 
     @internal
     def make_policy(self) -> DeterministicPolicy:
         return DeterministicPolicy(self.spaces, exploration_noise=self.exploration_noise, **self.policy_options())
-
-    @internal
-    def follow_settings(self) -> None:
-        self.policy.set_exploration(self.exploration_noise)

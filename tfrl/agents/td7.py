@@ -5,23 +5,21 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfrl.agents.continuous import ContinuousAgent
-from tfrl.agents.deterministic import DeterministicAlgorithm
-from tfrl.agents.learner import Learner
-from tfrl.agents.replay_algorithm import EPISODE
+from tfrl.agents.continuous import DeterministicAgent
+from tfrl.agents.off_policy import EPISODE
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.backend.variables import copy_weights, learnable_variables
 from tfrl.core import InputError, internal
+from tfrl.learners.replay import ReplayLearner
 from tfrl.ops import huber
-from tfrl.policies import Target
 from tfrl.policies.embeddings import EmbeddedCritic, EmbeddedPolicy, Embeddings
 from tfrl.policies.target import PolicyCheckpoint
 from tfrl.settings import Setting
 
 
 @keras.saving.register_keras_serializable("tfrl")
-class TD7(ContinuousAgent, DeterministicAlgorithm):
+class TD7(DeterministicAgent):
     """TD7 (Fujimoto et al. 2023, arXiv:2306.02451), which learns from fewer env steps than SAC, with more arithmetic.
 
     It learns embeddings z = f(s) and g(z, a) by predicting the next z. The policy and the critics read a frozen copy
@@ -36,19 +34,18 @@ class TD7(ContinuousAgent, DeterministicAlgorithm):
     policy: EmbeddedPolicy
     critic: EmbeddedCritic
 
-    learning_rate = ContinuousAgent.learning_rate.with_default(3e-4)
-    target_update_every = ContinuousAgent.target_update_every.with_default(250)
-    tau = ContinuousAgent.tau.with_default(1.0)
-    prioritized = ContinuousAgent.prioritized.with_default(True)
-    priority_exponent = ContinuousAgent.priority_exponent.with_default(0.4)
-    priority_floor = ContinuousAgent.priority_floor.with_default(1.0)
-    importance_exponent = ContinuousAgent.importance_exponent.with_default(0.0)
+    learning_rate = DeterministicAgent.learning_rate.with_default(3e-4)
+    target_update_every = DeterministicAgent.target_update_every.with_default(250)
+    tau = DeterministicAgent.tau.with_default(1.0)
+    prioritized = DeterministicAgent.prioritized.with_default(True)
+    priority_exponent = DeterministicAgent.priority_exponent.with_default(0.4)
+    priority_floor = DeterministicAgent.priority_floor.with_default(1.0)
+    importance_exponent = DeterministicAgent.importance_exponent.with_default(0.0)
     checkpoints = Setting(False, "Keeps for acting the policy whose worst training return was highest.", fixed=True)
     thorough_from = Setting(750_000, "The env step from which a checkpoint takes 20 episodes, not one.", minimum=0)
 
     def build_networks(self) -> None:  # type: ignore[override]
         super().build_networks()
-        self.policy_target = Target(self.policy)
         self.embeddings = Embeddings(self.policy)
         bounds = {"shape": (2,), "initializer": "zeros", "dtype": "float32", "trainable": False, "autocast": False}
         self.target_range, self.seen_range = self.add_weight(**bounds), self.add_weight(**bounds)
@@ -74,12 +71,13 @@ class TD7(ContinuousAgent, DeterministicAlgorithm):
         return -ops.mean(self.critic(batch.observations, actions, batch.state))
 
     def train_step(self, batch: Batch) -> Logs:
-        """The embeddings, the critics, and after every `policy_delay` steps the policy."""
+        """The paper's algorithm 1: the embeddings, the critics, the delayed policy, and then the targets."""
         embedded = self.minimize(lambda: self.compute_embedding_loss(batch), self.embeddings.trainable_variables)
         logs = self.minimize(lambda: self.compute_loss(batch), self.critic.trainable_variables)
         self.when(batch.policy_is_due, lambda: self.train_policy(batch))
         seen = ops.concatenate([self.seen_range.value, logs["q_target"]])
         self.seen_range.assign(ops.stack([ops.min(seen), ops.max(seen)]))
+        self.update_targets(batch)
         return {**logs, "embedding_loss": embedded["loss"]}
 
     def optimizer_parts(self) -> dict[str, list[keras.Variable]]:
@@ -121,15 +119,11 @@ class TD7(ContinuousAgent, DeterministicAlgorithm):
         return EmbeddedPolicy(self.spaces, exploration_noise=self.exploration_noise, **self.policy_options())
 
     @internal
-    def follow_settings(self) -> None:
-        self.policy.set_exploration(self.exploration_noise)
-
-    @internal
     def make_critic(self, *arguments: Any, **options: Any) -> EmbeddedCritic:
         return EmbeddedCritic(*arguments, **options)
 
     @internal
-    def make_learner(self) -> Learner:
+    def make_learner(self) -> ReplayLearner:
         if self.checkpoints and self.update_every != EPISODE:
             raise InputError(f'checkpoints=True judges a policy by whole episodes. Give update_every="{EPISODE}" too.')
         return super().make_learner()

@@ -3,12 +3,10 @@
 import keras
 from keras import ops
 
+from tfrl.agents import shared_settings
 from tfrl.agents.agent import Agent
-from tfrl.agents.learner import Learner
-from tfrl.agents.replay_algorithm import ReplayAlgorithm
-from tfrl.agents.replay_learner import ReplayLearner
+from tfrl.agents.off_policy import ReplayAgent
 from tfrl.agents.reward_model import copies_for
-from tfrl.agents.setting_groups import EpsilonGreedySettings
 from tfrl.backend import Tensor, modes
 from tfrl.backend.batch import Batch
 from tfrl.core import Nest, internal, whole_number
@@ -19,7 +17,7 @@ from tfrl.policies.value_policy import check_discrete
 from tfrl.settings import Setting
 
 
-class ValueAgent(Agent, ReplayAlgorithm, EpsilonGreedySettings):
+class ValueAgent(ReplayAgent):
     """The base of DQN and C51. An algorithm adds `compute_loss`, and may ask `build_networks` for more outputs.
 
     A minibatch has `observations`, `actions` counted from 0, `next_observations` up to `n_step` steps later, the
@@ -38,6 +36,7 @@ class ValueAgent(Agent, ReplayAlgorithm, EpsilonGreedySettings):
     max_grad_norm = Agent.max_grad_norm.with_default(10.0)
     sequence_length = Agent.sequence_length.with_default(16)
     batch_size = Agent.batch_size.with_default(64, atari=32)
+    epsilon, dueling = shared_settings.epsilon, shared_settings.dueling
     double_q = Setting(True, "The policy chooses the next action, and the target weights only value it.")
 
     def build_networks(self, *, outputs: int = 1, support: tuple[float, float] | None = None) -> None:
@@ -95,12 +94,6 @@ class ValueAgent(Agent, ReplayAlgorithm, EpsilonGreedySettings):
     @internal
     def value_weights(self) -> list[keras.Variable]:
         return self.policy.head.parts[0].outputs.last_weights()
-
-    @internal
-    def make_learner(self) -> Learner:
-        learner = ReplayLearner(self, self)
-        self.replay = learner.replay
-        return learner
 
     @internal
     def follow_settings(self) -> None:

@@ -9,6 +9,8 @@ import keras
 from tfrl import backend
 from tfrl.backend import Tensor
 from tfrl.core import suggest
+from tfrl.learners.minibatches import Minibatches
+from tfrl.learners.sequences import Sequences
 
 
 class Batch(types.SimpleNamespace):
@@ -20,6 +22,7 @@ class Batch(types.SimpleNamespace):
     state: Any = None
     next_state: Any = None
     weights: Tensor | None = None
+    targets_are_due: Tensor | None = None
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"The batch has no field {name!r}. {suggest(name, vars(self))}")
@@ -43,3 +46,14 @@ class Batch(types.SimpleNamespace):
     def flatten(self) -> Self:
         """Returns a rollout's steps and envs merged into one axis."""
         return self.map(lambda tensor: keras.ops.reshape(tensor, (-1, *tensor.shape[2:])))
+
+
+def take_minibatch(batch: Batch, minibatches: Minibatches, index: Tensor, fresh: Tensor | None) -> Batch:
+    """With `fresh`, which marks the rows that begin an episode, the minibatch's state is unrolled."""
+    # With a slice in place of this gather, XLA would compile anew whenever an input of the index has changed.
+    rows = backend.take(minibatches.rows, index, axis=0)
+    minibatch = batch.take(keras.ops.reshape(rows, (-1,)))
+    if fresh is None:
+        return minibatch
+    stored = keras.ops.reshape(minibatch.state, (*rows.shape, -1))
+    return minibatch.replace(state=Sequences(stored, backend.take(fresh, rows, axis=0)))

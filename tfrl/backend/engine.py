@@ -12,7 +12,6 @@ from tfrl import backend
 from tfrl.backend import Logs, Tensor, modes, optimizers
 from tfrl.backend.cache import Cache
 from tfrl.backend.private import all_layers, child_layers
-from tfrl.backend.self_trained import SelfTrainedLayer, build_own_optimizer
 from tfrl.backend.variables import learnable_variables
 from tfrl.core import InputError
 from tfrl.settings import Settings
@@ -26,6 +25,12 @@ def mean_logs(logs: Logs) -> Logs:
     return {name: ops.mean(ops.cast(value, "float32")) for name, value in logs.items()}
 
 
+class SelfTrainedLayer(keras.layers.Layer):
+    """A layer that learns from a loss of its own, with the optimizer in its `optimizer` attribute."""
+
+    optimizer: keras.optimizers.Optimizer
+
+
 class Engine:
     """Trains one Keras model, with that model's `optimizer`, `run_eagerly` and `jit_compile`.
 
@@ -36,14 +41,12 @@ class Engine:
     Attributes:
         jit_choice: What `compile` was given as `jit_compile`.
         in_inference: The parts of the model that stay in inference mode while they learn.
-        rate_share: Multiplies the learning rate within each call, and leaves the optimizer's own as it is.
     """
 
     def __init__(self, model: keras.Model, settings: Settings) -> None:
         self._model, self._settings = model, settings
         self.jit_choice: bool | str = "auto"
         self.in_inference: Sequence[keras.Layer] = ()
-        self.rate_share = 1.0
         self._compiled = Cache()
 
     def reset(self, jit_choice: bool | str, *, run_eagerly: bool) -> bool | str:
@@ -71,16 +74,19 @@ class Engine:
         """Calls a function, unless it has been called under this key since the model was last compiled."""
         self._compiled.get((key, self._model.run_eagerly, self._model.jit_compile), function)
 
-    def run(self, update: Callable[..., Any], *arrays: Any) -> tuple[dict[str, float], list[np.ndarray]]:
+    def run(
+        self, update: Callable[..., Any], *arrays: Any, rate_share: float = 1.0
+    ) -> tuple[dict[str, float], list[np.ndarray]]:
         """Calls a method as a compiled function, with the schedules at their current values.
 
-        The method takes nests of arrays, and returns a tuple: scalar logs, then any tensors.
+        The method takes nests of arrays, and returns a tuple: scalar logs, then any tensors. `rate_share`
+        multiplies the learning rate within the call, and leaves the optimizer's own as it is.
         """
         model, scheduled = self._model, self._settings.scheduled()
         if "learning_rate" in scheduled:
             optimizers.set_learning_rate(model.optimizer, scheduled["learning_rate"])
         if self._settings.value("final_decay") is not False:
-            scheduled[_RATE_SHARE] = np.array(self.rate_share, "float32")
+            scheduled[_RATE_SHARE] = np.array(rate_share, "float32")
         trainable = tuple(variable.trainable for variable in self._compiled.get("state", self.state))
         key = update, model.run_eagerly, model.jit_compile, trainable
         names, function = self._compiled.get(key, lambda: self._compile(update))
@@ -194,8 +200,10 @@ class Engine:
         """This is left until it is needed, since a subclass may add layers after the constructor."""
         if not self._model.optimizer.built:
             self._model.optimizer.build(self.learnable_variables())
-        for layer in self._self_trained():
-            build_own_optimizer(layer)
+        for layer in (each for each in self._self_trained() if not each.optimizer.built):
+            if unbuilt := [child.name for child in child_layers(layer) if not child.built]:
+                raise InputError(f"{type(layer).__name__} has unbuilt layers: {unbuilt}. Build them in build_networks.")
+            layer.optimizer.build(learnable_variables(layer))
 
     def _self_trained(self) -> list[SelfTrainedLayer]:
         return [layer for layer in child_layers(self._model) if isinstance(layer, SelfTrainedLayer)]

@@ -15,12 +15,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfrl.agents.columns import report_epoch
-from tfrl.agents.position import Position, ResumingCallback
+from tfrl.agents.fitting import ResumingCallback, report_epoch
 from tfrl.backend import optimizers
 from tfrl.callbacks import backup_folder
 from tfrl.core import internal, real_number
 from tfrl.envs.fingerprint import Fingerprint, common
+from tfrl.learners.loop import Position
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 _REMEMBERED = "best", "wait", "best_epoch", "best_weights", "cooldown_counter"

@@ -9,12 +9,11 @@ import numpy as np
 from tfrl import backend
 from tfrl.backend.engine import Engine
 from tfrl.core import ExportError, Transitions
-from tfrl.core.noise import NoiseShape
 from tfrl.export.sample import ObservationSample
+from tfrl.learners.learner import Learner
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.learning.file import TrainableFile, joined
-from tfrl.runtime.learning.graph import Graph
-from tfrl.runtime.learning.learners import FAMILIES, Learner
+from tfrl.runtime.learning.model import Learned, TrainableModel
 from tfrl.runtime.learning.plan import Plan
 
 TOLERANCE = 1e-5
@@ -28,7 +27,8 @@ class Learning(NamedTuple):
 
     Attributes:
         model: The agent.
-        update: What `engine.run` calls for an update, with the inputs that the plan's feed makes.
+        learner: Makes a new learner for the agent, with the settings that the device will have.
+        update: What `engine.run` calls for an update, with that learner's arrays.
         add_moments: Likewise, for the observations' statistics.
     """
 
@@ -36,13 +36,11 @@ class Learning(NamedTuple):
     policy: Policy
     engine: Engine
     plan: Plan
+    learner: Callable[[], Learner]
     update: Callable[..., Any]
     add_moments: Callable[..., Any]
     observations: ObservationSample
     custom_objects: dict[str, Any]
-
-    def learner(self) -> Learner:
-        return FAMILIES[self.plan.family](None, self.plan, self.policy.spaces, NoiseShape.of(self.policy))
 
     def trial_steps(self, random: np.random.Generator) -> Transitions:
         """Returns kept observations with the policy's own samples, and made-up outcomes."""
@@ -68,16 +66,15 @@ def update_error(learning: Learning, model: bytes) -> float:
     for seed in range(_TRIALS):
         random, learner = np.random.default_rng(seed), learning.learner()
         steps = learning.trial_steps(random)
-        inputs, moments = learner.trial_inputs(steps, random), learner.moments(steps.observations)
+        arrays, moments = learner.example_arrays(steps, random), learner.model.moments(steps.observations)
+        theirs = TrainableModel(file, Learned(file.state()), learner.model.spaces, learner.model.noise, seed, None)
         with learning.engine.changing_nothing():
-            learning.engine.run(learning.update, *inputs)
-            if moments:
-                learning.engine.run(learning.add_moments, moments)
+            for side in learner.model, theirs:
+                side.update(arrays)
+                if moments:
+                    side.add_moments(moments)
             values = [np.array(variable.numpy()) for variable in learned_variables(learning.model)]
-        graph = Graph(model, file.plan, None)
-        graph.update(*inputs)
-        graph.observe(moments)
-        (floats, integers), wanted = graph.read(), joined(values, 0)
+        (floats, integers), wanted = theirs.read(), joined(values, 0)
         weights = sum(each.size for each in values[: len(learning.model.weights)] if each.dtype.kind == "f")
         relative = abs(floats - wanted.floats) / np.maximum(1, abs(wanted.floats))
         errors.append(float(relative[:weights].max()))

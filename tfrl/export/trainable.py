@@ -17,6 +17,7 @@ from tfrl.export.graphs import guarded, signatures
 from tfrl.export.learning import Learning, learned_variables
 from tfrl.export.op_replacements import GRADIENTS
 from tfrl.policies import FlatPolicy
+from tfrl.runtime import metadata
 from tfrl.runtime.description import SAMPLE, SAMPLE_WITH_LOG_PROB, Description
 from tfrl.runtime.learning import plan as names
 from tfrl.runtime.learning.plan import Variable
@@ -48,9 +49,9 @@ def trainable_model(learning: Learning) -> bytes:
     inputs = {name: [path for path, _ in by_path(nests)] for name, (_, nests, _) in functions.items()}
     plan = learning.plan._replace(inputs=inputs, logs=tuple(logs), variables=tuple(stored))
     entries = {
-        names.PLAN: plan.dumps(),
-        names.SHIPPED: b"".join(value.tobytes() for value in values),
-        names.ENV_STEPS: plan.env_steps.to_bytes(8, "little"),
+        metadata.PLAN: plan.dumps(),
+        metadata.SHIPPED: b"".join(value.tobytes() for value in values),
+        metadata.ENV_STEPS: plan.env_steps.to_bytes(8, "little"),
     }
     model.metadata += [schema.MetadataT(name, flatbuffer.add_buffer(model, each)) for name, each in entries.items()]
     flatbuffer.add_signature(model, SAMPLE, like=SAMPLE_WITH_LOG_PROB, outputs=description.outputs(SAMPLE))
@@ -76,10 +77,10 @@ def _functions(learning: Learning, logs: list[str]) -> dict[str, tuple[Callable[
         [each for each in variables if keras.backend.is_float_dtype(each.dtype) == side] for side in (True, False)
     ]
     sizes, dtypes = [[int(np.prod(each.shape)) for each in group] for group in groups], ("float32", "int64")
-    standalone = learning.engine.standalone(learning.update)
+    standalone, example = learning.engine.standalone(learning.update), learner.example_arrays(steps, random)
 
-    def update(*nests: Any) -> list[Tensor]:
-        figures, *results = standalone(*nests)
+    def update(rate_share: Tensor, *arrays: Any) -> list[Tensor]:
+        figures, *results = standalone(rate_share, example._make(arrays))
         logs[:] = figures
         return [tf.stack(list(figures.values())), *results]
 
@@ -101,15 +102,15 @@ def _functions(learning: Learning, logs: list[str]) -> dict[str, tuple[Callable[
 
     noise = np.zeros((1, policy.noise_size), "float32")
     functions: dict[str, Any] = {
-        names.UPDATE: (update, (np.ones((), "float32"), *learner.trial_inputs(steps, random)), False),
+        names.UPDATE: (update, (np.ones((), "float32"), *example), False),
         names.READ: (read, (np.zeros(1, "int32"),), False),
         names.WRITE: (write, tuple(map(np.zeros, map(sum, sizes), dtypes)), False),
         names.SAMPLE: (flat.actions_and_samples, (*steps.observations, noise), True),
     }
-    if moments := learner.moments(steps.observations):
+    if moments := learner.model.moments(steps.observations):
         functions[names.OBSERVE] = observe, (moments,), False
     if learning.plan.family == "rollouts":
-        rows = np.arange(learner.settings["rollout_steps"]) % len(steps.rewards)
+        rows = np.arange(learner.model.settings.rollout_steps) % len(steps.rewards)
         rollout = steps.map(lambda array: array[rows])
         functions[names.TO_SAMPLES] = policy.head.to_samples, (policy.spaces.action.as_tensors(steps.actions),), True
         functions[names.SURPRISE] = flat.surprise, (rollout.observations, rollout.samples), False

@@ -54,11 +54,3 @@ def fresh_rows(rollout: Transitions) -> np.ndarray | None:
     """
     ends = rollout.terminations | rollout.truncations
     return np.concatenate([np.ones_like(ends[:1]), ends[:-1]]).ravel() if rollout.states else None
-
-
-def pooled_logs(logs: list[dict[str, float]], counts: list[int]) -> dict[str, float]:
-    """Returns the means over several calls, each of which gave the means of so many minibatches."""
-    return {
-        name: sum(each[name] * count for each, count in zip(logs, counts, strict=True)) / sum(counts)
-        for name in logs[0]
-    }

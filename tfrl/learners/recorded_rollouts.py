@@ -1,11 +1,9 @@
 """Making a rollout of steps that the user took with `act`, and gave to `update`."""
 
-from typing import Any, Protocol
-
 import numpy as np
 
-from tfrl.core import Spaces, Transitions
-from tfrl.core.noise import NoiseShape
+from tfrl.core import Transitions
+from tfrl.learners.learner import Trainable
 from tfrl.learners.own_samples import DRAWS, check_own
 
 _SHORTEST_PADDING = 256
@@ -13,31 +11,11 @@ _UNCLIPPING_DRAWS = 16
 """An element that none of these clips is far in the tail, and so was near the bound."""
 
 
-class PolicyCalls(Protocol):
-    """What is asked of the policy, in Keras or in an exported file. `inputs` are the observations, then any state."""
-
-    def to_samples(self, actions: list[np.ndarray]) -> list[np.ndarray]:
-        """Returns the actions in the units of its distribution."""
-
-    def sample(self, *inputs_and_noise: np.ndarray) -> list[np.ndarray]:
-        """Is a `Sampler`."""
-
-    def surprise(self, inputs: list[np.ndarray], samples: list[np.ndarray]) -> np.ndarray:
-        """Returns −log p of each sample, less the entropy."""
-
-    def states(self, observations: list[np.ndarray], ends: np.ndarray, first: np.ndarray | None) -> tuple[Any, Any]:
-        """Returns the `states` and the `next_states` of consecutive steps, which are empty without memory."""
-
-
 class RecordedRollouts:
-    """Works out what a recording lacks: the policy's raw samples, and with memory its states.
+    """Works out what a recording lacks: the policy's raw samples, and with memory its states."""
 
-    Args:
-        checks: Whether to refuse actions that the policy cannot have sampled.
-    """
-
-    def __init__(self, policy: PolicyCalls, spaces: Spaces, noise: NoiseShape, *, checks: bool) -> None:
-        self._policy, self._spaces, self._noise, self._checks = policy, spaces, noise, checks
+    def __init__(self, model: Trainable) -> None:
+        self._policy, self._spaces, self._noise = model, model.spaces, model.noise
         self._greed = 0.0
         self._unfinished: Transitions | None = None
         """The last step of the call before, if its episode went on."""
@@ -55,7 +33,7 @@ class RecordedRollouts:
         padded = np.arange(length or max(_SHORTEST_PADDING, 1 << (rows - 1).bit_length())) % rows
         steps = transitions._replace(truncations=cut).map(lambda array: array[padded])
         inputs = [*self._spaces.observation.as_tensors(steps.observations), *steps.states]
-        if self._checks:
+        if self._policy.settings.needs_own_samples:
             self._check_own(steps, inputs, rows, random.spawn(2)[1])  # `record` samples from a seed's first child.
         self._unclip(steps, inputs, random)
         self._unfinished = None if ends[-1] else transitions.map(lambda array: array[-1].copy())

@@ -1,53 +1,21 @@
 """From a replay buffer to the minibatches of one compiled call."""
 
-import dataclasses
-import math
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.core.nests import map_nest
-from tfrl.learners.outcomes import LearnedOutcomes
+from tfrl.learners.learner import LearnedOutcomes
 from tfrl.learners.sequences import History, Sequences
 from tfrl.replay import Replay
 from tfrl.replay.samplers import Draw, NSteps, Reader, n_steps, windows
-
-_FIRST_ROWS = 48
-
-
-class SequenceShape(NamedTuple):
-    length: int
-    burn_in: int
-
-
-class Cadence(NamedTuple):
-    """When gradient steps are due. They are numbered over the agent's lifetime, so fractions of one carry over."""
-
-    updates_per_step: float
-    policy_period: int
-    target_update_every: int | None
-
-    def calls(self, env_steps: int, more: int, size: int) -> list[tuple[int, int]]:
-        """Returns the first gradient step and the count of each call that `more` env steps allow, of up to `size`."""
-        first, stop = (math.floor(count * self.updates_per_step + 1e-9) for count in (env_steps, env_steps + more))
-        return [(start, min(size, stop - start)) for start in range(first, stop, size)]
-
-    def due(self, first: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns for each gradient step of a call whether the policy learns, and whether the target weights move."""
-        numbers = np.arange(first, first + size + 1)
-        policy = numbers[1:] % self.policy_period == 0
-        if not self.target_update_every:
-            return policy, policy
-        periods = (numbers / self.updates_per_step + 1e-6) // self.target_update_every
-        return policy, periods[1:] > periods[:-1]
 
 
 class ReplayFeed(NamedTuple):
     """Turns the rows that a sampler drew into n-step transitions, or with memory into sequences of them.
 
     Attributes:
-        sequences: With memory, how minibatches are cut.
+        sequences: With memory, the length of a sequence and that of its burn-in.
         includes_steps: Whether a reward model needs each of the steps that a return sums, as the field `steps`.
         includes_successors: Whether `smoothness` needs the observations one step on, whatever `n_step` is.
     """
@@ -56,14 +24,14 @@ class ReplayFeed(NamedTuple):
     batch_size: int
     n_step: int
     gamma: float
-    sequences: SequenceShape | None
-    includes_steps: bool
+    sequences: tuple[int, int] | None
+    includes_steps: bool = False
     includes_successors: bool = False
 
     @property
     def draws_per_minibatch(self) -> int:
         """How many rows the sampler draws. With memory, each is the start of a sequence."""
-        return max(1, self.batch_size // self.sequences.length) if self.sequences else self.batch_size
+        return max(1, self.batch_size // self.sequences[0]) if self.sequences else self.batch_size
 
     @property
     def observations_per_minibatch(self) -> int:
@@ -75,7 +43,7 @@ class ReplayFeed(NamedTuple):
             * (1 + self.includes_successors)
         )
 
-    def minibatches(self, replay: Replay, draw: Draw, random: np.random.Generator) -> SimpleNamespace:
+    def minibatches(self, replay: Replay, draw: Draw, random: np.random.Generator) -> dict[str, Any]:
         """Returns the fields of a `Batch` whose first axis counts minibatches. Its actions are in the env's units."""
         rows, weights, reader = draw.rows, draw.weights, draw.relabelled or replay
         if self.sequences:
@@ -99,11 +67,11 @@ class ReplayFeed(NamedTuple):
             fields["steps"] = map_nest(lambda *arrays: np.stack(arrays, axis=1), *singles)
         if self.includes_successors:
             fields["successors"] = _observations(replay, reader, rows, after=True)
-        return SimpleNamespace(**fields)
+        return fields
 
     def _single_step(self, replay: Replay, reader: Reader, rows: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
         """Returns one of the steps that the returns sum, with unscaled rewards and what each counts in its return."""
-        rewards, terminations = dataclasses.replace(self.outcomes, reward_scale=1.0)(*reader.outcomes(rows))
+        rewards, terminations = self.outcomes._replace(reward_scale=1.0)(*reader.outcomes(rows))
         return dict(
             **_transitions(replay, reader, rows, rows),
             rewards=rewards.astype("float32"),
@@ -128,7 +96,7 @@ def _observations(replay: Replay, reader: Reader, rows: np.ndarray, *, after: bo
 
 
 def _states(
-    replay: Replay, window: np.ndarray, fresh: np.ndarray, steps: NSteps, shape: SequenceShape, with_successors: bool
+    replay: Replay, window: np.ndarray, fresh: np.ndarray, steps: NSteps, shape: tuple[int, int], with_successors: bool
 ) -> dict[str, Any]:
     """Describes the states by the steps of the window, which has (minibatches, steps, sequences)."""
     stored, (length, burn_in), (count, _, width) = replay.columns["states"][window], shape, window.shape
@@ -151,17 +119,3 @@ def _states(
 
 def _merged(rows: np.ndarray) -> np.ndarray:
     return rows.reshape(len(rows), -1)
-
-
-def new_observations(replay: Replay, added: list[np.ndarray], env_steps: int) -> list[np.ndarray] | None:
-    """Returns those that the statistics take once `added` are in the buffer, after so many earlier steps.
-
-    An agent's very first few wait for each other, since a glitch among them would have nothing to stand out from.
-    """
-    total = env_steps + len(added[0])
-    if total < _FIRST_ROWS:
-        return None
-    if not 0 < env_steps < _FIRST_ROWS:
-        return added
-    rows = np.arange(replay.added - min(total, len(replay)), replay.added) % replay.capacity
-    return replay.observations(rows, after=False)

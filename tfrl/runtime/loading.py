@@ -10,7 +10,6 @@ from tfrl.core import InputError, real_number, whole_number
 from tfrl.core.library_logs import library_logs_hidden
 from tfrl.runtime import metadata
 from tfrl.runtime.actor import Actor
-from tfrl.runtime.learning.plan import PLAN
 from tfrl.runtime.litert import TFLiteActor
 from tfrl.runtime.logbook import Logbook
 from tfrl.runtime.micro import header_actor
@@ -98,7 +97,7 @@ def _from_disk(path: Path, seed: int | None, num_threads: int | None, delegates:
 
 def _from_tflite(path: Path, seed: int | None, num_threads: int | None, delegates: Sequence[Any] | None) -> Actor:
     actor = TFLiteActor(model := path.read_bytes(), str(path), seed=seed, num_threads=num_threads, delegates=delegates)
-    if PLAN not in metadata.entries(model):
+    if metadata.PLAN not in metadata.entries(model):
         return actor
     if delegates:
         raise InputError(f"{path} is trainable, and learns on the CPU alone. Leave out delegates.")

@@ -6,6 +6,8 @@ import zlib
 from ai_edge_litert import schema_py_generated as schema
 
 DESCRIPTION, SEAL = b"tfrl_description", b"tfrl_seal"
+PLAN, SHIPPED, ENV_STEPS = b"tfrl_learner", b"tfrl_shipped", b"tfrl_env_steps"
+"""The entries that only a trainable file has."""
 _SEAL = struct.Struct("<QI")
 """The model's length, and its CRC-32 with the seal as zeros."""
 EMPTY_SEAL = bytes(_SEAL.size)

@@ -8,7 +8,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tfrl.core import InputError
 from tfrl.runtime import metadata
-from tfrl.runtime.learning.plan import ENV_STEPS, PLAN, SHIPPED, Plan
+from tfrl.runtime.learning.plan import Plan
+from tfrl.runtime.metadata import ENV_STEPS, PLAN, SHIPPED
 
 
 class State(NamedTuple):

@@ -1,54 +1,50 @@
-"""The loop of `fit` on a device. It needs Gymnasium."""
+"""A device's side of `fit`: one env, and a history of its own. It needs Gymnasium."""
 
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from tfrl.core import InputError
-from tfrl.core.rate_decay import rate_share
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.source import LocalSource, PolicyShape
-from tfrl.runtime.learning.learners import EnvLearner, Lesson
+from tfrl.learners.learner import Figures, Learner, Training
+from tfrl.learners.loop import DEFAULT_EPOCHS, Loop, RunLength
+from tfrl.runtime.learning.plan import Plan
 
-_PARTS = 10
+
+class _DeviceLoop(Loop):
+    def __init__(
+        self, learner: Learner, training: Training, updates: list[int], report: Callable[[Figures], None]
+    ) -> None:
+        super().__init__(learner, training, updates)
+        self._report = report
+
+    def on_epoch_end(self, logs: Figures) -> None:
+        self._report(logs)
 
 
 def fit(
-    learner: EnvLearner,
-    learn: Callable[[Lesson], dict[str, float]],
-    counts: Callable[[], dict[str, float]],
+    learner: Learner,
+    plan: Plan,
     env: EnvSource,
     steps: int,
     max_episode_steps: int | None,
-    random: np.random.Generator,
+    counts: Callable[[], Figures],
     verbose: bool,
 ) -> dict[str, list[float]]:
-    """A figure that a part lacks, such as the return where no episode ended, is NaN."""
-    graph, taken = learner.graph, 0
-    history: dict[str, list[float]] = {name: [] for name in (*counts(), "episode_return", *learner.plan.logs)}
-    with open_envs(env, spaces=learner.spaces, max_episode_steps=max_episode_steps, exact=True) as envs:
+    """Returns the logs of each tenth of the steps. A tenth whose updates were all discarded has NaN for their logs."""
+    model, length = learner.model, RunLength(steps, DEFAULT_EPOCHS, None, 0)
+    history: dict[str, list[float]] = {}
+
+    def report(logs: Figures) -> None:
+        for name, value in (dict.fromkeys(plan.logs, math.nan) | logs | counts()).items():
+            history.setdefault(name, []).append(value)
+        if verbose:
+            print(f"{loop.position.steps:,} of {steps:,} steps: return {logs['episode_return']:.4g}")
+
+    with open_envs(env, spaces=model.spaces, max_episode_steps=max_episode_steps, exact=True) as envs:
         if envs.size > 1:
             raise InputError(f"A device learns from one env and one agent, but this env runs {envs.size}. Give one.")
-        source = LocalSource(envs, lambda: graph.sample, PolicyShape(learner.spaces, learner.noise, 0))
-        source.restart(random)
-        learner.restart()
-        try:
-            while taken < steps:
-                end, updates = (taken * _PARTS // steps + 1) * steps / _PARTS, []
-                while taken < end:
-                    graph.rate_share = rate_share(taken / steps) if learner.plan.decays else 1.0
-                    updates.append(learn(lesson := learner.collected(source, int(counts()["env_steps"]), random)))
-                    taken += lesson[0]
-                figures = {name: [logs[name] for logs in updates if logs] for name in learner.plan.logs}
-                figures["episode_return"] = [episode.total_reward for episode in source.pop_finished()]
-                latest = {
-                    name: sum(each) / len(each) if each else math.nan for name, each in figures.items()
-                } | counts()
-                for name, value in latest.items():
-                    history[name].append(value)
-                if verbose:
-                    print(f"{taken:,} of {steps:,} steps: return {latest['episode_return']:.4g}")
-        finally:
-            graph.rate_share = 1.0
+        training = learner.in_envs(LocalSource(envs, lambda: model.sample, PolicyShape(model.spaces, model.noise, 0)))
+        loop = _DeviceLoop(learner, training, length.updates_by_epoch(training.steps_per_update), report)
+        loop.run(decays=plan.decays)
     return history

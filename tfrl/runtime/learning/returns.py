@@ -12,13 +12,13 @@ _LATEST = 8
 _STANDARD_ERRORS, _LEAST_FALL = 4.0, 0.2
 
 
-class Progress:
+class ReturnMonitor:
     """Compares the latest episodes with the first, which the policy played as it was opened."""
 
     def __init__(self) -> None:
         self._first: list[float] = []
         self._latest: collections.deque[float] = collections.deque(maxlen=_LATEST)
-        self._limit, self._has_learned = RewardLimit(), False
+        self._limit, self.has_learned = RewardLimit(), False
         self.restart()
 
     def restart(self) -> None:
@@ -30,14 +30,11 @@ class Progress:
         self._limit.add(rewards, terminations)
         *episodes, rest = np.split(self._limit.clip(rewards), np.flatnonzero(terminations | truncations) + 1)
         for episode in episodes:
-            is_first = len(self._first) < (_FEWEST if self._has_learned else _MOST)
-            if is_first or self._has_learned:
+            is_first = len(self._first) < (_FEWEST if self.has_learned else _MOST)
+            if is_first or self.has_learned:
                 (self._first if is_first else self._latest).append(self._running + float(episode.sum()))
             self.restart()
         self._running += float(rest.sum())
-
-    def note_learning(self) -> None:
-        self._has_learned = True
 
     def fall(self) -> tuple[float, float] | None:
         """Returns the mean return at first and lately, if the second is lower by a fifth and beyond chance."""

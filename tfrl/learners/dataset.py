@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tfrl.core import InputError, Space, Spaces, Transitions
-from tfrl.episodes.checking import outside
-from tfrl.episodes.checking import checked_steps
+from tfrl.episodes.checking import checked_steps, outside
 from tfrl.episodes.episodes import Episodes, EpisodeSource, as_episodes
 from tfrl.learners.learner import Figures, Learner, Training, pooled_logs
 from tfrl.learners.minibatches import Minibatches, draw_minibatches, fresh_rows

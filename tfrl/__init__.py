@@ -4,6 +4,7 @@ Names load on first use, so importing the package or its runtime loads neither T
 """
 
 import functools
+import gc
 import importlib
 import os
 import sys
@@ -38,7 +39,9 @@ def _load(name: str) -> Any:
         raise AttributeError(f"module 'tfrl' has no attribute {name!r}")
     from tfrl.core.library_logs import library_logs_hidden
 
+    collects = gc.isenabled()
     try:
+        gc.disable()  # TensorFlow's import makes a million objects and no garbage, and is a fifth faster this way.
         with library_logs_hidden():  # On some processors TensorFlow announces oneDNN, whatever its log level.
             module = importlib.import_module(f"tfrl.{_MODULES[name]}")
     except ModuleNotFoundError as error:
@@ -47,6 +50,9 @@ def _load(name: str) -> Any:
             "its dependencies. A .tflite file needs none of them: open it with tfrl.runtime.load.",
             name=error.name,
         ) from error
+    finally:
+        if collects:
+            gc.enable()
     return globals().setdefault(name, module if _MODULES[name] == name else getattr(module, name))
 
 

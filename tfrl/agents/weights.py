@@ -18,8 +18,7 @@ def load(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str, 
     try:
         _load(agent, path, skip_mismatch, options)
     except InputError:
-        version, atari = agent.read_metadata.version, agent.spaces.preprocessing is not None
-        if not take_layout(agent, migrations.agent_defaults(type(agent), version, atari=atari), path):
+        if not take_layout(agent, migrations.agent_defaults(type(agent), agent.read_metadata.version), path):
             raise
         _load(agent, path, skip_mismatch, options)
 
@@ -27,27 +26,24 @@ def load(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str, 
 def take_layout(agent: keras.Model, earlier: Mapping[str, Any], path: Any) -> bool:
     """Builds an agent again in place, if a file needs the weights that these defaults give. Returns whether it did."""
     values, cls, spaces = agent.setting_values, agent.__class__, agent.given_spaces
-    keywords, compiled = storage.constructor_keywords(agent), agent.get_compile_config()
+    if not (layout := migrations.layout(earlier, values.given, values.chosen)):
+        return False
+    keywords, compiled = storage.constructor_keywords(agent) | layout, agent.get_compile_config()
 
-    def build(empty: keras.Model, layout: dict[str, Any]) -> keras.Model:
-        cls.__init__(empty, spaces, **keywords | layout)
+    def build(empty: keras.Model) -> keras.Model:
+        cls.__init__(empty, spaces, **keywords)
         empty.compile_from_config(compiled | {"trainable": empty.get_compile_config()["trainable"]})
         return empty
 
-    for layout in migrations.layouts(earlier, values.given, values.chosen):
-        trial, blank = (cls.__new__(cls, spaces, **keywords | layout) for _ in range(2))
-        try:
-            _load(build(trial, layout), path, False, {})
-        except InputError:
-            continue
-        if [each.shape for each in trial.weights] == [each.shape for each in agent.weights]:
-            break
-        attributes = vars(blank) | {"build": agent.build}  # Keras wraps that method for each object.
-        vars(agent).clear()
-        vars(agent).update(attributes)
-        build(agent, layout).setting_values.inherit_choices(values)
-        return True
-    return False
+    trial, blank = (cls.__new__(cls, spaces, **keywords) for _ in range(2))
+    if [each.shape for each in build(trial).weights] == [each.shape for each in agent.weights]:
+        return False
+    _load(trial, path, False, {})  # If the file fits neither layout, the agent stays as it was.
+    attributes = vars(blank) | {"build": agent.build}  # Keras wraps that method for each object.
+    vars(agent).clear()
+    vars(agent).update(attributes)
+    build(agent).setting_values.inherit_choices(values)
+    return True
 
 
 def _load(agent: keras.Model, path: Any, skip_mismatch: bool, options: dict[str, Any]) -> None:

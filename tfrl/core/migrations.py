@@ -2,6 +2,9 @@
 
 A file goes on with the behaviour that it had, so it gets the defaults of its time. tests/stored has files of every
 version, and docs/formats.md describes them.
+
+Three rules stay beside the code whose binary layout they share: the records of an actor's log of version 1, the range
+of an int8 export that records none, and the variables of a trainable file of version 1, which lack the reward unit.
 """
 
 import ast
@@ -76,9 +79,9 @@ def _changed_class_defaults(cls: type, version: int, atari: bool) -> dict[str, A
 # Agents and their weights.
 
 
-def agent_defaults(cls: type, version: int, *, atari: bool = False) -> dict[str, Any]:
+def agent_defaults(cls: type, version: int) -> dict[str, Any]:
     """Returns the settings that an agent's file of this version stands for, wherever it names no others."""
-    return absent_settings(version) | _changed_class_defaults(cls, version, atari)
+    return absent_settings(version) | _changed_class_defaults(cls, version, atari=False)
 
 
 def compile_config(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,24 +96,22 @@ def agent_state(saved: Mapping[str, np.ndarray], blank_checksum: Sequence[int]) 
     return {name: np.array(value) for name, value in absent.items()} | dict(saved)
 
 
-def layouts(earlier: Mapping[str, Any], given: Mapping[str, Any], chosen: Collection[str]) -> list[dict[str, Any]]:
-    """Returns the settings with which to build an agent again for an earlier file's weights, in the order to try.
-
-    Keras skips weights that a model has no place for, so the layout without a normaliser comes last.
+def layout(earlier: Mapping[str, Any], given: Mapping[str, Any], chosen: Collection[str]) -> dict[str, Any]:
+    """Returns those earlier defaults with which an agent may have had other weights than it has today.
 
     Args:
-        earlier: The defaults that the file was written with.
+        earlier: The defaults that a file was written with.
         given: The agent's present settings.
         chosen: The names of those that the user gave.
     """
-    names = earlier.keys() & {*LAYOUT, "privileged"}
-    found = [{name: earlier[name] for name in names if name not in chosen or given[name] is None}]
-    if "normalize_observations" in earlier and "normalize_observations" not in chosen:
-        found.append(found[0] | {"normalize_observations": earlier["normalize_observations"]})
-    return [] if found[-1].items() <= given.items() else found
+    names = [name for name in (*LAYOUT, "privileged") if name in earlier and earlier[name] != given[name]]
+    return {name: earlier[name] for name in names if name not in chosen or given[name] is None}
 
 
 # Layers. Each function takes the store that Keras gives to the layer's `load_own_variables`.
+
+UNUSED = -1.0
+"""The count of running statistics that a file was trained without. They then neither change nor clip."""
 
 
 def moments(store: Any) -> dict[str, np.ndarray]:
@@ -118,6 +119,13 @@ def moments(store: Any) -> dict[str, np.ndarray]:
     saved = _arrays(store)
     epsilon = saved.pop("epsilon", np.float32(1e-8))
     return saved and saved | {"1": saved["1"] + epsilon}
+
+
+def normalizer(store: Any, size: int, divisor: float | None) -> Any:
+    """Returns a normaliser's store. For weights that were learned without one, it only divides, if that is allowed."""
+    if len(store.keys()) or divisor is None:
+        return store
+    return {"0": np.zeros(size), "1": np.full(size, divisor**2), "2": np.array(UNUSED), "epsilon": np.zeros(())}
 
 
 def target_copies(store: Any, originals: Sequence[Any], learned: int) -> dict[str, np.ndarray]:
@@ -133,9 +141,9 @@ def reward_unit(store: Any) -> dict[str, np.ndarray]:
     return _arrays(store) or dict.fromkeys("01", np.zeros((), "float32"))
 
 
-def bonus_scale(store: Any, fixed: float) -> dict[str, np.ndarray]:
-    """Returns the count, error and size that scale ICM's bonus. Up to version 2 it was fixed, as this count marks."""
-    return _arrays(store) or {str(index): np.array(each, "float32") for index, each in enumerate([fixed, 0, 1])}
+def bonus_scale(store: Any) -> dict[str, np.ndarray]:
+    """Returns the count, error and size that scale ICM's bonus. Up to version 2 that scale was fixed."""
+    return _arrays(store) or {str(index): np.array(each, "float32") for index, each in enumerate([UNUSED, 0, 1])}
 
 
 def _arrays(store: Any) -> dict[str, np.ndarray]:

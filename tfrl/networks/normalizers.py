@@ -8,14 +8,10 @@ import numpy as np
 from keras import ops
 
 from tfrl.backend import Tensor
-from tfrl.core import InputError
+from tfrl.core import InputError, migrations
 from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.core.outliers import CLIP
 
-_UNUSED = -1.0
-"""The count of a normaliser whose file was trained without one. It then only divides, and neither learns nor clips."""
-_VERSION_1_EPSILON = 1e-8
-"""What was added to each variance before it was used, in files of version 1."""
 _HALF_LIFE = 2000
 """The gradient steps after which a size of reward that has not come again counts half."""
 _LOWEST, _HIGHEST, _HEADROOM = 0.25, 1.01, 1.5
@@ -35,7 +31,7 @@ class Moments(keras.layers.Layer):
 
     def update(self, count: Tensor, mean: Tensor, variance: Tensor) -> None:
         """Pools the moments of some more rows with those so far (Chan et al. 1979)."""
-        count = ops.where(self.count.value == _UNUSED, 0.0, count)
+        count = ops.where(self.count.value == migrations.UNUSED, 0.0, count)
         share = ops.where(self.count.value == 0, 1.0, count / (self.count + count))
         self.count.assign_add(count)
         shift = mean - self.mean
@@ -50,10 +46,7 @@ class Moments(keras.layers.Layer):
         store["epsilon"] = np.float32(0)
 
     def load_own_variables(self, store: Any) -> None:
-        """A file's epsilon goes into the variance, so that the policy acts as it did when it was saved."""
-        keys = set(store.keys())
-        super().load_own_variables({key: store[key] for key in keys - {"epsilon"}})
-        self.variance.assign_add(np.array(store["epsilon"] if "epsilon" in keys else _VERSION_1_EPSILON, "float32"))
+        super().load_own_variables(migrations.moments(store))
 
 
 class Standardizer(Moments):
@@ -99,20 +92,16 @@ class Standardizer(Moments):
         return array.ravel()
 
     def load_own_variables(self, store: Any) -> None:
-        if self._fallback is not None and not len(store.keys()):
-            variance = np.full(self.mean.shape, self._fallback, "float32") ** 2
-            self.set_weights([np.zeros_like(variance), variance, np.array(_UNUSED, "float32")])
-        else:
-            super().load_own_variables(store)
+        super().load_own_variables(migrations.normalizer(store, self.mean.shape[0], self._fallback))
 
     def affine_map(self) -> tuple[np.ndarray, np.ndarray, float]:
         """Returns the scale and the offset that `call` applies, and the limit at which it then clips."""
         variance = self.variance.numpy().astype("float64")
         scale = 1 / np.sqrt(np.where(variance > 0, variance, 1))
-        return scale, -self.mean.numpy() * scale, math.inf if self.count.numpy() == _UNUSED else CLIP
+        return scale, -self.mean.numpy() * scale, math.inf if self.count.numpy() == migrations.UNUSED else CLIP
 
     def call(self, values: Tensor) -> Tensor:
-        limit = ops.where(self.count.value == _UNUSED, LARGEST_VALUE, CLIP)
+        limit = ops.where(self.count.value == migrations.UNUSED, LARGEST_VALUE, CLIP)
         standardized = (values - self.mean) * ops.rsqrt(_positive(self.variance.value))
         return ops.maximum(ops.minimum(standardized, limit), -limit)
 
@@ -184,8 +173,7 @@ class RewardUnit(keras.layers.Layer):
         self.set_weights([0 * weight for weight in self.get_weights()])
 
     def load_own_variables(self, store: Any) -> None:
-        """An agent of format version 1 or 2 has no unit."""
-        super().load_own_variables(store) if len(store.keys()) else self.forget()
+        super().load_own_variables(migrations.reward_unit(store))
 
 
 def mean_of_nonzero(sizes: Tensor) -> Tensor:

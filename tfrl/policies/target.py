@@ -10,6 +10,7 @@ from keras import ops
 
 from tfrl.backend import Tensor, modes
 from tfrl.backend.variables import Untracked, learnable_variables, learned_weights
+from tfrl.core import migrations
 
 _RECORD_KEPT = 0.9
 """A record of single episodes is lowered to this share of itself, when it must stand against the worst of many."""
@@ -72,11 +73,7 @@ class Target(_Copies):
             copy.assign(value)
 
     def load_own_variables(self, store: Any) -> None:
-        """A file of version 1 has no copies of the statistics. They start as the model's, which Keras loads first."""
-        saved = {key: store[key] for key in store.keys()}  # noqa: SIM118
-        if len(saved) == self._learned_count:
-            saved = {str(index): each.numpy() for index, each in enumerate(self._originals.value)} | saved
-        super().load_own_variables(saved)
+        super().load_own_variables(migrations.target_copies(store, self._originals.value, self._learned_count))
 
 
 class PolicyCheckpoint(_Copies):

@@ -10,7 +10,7 @@ from pathlib import Path
 import tfrl
 from saved_models.recipes import PONG, PONG_OPTIONS, RECIPES
 from tfrl import cli
-from tfrl.cli.outputs import SaveBest
+from tfrl.cli.callbacks import SaveBest
 from tfrl.core.files import staged
 
 HERE = Path(__file__).parent

@@ -17,7 +17,7 @@ import tfrl
 from tests.roster import under_verify
 from tests.surface import members, public
 from tfrl.cli import main
-from tfrl.cli.train import ALGORITHMS
+from tfrl.cli.settings import ALGORITHMS
 from tfrl.settings import declared_settings
 
 ROOT = Path(__file__).parents[1]

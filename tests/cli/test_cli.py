@@ -1,3 +1,4 @@
+import argparse
 import csv
 import json
 import subprocess
@@ -8,7 +9,7 @@ import pytest
 
 import tfrl
 from tests.roster import STORED
-from tfrl.cli import main
+from tfrl.cli import arguments, main
 from tfrl.cli.settings import from_assignments, values_of
 
 CARTPOLE = STORED / "cartpole"
@@ -87,6 +88,7 @@ def test_bad_input_is_one_line_and_status_2(command, message, tmp_path, monkeypa
     assert main(command.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+    assert Path("runs").exists() == ("Broken" in command)  # Only that run has begun.
 
 
 def test_an_env_without_a_time_limit_cannot_hang_the_scoring(tmp_path, monkeypatch, capsys):
@@ -119,6 +121,24 @@ def test_settings_as_people_type_them():
     typed = ["a=True", "b = false", "c=none", "d=3e-4", "e=64,64", "f=[8]", "g-h=1_000", "i=linear(1, 0, steps=1e3)"]
     wanted = [True, False, None, 3e-4, (64, 64), [8], 1000, tfrl.schedules.Linear(1, 0, 1000)]
     assert parse_settings(typed) == dict(zip(["a", "b", "c", "d", "e", "f", "g_h", "i"], wanted, strict=True))
+
+
+def test_a_dict_of_settings_may_name_classes():
+    network = parse_settings(["network={'camera': TinyCNN, 'joints': (8, 8)}"])["network"]
+    assert (type(network["camera"]), network["joints"]) == (tfrl.networks.TinyCNN, (8, 8))
+
+
+@pytest.mark.parametrize("text", ['{"a": [true, null], "b": "\\/"}', "{'a': [True, None], 'b': '/'}"])
+def test_an_envs_arguments_are_json_or_python(text):
+    assert arguments.keywords(text) == {"a": [True, None], "b": "/"}
+
+
+@pytest.mark.parametrize(
+    "text", ["[1]", "{1: 2}", "{'a': {1}}", "{'a': b}", "{[]: 1}", "{'a': open('made', 'w')}", "{"]
+)
+def test_an_envs_arguments_are_only_what_a_file_can_remember(text):
+    with pytest.raises(argparse.ArgumentTypeError, match="not a JSON object"):
+        arguments.keywords(text)
 
 
 def test_record_verify_and_film(tmp_path, monkeypatch, capsys):

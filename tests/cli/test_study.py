@@ -8,7 +8,7 @@ import pytest
 
 import tfrl
 from tests.roster import STORED
-from tfrl.cli import main, study, wrappers
+from tfrl.cli import literals, main, study
 
 POLICY = str(STORED / "cartpole" / "policy.tflite")
 MODULE = """
@@ -68,6 +68,23 @@ def test_a_study_scores_its_validation_env_and_goes_on_where_it_was(monkeypatch,
     assert "already holds other runs" in capsys.readouterr().err
 
 
+def test_a_run_that_is_stopped_while_it_is_scored_keeps_its_backup_and_refuses_a_second_command(monkeypatch, capsys):
+    def train(agent, task, out, *_):
+        (out / "backup").mkdir(exist_ok=True)
+        for name in "backup/backup.json", "agent.keras", "policy.tflite":
+            (out / name).write_text("{}")
+        assert main(["train", "ppo", "CartPole-v1", *TINY, "--seed", "0", "--out", str(out)]) == 2
+        assert "is in use by a run that is still going" in capsys.readouterr().err
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tfrl.cli.train._train", train)
+    monkeypatch.setattr(study, "write_score", interrupt)
+    assert [main(["train", "ppo", "CartPole-v1", *TINY, "--seeds", "2"]) for _ in range(2)] == [130, 130]
+    assert [path.parts[1:3] for path in Path().rglob("backup.json")] == [("ppo-CartPole-v1-study-1", "seed-0")]
+
+
 @pytest.mark.verify
 def test_a_study_of_a_log_sums_up_the_held_out_loss():
     tfrl.record(tfrl.runtime.load(POLICY), "CartPole-v1", 5, seed=0, max_episode_steps=50).save("log.npz")
@@ -88,7 +105,7 @@ def test_wrappers_apply_from_the_inside_out(capsys):
     "text", ["ClipAction", " ClipAction() ", "gym.wrappers.ClipAction", "gymnasium.wrappers:ClipAction"]
 )
 def test_spellings_of_a_wrapper(text):
-    assert wrappers.parse(text) == ("gymnasium.wrappers", "ClipAction", [], {})
+    assert literals.parse_wrapper(text) == ("gymnasium.wrappers", "ClipAction", [], {})
 
 
 @pytest.mark.parametrize("text", ["TimeLimit(env, 4)", "TimeLimit(open('made', 'w'))", "TimeLimit(4)(5)", "a b", ""])

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import tfrl
 from tests.probes import Broken, Counter, Untidy
 from tests.roster import SMALL, assert_same, forget_replay, small, state_of
-from tfrl.cli.train import ALGORITHMS
+from tfrl.cli.settings import ALGORITHMS
 
 
 def test_every_algorithm_is_on_the_roster():

@@ -9,7 +9,7 @@ import pytest
 import tfrl
 from tests.roster import STORED, small
 from tfrl.cli import main
-from tfrl.cli.outputs import SaveBest
+from tfrl.cli.callbacks import SaveBest
 from tfrl.export.exporter import Exporter
 
 OLDER = Path(__file__).parents[1] / "stored"

@@ -1,7 +1,7 @@
 import pytest
 
 import tfrl
-from tfrl.cli.outputs import SaveBest
+from tfrl.cli.callbacks import SaveBest
 
 pytestmark = pytest.mark.verify
 

@@ -5,7 +5,7 @@ import statistics
 import pytest
 
 import tfrl
-from tfrl.cli.outputs import SaveBest
+from tfrl.cli.callbacks import SaveBest
 
 pytestmark = pytest.mark.verify
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.cli.settings import with_numbers
+from tfrl.cli.literals import bare_id, number_of_kind
 from tfrl.core import InputError, check_version, migrations, suggest, whole_number
 from tfrl.core.files import staged
 from tfrl.core.migrations import AGENT_VERSION
@@ -22,7 +22,7 @@ _ENV_ID = re.compile(r".+-v\d+")
 
 
 class Config:
-    """Keys at the top hold for every run. `[ppo]`, then `[ppo.mujoco]`, then `[ppo.Hopper-v5]` go over them.
+    """A file of settings, where `[ppo]`, `[ppo.mujoco]` and `[ppo.Hopper-v5]` in turn override the keys at the top.
 
     Attributes:
         run: What the file says of the run that saved it, if one did.
@@ -38,7 +38,7 @@ class Config:
                 'or memory = "GRUCell(64)", with decimal points and straight quotes.'
             ) from error
         self.run = self._document.pop("run") if isinstance(self._document.get("run"), dict) else {}
-        version = with_numbers(self.run, {"format_version": int}).get("format_version", AGENT_VERSION)
+        version = number_of_kind("format_version", self.run.get("format_version", AGENT_VERSION), int)
         self._version = whole_number(f"format_version in {path}", version)
         check_version(str(path), self._version, AGENT_VERSION)
 
@@ -47,7 +47,7 @@ class Config:
     ) -> dict[str, Any]:
         """Returns the keys that hold for a run. One that starts from a policy sees its input as that policy does."""
         sections = self._sections(algorithms, env)
-        places = (), (algorithm,), (algorithm, family), (algorithm, _bare(env))
+        places = (), (algorithm,), (algorithm, family), (algorithm, bare_id(env))
         keys = merged(*(sections.get(place, {}) for place in places))
         saved_by, atari = str(self.run.get("algorithm")), family == "atari"
         return migrations.run_settings(
@@ -75,8 +75,8 @@ class Config:
                 is_table, word = isinstance(value, dict), key.lower()
                 if is_table and len(place) < 2 and word in (FAMILIES if place else algorithms):
                     add((*place, word), value)
-                elif is_table and len(place) == 1 and (_ENV_ID.fullmatch(key) or _bare(key) == _bare(env)):
-                    add((*place, _bare(key)), value)
+                elif is_table and len(place) == 1 and (_ENV_ID.fullmatch(key) or bare_id(key) == bare_id(env)):
+                    add((*place, bare_id(key)), value)
                 else:
                     keys[key.replace("-", "_")] = value
 
@@ -85,7 +85,7 @@ class Config:
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later values win. Two dicts, such as fields of `gaussian`, are joined."""
+    """Joins layers of keys, of which the later win. Two dicts, such as fields of `gaussian`, are joined too."""
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
@@ -101,8 +101,3 @@ def save(path: Path, keys: Mapping[str, Any], run: Mapping[str, Any]) -> None:
         about = {"format_version": AGENT_VERSION, "tfrl": tfrl.__version__, **run}
         spelled = {key: "none" if value is None else value for key, value in keys.items()}  # TOML has no null.
         draft.write_text(tomli_w.dumps({**spelled, "run": about}), "utf-8")
-
-
-def _bare(env: str) -> str:
-    """The id without the module that registers it."""
-    return env.rpartition(":")[2]

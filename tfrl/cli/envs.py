@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import copy
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,9 +12,9 @@ from typing import Any
 import gymnasium as gym
 
 import tfrl
-from tfrl.cli import remembering, wrappers
+from tfrl.cli import env_options, literals
 from tfrl.cli.arguments import load_actor
-from tfrl.core import InputError, Spaces, whole_number
+from tfrl.core import InputError, Spaces, suggest, whole_number
 from tfrl.envs import atari
 from tfrl.envs.factory import processes, spaces_of
 from tfrl.envs.teams import is_multi_agent
@@ -40,8 +41,8 @@ class EnvMaker:
 
     @property
     def tfrl_env_options(self) -> dict[str, Any]:
-        """What `open_envs` puts into the spaces, and so into an agent's files."""
-        return remembering.noted(self._options.env, self._kwargs, self._options)
+        """The options that `open_envs` puts into the spaces, and so into an agent's files."""
+        return env_options.to_store(self._options.env, self._kwargs, self._options)
 
     @property
     def spaces(self) -> Spaces:
@@ -54,7 +55,7 @@ class EnvMaker:
 
     @functools.cached_property
     def family(self) -> str | None:
-        """The name of its tuned settings."""
+        """The section of the tuned settings that the env belongs to, if any."""
         if atari.is_game(self._options.env):
             return "atari" if self.spaces.observation.leaves[0].image_axes else None
         with contextlib.closing(self._made()) as env:
@@ -69,9 +70,9 @@ class EnvMaker:
         options = self._options
         if not earlier or options.forget_env_options:
             return
-        found = remembering.recalled(earlier, options.env, self._kwargs, options)
+        found = env_options.lacking(earlier, options.env, self._kwargs, options)
         if found:
-            print(f"tfrl: As in training, the env has {remembering.as_typed(found)}", file=sys.stderr)
+            print(f"tfrl: As in training, the env has {env_options.as_flags(found)}", file=sys.stderr)
         self.add_defaults(found.pop("env_kwargs", {}))
         vars(options).update(found)
 
@@ -85,7 +86,7 @@ class EnvMaker:
     def __call__(self) -> Any:
         options, env = self._options, self._made()
         for text in options.wrapper:
-            env = wrappers.parse(text).around(env)
+            env = _wrapped(env, literals.parse_wrapper(text))
         if options.agents or options.others or options.identity or is_multi_agent(env):
             env = tfrl.envs.team(env, options.agents, others=self._others, identity=options.identity)
         return tfrl.envs.with_action_mask(env) if options.mask_actions else env
@@ -127,3 +128,14 @@ class EnvMaker:
             print(f"tfrl: {note} --max-episode-steps sets another.", file=sys.stderr)
             defaults["max_episode_steps"] = SCORING_LIMIT
         return maker
+
+
+def _wrapped(env: Any, wrapper: literals.Wrapper) -> Any:
+    module = importlib.import_module(wrapper.module)
+    if not callable(wrap := getattr(module, wrapper.name, None)):
+        known = getattr(module, "__all__", [name for name in vars(module) if not name.startswith("_")])
+        raise InputError(f"{wrapper.module} has no wrapper {wrapper.name!r}. {suggest(wrapper.name, known)}")
+    try:
+        return wrap(env, *wrapper.arguments, **wrapper.keywords)
+    except (AssertionError, TypeError, ValueError) as error:
+        raise InputError(f"--wrapper {wrapper.name} does not fit this env or its arguments: {error}") from error

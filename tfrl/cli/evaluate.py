@@ -11,7 +11,7 @@ from tfrl.cli import arguments
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_env(parser)
-    parser.add_argument("--episodes", type=int, default=10, metavar="N", help="default: %(default)s")
+    parser.add_argument("--episodes", type=int, default=10, metavar="N", help="episodes to play; default: %(default)s")
     arguments.add_playing(parser)
     drawing = parser.add_mutually_exclusive_group()
     drawing.add_argument("--render", action="store_true", help="show the episodes on the screen")

@@ -24,9 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", metavar="ENV", help="check the return there, and record any missing calibration")
     arguments.add_env_options(parser)
     parser.add_argument(
-        "--episodes", type=int, default=VALIDATION_EPISODES, metavar="N", help="on ENV; default: %(default)s"
+        "--episodes", type=int, default=VALIDATION_EPISODES, metavar="N", help="episodes on ENV; default: %(default)s"
     )
-    parser.add_argument("--info-keys", nargs="+", default=(), metavar="KEY", help="also report these on ENV")
+    parser.add_argument("--info-keys", nargs="+", default=(), metavar="KEY", help="entries of ENV's info to report")
     parser.add_argument("--portable", action="store_true", help="a smaller .tflite file, which cannot sample")
     parser.add_argument("--trainable", action="store_true", help="a .tflite file that goes on learning on a device")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")

@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_env(parser)
     parser.add_argument("out", type=Path, metavar="OUT", help="a new .npz file")
     length = parser.add_mutually_exclusive_group()
-    length.add_argument("--episodes", type=int, metavar="N", help="default: 10")
-    length.add_argument("--steps", type=float, metavar="N", help="in place of whole episodes")
+    length.add_argument("--episodes", type=int, metavar="N", help="whole episodes to record; default: 10")
+    length.add_argument("--steps", type=float, metavar="N", help="steps to record, in place of whole episodes")
     arguments.add_playing(parser)
     parser.add_argument("--raw", type=Path, metavar="DIR", help="also write a binary file for each step and tensor")
 

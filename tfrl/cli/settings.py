@@ -1,21 +1,100 @@
-"""Settings as people spell them, after `--set` or in a file. Nothing in them is run as code."""
+"""The settings of a run of `tfrl train`, from its file, its flags and `--set`."""
 
-import ast
-import contextlib
+import argparse
+import functools
 import inspect
-from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.core import InputError, suggest
-from tfrl.episodes.numerals import EITHER_WAY, marks_of, to_number
+from tfrl.cli import config, demonstrations, literals
+from tfrl.core import InputError, suggest, whole_number
 
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+ALGORITHMS = {name.lower(): name for name in tfrl.ALGORITHMS}
+DEFAULT_STEPS, OFFLINE_EPOCHS = 100_000, 50
+
+
+class RunSettings:
+    """What is typed overrides the file, which is the user's, that of the run that goes on, or the tuned one.
+
+    All that can be checked without Keras is checked as this is made, so that a mistake is reported at once.
+
+    Attributes:
+        file: The file of settings.
+        env_kwargs: Its arguments for the env, where the command line gives no others.
+        lengths: The steps, epochs, envs and validation episodes that either gives.
+        keys: After `make_agent`, all that the run's own file of settings must have.
+    """
+
+    def __init__(self, options: argparse.Namespace, family: str | None, earlier: Path | None) -> None:
+        self._options, self._env_name = options, options.env or options.demonstrations or ""
+        self.file = config.Config(options.config or earlier or config.TUNED)
+        filed = self.file.choose(ALGORITHMS, options.algorithm, family, self._env_name, has_policy=bool(options.policy))
+        if earlier and not options.config:
+            filed.pop("seed", None)  # The backup brings it.
+        self.env_kwargs = _env_kwargs(options, filed.pop(config.ENV_KWARGS, {}))
+        flags = {key: value for key in (*config.RUN_KEYS, "seed") if (value := getattr(options, key)) is not None}
+        self._filed, self._typed = filed, from_assignments(options.set) | flags
+        self.lengths = _lengths(options, filed | self._typed)
+        self.keys: dict[str, Any] = {}
+
+    def make_agent(self, source: Any, policy: Any) -> "tfrl.Agent":
+        """Makes the agent for an env or a log, starting from any policy."""
+        print("Loading Keras...", flush=True)
+        classes = {word: getattr(tfrl, name) for word, name in ALGORITHMS.items()}
+
+        from tfrl.settings import Settings, declared_settings
+
+        algorithm, declared = self._options.algorithm, {word: declared_settings(cls) for word, cls in classes.items()}
+        self.file.check_keys(declared, algorithm, self._env_name)
+        overruled = self._overruled(policy)
+        filed = {key: value for key, value in self._filed.items() if key not in overruled}
+        kinds = {name: setting.kind for name, setting in declared[algorithm].items()}
+        keys = config.merged(filed, self._typed, self.lengths)
+        keys = {key: literals.number_of_kind(key, value, kinds.get(key)) for key, value in keys.items()}
+        self.keys = keys | ({config.ENV_KWARGS: self.env_kwargs} if self.env_kwargs else {})
+        values = values_of({key: keys[key] for key in keys if key not in self.lengths}, steps=self.lengths.get("steps"))
+        Settings(classes[algorithm], values)  # This refuses names such as `env`, which only the constructor takes.
+        return classes[algorithm](source, policy=policy, **values)
+
+    def _overruled(self, policy: Any) -> set[str]:
+        """Returns the tuned settings that yield to those of a starting policy, or that contradict a typed one."""
+        if self._options.config:
+            return set()
+        has_own_critic = self._typed.keys() & {"value_network", "privileged"}
+        return {*(policy.agent_settings() if policy else ()), *(["share_network"] if has_own_critic else ())}
+
+
+def learns_offline(options: argparse.Namespace) -> bool:
+    """Whether the run learns from episodes alone, even if it validates in an env."""
+    return options.algorithm in demonstrations.OFFLINE and options.teacher is None
+
+
+def _env_kwargs(options: argparse.Namespace, filed: Any) -> dict[str, Any]:
+    """Returns those of a file's arguments for the env that hold. Tuned ones yield to a policy's own preprocessing."""
+    if not isinstance(filed, dict):
+        raise InputError(f"env_kwargs is {filed!r}, but must be a table. Write it like env_kwargs.screen_size = 42.")
+    if options.policy and not options.config:
+        return {}
+    return {name: value for name, value in filed.items() if name not in options.env_kwargs}
+
+
+def _lengths(options: argparse.Namespace, keys: dict[str, Any]) -> dict[str, int]:
+    """Checks and returns those of the keys that are for `fit`."""
+    is_offline = learns_offline(options)
+    if is_offline and (keys.keys() & {"steps", "envs"} or options.workers or options.asynchronous):
+        raise InputError(
+            f"{options.algorithm} learns from these episodes without stepping an env. Give --epochs in place of "
+            "--steps, and no options for envs."
+        )
+    keys = ({"epochs": OFFLINE_EPOCHS} if is_offline else {"steps": DEFAULT_STEPS}) | keys
+    names = [name for name in config.RUN_KEYS if name in keys]
+    return {name: whole_number(name, literals.number_of_kind(name, keys[name], int)) for name in names}
 
 
 def from_assignments(assignments: list[str]) -> dict[str, Any]:
     """Reads `NAME=VALUE`, and `NAME.KEY=VALUE` for one entry of a dict, into what a file would hold."""
-    spelled: dict[str, Any] = {}
+    keys: dict[str, Any] = {}
     for assignment in assignments:
         name, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
@@ -23,37 +102,16 @@ def from_assignments(assignments: list[str]) -> dict[str, Any]:
         name, dot, key = name.partition(".")
         name = name.replace("-", "_")
         if not dot:
-            spelled[name] = _number_or_text(text)
-        elif isinstance(spelled.setdefault(name, {}), dict):
-            spelled[name][key] = _number_or_text(text)
+            keys[name] = literals.parse_number(text)
+        elif isinstance(keys.setdefault(name, {}), dict):
+            keys[name][key] = literals.parse_number(text)
         else:
             raise InputError(f"--set gives {name} both whole and in parts. Keep one of them.")
-    return spelled
+    return keys
 
 
-def with_numbers(spelled: Mapping[str, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
-    """Reads text such as "20000", "20,000" or "0,99" under the names whose kind is int or float."""
-
-    def read(name: str, value: Any) -> Any:
-        if not isinstance(value, str) or (kind := kinds.get(name)) not in (int, float):
-            return value
-        text = value.strip()
-        if EITHER_WAY.fullmatch(text) and text[-4] != ("," if kind is int else "."):
-            raise InputError(
-                f"{name} is {value!r}, whose {text[-4]!r} may be a decimal mark or separate thousands. "
-                f"Write {to_number(text, text[-4]):g} or {text.replace(text[-4], '')}."
-            )
-        if (number := _number_or_text(text)) is not text or not (marks := marks_of(text)):
-            return number
-        number = to_number(text, marks[0])
-        return int(number) if kind is int and number % 1 == 0 else number
-
-    return {name: read(name, value) for name, value in spelled.items()}
-
-
-def values_of(spelled: dict[str, Any], *, steps: int | None = None) -> dict[str, Any]:
-    """Reads each text as a literal, a word such as `true`, or a call such as `Linear(1, 0, steps)` or `GRUCell(64)`."""
-    words = _WORDS | ({"steps": steps} if steps else {})
+def values_of(keys: dict[str, Any], *, steps: int | None = None) -> dict[str, Any]:
+    """Reads each text as a literal, or as a call such as `Linear(1, 0, steps)` or `GRUCell(64)`."""
 
     def read(value: Any) -> Any:
         if isinstance(value, dict):  # A Gaussian has choices that are named "none".
@@ -61,48 +119,30 @@ def values_of(spelled: dict[str, Any], *, steps: int | None = None) -> dict[str,
         if isinstance(value, list):
             return list(map(read, value))
         try:
-            return _evaluate(ast.parse(value.strip(), mode="eval").body, words) if isinstance(value, str) else value
+            return literals.parse(value, functools.partial(_resolve, steps)) if isinstance(value, str) else value
         except InputError:
             raise
-        except (SyntaxError, TypeError, ValueError):
+        except ValueError:
             return value  # The setting itself says what it takes.
 
-    return {name: read(value) for name, value in spelled.items()}
+    return {name: read(value) for name, value in keys.items()}
 
 
-def _number_or_text(text: str) -> Any:
-    for kind in int, float:
-        with contextlib.suppress(ValueError):
-            return kind(text)
-    return text
+def _resolve(steps: int | None, path: str, arguments: list[Any] | None, keywords: dict[str, Any]) -> Any:
+    """Makes one of the few classes that a setting may name. Any other bare name is the run's `steps`, or text."""
+    import keras
 
-
-def _evaluate(node: ast.expr, words: dict[str, Any]) -> Any:
-    if isinstance(node, ast.List | ast.Tuple):
-        return (list if isinstance(node, ast.List) else tuple)(_evaluate(each, words) for each in node.elts)
-    if not isinstance(node, ast.Call | ast.Name | ast.Attribute):
-        return ast.literal_eval(node)
-    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
-    name, classes = ast.unparse(call.func).rpartition(".")[2], _classes()
-    found = {known.lower(): cls for known, cls in classes.items()}.get(name.lower())
-    if found is None:
-        if node is call:
+    ours = [getattr(module, name) for module in (tfrl.schedules, tfrl.networks) for name in module.__all__]
+    cells = keras.layers.GRUCell, keras.layers.LSTMCell, keras.layers.SimpleRNNCell
+    classes, name = {cls.__name__: cls for cls in [*ours, tfrl.Gaussian, tfrl.ICM, *cells]}, path.rpartition(".")[2]
+    if (cls := {known.lower(): cls for known, cls in classes.items()}.get(name.lower())) is None:
+        if arguments is not None:
             raise InputError(f"A setting cannot be a {name}. {suggest(name, classes)}")
-        return words.get(name.lower(), ast.unparse(node))
-    keywords = {str(keyword.arg): _evaluate(keyword.value, words) for keyword in call.keywords}
+        return steps if steps and name.lower() == "steps" else path
     try:
-        return found(*(_evaluate(each, words) for each in call.args), **keywords)
+        return cls(*arguments or (), **keywords)
     except InputError:
         raise
     except (TypeError, ValueError) as error:
-        names = [name for name in inspect.signature(found).parameters if name != "kwargs"]
-        raise InputError(f"Cannot read {ast.unparse(node)} as {found.__name__}({', '.join(names)}): {error}") from error
-
-
-def _classes() -> dict[str, type]:
-    import keras
-
-    modules = tfrl.schedules, tfrl.networks
-    ours = [getattr(module, name) for module in modules for name in module.__all__]
-    cells = keras.layers.GRUCell, keras.layers.LSTMCell, keras.layers.SimpleRNNCell
-    return {cls.__name__: cls for cls in [*ours, tfrl.Gaussian, tfrl.ICM, *cells]}
+        names = [name for name in inspect.signature(cls).parameters if name != "kwargs"]
+        raise InputError(f"The arguments of {path} do not fit {cls.__name__}({', '.join(names)}): {error}") from error

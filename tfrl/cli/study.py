@@ -1,7 +1,6 @@
 """`tfrl train --seeds`: one run for each seed, and a summary that a lucky or an unlucky run cannot sway."""
 
 import argparse
-import itertools
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -11,14 +10,11 @@ from typing import Any
 import tfrl
 from tfrl.cli import run_folder
 from tfrl.core import InputError, check_version, whole_number
-from tfrl.core.files import staged
 
 FORMAT_VERSION = 1
 STUDY, SCORE, CURVES = "study.json", "score.json", "curves.png"
 TEST_EPISODES, MOST_SEEDS = 100, 1000
 _FEW_SEEDS = 5
-
-Finish = Callable[[Path, Any], None]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,31 +22,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seeds", nargs="+", metavar="N", help="train so many runs, or one for each of several seeds, and sum them up"
     )
     parser.add_argument(
-        "--test-episodes", type=int, metavar="N", help=f"that score each of those runs; default: {TEST_EPISODES}"
+        "--test-episodes", type=int, metavar="N", help=f"episodes that score each run; default: {TEST_EPISODES}"
     )
 
 
-def run(options: argparse.Namespace, train: Callable[[argparse.Namespace, Finish], None]) -> None:
+def run(options: argparse.Namespace, train: Callable[[argparse.Namespace], None]) -> None:
     """Trains the seeds that the study's folder does not have yet."""
     from tfrl.cli import curves
 
     seeds = _seeds(options)
-    episodes = whole_number(
-        "--test-episodes", TEST_EPISODES if options.test_episodes is None else options.test_episodes
-    )
+    episodes = _test_episodes(options)
     command = run_folder.command_of(options) | {name: getattr(options, name) for name in ("steps", "epochs", "envs")}
     command |= {"seed": None, "test_episodes": episodes}
     study, folder = {"format_version": FORMAT_VERSION, "command": command}, _folder(options, command)
 
-    def finish(out: Path, env: Any) -> None:
-        _write(out / SCORE, {"format_version": FORMAT_VERSION, **_score(out, env, episodes)})
-
     runs, is_new = {seed: folder / f"seed-{seed}" for seed in seeds}, not folder.exists()
-    _write(folder / STUDY, study)
+    run_folder.write_json(folder / STUDY, study)
     try:
         for seed, out in runs.items():
             if not run_folder.is_finished(out):
-                train(argparse.Namespace(**vars(options) | {"seed": seed, "out": out}), finish)
+                train(argparse.Namespace(**vars(options) | {"seed": seed, "out": out}))
     finally:
         if not any(folder.glob(f"seed-*/{run_folder.BACKUP}")) and not any(folder.glob(f"seed-*/{run_folder.AGENT}")):
             (folder / STUDY).unlink()  # The command was wrong, and a corrected one may have the folder.
@@ -59,9 +50,8 @@ def run(options: argparse.Namespace, train: Callable[[argparse.Namespace, Finish
     scores = {seed: _read(out / SCORE) for seed, out in runs.items()}
     figure, values = scores[seeds[0]]["figure"], {seed: each["value"] for seed, each in scores.items()}
     found = summary(list(values.values()))
-    _write(folder / STUDY, study | {"figure": figure, "scores": values, "summary": found})
-    metric = "episode_return" if figure == "episode_return" else figure.removeprefix("val_")
-    curves.draw(curves.read_runs(list(runs.values())), folder / CURVES, metric)
+    run_folder.write_json(folder / STUDY, study | {"figure": figure, "scores": values, "summary": found})
+    curves.draw(curves.read_runs(list(runs.values())), folder / CURVES, figure.removeprefix("val_"))
     _report(figure, values, found, episodes)
     print(f"Wrote {folder / STUDY} and {CURVES}")
 
@@ -97,35 +87,40 @@ def _seeds(options: argparse.Namespace) -> list[int]:
 
 def _folder(options: argparse.Namespace, command: dict[str, Any]) -> Path:
     """Returns `--out`, or under runs/ the folder of this command's unfinished study or a new one."""
-    numbered = (Path("runs", f"{run_folder.stem(options)}-study-{number}") for number in itertools.count(1))
-    for folder in [options.out] if options.out else numbered:
+    for folder in [options.out] if options.out else run_folder.numbered(options, "-study"):
         if not (folder / STUDY).exists():
             if not any(folder.rglob(run_folder.AGENT)):
                 return folder
             obstacle = "already holds other runs"
             continue
         earlier = _read(folder / STUDY)
-        changed = [name for name, value in command.items() if earlier["command"].get(name, value) != value]
+        changed = run_folder.changed_options(earlier["command"], command)
         if not changed and (options.out or "scores" not in earlier):
             return folder
         obstacle = f"holds a study with another {' and '.join(changed)}"
     raise InputError(f"{folder} {obstacle}. Give another --out, or delete that folder.")
 
 
-def _score(out: Path, env: Any, episodes: int) -> dict[str, Any]:
-    """The best validation is flattered by having been chosen, so the export plays episodes that chose nothing."""
+def write_score(options: argparse.Namespace, out: Path, env: Any) -> None:
+    """Scores a run. Its best validation is flattered by having been chosen, so its export plays new episodes."""
     import pandas as pd
 
-    if env is not None:
-        scores = tfrl.evaluate(tfrl.runtime.load(out / run_folder.TFLITE), env, episodes, seed=0)
-        return {"figure": "episode_return", "value": scores["episode_return"]}
     history = pd.read_csv(out / run_folder.HISTORY)
-    if "val_estimated_return" in history:
-        figure, value = "val_estimated_return", history["val_estimated_return"].max()
+    if env is not None:
+        actor, figure = tfrl.runtime.load(out / run_folder.TFLITE), "episode_return"
+        value = tfrl.evaluate(actor, env, _test_episodes(options), seed=0)[figure]
+    elif (figure := "val_estimated_return") in history:
+        value = history[figure].max()
+    elif (figure := "val_loss") in history:
+        value = history[figure].min()
     else:
-        figure = "val_loss" if "val_loss" in history else "loss"
-        value = history[figure].min() if figure == "val_loss" else history[figure].iloc[-1]
-    return {"figure": figure, "value": None if math.isnan(value) else float(value)}
+        figure, value = "loss", history["loss"].iloc[-1]
+    score = {"figure": figure, "value": None if math.isnan(value) else float(value)}
+    run_folder.write_json(out / SCORE, {"format_version": FORMAT_VERSION, **score})
+
+
+def _test_episodes(options: argparse.Namespace) -> int:
+    return whole_number("--test-episodes", TEST_EPISODES if options.test_episodes is None else options.test_episodes)
 
 
 def _report(figure: str, values: dict[int, float | None], found: dict[str, float] | None, episodes: int) -> None:
@@ -133,11 +128,8 @@ def _report(figure: str, values: dict[int, float | None], found: dict[str, float
     for seed, value in values.items():
         print(f"  seed {seed}:", "the log cannot tell" if value is None else f"{value:.5g}")
     if found:
-        print(
-            "Interquartile mean {interquartile_mean:.5g}, with a 95% interval of {low:.5g} to {high:.5g}".format(
-                **found
-            )
-        )
+        middle, low, high = found["interquartile_mean"], found["low"], found["high"]
+        print(f"Interquartile mean {middle:.5g}, with a 95% interval of {low:.5g} to {high:.5g}")
     if found and len(values) < _FEW_SEEDS:
         print(f"With fewer than {_FEW_SEEDS} seeds, that interval is too narrow.")
 
@@ -151,8 +143,3 @@ def _read(path: Path) -> dict[str, Any]:
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not as tfrl wrote it. Give another --out, or delete its folder.") from error
     return content
-
-
-def _write(path: Path, content: dict[str, Any]) -> None:
-    with staged(path) as draft:
-        draft.write_text(json.dumps(content, indent=1), "utf-8")

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         type=float,
         metavar="SHARE",
-        help="of a continuous action's range; default: 0.0001, for float16 0.01, and for 8 bits 0.1",
+        help="by how much of its range an action may differ; default: 0.0001, for float16 0.01, and for 8 bits 0.1",
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     demonstrations.add_table_options(parser)

@@ -5,14 +5,14 @@ only Gymnasium's own wrappers are run.
 """
 
 import json
+import math
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from tfrl.cli import wrappers
+from tfrl.cli.literals import GYMNASIUM_WRAPPERS, Wrapper, bare_id, parse_wrapper
 from tfrl.core import InputError
 from tfrl.envs.wrappers import is_observer
 
@@ -20,10 +20,10 @@ _FLAGS = "mask_actions", "identity"
 _WAY_OUT = "To go without, give --forget-env-options."
 
 
-def noted(env: str, kwargs: Mapping[str, Any], options: Any) -> dict[str, Any]:
+def to_store(env: str, kwargs: Mapping[str, Any], options: Any) -> dict[str, Any]:
     """Returns what is to be remembered of a command's options. It is empty if the id says it all."""
     kwargs = {name: value for name, value in kwargs.items() if name != "render_mode"}
-    calls = [call for call in map(wrappers.parse, options.wrapper) if not _only_watches(call)]
+    calls = [call for call in map(parse_wrapper, options.wrapper) if not _only_watches(call)]
     found = {
         "env_kwargs": {name: value for name, value in kwargs.items() if _is_plain(value)},
         "text_kwargs": [name for name, value in kwargs.items() if not _is_plain(value)],
@@ -31,21 +31,21 @@ def noted(env: str, kwargs: Mapping[str, Any], options: Any) -> dict[str, Any]:
         **{name: getattr(options, name) for name in (*_FLAGS, "agents")},
     }
     found = {name: value for name, value in found.items() if value}
-    return found and {"env": _bare(env), **found}
+    return found and {"env": bare_id(env), **found}
 
 
-def recalled(earlier: Any, env: str, kwargs: Collection[str], options: Any) -> dict[str, Any]:
+def lacking(earlier: Any, env: str, kwargs: Collection[str], options: Any) -> dict[str, Any]:
     """Returns the options that a command lacks, or refuses it. Arguments and agents hold only for the same id."""
     try:
         earlier = json.loads(earlier) if isinstance(earlier, str) else earlier
         found: dict[str, Any] = {name: True for name in _FLAGS if earlier.get(name) and not getattr(options, name)}
         if (joined := _joined(earlier.get("wrapper", []), options.wrapper)) != options.wrapper:
             found["wrapper"] = joined
-        if earlier["env"] != _bare(env):
+        if earlier["env"] != bare_id(env):
             return found
-        lacking = {name: value for name, value in earlier.get("env_kwargs", {}).items() if name not in kwargs}
+        absent = {name: value for name, value in earlier.get("env_kwargs", {}).items() if name not in kwargs}
         asked = [name for name in earlier.get("text_kwargs", []) if name not in kwargs]
-        asked += [name for name, value in lacking.items() if not _is_plain(value)]
+        asked += [name for name, value in absent.items() if not _is_plain(value)]
         agents = None if options.agents else earlier.get("agents")
     except InputError:
         raise
@@ -56,11 +56,11 @@ def recalled(earlier: Any, env: str, kwargs: Collection[str], options: Any) -> d
             f"The training env was made with {', '.join(asked)}, whose text is not stored. Give "
             f"--env-kwargs {shlex.quote(json.dumps(dict.fromkeys(asked, '...')))}. {_WAY_OUT}"
         )
-    return found | {name: value for name, value in {"env_kwargs": lacking, "agents": agents}.items() if value}
+    return found | {name: value for name, value in {"env_kwargs": absent, "agents": agents}.items() if value}
 
 
-def as_typed(found: Mapping[str, Any]) -> str:
-    """Spells what `recalled` returned as a command line has it."""
+def as_flags(found: Mapping[str, Any]) -> str:
+    """Spells what `lacking` returned as a command line has it."""
     words = [word for text in found.get("wrapper", ()) for word in ("--wrapper", text)]
     words += ["--env-kwargs", json.dumps(found["env_kwargs"])] if "env_kwargs" in found else []
     words += ["--agents", *map(str, found["agents"])] if "agents" in found else []
@@ -68,11 +68,11 @@ def as_typed(found: Mapping[str, Any]) -> str:
 
 
 def _joined(earlier: Sequence[str], typed: list[str]) -> list[str]:
-    """A wrapper that is typed again takes the place of the earlier one of its name."""
+    """Returns the wrappers to use. One that is typed again takes the place of the earlier one of its name."""
     left, joined, lacks = list(typed), [], False
     for text in earlier:
-        call = wrappers.parse(text)
-        if again := next((each for each in left if wrappers.parse(each)[:2] == call[:2]), None):
+        call = parse_wrapper(text)
+        if again := next((each for each in left if parse_wrapper(each)[:2] == call[:2]), None):
             left.remove(again)
         elif not _is_gymnasiums(call) or _only_watches(call):
             raise InputError(
@@ -81,7 +81,7 @@ def _joined(earlier: Sequence[str], typed: list[str]) -> list[str]:
             )
         joined.append(again or text)
         lacks |= not again
-    if lacks and not all(map(_only_watches, map(wrappers.parse, left))):
+    if lacks and not all(map(_only_watches, map(parse_wrapper, left))):
         raise InputError(
             f"The training env had the wrappers {', '.join(earlier)}. Give each of them too, in its place among the "
             f"new ones. {_WAY_OUT}"
@@ -89,28 +89,23 @@ def _joined(earlier: Sequence[str], typed: list[str]) -> list[str]:
     return joined + left if lacks else typed
 
 
-def _spelled(call: wrappers.Wrapper) -> str:
+def _spelled(call: Wrapper) -> str:
     arguments = [*map(repr, call.arguments), *(f"{name}={value!r}" for name, value in call.keywords.items())]
     if _is_gymnasiums(call):
         return f"{call.name}({', '.join(arguments)})"
     return f"{call.module}:{call.name}({', '.join(arguments) if _is_plain([call.arguments, call.keywords]) else '...'})"
 
 
-def _is_gymnasiums(call: wrappers.Wrapper) -> bool:
-    return call.module == gym.wrappers.__name__ and call.name in gym.wrappers.__all__
+def _is_gymnasiums(call: Wrapper) -> bool:
+    return call.module == GYMNASIUM_WRAPPERS and call.name in gym.wrappers.__all__
 
 
-def _only_watches(call: wrappers.Wrapper) -> bool:
+def _only_watches(call: Wrapper) -> bool:
     return _is_gymnasiums(call) and is_observer(call.name)
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether it holds nothing but finite numbers, flags and None."""
+    """Whether a value holds nothing but finite numbers, flags and None."""
     if isinstance(value, dict | list | tuple):
         return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return value is None or (isinstance(value, int | float) and abs(value) < np.inf)
-
-
-def _bare(env: str) -> str:
-    """A file never needs the module that registers an id."""
-    return env.rpartition(":")[2]
+    return value is None or (isinstance(value, int | float) and abs(value) < math.inf)

@@ -11,7 +11,7 @@ import pytest
 
 import tfrl
 from tests.cli.test_study import TINY
-from tfrl.cli import main, remembering
+from tfrl.cli import env_options, main
 
 MODULE = """
 import gymnasium as gym
@@ -93,7 +93,7 @@ def test_in_python_the_id_alone_is_refused():
 
 def recalled(earlier, env="Wage-v0", wrapper=()):
     options = argparse.Namespace(wrapper=list(wrapper), mask_actions=False, identity=False, agents=None)
-    return remembering.recalled({"env": "Wage-v0", **earlier}, env, (), options)
+    return env_options.lacking({"env": "Wage-v0", **earlier}, env, (), options)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_another_id_gets_the_wrappers_but_not_the_arguments_and_a_new_wrapper_ne
     earlier = {"wrapper": ["ClipAction()"], "env_kwargs": {"g": 2}, "mask_actions": True, "agents": ["a"]}
     assert recalled(earlier) == earlier
     typed = """--wrapper 'ClipAction()' --env-kwargs '{"g": 2}' --agents a --mask-actions"""
-    assert remembering.as_typed(earlier) == typed
+    assert env_options.as_flags(earlier) == typed
     assert recalled(earlier, "Other-v0") == {"wrapper": ["ClipAction()"], "mask_actions": True}
     assert "wrapper" not in recalled(earlier, wrapper=["StickyAction(0.1)", "ClipAction"])
     with pytest.raises(tfrl.InputError, match="in its place among the new ones"):

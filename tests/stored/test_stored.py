@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,13 +9,13 @@ import pytest
 import tfrl
 from tests.roster import under_verify
 from tests.stored import cases, game, runs
-from tests.stored.pin import computed, differences, outputs, pin_of
+from tests.stored.pin import HERE, computed, differences, outputs, pin_of
 from tests.stored.write import NESTED, backed_up, figures
 from tfrl.cli.config import Config
 from tfrl.cli.settings import values_of
 from tfrl.core.migrations import absent_settings
 
-FOLDERS = [path.parent for path in sorted(Path(__file__).parent.glob("*/figures.json"))]
+FOLDERS = [path.parent for path in sorted(HERE.glob("*/figures.json"))]
 AGENTS = [
     pytest.param(path, marks=[pytest.mark.verify] * any((each / path.name).exists() for each in FOLDERS[:number]))
     for number, folder in enumerate(FOLDERS)
@@ -109,8 +108,7 @@ def test_an_export_acts_as_recorded_and_samples(folder, name):
 )
 def test_a_greedy_export_acts_as_recorded(name):
     """The header in 1b is of the agent in 1."""
-    here = Path(__file__).parent
-    assert tfrl.verify(tfrl.runtime.load(here / name), here / name[0] / "ppo.npz", min_agreement=1).passed
+    assert tfrl.verify(tfrl.runtime.load(HERE / name), HERE / name[0] / "ppo.npz", min_agreement=1).passed
 
 
 @each_folder
@@ -181,10 +179,11 @@ def test_a_run_on_a_game_goes_on_with_its_settings_and_with_pixels_that_are_not_
     assert (agent.entropy_weight, agent.policy.normalizer.mean.numpy().max()) == (0, 0)
 
 
-@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", ["2", "3", "3b"])
 @pytest.mark.parametrize("name", ["log", "logged.npz"])
 def test_a_log_has_its_rewards_and_the_actions_and_probabilities_that_its_policy_gave(folder, name):
-    log, actor = tfrl.Episodes.load(folder / name), tfrl.runtime.load(folder / "ppo.tflite")
+    """The log in 3b has format version 2, and is of the policy in 3."""
+    log, actor = tfrl.Episodes.load(HERE / folder / name), tfrl.runtime.load(HERE / folder[0] / "ppo.tflite")
     assert (log.rewards.tolist(), log.terminations.tolist()) == ([0, 1, 2] * 4, [False, False, True] * 4)
     assert set(log.model_versions) == {actor.model_version}
     first = {key: part[:1] for key, part in log.observations.items()}

@@ -62,14 +62,15 @@ def write_agent(folder, name):
     return figures(agent)
 
 
-def write_log(folder):
-    """Twelve steps of the stored PPO export's sampled play, as its log and as an `.npz` file."""
-    actor, env = tfrl.runtime.load(folder / "ppo.tflite", seed=0, log=folder / "log"), Sampled(*NESTED)
+def write_log(folder, policy):
+    """Twelve steps of a stored PPO export's sampled play, as its log and as an `.npz` file."""
+    actor, env = tfrl.runtime.load(policy, seed=0, log=folder / "log"), Sampled(*NESTED)
     for seed in range(4):
         observation = env.reset(seed=seed)[0]
         for step in range(3):
             observation, _, *flags, _ = env.step(actor.act(observation, deterministic=False))
             actor.reward(step, *flags)
+    del actor  # This finishes its file.
     tfrl.Episodes.load(folder / "log").save(folder / "logged.npz")
 
 
@@ -87,7 +88,7 @@ def write_learners(folder):
 def write(folder):
     folder.mkdir()
     known = {name: write_agent(folder, name) for name in SMALL}
-    write_log(folder)
+    write_log(folder, folder / "ppo.tflite")
     write_learners(folder / "learners")
     agent, history = backed_up(folder / "backup", 256)
     (folder / "backup" / "backup.lock").unlink(missing_ok=True)

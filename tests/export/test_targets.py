@@ -60,6 +60,7 @@ def grid():
     targets = collections.defaultdict(list)
     for algorithm, case, target in pairs(SMALL, CASES, TARGETS, where=is_possible):
         targets[algorithm, case].append(target)
+    targets["pqn", "vector"].append((".h", "full_int8"))  # Only all three together meet a LayerNormalization.
     targets[IN_MAKE_TEST] = TARGETS
     for key, chosen in targets.items():
         yield pytest.param(*key, chosen, id="-".join(key), marks=[] if key == IN_MAKE_TEST else [pytest.mark.verify])

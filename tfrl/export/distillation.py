@@ -30,7 +30,7 @@ def distil(teacher: ValuePolicy, observations: list[np.ndarray]) -> ValuePolicy:
         options["normalize_observations"] = True
     with seeded_initializers(0):
         student = ValuePolicy(teacher.spaces, **options)
-    if keeps_features:  # Those of images take too long to learn again, and the states are the teacher's own.
+    if keeps_features:  # An image's features take too long to learn again, and a memory's states depend on them.
         student.encoder.set_weights(teacher.encoder.get_weights())
         student.torso.set_weights(teacher.torso.get_weights())
     else:

@@ -136,7 +136,7 @@ def ops_in_layers(found: Iterable[tuple[str, str]], layers: Iterable[Any]) -> st
 
 
 def become(model: Any, op: Any, name: str, options: Any = None, *, version: int = 1) -> None:
-    """Makes an op another one, with these options of the schema."""
+    """Turns an op into the builtin op of this name, with these options of the schema."""
     code = getattr(schema.BuiltinOperator, name)
     model.operatorCodes.append(schema.OperatorCodeT(code, version=version, builtinCode=code))
     op.opcodeIndex, op.builtinOptions = len(model.operatorCodes) - 1, options
@@ -150,7 +150,7 @@ def add_buffer(model: Any, content: bytes) -> int:
 
 
 def _drop_unused_codes(model: Any) -> None:
-    """A runtime refuses a model that lists an op which it lacks, whether or not that is used."""
+    """Lists only the ops in use, since a runtime refuses a model that so much as lists an op which it lacks."""
     codes: dict[tuple[str, int], Any] = {}
     for _, op, name in list(operators(model)):
         code = model.operatorCodes[op.opcodeIndex]

@@ -166,6 +166,7 @@ class TFLite(Format):
     CALIBRATED_MODES = "int8", "full_int8"
     FALLBACKS: ClassVar = {"dynamic": "float16", "int8": "float16", "full_int8": "int8"}
     GREEDY_ONLY = False
+    """Whether to leave out the signatures that sample."""
 
     def write(self, draft: Path, source: Source, inputs: list[np.ndarray]) -> None:
         options = {"quantize": self.quantize, "greedy_only": self.GREEDY_ONLY}

@@ -122,8 +122,11 @@ def bounded_actions(
 
 
 def _bounded_samples(policy: Policy, encoded: list[Tensor], *arguments: Any) -> tuple[list[Tensor], list[Tensor]]:
-    """Clips before the action is scaled. A mean far beyond its bound would use up an int8's range for nothing, and
-    the converter would fold the action's scale into the last weights, where float16 may not hold it."""
+    """Returns the policy's samples, clipped before they are scaled to actions, and its other outputs.
+
+    A mean far beyond its bound would use up an int8's range for nothing, and the converter would fold the action's
+    scale into the last weights, where float16 may not hold it.
+    """
     samples, others = policy.sample_encoded(encoded, *arguments)
     for index, head in enumerate(policy.head.parts):
         if head.leaf.kind == "Box":
@@ -143,7 +146,7 @@ def _spread(rows: np.ndarray) -> Scaling:
 
 
 def _range(spread: Scaling, scale: np.ndarray, offset: np.ndarray, limit: float) -> Range:
-    """The agent's normaliser clips at `limit` too, so a range that reaches that has no end on that side."""
+    """Returns a spread's range in the env's numbers. It has no end where it reaches the normaliser's own `limit`."""
     ends = {sign: spread.to_reals(np.array(sign * (1 + 2 * MARGIN))) for sign in (-1, 1)}
     return Range(
         *(np.where(sign * end < limit, (end - offset) / scale, sign * LARGEST_VALUE) for sign, end in ends.items())

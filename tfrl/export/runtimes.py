@@ -108,7 +108,7 @@ def _compiled_outputs(content: bytes, signature: str, inputs: dict[str, np.ndarr
 
 
 def _hide_last_logs() -> None:
-    """CompiledModel has no log level, and logs as the process ends. So standard error closes once Python is done."""
+    """Closes standard error once Python is done, since CompiledModel has no log level and logs as the process ends."""
     if sys.platform != "win32":
         libc = ctypes.CDLL(None)
         libc["__cxa_atexit"](libc.close, ctypes.c_void_p(2), None)

@@ -58,7 +58,7 @@ def saved(variables: Sequence[Any], traced: Mapping[str, Any]) -> Iterator[Path]
 
 @contextlib.contextmanager
 def _os_errors() -> Iterator[None]:
-    """TensorFlow reports a full disk with errors of its own, which hold only the system's text."""
+    """Raises an `OSError` for a full disk, which TensorFlow reports only in the text of its own errors."""
     try:
         yield
     except tf.errors.OpError as error:

@@ -121,7 +121,7 @@ def _steps_of(episodes: Episodes, agent: Actor) -> Steps:
 
 
 def _recorded(agent: Actor, env: EnvSource, steps: int) -> Episodes:
-    """Sampled play shows what lies beside the greedy path, which is where a quantised policy strays to."""
+    """Records half greedy and half sampled play, since a quantised policy strays beside the greedy path."""
     each = -(-steps // _RECORDINGS)
     return Episodes.concatenate(
         record(agent, env, steps=each, deterministic=part % 2 == 1, seed=_RECORDING_SEED + part * each)

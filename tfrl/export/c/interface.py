@@ -116,7 +116,7 @@ class Interface:
         ]
 
     def _refusals(self, frames: dict[str, int]) -> list[str]:
-        """`frames` has the number of frames in each tensor of which only one is given."""
+        """Returns the C that refuses a bad observation. `frames` has the size of each stack that gets one frame."""
         lines, refuse = [], f"return {self._name.upper()}_ACT_BAD_OBSERVATION;"
         for name, leaf in self.observations.items():
             size = leaf.size // frames.get(name, 1)

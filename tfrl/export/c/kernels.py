@@ -135,7 +135,7 @@ def _activated(op: Op, y: View) -> View:
 
 
 def _select(op: Op) -> View:
-    """Unlike SELECT_V2's, a condition of rank 1 chooses along the first axis."""
+    """Translates SELECT, whose condition of rank 1 chooses along the first axis, unlike that of SELECT_V2."""
     condition, *choices = op.inputs
     missing = tuple(range(len(condition.shape), len(op.outputs[0].shape)))
     condition = viewed(condition, lambda array: np.expand_dims(array, missing))
@@ -143,7 +143,7 @@ def _select(op: Op) -> View:
 
 
 def _tanh(op: Op) -> View:
-    """The clip has a loop of its own, or a compiler would branch on it and not vectorise."""
+    """Clips in a loop of its own before the tanh, or a compiler would branch on the clip and not vectorise."""
     y = _elementwise("{a} > 9 ? 9 : {a} > -9 ? {a} : -9", op)
     op.program.loop("{y} = {name}_tanh({y});", y=y)
     return y
@@ -205,7 +205,7 @@ def _split(op: Op, x: View, axis: int, *, drops_axis: bool = False) -> list[View
 
 
 def _join(op: Op) -> View:
-    """Concatenates, or with inputs of one axis fewer stacks."""
+    """Concatenates the inputs, or stacks them if they have one axis fewer than the result."""
     y, axis, start = op.result(), op.options.axis, 0
     for x in op.inputs:
         x = viewed(x, lambda array: array if array.ndim == len(y.shape) else np.expand_dims(array, axis))
@@ -234,7 +234,7 @@ def _tile(op: Op) -> View:
 
 
 def _gather(op: Op) -> View:
-    """An index that the policy computes is clipped, so that it never reads outside the array."""
+    """Gathers with clipped indices, so that one which the policy computes never reads outside the array."""
     (x, indices), y, shared = op.inputs, op.result(), op.options.batchDims
     axis, rows = op.options.axis % len(x.shape), math.prod(indices.shape[:shared])
     count, after = x.shape[axis], math.prod(x.shape[axis + 1 :])
@@ -249,7 +249,7 @@ def _gather(op: Op) -> View:
 
 
 def _reduced(program: Program, expression: str, x: View, axes: Any) -> View:
-    """Keeps the axes. The expression combines `{y}` with one more `{x}`."""
+    """Reduces some axes to a length of 1. The expression combines `{y}` with one more `{x}`."""
     axes = {axis % len(x.shape) for axis in np.ravel(axes).tolist()}
     first = viewed(x, lambda array: array[tuple(slice(1 if axis in axes else None) for axis in range(array.ndim))])
     y = new(first.shape, x.dtype)
@@ -274,7 +274,7 @@ def _mean(op: Op) -> View:
 
 
 def _arg_best(sign: str, op: Op) -> View:
-    """The first of equals wins."""
+    """Finds the index of the largest or the smallest value, and among equal values the first."""
     x = viewed(op.inputs[0], lambda array: np.moveaxis(array, op.inputs[1].item(), -1))
     best = _copied(op.program, _part(x, -1, 0, 1), new((*x.shape[:-1], 1), op.inputs[0].dtype))
     y = _copied(op.program, np.array(0), new(best.shape, op.outputs[0].dtype))
@@ -355,13 +355,13 @@ def _convolution(op: Op) -> View:
 
 
 def _depthwise(op: Op) -> View:
-    """It is a convolution with one group for each channel."""
+    """Translates a depthwise convolution as an ordinary one with a group for each channel."""
     weights = viewed(op.inputs[1], lambda array: array.swapaxes(0, 3))
     return _convolution(op._replace(inputs=[op.inputs[0], weights, *op.inputs[2:]]))
 
 
 def _space_to_batch(op: Op) -> View:
-    """With `_batch_to_space`, this is how TensorFlow dilates a convolution."""
+    """Moves blocks of pixels into the batch, which with `_batch_to_space` is how TensorFlow dilates a convolution."""
     x, blocks, widths = op.inputs
     x = _padded(op.program, x, [(0, 0), *widths, (0, 0)])
     split = [size for side, block in zip(x.shape[1:-1], blocks, strict=True) for size in (side // block, block)]
@@ -380,7 +380,7 @@ def _batch_to_space(op: Op) -> Operand:
 
 
 def _pool(op: Op, *, averages: bool) -> View:
-    """An average counts only the pixels that are inside the image."""
+    """Pools each window. An average counts only the pixels that are inside the image."""
     x, sizes = op.inputs[0], (op.options.filterHeight, op.options.filterWidth)
     windows = _windows(op, x, sizes, 0 if averages else -text.FLOAT_MAX)
     y = _reduced(op.program, _SUM if averages else _MAX, windows, (3, 4))

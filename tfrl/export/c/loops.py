@@ -19,6 +19,8 @@ _WRITTEN = "y", "z"
 
 @dataclasses.dataclass(eq=False)
 class Buffer:
+    """An array in the program's memory."""
+
     dtype: str
     size: int
     address: str | None = None
@@ -27,6 +29,8 @@ class Buffer:
 
 
 class View(NamedTuple):
+    """A tensor whose elements are at `places` in a buffer."""
+
     buffer: Buffer
     places: np.ndarray
 
@@ -40,7 +44,7 @@ class View(NamedTuple):
 
 
 Operand: TypeAlias = View | np.ndarray
-"""An array is a constant."""
+"""A tensor of the program: a view of a buffer, or an array for a constant."""
 
 
 def new(shape: tuple[int, ...], dtype: DTypeLike, address: str | None = None) -> View:
@@ -49,12 +53,12 @@ def new(shape: tuple[int, ...], dtype: DTypeLike, address: str | None = None) ->
 
 
 def viewed(operand: Operand, function: Callable[[np.ndarray], np.ndarray]) -> Operand:
-    """`function` must return a view, as slicing and transposing do."""
+    """Applies a function to an operand without a copy. It must return a view, as slicing and transposing do."""
     return View(operand.buffer, function(operand.places)) if isinstance(operand, View) else function(operand)
 
 
 class Program:
-    """Each loop is a function of its own, whose `restrict` pointers let a compiler vectorise it.
+    """A sequence of loops. Each is a C function of its own, whose `restrict` pointers let a compiler vectorise it.
 
     Attributes:
         constants: The definitions of the arrays that the loops read.

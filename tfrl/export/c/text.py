@@ -51,7 +51,7 @@ def identifier(stem: str) -> str:
 
 
 def literals(values: ArrayLike) -> list[str]:
-    """Floats come back exactly."""
+    """Returns each value as a C literal, with enough digits to give a float32 back exactly."""
     flat = np.ravel(values)
     if flat.dtype.kind != "f":
         return list(map(str, flat.astype("int64").tolist()))

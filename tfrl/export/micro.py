@@ -93,10 +93,12 @@ def _clip_in_an_addition(model: Any, subgraph: Any, op: Any) -> None:
 def _dequantize_images(model: Any, subgraph: Any) -> None:
     """Makes images floats before any other op sees them, since DEQUANTIZE is the runtime's only op for uint8."""
     images = [index for index in subgraph.inputs if subgraph.tensors[index].type == schema.TensorType.UINT8]
-    outer = {*subgraph.inputs, *subgraph.outputs}
-    for index, tensor in enumerate(subgraph.tensors):
-        if tensor.type == schema.TensorType.UINT8 and index not in outer:
-            tensor.type = schema.TensorType.FLOAT32
+    pixels = set(images)  # An action may be bytes too, and those must stay as they are.
+    for op in subgraph.operators:
+        for index in op.outputs if pixels.intersection(op.inputs) else ():
+            if subgraph.tensors[index].type == schema.TensorType.UINT8:
+                subgraph.tensors[index].type = schema.TensorType.FLOAT32
+                pixels.add(index)
     for index in images:
         image = subgraph.tensors[index]
         image.quantization = schema.QuantizationParametersT(scale=[1.0], zeroPoint=[0])

@@ -12,6 +12,7 @@ import pytest
 import tfrl
 from tests.stored.extras import AGENTS, FOLDER, STUDY, learned, values
 from tfrl.cli import main
+from tfrl.policies import StochasticPolicy
 
 
 @pytest.mark.parametrize("name", AGENTS)
@@ -26,6 +27,7 @@ def test_an_agent_learns_as_pinned_and_its_weights_go_into_one_made_by_the_same_
 
 def test_a_policy_that_was_saved_by_itself_acts_as_recorded():
     episodes, policy = tfrl.Episodes.load(FOLDER / "policy.npz"), keras.saving.load_model(FOLDER / "policy.keras")
+    assert isinstance(policy, StochasticPolicy)
     np.testing.assert_allclose(policy(episodes.observations), episodes.actions, atol=1e-5)
 
 

@@ -3,13 +3,16 @@
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import keras
 import numpy as np
 
 from tfrl.core import InputError
 from tfrl.core.migrations import AGENT_VERSION
+
+if TYPE_CHECKING:
+    from tfrl.agents.agent import Agent
 
 _TOLERANCE = 1e-2
 """The share of the largest output by which two agree. Hardware rounds differently, but far less than this."""
@@ -30,7 +33,7 @@ class Metadata:
     outputs: list[np.ndarray] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def of(cls, agent: keras.Model) -> Self:
+    def of(cls, agent: "Agent") -> Self:
         """Measures an agent with its present weights."""
         values, spaces = agent.setting_values, agent.spaces
         names = [name for name, each in values.declared.items() if each.fixed or name == "reward_scale"]
@@ -56,7 +59,7 @@ class Metadata:
         outputs = [arrays[f"outputs_{index}"] for index in range(count)]
         return cls(int(arrays["format_version"]), json.loads(arrays["settings"].tobytes()), outputs)
 
-    def differences(self, agent: keras.Model) -> str:
+    def differences(self, agent: "Agent") -> str:
         """Returns a sentence on the settings in which an agent differs from the file, if there are any."""
         ours = self.of(agent).settings
         found = [
@@ -66,7 +69,7 @@ class Metadata:
         ]
         return f"The {', and '.join(found)}. " if found else ""
 
-    def check(self, agent: keras.Model, path: Any) -> None:
+    def check(self, agent: "Agent", path: Any) -> None:
         """Refuses an agent that has the file's weights, but computes something else than the one that saved them.
 
         An output that differs from one measurement to the next, as with dropout at inference, says nothing.

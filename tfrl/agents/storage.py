@@ -4,7 +4,7 @@ import contextlib
 import io
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import keras
 import numpy as np
@@ -18,24 +18,29 @@ from tfrl.core.migrations import AGENT_VERSION
 from tfrl.networks.normalizers import RewardUnit
 from tfrl.networks.serialization import custom_objects_of
 
+if TYPE_CHECKING:
+    from tfrl.agents.agent import Agent
 
-def constructor_keywords(agent: keras.Model) -> dict[str, Any]:
+_Agent = TypeVar("_Agent", bound="Agent")
+
+
+def constructor_keywords(agent: "Agent") -> dict[str, Any]:
     """Returns the keywords with which an agent's class makes the same agent again."""
     return {"name": agent.name} | agent.own_arguments.value | agent.setting_values.given
 
 
-def custom_objects(agent: keras.Model) -> dict[str, Any]:
+def custom_objects(agent: "Agent") -> dict[str, Any]:
     """Returns the user's own classes and functions that Keras needs to open this agent's file."""
     return custom_objects_of(agent, constructor_keywords(agent), optimizers.innermost(agent.optimizer))
 
 
-def get_config(agent: keras.Model) -> dict[str, Any]:
+def get_config(agent: "Agent") -> dict[str, Any]:
     spaces = agent.spaces.extended_to(agent.env_spaces)  # Demonstrations may have given the policy's their words.
     about = {"format_version": AGENT_VERSION, "spaces": spaces.to_json()}
     return about | keras.saving.serialize_keras_object(constructor_keywords(agent))
 
 
-def from_config(cls: type[keras.Model], config: dict[str, Any]) -> keras.Model:
+def from_config(cls: type[_Agent], config: dict[str, Any]) -> _Agent:
     check_version("The saved agent", config["format_version"], AGENT_VERSION)
     options = keras.saving.deserialize_keras_object(config)
     version, spaces = options.pop("format_version"), options.pop("spaces")
@@ -49,7 +54,7 @@ def from_config(cls: type[keras.Model], config: dict[str, Any]) -> keras.Model:
         ) from error
 
 
-def get_compile_config(agent: keras.Model) -> dict[str, Any]:
+def get_compile_config(agent: "Agent") -> dict[str, Any]:
     return {
         "optimizer": keras.saving.serialize_keras_object(agent.optimizer),
         "undecayed": optimizers.undecayed(agent.optimizer, agent.engine.learnable_variables()),
@@ -59,7 +64,7 @@ def get_compile_config(agent: keras.Model) -> dict[str, Any]:
     }
 
 
-def compile_from_config(agent: keras.Model, config: dict[str, Any]) -> None:
+def compile_from_config(agent: "Agent", config: dict[str, Any]) -> None:
     config = migrations.compile_config(config)
     for layer, trainable in zip(_freezable_layers(agent), config["trainable"], strict=True):
         if layer.trainable != trainable:  # Parents come first, and pass it down.
@@ -69,12 +74,12 @@ def compile_from_config(agent: keras.Model, config: dict[str, Any]) -> None:
     agent.has_own_rate = config["has_own_rate"]
 
 
-def _freezable_layers(agent: keras.Model) -> list[keras.Layer]:
+def _freezable_layers(agent: "Agent") -> list[keras.Layer]:
     """Returns the layers whose `trainable` a file lists. The unit of the rewards has nothing to freeze."""
     return [layer for layer in all_layers(agent) if not isinstance(layer, RewardUnit)]
 
 
-def get_state(agent: keras.Model) -> dict[str, np.ndarray]:
+def get_state(agent: "Agent") -> dict[str, np.ndarray]:
     """Returns all that an agent has learned outside its variables, by the names that it has in a file."""
     state = {
         "env_steps": np.array(agent.env_steps, "int64"),
@@ -86,7 +91,7 @@ def get_state(agent: keras.Model) -> dict[str, np.ndarray]:
     return state
 
 
-def set_state(agent: keras.Model, state: Mapping[str, np.ndarray]) -> None:
+def set_state(agent: "Agent", state: Mapping[str, np.ndarray]) -> None:
     """Gives an agent what `get_state` returned."""
     agent.set_env_steps(int(state["env_steps"]))
     agent.env_normalizes = bool(state["env_normalizes"])
@@ -96,7 +101,7 @@ def set_state(agent: keras.Model, state: Mapping[str, np.ndarray]) -> None:
 
 
 @contextlib.contextmanager
-def undone_by_failure(agent: keras.Model) -> Iterator[None]:
+def undone_by_failure(agent: "Agent") -> Iterator[None]:
     """Gives an agent its variables, state and settings back if the block raises."""
     restore_variables, state, settings = agent.engine.snapshot(), get_state(agent), dict(agent.setting_values.given)
     try:
@@ -108,13 +113,13 @@ def undone_by_failure(agent: keras.Model) -> Iterator[None]:
         raise
 
 
-def save_own_variables(agent: keras.Model, store: Any) -> None:
+def save_own_variables(agent: "Agent", store: Any) -> None:
     agent.engine.build_optimizers()
     for name, value in (_own_variables(agent) | get_state(agent) | Metadata.of(agent).to_arrays()).items():
         store[name] = value
 
 
-def load_own_variables(agent: keras.Model, store: Any) -> None:
+def load_own_variables(agent: "Agent", store: Any) -> None:
     saved = {name: np.array(store[name]) for name in store.keys()}  # noqa: SIM118
     check_version("The saved agent", int(saved["format_version"]), AGENT_VERSION)
     saved = migrations.agent_state(saved, agent.blank_checksum)
@@ -125,7 +130,7 @@ def load_own_variables(agent: keras.Model, store: Any) -> None:
     set_state(agent, saved)
 
 
-def _own_variables(agent: keras.Model) -> dict[str, Any]:
+def _own_variables(agent: "Agent") -> dict[str, Any]:
     """Returns the variables that a subclass made with `add_weight`, by their names in a file."""
     variables = [*own_variables(agent, learned=True), *own_variables(agent, learned=False)]
     return {str(index): variable for index, variable in enumerate(variables)}

@@ -3,8 +3,8 @@
 A file goes on with the behaviour that it had, so it gets the defaults of its time. tests/stored has files of every
 version, and docs/formats.md describes them.
 
-Three rules stay beside the code whose binary layout they share: the records of an actor's log of version 1, the range
-of an int8 export that records none, and the variables of a trainable file of version 1, which lack the reward unit.
+Two rules stay beside the code that they are a case of: a step without a reward has 0 in an actor's log of version 1
+(episodes/log.py), and an int8 export that records no ranges saturates where its scaling ends (runtime/saturation.py).
 """
 
 import ast
@@ -185,6 +185,32 @@ def with_schedules(earlier: Mapping[str, Any], linear: Callable[..., Any]) -> di
 def replay_arrays(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Completes the steps in a backup's replay file. In version 1, a gap of 0 marks an episode's first step."""
     return {"firsts": arrays["gaps"] == 0, **arrays}
+
+
+# Trainable files, and an actor's log.
+
+
+def trainable_values(values: Sequence[Any], reward_limit: Any, unit_places: Sequence[int]) -> tuple[list[Any], bool]:
+    """Returns the variables in a trainable file, and whether they were learned from the rewards as they are.
+
+    Version 1 has no `reward_limit`, and lacks the variables of the reward unit, which belong at these places.
+    """
+    values, is_version_1 = list(values), reward_limit is None
+    for place in unit_places if is_version_1 else ():
+        values.insert(place, np.zeros((), "float32"))
+    return values, is_version_1
+
+
+def log_records(unpack: Callable[[np.dtype], np.ndarray], kind: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the records of a log of version 1 with today's type, and which of them are whole.
+
+    They had the byte 0xA5 at each end, in place of the number, the revision and the checksum.
+    """
+    names = [name for name in kind.names or () if name not in ("number", "revision", "checksum")]
+    stored = unpack(np.dtype([("opening", "u1"), *((name, kind[name]) for name in names), ("closing", "u1")]))
+    records = np.zeros(len(stored), kind)
+    records[names], records["number"] = stored[names], np.arange(len(stored))
+    return records, (stored["opening"] == 0xA5) & (stored["closing"] == 0xA5)
 
 
 # A run's settings.toml.

@@ -2,11 +2,12 @@
 
 import contextlib
 import copy
+import inspect
 import os
 import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import keras
 import numpy as np
@@ -90,7 +91,9 @@ class Agent(keras.Model, Actor):
         export_report: What the check of the latest `export` measured.
     """
 
+    __signature__: ClassVar[inspect.Signature]
     policy: Policy
+    history: keras.callbacks.History
     export_report: ExportReport | None = None
     reward_models: Sequence[RewardModel] = ()
     gives_log_probs = True

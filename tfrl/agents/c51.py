@@ -56,7 +56,7 @@ class C51(ValueAgent):
 
     logs_of_values = "q_value", "q_target"
 
-    def build_networks(self) -> None:  # type: ignore[override]
+    def build_networks(self) -> None:
         low, high = -WIDEST if self.v_min is None else self.v_min, WIDEST if self.v_max is None else self.v_max
         if low >= high:
             raise InputError(f"v_min is {low} and v_max is {high}, but v_min must be the lower.")

@@ -187,7 +187,7 @@ class DeterministicAgent(ContinuousAgent):
 
     policy: DeterministicPolicy
 
-    def build_networks(self) -> None:  # type: ignore[override]
+    def build_networks(self) -> None:
         super().build_networks()
         self.policy_target = Target(self.policy)
 

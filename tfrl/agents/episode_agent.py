@@ -31,7 +31,7 @@ class EpisodeAgent(Agent):
     clip_rewards = end_on_life_loss = None  # They are no settings here, since a log knows no lives.
     gaussian, privileged = shared_settings.gaussian, shared_settings.privileged
 
-    def fit(  # type: ignore[override]
+    def fit(
         self,
         episodes: EpisodeSource,
         epochs: int = DEFAULT_EPOCHS,

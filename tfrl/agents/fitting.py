@@ -28,7 +28,7 @@ class ResumingCallback(keras.callbacks.Callback):
     """A callback that saves and restores the run. `fit` calls it after all the others."""
 
     @internal
-    def prepare(self, model: keras.Model) -> None:
+    def prepare(self, model: "Agent") -> None:
         """Called before `fit` has made anything from the agent's networks, which a restored run may need otherwise."""
 
     @internal

@@ -1,7 +1,7 @@
 """Generative adversarial imitation learning."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -84,7 +84,7 @@ class GAIL(PPO):
             raise InputError(
                 f"There are {len(seen[0])} observations and {len(taken[0])} actions. Give as many of each."
             )
-        logits = self.reward_models[0].logits(
+        logits = cast(Discriminator, self.reward_models[0]).logits(
             self.spaces.observation.unflatten(seen), self.spaces.action.unflatten(taken)
         )
         return ops.convert_to_numpy(ops.sigmoid(logits))
@@ -100,7 +100,7 @@ class GAIL(PPO):
     @internal
     def change_settings(self, settings: Mapping[str, Any]) -> None:
         super().change_settings(settings)
-        self.reward_models[0].follow_settings()
+        cast(Discriminator, self.reward_models[0]).follow_settings()
 
 
 class Discriminator(RewardModel):

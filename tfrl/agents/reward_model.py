@@ -13,7 +13,7 @@ from tfrl.backend.private import with_automatic_arguments
 from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Nest, internal, real_number, whole_number
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.torsos import build_torso
+from tfrl.networks.torsos import Functional, build_torso
 from tfrl.policies import Policy
 
 
@@ -44,7 +44,7 @@ class RewardModel(SelfTrainedLayer):
         """Returns its own loss on a minibatch, and figures for the history. Without one, the model never changes."""
         raise NotImplementedError
 
-    def make_torso(self, network: Any = None) -> keras.Model:
+    def make_torso(self, network: Any = None) -> Functional:
         """Returns a new model from `encode_observations` to flat features. `network` is as an agent's."""
         policy, blueprint = self._policy.value, None if network is None else Blueprint.of(network, "network")
         return build_torso(policy.encoder, blueprint, policy.style.value._replace(activation="elu", layer_norm=False))

@@ -55,7 +55,7 @@ class SAC(ContinuousAgent):
 
     takes_choices = True
 
-    def build_networks(self) -> None:  # type: ignore[override]
+    def build_networks(self) -> None:
         super().build_networks()
         self._dimensions = sum(leaf.size for leaf in self.spaces.action.leaves if leaf.kind == "Box")
         scalar = {"shape": (), "initializer": "zeros", "dtype": "float32", "autocast": False}

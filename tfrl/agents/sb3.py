@@ -87,7 +87,7 @@ def from_sb3(arrays: Mapping[str, Any] | str | os.PathLike[str], env: EnvSource 
         raise InputError(f"{clashing[0]} follows from the arrays, so leave it out of the settings. {_HOW}")
     agent = layout.algorithm(env, **shaping, **settings)
     policy = agent.policy
-    if layout.algorithm is DQN and agent.follows_reward_size():
+    if isinstance(agent, DQN) and agent.follows_reward_size():
         agent.reward_unit.unit.assign(1.0)  # Its values are in the env's units, and a new unit must keep them.
     variables = [*policy.torso.weights, *_output_layer(policy).weights]
     for name, kernel, bias in zip([*hidden, output], variables[::2], variables[1::2], strict=True):

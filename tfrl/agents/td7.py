@@ -44,7 +44,7 @@ class TD7(DeterministicAgent):
     checkpoints = Setting(False, "Keeps for acting the policy whose worst training return was highest.", fixed=True)
     thorough_from = Setting(750_000, "The env step from which a checkpoint takes 20 episodes, not one.", minimum=0)
 
-    def build_networks(self) -> None:  # type: ignore[override]
+    def build_networks(self) -> None:
         super().build_networks()
         self.embeddings = Embeddings(self.policy)
         bounds = {"shape": (2,), "initializer": "zeros", "dtype": "float32", "trainable": False, "autocast": False}

@@ -46,7 +46,7 @@ class Engine:
     def __init__(self, model: keras.Model, settings: Settings) -> None:
         self._model, self._settings = model, settings
         self.jit_choice: bool | str = "auto"
-        self.in_inference: Sequence[keras.Layer] = ()
+        self.in_inference: Sequence[Any] = ()
         self._compiled = Cache()
 
     def reset(self, jit_choice: bool | str, *, run_eagerly: bool) -> bool | str:

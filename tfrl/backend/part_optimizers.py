@@ -59,7 +59,7 @@ class PartOptimizers(keras.optimizers.Optimizer):
         """By the least of the parts' scales, since one loss may train several."""
         return loss * functools.reduce(keras.ops.minimum, (part.scale_loss(1.0) for part in self.parts.values()))
 
-    def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable]) -> None:
+    def apply(self, grads: Sequence[Tensor], trainable_variables: Any = None) -> None:
         scale = self.scale_loss(1.0)
         for part, indices in self._by_part(trainable_variables):
             factor = part.scale_loss(1.0) / scale
@@ -77,8 +77,8 @@ class PartOptimizers(keras.optimizers.Optimizer):
         return {"parts": keras.saving.serialize_keras_object(self.parts)}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(keras.saving.deserialize_keras_object(config["parts"]))
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        return cls(keras.saving.deserialize_keras_object(config["parts"], custom_objects))
 
 
 def for_parts(

@@ -130,7 +130,7 @@ def own_variables(layer: keras.Layer, *, learned: bool) -> list[keras.Variable]:
 
 def producer(tensor: keras.KerasTensor) -> tuple[Any, list[keras.KerasTensor]]:
     """Returns the operation that made a symbolic tensor, and its inputs. Keras shows a graph only within a model."""
-    operation, node, _ = tensor._keras_history
+    operation, node, _ = tensor._keras_history  # type: ignore[attr-defined]
     return operation, operation._inbound_nodes[node].input_tensors
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfrl.agents.agent import Agent
 from tfrl.agents.fitting import ResumingCallback, report_epoch
 from tfrl.backend import optimizers
 from tfrl.callbacks import backup_folder
@@ -47,7 +48,7 @@ class Backup(ResumingCallback):
         self._any_env = any_env
 
     @internal
-    def prepare(self, model: keras.Model) -> None:
+    def prepare(self, model: Agent) -> None:
         backup_folder.take_earlier_layout(self._path, model)
 
     @internal
@@ -133,7 +134,7 @@ class Backup(ResumingCallback):
         self._folder.write(run | {"log_sizes": sizes, "callbacks": memories, "traits": self._traits})
         self._saved_at = time.monotonic()
 
-    def _named_others(self) -> dict[str, keras.callbacks.Callback]:
+    def _named_others(self) -> dict[str, Any]:
         """Returns the other callbacks, named by their class and their place among those of that class."""
         counts: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
         return {f"{type(each).__name__} {next(counts[type(each).__name__])}": each for each in self._others}

@@ -120,7 +120,7 @@ class Memory(keras.layers.Layer):
     @contextlib.contextmanager
     def _dropping_out(self, features: Tensor, state: Tensor) -> Iterator[bool]:
         """Yields whether the cell drops out. If so, this draws the one mask that Keras's cells keep for all steps."""
-        cells = [layer for layer in all_layers(self.cell) if hasattr(layer, "reset_dropout_mask")]
+        cells: list[Any] = [layer for layer in all_layers(self.cell) if hasattr(layer, "reset_dropout_mask")]
         training = modes.is_training(self) and any(cell.dropout or cell.recurrent_dropout for cell in cells)
         try:
             if training:

@@ -63,7 +63,7 @@ def _config_has_only_defaults(layer: keras.Layer) -> bool:
     return any(each.default is not each.empty for name, each in parameters.items() if name != "name")
 
 
-def _attributes(model: keras.Model) -> dict[str, Any]:
+def _attributes(model: keras.Layer) -> dict[str, Any]:
     """Returns the attributes that a subclass's constructor has set, but for any None that building may fill in."""
     inherited = vars(keras.Model()).keys()
     return {key: value for key, value in vars(model).items() if key not in inherited and value is not None}

@@ -1,7 +1,7 @@
 """Building torsos: the Keras models from encoded observations to features, as a blueprint or the defaults say."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 
@@ -17,6 +17,8 @@ DEFAULT_WIDTHS = 64, 64
 _JOINING_WIDTHS = 256, 256
 _MOST_KEY_TORSOS = 12
 """Each adds about a second to the compilation of an update."""
+Functional: TypeAlias = Any
+"""A functional `keras.Model`, which has an `output_shape`. Keras does not export its class."""
 
 
 class Style(NamedTuple):
@@ -59,7 +61,7 @@ class _Without(keras.layers.Layer):
         return inputs[0]
 
 
-def build_torso(encoder: Encoder, network: Blueprint | None, style: Style) -> keras.Model:
+def build_torso(encoder: Encoder, network: Blueprint | None, style: Style) -> Functional:
     """Returns a new model from the encoder's outputs to flat features."""
     inputs, whole = _whole(encoder, style)
     widths = DEFAULT_WIDTHS if network is None else network.widths
@@ -76,7 +78,7 @@ def build_torso(encoder: Encoder, network: Blueprint | None, style: Style) -> ke
     return features_model(inputs, features, "torso")
 
 
-def build_action_torso(encoder: Encoder, network: Blueprint | None, style: Style, action_width: int) -> keras.Model:
+def build_action_torso(encoder: Encoder, network: Blueprint | None, style: Style, action_width: int) -> Functional:
     """Returns a new torso whose last input is flat actions. They enter before widths, and after any other network."""
     inputs, features = input_features(encoder, network, style)
     action = keras.Input((action_width,))
@@ -103,12 +105,12 @@ def _whole(encoder: Encoder, style: Style) -> tuple[list[keras.KerasTensor], _Pa
     return inputs, _Part(encoder.seen.structure, encoder.seen.unflatten(inputs), style)
 
 
-def features_model(inputs: Nest, features: keras.KerasTensor, name: str | None = None) -> keras.Model:
+def features_model(inputs: Nest, features: keras.KerasTensor, name: str | None = None) -> Functional:
     """Returns a functional model whose output is float32 under any dtype policy."""
     return functional_model(inputs, keras.layers.Activation("linear", dtype="float32")(features), name)
 
 
-def functional_model(inputs: Nest, outputs: keras.KerasTensor, name: str | None = None) -> keras.Model:
+def functional_model(inputs: Nest, outputs: keras.KerasTensor, name: str | None = None) -> Functional:
     """Returns a functional model, after renaming any copy of a user's layer whose name clashes with one of ours."""
     names: dict[str, Any] = {}
     pending = [outputs]

@@ -41,7 +41,7 @@ class ActionHead(keras.layers.Layer):
     def __init__(self, space: Space, parts: Sequence[Head]) -> None:
         super().__init__(name="head")
         self.space = space
-        self.parts = list(parts)
+        self.parts: list[Any] = list(parts)
 
     @classmethod
     def of(cls, space: Space, gaussian: Gaussian | None) -> Self:

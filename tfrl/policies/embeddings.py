@@ -7,7 +7,7 @@ from tfrl.backend import Tensor, modes
 from tfrl.core import InputError, Nest, internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import State
-from tfrl.networks.torsos import features_model, hidden_widths, input_features, joined
+from tfrl.networks.torsos import Functional, features_model, hidden_widths, input_features, joined
 from tfrl.policies.critics import ActionCritic
 from tfrl.policies.policy import DeterministicPolicy, Policy
 
@@ -47,7 +47,7 @@ class EmbeddedPolicy(DeterministicPolicy):
     """TD7's policy. Its torso holds a frozen copy of the state's embedding, so every export does too."""
 
     @internal
-    def make_torso(self, network: Blueprint | None) -> keras.Model:
+    def make_torso(self, network: Blueprint | None) -> Functional:
         self.embedding, style = _state_embedding(self, network), self.style.value
         self.embedding.trainable = False
         inputs, features = input_features(self.encoder, network, style)
@@ -82,7 +82,7 @@ class _UnitMeanSize(keras.layers.Layer):
         return values / ops.maximum(ops.mean(ops.abs(values), axis=-1, keepdims=True), _SMALLEST_SIZE)
 
 
-def _state_embedding(policy: Policy, network: Blueprint | None) -> keras.Model:
+def _state_embedding(policy: Policy, network: Blueprint | None) -> Functional:
     style = policy.style.value._replace(activation="elu")
     inputs, features = input_features(policy.encoder, network, style)
     return features_model(inputs, _projected(style.mlp(features, hidden_widths(network)), network), "embedding")

@@ -12,6 +12,7 @@ from tfrl.backend.variables import Untracked
 from tfrl.core import Leaf
 from tfrl.ops import one_hot
 from tfrl.policies.distributions import gumbel, normal_log_density, normal_quantiles
+from tfrl.policies.gaussian import GaussianLayer
 
 ILLEGAL = -1e9
 """The logit of an illegal choice. Minus infinity would make entropies and gradients NaN."""
@@ -208,6 +209,8 @@ class BoxHead(Head):
 
 class GaussianHead(BoxHead):
     """The head of a Box whose `outputs` are a `GaussianLayer`."""
+
+    outputs: GaussianLayer
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         super().build(input_shape)

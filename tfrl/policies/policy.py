@@ -18,7 +18,7 @@ from tfrl.networks.layers import in_float32, output_layer
 from tfrl.networks.memory import Memory, State
 from tfrl.networks.normalizers import Standardizer
 from tfrl.networks.serialization import custom_objects_of, reduced_with
-from tfrl.networks.torsos import Style, build_torso
+from tfrl.networks.torsos import Functional, Style, build_torso
 from tfrl.policies.action_head import ActionHead, Proposal
 from tfrl.policies.gaussian import Gaussian
 from tfrl.policies.heads import DeterministicHead
@@ -136,7 +136,7 @@ class Policy(keras.Model):
         return mask and ops.not_equal(ops.reshape(ops.cast(leaves[mask.index], "float32"), (-1, mask.size)), 0)
 
     @internal
-    def make_torso(self, network: Blueprint | None) -> keras.Model:
+    def make_torso(self, network: Blueprint | None) -> Functional:
         """Returns a new model from the encoder's outputs to features."""
         return build_torso(self.encoder, network, self.style.value)
 
@@ -241,8 +241,8 @@ class Policy(keras.Model):
         return {"spaces": self.spaces.to_json(), **keras.saving.serialize_keras_object(self.constructor_options())}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        options = keras.saving.deserialize_keras_object(config)
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        options = keras.saving.deserialize_keras_object(config, custom_objects)
         return cls(Spaces.from_json(options.pop("spaces")), **options)
 
 

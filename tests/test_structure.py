@@ -1,7 +1,6 @@
 import pytest
 
 import tfrl
-from tests.roster import SMALL
 from tests.structure import faults
 
 BASE = "class Base:\n    def _hook(self): self._kept = 1\n"
@@ -24,7 +23,8 @@ def test_lint_finds_each_kind_of_fault(text, fault):
     assert fault in found
 
 
-@pytest.mark.parametrize("name", sorted(SMALL.keys() - {"gail", "impala"}))
-def test_an_algorithm_is_at_most_two_classes_below_agent(name):
-    """GAIL and IMPALA were released as subclasses of PPO and A2C, and stay so."""
-    assert getattr(tfrl, name.upper()).__mro__.index(tfrl.Agent) <= 2
+@pytest.mark.parametrize("name", tfrl.ALGORITHMS)
+def test_an_algorithm_has_few_ancestors_and_its_own_train_step(name):
+    algorithm = getattr(tfrl, name)
+    assert sum(base.__module__.startswith("tfrl.") for base in algorithm.__mro__[1:]) <= 6
+    assert "train_step" in vars(algorithm)

@@ -125,3 +125,48 @@ def test_a_slip_in_a_loss_is_named(term, error, message):
 
     with pytest.raises(error, match=message):
         small(Careless, Counter()).fit(Counter, 256, verbose=0)
+
+
+@pytest.mark.parametrize("calls", [0, 1, 2])
+def test_target_weights_move_where_train_step_says_and_otherwise_after_it(calls):
+    """The weights stand still and the target starts at 0, so each move at a rate of one half halves the distance."""
+
+    class Moving(tfrl.DQN):
+        def train_step(self, batch):
+            for _ in range(calls):
+                self.update_targets(batch)
+            return {"loss": ops.sum(batch.rewards)}
+
+    settings = {"tau": 0.5, "target_update_every": None, "warmup_steps": 0, "updates_per_step": 0.125}
+    agent = small(Moving, Counter(), reward_scale=1, **settings)
+    agent.run_eagerly = True
+    agent.set_env_steps(8)
+    kernel, *_ = weights = agent.target.get_weights()
+    agent.target.set_weights([0 * each for each in weights])
+    agent.update(tfrl.Episodes(np.zeros((8, 2)), np.zeros(8, int), np.ones(8), np.ones(8, bool)))
+    np.testing.assert_allclose(agent.target.get_weights()[0], kernel * (1 - 0.5 ** max(calls, 1)), rtol=1e-6)
+
+
+def test_test_step_gives_the_figures_of_the_validation_split():
+    class Tested(tfrl.BC):
+        def test_step(self, batch):
+            return {**super().test_step(batch), "first": batch.observations[:, 0]}
+
+    episodes = tfrl.Episodes(np.repeat([[1.0, 0], [7, 0]], 10, 0), np.zeros(20, int), None, np.arange(20) % 10 == 9)
+    agent = small(Tested, Counter())
+    agent.run_eagerly = True
+    assert agent.fit(episodes, 1, validation_split=0.5, verbose=0).history["val_first"] == [7]
+
+
+def test_keras_methods_that_do_not_suit_an_agent_say_what_to_use(cartpole_agent):
+    x, y = np.zeros((3, 4), "float32"), np.zeros(3)
+    calls = {
+        r"agent\.update": lambda: cartpole_agent.train_on_batch(x, y),
+        r"test_on_batch.*agent\.evaluate": lambda: cartpole_agent.test_on_batch(x, y),
+        r"takes a tfrl\.Batch": lambda: cartpole_agent.test_step((x, y)),
+        r"not metrics.*compute_loss": lambda: cartpole_agent.compile(metrics=["accuracy"]),
+    }
+    for way_out, call in calls.items():
+        with pytest.raises(tfrl.InputError, match=way_out):
+            call()
+    assert cartpole_agent.predict_on_batch(x).tolist() == cartpole_agent.predict(x).tolist()

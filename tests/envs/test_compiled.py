@@ -16,7 +16,7 @@ import tfrl
 from tests.envs.pure import Blast, BraxAutoResetWrapper, Countdown, Params
 from tests.evaluation.test_recording import Script
 from tests.roster import BOX_ONLY, SMALL, assert_same, small
-from tfrl.agents.sourcing import EnvOptions, open_source
+from tfrl.agents.env_sources import EnvOptions, open_source
 from tfrl.backend.cache import Cache
 from tfrl.cli import main
 

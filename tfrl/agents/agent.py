@@ -15,10 +15,10 @@ import numpy as np
 from tfrl import backend
 from tfrl.agents import acting, on_device, storage
 from tfrl.agents import weights as weight_files
+from tfrl.agents.env_sources import EnvOptions, open_source
 from tfrl.agents.fitting import KerasLoop, ResumingCallback, refuse_unknown_arguments
 from tfrl.agents.learning_rate import RateRules
 from tfrl.agents.reward_model import RewardModel
-from tfrl.agents.sourcing import EnvOptions, open_source
 from tfrl.agents.validation import Validation
 from tfrl.backend import Logs, Tensor, optimizers
 from tfrl.backend.batch import Batch

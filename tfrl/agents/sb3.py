@@ -187,7 +187,7 @@ def _network(widths: tuple[int, ...], activation: str) -> dict[str, Any]:
     return {"network": network}
 
 
-def _output_layer(policy: Policy) -> keras.layers.Dense:
+def _output_layer(policy: Policy) -> keras.Layer:
     """Returns the layer that gives the means, the values or the logits."""
     outputs = policy.head.parts[0].outputs
     if isinstance(outputs, GaussianLayer):

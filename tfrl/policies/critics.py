@@ -74,6 +74,7 @@ class Critic(keras.Model):
         return ops.squeeze(self.head(features), -1)
 
     def _embed(self, observations: Nest) -> Tensor:
+        assert self.torso is not None
         return modes.run(self, self.torso, self.encoder.encode(observations))
 
 

@@ -10,7 +10,7 @@ from tfrl.core import Nest, Spaces
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.layers import dense
 from tfrl.networks.memory import Memory, State
-from tfrl.networks.torsos import build_action_torso, build_torso
+from tfrl.networks.torsos import Functional, build_action_torso, build_torso
 from tfrl.policies.action_head import Proposal
 from tfrl.policies.policy import Policy
 from tfrl.runtime.actor import check_no_state
@@ -121,7 +121,7 @@ class ActionCritic(keras.Model):
             head.build(torso.output_shape)
         self.build(self.encoder.space.batch_shapes())
 
-    def make_torsos(self, policy: Policy, network: Blueprint | None, count: int, width: int) -> list[keras.Model]:
+    def make_torsos(self, policy: Policy, network: Blueprint | None, count: int, width: int) -> list[Functional]:
         """Returns new models from `torso_inputs`, whose last tensor has this width, to features."""
         return [build_action_torso(self.encoder, network, policy.style.value, width) for _ in range(count)]
 

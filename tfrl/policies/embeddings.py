@@ -59,7 +59,7 @@ class EmbeddedPolicy(DeterministicPolicy):
 class EmbeddedCritic(ActionCritic):
     """TD7's critics, which read a frozen copy of both embeddings beside the observation and the action."""
 
-    def make_torsos(self, policy: Policy, network: Blueprint | None, count: int, width: int) -> list[keras.Model]:
+    def make_torsos(self, policy: Policy, network: Blueprint | None, count: int, width: int) -> list[Functional]:
         self.embeddings = Embeddings(policy)
         self.embeddings.trainable = False
         style, torsos = policy.style.value._replace(activation="elu"), []

@@ -18,6 +18,7 @@ from tfrl.agents import weights as weight_files
 from tfrl.agents.env_sources import EnvOptions, open_source
 from tfrl.agents.fitting import KerasLoop, ResumingCallback, refuse_unknown_arguments
 from tfrl.agents.learning_rate import RateRules
+from tfrl.agents.metadata import Metadata
 from tfrl.agents.reward_model import RewardModel
 from tfrl.agents.validation import Validation
 from tfrl.backend import Logs, Tensor, optimizers
@@ -94,6 +95,8 @@ class Agent(keras.Model, Actor):
     __signature__: ClassVar[inspect.Signature]
     policy: Policy
     history: keras.callbacks.History
+    own_arguments: Untracked[dict[str, Any]]
+    read_metadata: Metadata
     export_report: ExportReport | None = None
     reward_models: Sequence[RewardModel] = ()
     gives_log_probs = True

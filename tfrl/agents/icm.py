@@ -8,8 +8,7 @@ from keras import ops
 from tfrl.agents.reward_model import RewardModel
 from tfrl.backend import Logs, Tensor, modes
 from tfrl.backend.batch import Batch
-from tfrl.core import real_number, whole_number
-from tfrl.core.migrations import ICM_SCALE
+from tfrl.core import migrations, real_number, whole_number
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.layers import dense
 from tfrl.networks.normalizers import typical_size
@@ -18,7 +17,6 @@ from tfrl.policies.gaussian import Gaussian
 
 _SHARE = 0.01
 """The mean bonus, as a share of the size of the env's rewards."""
-_FIXED = -1.0
 
 
 class _BonusScale(keras.layers.Layer):
@@ -32,16 +30,15 @@ class _BonusScale(keras.layers.Layer):
         self.built = True
 
     def updated(self, errors: Tensor, rewards: Tensor) -> Tensor:
-        is_fixed, error, size = self.count.value == _FIXED, ops.mean(errors), typical_size(ops.abs(rewards))
+        is_fixed, error, size = self.count.value == migrations.UNUSED, ops.mean(errors), typical_size(ops.abs(rewards))
         self.count.assign_add(ops.where(is_fixed, 0.0, 1.0))
         self.mean_error.assign_add((error - self.mean_error) / ops.abs(self.count.value))
         self.reward_size.assign(ops.where(size > 0, size, self.reward_size.value))
         scale = ops.divide_no_nan(_SHARE * self.reward_size, ops.maximum(error, self.mean_error.value))
-        return ops.where(is_fixed, ICM_SCALE, scale)
+        return ops.where(is_fixed, migrations.ICM_SCALE, scale)
 
     def load_own_variables(self, store: Any) -> None:
-        """Weights of format version 1 or 2 were learned with a fixed scale."""
-        super().load_own_variables(store) if len(store.keys()) else self.count.assign(_FIXED)
+        super().load_own_variables(migrations.bonus_scale(store))
 
 
 @keras.saving.register_keras_serializable("tfrl")

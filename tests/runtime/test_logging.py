@@ -20,6 +20,7 @@ import tfrl
 from tests.probes import Counter
 from tests.roster import STORED, small
 from tests.runtime.batches import FIRST_OBSERVATION, FIRST_RELEASE
+from tfrl.cli import main
 from tfrl.episodes.log import record_type
 from tfrl.runtime import logbook
 
@@ -93,6 +94,52 @@ def test_rewards_add_up_and_a_last_step_without_its_outcome_is_left_out(exported
         actor.act_batch([[0, 0]])
     with pytest.raises(tfrl.InputError, match="keeps no log"):
         tfrl.runtime.load(exported[1]).reward(1)
+
+
+@pytest.fixture
+def costs_with_a_gap(exported, tmp_path):
+    """Two episodes of four steps that cost 9, of which the first lacks its second step's cost."""
+    actor = tfrl.runtime.load(exported[1], log=tmp_path / "log")
+    for step in range(8):
+        actor.act([0, step])
+        if step != 1:
+            actor.reward(-9, terminated=step % 4 == 3)
+    return tmp_path / "log"
+
+
+@pytest.mark.parametrize(
+    ("missing_reward", "returns", "lengths"),
+    [
+        (None, [np.nan, -36], [4, 4]),
+        (0, [-27, -36], [4, 4]),
+        (-5.0, [-32, -36], [4, 4]),
+        ("skip", [-9, -18, -36], [1, 2, 4]),
+    ],
+)
+def test_a_step_without_a_reward_is_unknown_unless_the_user_says(missing_reward, returns, lengths, costs_with_a_gap):
+    log = tfrl.Episodes.load(costs_with_a_gap, missing_reward=missing_reward)
+    np.testing.assert_equal((log.returns, log.lengths), (returns, lengths))
+    assert (log.terminations.sum(), log.truncations.sum()) == (2, len(lengths) - 2)
+
+
+def test_an_unknown_reward_is_refused_with_the_way_out(exported, costs_with_a_gap, capsys):
+    with pytest.raises(tfrl.InputError, match="missing_reward=0"):
+        exported[0].update(costs_with_a_gap)
+    for wrong in "zero", np.nan, 1e30:
+        with pytest.raises(tfrl.InputError, match=r"must be a number below 1e\+18 in size, or 'skip'"):
+            tfrl.Episodes.load(costs_with_a_gap, missing_reward=wrong)
+    assert main(["estimate", str(exported[1]), str(costs_with_a_gap)]) == 2
+    assert "The reward at step 1 is" in capsys.readouterr().err
+    assert main(["inspect", str(costs_with_a_gap), "--missing-reward", "0"]) == 0
+    assert "-31.5" in capsys.readouterr().out
+
+
+def test_a_kill_among_sparse_rewards_would_lose_only_the_step_that_waits(exported, tmp_path):
+    actor = tfrl.runtime.load(exported[1], log=tmp_path)
+    count_up(actor, [1])
+    for step in range(1, 4):
+        actor.act([0, 0])
+        assert tfrl.Episodes.load(tmp_path, missing_reward=0).rewards.tolist() == [1, 0, 0][:step]
 
 
 def test_the_end_of_an_episode_clears_the_memory_and_older_exports_log_no_probability(tmp_path):
@@ -345,7 +392,9 @@ def test_a_forked_child_has_its_own_file_and_each_process_finishes_its_own_at_ex
     assert sorted(map(counted, tmp_path.glob("*.steps"))) == [[[1, 2]], [[10]]]
 
 
-@pytest.mark.parametrize("reward", [1e30, -1e18, 10**400, np.float32(1e30), np.inf, "1", None, [1, 2], 1j])
+@pytest.mark.parametrize(
+    "reward", [1e30, -1e18, pytest.param(10**400, id="huge"), np.float32(1e30), np.inf, "1", None, [1, 2], 1j]
+)
 def test_a_reward_out_of_range_is_refused_at_once_with_the_limit(reward, exported, tmp_path):
     actor = tfrl.runtime.load(exported[1], log=tmp_path)
     actor.act([0, 0])
@@ -356,6 +405,16 @@ def test_a_reward_out_of_range_is_refused_at_once_with_the_limit(reward, exporte
         actor.reward(6e17, terminated=True)
     log = tfrl.Episodes.load(tmp_path)
     assert (log.rewards.tolist(), log.terminations.tolist()) == ([6e17], [False])
+
+
+@pytest.mark.parametrize("number", [pytest.param(10**400, id="huge"), 1e30, -1e300])
+def test_an_observation_out_of_range_is_refused_at_once_with_the_limit(number, exported, tmp_path):
+    actor = tfrl.runtime.load(exported[1], log=tmp_path)
+    count_up(actor, [0])
+    with pytest.raises(tfrl.InputError, match=r"too large.*below 1e\+18"):
+        actor.act([0, number])
+    count_up(actor, [1])
+    assert counted(tmp_path) == [[0, 1]]
 
 
 LOGGER = """

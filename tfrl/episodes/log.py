@@ -16,16 +16,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.core import InputError, Spaces, check_version
+from tfrl.core import InputError, Spaces, check_version, migrations
 from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.episodes.limits import check_size
 
 FORMAT_VERSION = 2
 SUFFIX, OPEN_SUFFIX = ".steps", ".steps.open"
 """The ends of the names of a finished file, and of one that an actor may still write to."""
-_OUTCOME = [("first", "?"), ("terminated", "?"), ("truncated", "?"), ("reward", "<f8")]
-_POLICY = [("log_prob", "<f4"), ("model_version", "<i8")]
-_MARK_OF_VERSION_1 = 0xA5
 
 
 class _File(NamedTuple):
@@ -50,15 +47,14 @@ def record_type(spaces: Spaces) -> np.dtype:
     `checksum` is the CRC-32 of the file's header and the rest of the record.
     """
     identity = [("number", "<i8"), ("revision", "<u4")]
-    return np.dtype([*identity, *_OUTCOME, *_POLICY, *_tensor_fields(spaces), ("checksum", "<u4")])
-
-
-def _tensor_fields(spaces: Spaces) -> list[Any]:
-    return [
+    outcome = [("first", "?"), ("terminated", "?"), ("truncated", "?"), ("reward", "<f8")]
+    policy = [("log_prob", "<f4"), ("model_version", "<i8")]
+    tensors = [
         (name, leaf.tensor_type.newbyteorder("<"), leaf.shape)
         for space in (spaces.observation, spaces.action)
         for name, leaf in zip(space.tensor_names, space.leaves, strict=True)
     ]
+    return np.dtype([*identity, *outcome, *policy, *tensors, ("checksum", "<u4")])
 
 
 def is_log(path: Path) -> bool:
@@ -156,8 +152,7 @@ def _read_file(path: Path) -> _File | None:
         version = int(about["format_version"])
         if version <= FORMAT_VERSION:
             spaces, writer = Spaces.from_json(about["spaces"]), str(about.get("writer", path))
-            read_records = _records_of_version_1 if version == 1 else _records
-            records, is_whole = read_records(content, len(line), spaces)
+            records, is_whole = _records(content, len(line), spaces, version)
     except (AttributeError, LookupError, OSError, OverflowError, TypeError, ValueError) as error:
         warnings.warn(f"{path} is damaged at its start, and was left out. Copy it again. ({error!r})", stacklevel=1)
         return None
@@ -182,20 +177,12 @@ def _unpacked(content: bytes, start: int, kind: np.dtype) -> np.ndarray:
     return np.frombuffer(content, kind, min(begun, (len(content) - start) // kind.itemsize), start)
 
 
-def _records(content: bytes, start: int, spaces: Spaces) -> tuple[np.ndarray, np.ndarray]:
+def _records(content: bytes, start: int, spaces: Spaces, version: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns a file's records, and which of them are whole."""
+    if version == 1:
+        return migrations.log_records(lambda kind: _unpacked(content, start, kind), record_type(spaces))
     kind, view, seed = record_type(spaces), memoryview(content), zlib.crc32(content[:start])
     records = _unpacked(content, start, kind)
     places, checked = range(start, start + records.nbytes, kind.itemsize), kind.itemsize - kind["checksum"].itemsize
     checksums = np.fromiter((zlib.crc32(view[place : place + checked], seed) for place in places), "uint32")
     return records, records["checksum"] == checksums
-
-
-def _records_of_version_1(content: bytes, start: int, spaces: Spaces) -> tuple[np.ndarray, np.ndarray]:
-    """Returns what `_records` does for the first format, whose steps had no number or checksum, but two marks."""
-    fields = [*_OUTCOME, *_POLICY, *_tensor_fields(spaces)]
-    kind, names = np.dtype([("opening", "u1"), *fields, ("closing", "u1")]), [name for name, *_ in fields]
-    stored = _unpacked(content, start, kind)
-    records = np.zeros(len(stored), record_type(spaces))
-    records[names], records["number"] = stored[names], np.arange(len(stored))
-    return records, (stored["opening"] == _MARK_OF_VERSION_1) & (stored["closing"] == _MARK_OF_VERSION_1)

@@ -1,8 +1,13 @@
-"""A program that was written against a release keeps working, so `public.txt` may gain lines but never lose one."""
+"""`public.txt` follows the manual: it lists the names of the API reference, the settings, and the commands' flags.
+
+All that it lists must work. It may lose a line that was released only if the changelog has since named that line.
+"""
 
 import argparse
 import ast
 import inspect
+import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +16,10 @@ import tfrl
 from tests.surface import base_of, call, members, public
 from tfrl import cli
 from tfrl.settings import declared_settings
+
+ROOT = Path(__file__).parents[1]
+RELEASE = "bdd3ca9"
+"""The commit of the last release."""
 
 
 def python_lines():
@@ -86,13 +95,61 @@ def test_which_signatures_take_the_calls_of_a_released_one(new, fits):
     assert takes_the_calls_of(new, "f(a, b=1, *, c=2)") == fits
 
 
+def lines_now(path):
+    return set((ROOT / path).read_text("utf-8").splitlines())
+
+
+def lines_at_the_release(path):
+    shown = subprocess.run(["git", "show", f"{RELEASE}:{path}"], cwd=ROOT, capture_output=True, check=False)
+    if shown.returncode:
+        pytest.skip(f"This checkout lacks the commit {RELEASE}.")
+    return set(shown.stdout.decode().splitlines())
+
+
+def broken(lines):
+    """Returns those of the lines that no longer work."""
+    working = {*python_lines(), *command_lines(), *inherited_lines()}
+    return {old for old in lines - working if not any(takes_the_calls_of(new, old) for new in working)}
+
+
+def is_named(line, text):
+    """Whether code in a Markdown text has the line's last name, which is that of a class, member, setting or flag."""
+    name = re.findall(r"[\w-]+", line.partition("(")[0])[-1]
+    return any(name in re.findall(r"[\w-]+", code) for code in re.findall(r"`(.+?)`", text))
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("tfrl.Agent: act(observation, deterministic=True)", True),
+        ("tfrl train --out", True),
+        ("tfrl.PPO: clip=", True),
+        ("tfrl.Agent: act_batch(observations)", False),
+        ("tfrl train --o", False),
+        ("tfrl.envs.make(env)", False),
+    ],
+)
+def test_which_lines_a_changelog_names(line, named):
+    assert is_named(line, "| `agent.act(x)` and `--out` make way. | Leave out `clip=0.1`. |") == named
+
+
 def test_names_signatures_and_flags_are_those_that_are_pinned():
-    pinned = set(Path(__file__).with_name("public.txt").read_text("utf-8").splitlines())
-    offered = {*python_lines(), *command_lines()}
-    working = offered | {*inherited_lines()}
-    lost = {old for old in pinned - working if not any(takes_the_calls_of(new, old) for new in working)}
-    assert not lost, "These were released, and must keep working."
-    assert not offered - pinned, "Make these private, or add them to public.txt."
+    pinned = lines_now("tests/public.txt")
+    assert not broken(pinned), "Keep these working, or take them out of public.txt and say so in the changelog."
+    unpinned = {*python_lines(), *command_lines()} - pinned
+    assert not unpinned, "Make these private, or add them to public.txt."
+
+
+def test_the_changelog_names_all_that_was_released_and_is_gone():
+    news = "\n".join(lines_now("docs/changelog.md") - lines_at_the_release("docs/changelog.md"))
+    unnamed = {line for line in broken(lines_at_the_release("tests/public.txt")) if not is_named(line, news)}
+    assert not unnamed, "Name these in docs/changelog.md, each with its upgrade step."
+
+
+def test_the_manual_shows_every_flag():
+    manual = "\n".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    offered, shown = (set(re.findall(r"--[\w-]+", text)) for text in ("\n".join(command_lines()), manual))
+    assert sorted(offered - shown) == []
 
 
 def test_all_that_is_public_has_a_docstring():

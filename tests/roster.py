@@ -55,6 +55,11 @@ def under_verify(*values):
     return [pytest.param(value, marks=pytest.mark.verify) for value in values]
 
 
+def under_scores(*values):
+    """Returns values of a test's one parameter that only `make scores` runs."""
+    return [pytest.param(value, marks=[pytest.mark.verify, pytest.mark.scores]) for value in values]
+
+
 def small(algorithm, env, **settings):
     """Makes a small, seeded agent from an algorithm's name, or from a subclass of it. Its rate does not decay."""
     cls = getattr(tfrl, algorithm.upper()) if isinstance(algorithm, str) else algorithm
@@ -62,6 +67,15 @@ def small(algorithm, env, **settings):
         base.__name__.lower() for base in cls.__mro__ if base.__module__ == f"tfrl.agents.{base.__name__.lower()}"
     )
     return cls(env, **{"seed": 0, "final_decay": False, **SMALL[name], **settings})
+
+
+def smooth_network(algorithm):
+    """Returns the settings of a small network without ReLUs, which may all be dead on a constant observation."""
+    if algorithm == "td7":  # Its critics have ELUs.
+        return {}
+    if algorithm in SQUASHING:  # After a Keras layer, its critics would add two layers of 256.
+        return {"activation": "tanh"}
+    return {"network": keras.layers.Dense(16, "tanh")}
 
 
 def forget_replay(agent):

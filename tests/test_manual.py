@@ -14,7 +14,6 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
-from tests.roster import under_verify
 from tests.surface import members, public
 from tfrl.cli import main
 from tfrl.cli.settings import ALGORITHMS
@@ -54,31 +53,11 @@ def test_a_pages_code_runs(page, short_training):
                 assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
 
 
-LONG_EXAMPLES = [
-    "adapt_on_device",
-    "correlated_exploration",
-    "curiosity",
-    "hybrid_actions",
-    "imitate_a_log",
-    "self_play",
-    "sim_to_real",
-    "thermostat",
-]
-"""These compile several agents each, so `make test` only imports them."""
-SHORT_EXAMPLES = sorted({path.stem for path in ROOT.glob("examples/*.py")}.difference(LONG_EXAMPLES))
-
-
-@pytest.mark.parametrize("name", [*SHORT_EXAMPLES, *under_verify(*LONG_EXAMPLES)])
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
 def test_an_example_runs_and_reports(name, short_training, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", [name, "1"])  # Its seeds or steps, if it takes any.
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert "return" in capsys.readouterr().out.splitlines()[-1]
-
-
-@pytest.mark.parametrize("name", LONG_EXAMPLES)
-def test_a_long_example_imports_without_training(name, capsys):
-    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
-    assert capsys.readouterr().out == ""
 
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg")

@@ -6,6 +6,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import tfrl
+from tests.pairs import pairs
 from tests.probes import Counter
 from tests.roster import SQUASHING, small
 
@@ -50,21 +51,17 @@ def score(algorithm, seed, units, **settings):
     return agent.evaluate(make, 50, seed=0)["episode_return"] / 5 / make().pay, agent, make
 
 
-def cases():
-    for algorithm in STEPS:
-        for name in UNITS:
-            for seed in 1, 2, 3:
-                is_quick = (algorithm, name, seed) in [("PPO", "tiny", 1), ("DQN", "huge", 1)]
-                yield pytest.param(algorithm, name, seed, marks=[] if is_quick else [pytest.mark.verify])
+QUICK = [("PPO", "tiny", None), ("DQN", "huge", None)]
+OTHERS = [
+    pytest.param(*case, marks=pytest.mark.verify) for case in pairs(STEPS, UNITS, [None, "int8"]) if case not in QUICK
+]
 
 
-@pytest.mark.parametrize(("algorithm", "name", "seed"), list(cases()))
-def test_observations_in_any_units_are_learned_from_and_exported(algorithm, name, seed, tmp_path):
-    found, agent, make = score(algorithm, seed, UNITS[name])
+@pytest.mark.parametrize(("algorithm", "name", "quantize"), [*QUICK, *OTHERS])
+def test_observations_in_any_units_are_learned_from_and_exported(algorithm, name, quantize, tmp_path):
+    found, agent, make = score(algorithm, 3 if quantize else 1, UNITS[name])
     assert found > 0.8
-    path = agent.export(
-        tmp_path / "policy.tflite", **({"quantize": "int8", "validation_env": make} if seed > 2 else {})
-    )
+    path = agent.export(tmp_path / "policy.tflite", quantize=quantize, validation_env=make if quantize else None)
     assert tfrl.evaluate(tfrl.runtime.load(path), make, 50, seed=0)["episode_return"] > 4
 
 

@@ -46,9 +46,15 @@ EVERY = {name: getattr(optimizers, name) for name in CLASSES} | {
 }
 
 
+def agents_for(name):
+    """SAC steps copies of its optimizer, and PPO the one itself. The options meet both, and the classes take turns."""
+    if name in CLASSES:
+        return [("ppo", "sac")[CLASSES.index(name) % 2]]
+    return [] if ON_JAX and name == "dynamic loss scale" else ["ppo", "sac"]
+
+
 @pytest.mark.verify
-@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
-@pytest.mark.parametrize("name", [name for name in EVERY if not (ON_JAX and name == "dynamic loss scale")])
+@pytest.mark.parametrize(("name", "algorithm"), [(name, each) for name in EVERY for each in agents_for(name)])
 def test_it_learns_and_a_loaded_agent_goes_on_alike(name, algorithm, tmp_path):
     agent = trained(algorithm, EVERY[name]())
     assert differ(learned(agent.policy), learned(small(algorithm, Aim(), network=4).policy))

@@ -1,3 +1,5 @@
+import contextlib
+
 import keras
 import pytest
 from gymnasium.spaces import Box
@@ -8,19 +10,23 @@ from tests.roster import BOX_ONLY, DISCRETE_ONLY, FIRST_OF_A_FAMILY, IMITATORS, 
 REWARDED = [name for name in SMALL if name not in IMITATORS]
 
 
+@contextlib.contextmanager
 def probes_for(algorithm):
-    """For an agent that needs a Box, the probes' two choices become the numbers from 0 to 1."""
-    patch = pytest.MonkeyPatch()
-    for probe in (Counter, Pole) if algorithm in BOX_ONLY else ():
-        patch.setattr(probe, "action_space", Box(0, 1, ()))
-    return patch
+    """For an agent that needs a Box, the probes' two choices become the numbers from 0 to 1.
+
+    The probes' returns differ widely, so C51 finds its own support here.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(SMALL, "c51", SMALL["c51"] | {"v_min": None, "v_max": None})
+        for probe in (Counter, Pole) if algorithm in BOX_ONLY else ():
+            patch.setattr(probe, "action_space", Box(0, 1, ()))
+        yield
 
 
 @pytest.fixture(scope="module", params=REWARDED)
 def algorithm(request):
-    patch = probes_for(request.param)
-    yield request.param
-    patch.undo()
+    with probes_for(request.param):
+        yield request.param
 
 
 @pytest.fixture(scope="module", params=[name for name in REWARDED if name not in DISCRETE_ONLY])

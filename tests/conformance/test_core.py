@@ -1,13 +1,12 @@
 """What `make test` asks of every agent, the imitators included. Each agent is compiled once for all of these."""
 
-import keras
 import numpy as np
 import pytest
 
 import tfrl
 from tests.conformance.conftest import probes_for
 from tests.probes import Constant, Counter
-from tests.roster import SMALL, assert_same, differ, forget_replay, small, state_of
+from tests.roster import SMALL, assert_same, differ, forget_replay, small, smooth_network, state_of
 
 OBSERVATIONS = np.float32([[0, 0], [1, 1], [3, 4]])
 
@@ -15,15 +14,12 @@ OBSERVATIONS = np.float32([[0, 0], [1, 1], [3, 4]])
 @pytest.fixture(scope="module", params=SMALL)
 def first_state(request, tmp_path_factory):
     """GAIL's discriminator stays at even odds, so that it learns the env's own rewards as the others do."""
-    patch, name = probes_for(request.param), request.param
+    name, path = request.param, tmp_path_factory.mktemp("core") / "first.weights.h5"
     settings = {"bc": {}, "gail": {"gamma": 0.9, "discriminator_learning_rate": 0, "env_reward_weight": 1}}
-    network = keras.layers.Dense(16, "tanh")  # ReLU is dead on a constant.
-    if name == "td7":  # After a Keras layer, it would add many layers of 256. Its critics have ELUs.
-        network = (16,)
-    agent = small(name, Counter(), network=network, **settings.get(name, {"gamma": 0.9}))
-    agent.save_weights(path := tmp_path_factory.mktemp("core") / "first.weights.h5")
-    yield agent, path
-    patch.undo()
+    with probes_for(name):
+        agent = small(name, Counter(), **smooth_network(name), **settings.get(name, {"gamma": 0.9}))
+        agent.save_weights(path)
+        yield agent, path
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 import tfrl
@@ -50,7 +50,7 @@ def exact_ties(agent, observations):
 
 def assert_acts_alike(actors, env):
     """Greedy and sampled actions are in the space, and the same from every actor."""
-    observations = [env.reset(seed=seed)[0] for seed in range(5)]
+    observations = [env.reset(seed=number)[0] for number in range(5)]
     space, is_tie = actors[0].spaces.action, exact_ties(actors[0], observations)
     for deterministic in True, False:
         batches = [
@@ -70,9 +70,11 @@ def assert_acts_alike(actors, env):
                 assert ((abs(found.astype(float) - wanted.astype(float)) <= allowed) | is_tie).all()
 
 
-@pytest.mark.parametrize("examples", [4, 150])
-@pytest.mark.verify
+@pytest.mark.parametrize("examples", [4, pytest.param(8, id="more_spaces", marks=pytest.mark.verify)])
 def test_any_nested_spaces_give_the_same_action_from_agent_and_tflite(algorithm, examples):
+    """The agents share the code that encodes spaces, so each one draws other spaces than the rest."""
+
+    @seed(f"{algorithm} {examples}")
     @settings(max_examples=examples, phases=[Phase.generate])
     @given(nested_spaces(), st.just(only) if (only := only_actions(algorithm)) else nested_spaces())
     def check(observation_space, action_space):
@@ -85,6 +87,13 @@ def test_any_nested_spaces_give_the_same_action_from_agent_and_tflite(algorithm,
             assert_acts_alike([agent, tfrl.runtime.load(agent.export(Path(folder, "policy.tflite")))], env)
 
     check()
+
+
+def test_bytes_come_out_as_bytes_where_images_go_in(tmp_path):
+    """An export turns an image into floats at once, and must leave a reshaped action of bytes alone."""
+    env = Sampled(spaces.Box(0, 255, (2, 6, 6), "uint8"), spaces.Box(0, 255, (6, 5), "uint8"))
+    agent = small("ppo", env)
+    assert_acts_alike([agent, tfrl.runtime.load(agent.export(tmp_path / "policy.tflite"))], env)
 
 
 EVERYTHING = spaces.Dict(

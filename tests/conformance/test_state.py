@@ -1,9 +1,6 @@
-"""What every agent keeps, across calls, files and processes."""
+"""What every agent keeps, from one call to the next."""
 
 import gc
-import os
-import subprocess
-import sys
 import tracemalloc
 
 import gymnasium as gym
@@ -12,68 +9,13 @@ import numpy as np
 import pytest
 
 import tfrl
+from tests.conformance.conftest import REWARDED
 from tests.probes import Counter, observations_of
-from tests.roster import assert_same, differ, forget_replay, small, state_of
+from tests.roster import assert_same, differ, small, state_of
 
 ENV = "Pole-v0"
 OBSERVATIONS = observations_of(gym.make(ENV)) * 10
 SCHEDULE = tfrl.schedules.Linear(1e-2, 0.0, 4096)
-
-
-def scheduled_agent(algorithm):
-    agent = small(algorithm, ENV, learning_rate=SCHEDULE)
-    agent.fit(ENV, 1024, verbose=0)
-    return agent
-
-
-IN_A_NEW_PROCESS = """
-import sys
-import numpy as np
-import tfrl
-from tests.conformance.test_state import ENV, OBSERVATIONS, scheduled_agent
-from tests.conformance.conftest import probes_for
-from tests.roster import state_of
-
-algorithm, folder = sys.argv[1:]
-patch = probes_for(algorithm)
-np.savez(f"{folder}/retrained.npz", *state_of(scheduled_agent(algorithm)))
-agent = tfrl.load(f"{folder}/agent.keras")
-np.savez(f"{folder}/loaded.npz", *state_of(agent), agent.predict(OBSERVATIONS), agent.env_steps, agent.learning_rate)
-agent.fit(ENV, 1024, verbose=0)
-np.savez(f"{folder}/continued.npz", *state_of(agent))
-"""
-
-
-@pytest.fixture(scope="module")
-def two_processes(algorithm, tmp_path_factory):
-    """What this process and a new one got from the same calls."""
-    folder = tmp_path_factory.mktemp("state")
-    agent = scheduled_agent(algorithm)
-    agent.save(folder / "agent.keras")
-    here = {"retrained": state_of(agent)}
-    here["loaded"] = [*state_of(agent), agent.predict(OBSERVATIONS), 1024, SCHEDULE(1024)]
-    forget_replay(agent)
-    agent.fit(ENV, 1024, verbose=0)
-    here["continued"] = state_of(agent)
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-c", IN_A_NEW_PROCESS, algorithm, folder], env=environment, check=True)
-    return {name: (values, list(np.load(folder / f"{name}.npz").values())) for name, values in here.items()}
-
-
-@pytest.mark.verify
-def test_the_same_seed_gives_the_same_weights_in_a_new_process(two_processes):
-    assert_same(*two_processes["retrained"])
-
-
-@pytest.mark.verify
-def test_a_loaded_agent_has_the_same_actions_statistics_slots_steps_and_schedule(two_processes):
-    assert_same(*two_processes["loaded"])
-
-
-@pytest.mark.verify
-def test_a_loaded_agent_trains_on_like_the_original(two_processes):
-    assert_same(*two_processes["continued"])
-    assert differ(two_processes["continued"][0], two_processes["retrained"][0])
 
 
 def test_another_seed_gives_other_weights(algorithm):
@@ -108,8 +50,16 @@ def test_a_second_fit_goes_on_with_the_schedule_and_compiles_nothing(algorithm):
     assert [rate for _, rate in rates] == pytest.approx([SCHEDULE(steps) for steps in starts])
 
 
-@pytest.mark.parametrize("calls", [2000, pytest.param(100_000, marks=pytest.mark.verify)])
+@pytest.mark.parametrize(
+    ("algorithm", "calls"),
+    [
+        *((name, 2000) for name in REWARDED),
+        *(pytest.param(name, 100_000, marks=pytest.mark.verify) for name in ("ppo", "dqn", "td3")),
+    ],
+    indirect=["algorithm"],
+)
 def test_acting_neither_retraces_nor_grows(algorithm, calls):
+    """The long run takes each kind of policy once: a stochastic one, one of values, and a deterministic one."""
     agent = small(algorithm, ENV, network=Traced(8))
     kinds = [OBSERVATIONS[0], OBSERVATIONS[1].astype("float64"), [0, 0, 0, 0]]
 

@@ -3,14 +3,13 @@
 import functools
 
 import gymnasium as gym
-import keras
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import tfrl
 from tests.probes import Broken, Counter, Untidy
-from tests.roster import SMALL, assert_same, forget_replay, small, state_of
+from tests.roster import SMALL, assert_same, forget_replay, small, smooth_network, state_of
 from tfrl.cli.settings import ALGORITHMS
 
 
@@ -21,9 +20,7 @@ def test_every_algorithm_is_on_the_roster():
 @pytest.fixture(scope="module")
 def fresh(algorithm, tmp_path_factory):
     """Returns one agent in its first state each time, so that these tests compile once."""
-    agent = small(
-        algorithm, Counter(), gamma=0.9, network=keras.layers.Dense(16, "tanh")
-    )  # ReLU is dead on a constant.
+    agent = small(algorithm, Counter(), gamma=0.9, **smooth_network(algorithm))
     path = tmp_path_factory.mktemp("fresh") / "first.weights.h5"
     agent.save_weights(path)
 

@@ -5,7 +5,8 @@ BIN := $(VENV)/bin
 # uv installs much faster than pip, and leaves it to Python to compile the few modules that get imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-jax lint verify verify-jax benchmark scores saved-models docs
+.PHONY: demo test test-tensorflow test-jax lint verify verify-jax benchmark scores scores-table scores-tests \
+	saved-models docs
 
 # Train on CartPole, export, and play the .tflite file.
 demo: $(VENV)/.base
@@ -14,23 +15,32 @@ demo: $(VENV)/.base
 	$(BIN)/tfrl evaluate build/demo/agent.keras CartPole-v1
 	$(BIN)/tfrl evaluate build/demo/policy.tflite CartPole-v1
 
-# Everything on TensorFlow, and a part on JAX. The networks are tiny and compiling takes most of the time, so XLA skips
-# its last optimisations, which halves that.
+# The networks are tiny and compiling takes most of the time, so XLA skips its last optimisations, which halves that.
+# Two processes fill two cores, so each has one thread for its arithmetic.
 QUICK := --xla_backend_optimization_level=0
-ON_TENSORFLOW := KERAS_BACKEND=tensorflow TF_NUM_INTRAOP_THREADS=1 \
+ONE_THREAD := TF_NUM_INTRAOP_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+ON_TENSORFLOW := KERAS_BACKEND=tensorflow $(ONE_THREAD) \
 	XLA_FLAGS="$(QUICK) --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
-ON_JAX := KERAS_BACKEND=jax XLA_FLAGS="$(QUICK) --xla_cpu_use_fusion_emitters=false"
+ON_JAX := KERAS_BACKEND=jax $(ONE_THREAD) XLA_FLAGS="$(QUICK) --xla_cpu_use_fusion_emitters=false"
+PYTEST := $(BIN)/pytest -q --durations=15
+ON_TWO_CORES := -n 2 --dist worksteal
+COST := $(BIN)/python -m tests.cost
+TWO_AT_A_TIME := --no-print-directory --keep-going --jobs=2
+
+# The linters, a part of the tests on JAX, and all that are not marked `verify` on TensorFlow.
 test: $(VENV)/.dev
-	$(MAKE) --no-print-directory -j 2 lint test-jax
-	$(ON_TENSORFLOW) $(BIN)/pytest -q -n 2 --dist worksteal
+	$(COST) $(MAKE) $(TWO_AT_A_TIME) lint test-jax test-tensorflow
+
+test-tensorflow: $(VENV)/.dev
+	$(ON_TENSORFLOW) $(PYTEST) $(ON_TWO_CORES)
 
 test-jax: $(VENV)/.dev
-	$(ON_JAX) $(BIN)/pytest -q -n 2 --dist worksteal -m "backends and not verify" tests/conformance tests/ops tests/envs
+	$(ON_JAX) $(BIN)/pytest -q -m "backends and not verify" tests/conformance tests/ops tests/envs
 
-# On JAX, the whole conformance suite but its two longest grids, and every test marked `backends`.
+# On JAX, the whole conformance suite but its two longest cases, and every other test marked `backends`.
 verify-jax: $(VENV)/.dev
-	$(ON_JAX) $(BIN)/pytest -q -n 2 --dist worksteal -m "" -k "not 150 and not 100000" tests/conformance
-	$(ON_JAX) $(BIN)/pytest -q -n 2 --dist worksteal -m backends --ignore tests/conformance
+	$(ON_JAX) $(PYTEST) $(ON_TWO_CORES) -m "" -k "not more_spaces and not 100000" tests/conformance
+	$(ON_JAX) $(PYTEST) $(ON_TWO_CORES) -m "backends and not scores" --ignore tests/conformance
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -39,28 +49,38 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -m tests.structure
 
-# Full grids, then learning thresholds: all of them, or `make verify ONLY=pendulum`. After an interruption or a failure,
-# the whole run skips what has passed, unless the package, the tests' helpers or that test's own file has changed.
-PASSED = build/verify-$(firstword $(shell git ls-files -z '*.py' '*.toml' ':!*/test_*.py' | xargs -0 cat | cksum)).txt
-VERIFY = $(BIN)/python -m pytest -m verify -p tests.resuming
-# Compiled code stays in memory until a process ends, so the grids run in three parts.
-GRIDS = $(ON_TENSORFLOW) $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED)
+# The tests marked `verify`, without the long learning runs. `make verify ONLY=pendulum` picks by name, from those too.
+# XLA keeps compiled code until its process ends, so each of these parts has its own process. A part leaves out the
+# parts inside it, and the longest come first. `make verify/tests/export` runs one.
+PARTS := tests/verify tests/export tests/conformance tests/conformance/test_spaces.py tests tests/agents \
+	tests/networks tests/policies tests/verify/test_backends.py tests/verify/test_install.py tests/envs tests/backend \
+	tests/stored tests/verify/test_sb3.py tests/verify/test_devices.py
 verify: $(VENV)/.torch
 ifdef ONLY
-	$(VERIFY) -v -s -k "$(ONLY)"
+	$(BIN)/pytest -m verify -v -s -k "$(ONLY)"
 else
-	$(GRIDS) tests/policies tests/export tests/networks
-	$(GRIDS) $(addprefix --ignore=tests/,verify conformance policies export networks)
-	$(GRIDS) tests/conformance
-	TF_NUM_INTRAOP_THREADS=1 $(VERIFY) -q -n 2 --dist worksteal --resume=$(PASSED) -rfEP tests/verify
-	rm $(PASSED)
+	$(COST) $(MAKE) $(TWO_AT_A_TIME) --output-sync $(addprefix verify/,$(PARTS))
 endif
+
+verify/%: $(VENV)/.torch
+	$(ON_TENSORFLOW) $(COST) $(PYTEST) -m "verify and not scores" $* $(addprefix --ignore=,$(filter $*/%,$(PARTS)))
+
+# Learning takes longer than compiling here, so XLA keeps its optimisations. The tests print their scores.
+verify/tests/verify: ON_TENSORFLOW := KERAS_BACKEND=tensorflow $(ONE_THREAD)
+verify/tests/verify: PYTEST += -rfEP
 
 benchmark: $(VENV)/.benchmark .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python $(ARGS)
 
-scores: $(VENV)/.benchmark
+# The table of published scores, and the tests marked `scores`. `make scores ARGS=dqn` makes only some rows of the table.
+scores: $(VENV)/.benchmark $(VENV)/.dev
+	$(MAKE) --no-print-directory --keep-going scores-table $(if $(ARGS),,scores-tests)
+
+scores-table: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.scores $(ARGS)
+
+scores-tests: $(VENV)/.dev
+	$(ONE_THREAD) $(PYTEST) $(ON_TWO_CORES) -m scores -rfEP
 
 docs: $(VENV)/.dev
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/site

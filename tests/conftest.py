@@ -1,3 +1,4 @@
+import collections
 import gc
 
 import pytest
@@ -10,6 +11,18 @@ from tfrl.runtime.learning.actor import TrainableActor
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 gc.set_threshold(50_000)  # Tracing makes objects by the million.
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """With `--durations`, lists the slowest files too, since the cost of a grid is spread over many quick tests."""
+    if count := config.getoption("durations"):
+        seconds = collections.Counter()
+        for reports in terminalreporter.stats.values():
+            for report in (each for each in reports if isinstance(each, pytest.TestReport)):
+                seconds[report.fspath] += report.duration
+        terminalreporter.section(f"slowest {count} files")
+        for path, total in seconds.most_common(count):
+            terminalreporter.line(f"{total:.0f}s {path}")
 
 
 @pytest.fixture(scope="module", autouse=True)

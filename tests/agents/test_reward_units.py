@@ -38,6 +38,7 @@ def test_delayed_rewards_in_other_units_give_the_very_same_policy_and_values_in_
 
 
 @pytest.mark.verify
+@pytest.mark.scores
 @pytest.mark.parametrize("algorithm", OFF_POLICY)
 def test_with_default_settings_they_are_learned_equally_well(algorithm):
     def score(pay, seed):

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import tfrl
+from tests.roster import under_scores
 from tfrl.cli import main
 
 EPOCHS = 64
@@ -48,7 +49,7 @@ def run_and_kill(command, folder, chance, *, during_backup):
 
 
 @pytest.mark.verify
-@pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
+@pytest.mark.parametrize("algorithm", ["ppo", *under_scores("dqn")])
 def test_twenty_kills(algorithm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command = ["train", algorithm, "CartPole-v1", "--steps", str(2048 * EPOCHS), "--epochs", str(EPOCHS), "--seed", "1"]

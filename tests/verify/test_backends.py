@@ -18,6 +18,7 @@ import tfrl
 from tests.roster import DISCRETE_ONLY, IMITATORS, SMALL, assert_same, differ, small, state_of
 
 folder, leg = Path(sys.argv[1]), int(sys.argv[2])
+SMALL["c51"] |= {"v_min": None, "v_max": None}  # CartPole's returns need a wider support.
 for name in SMALL:
     env = "CartPole-v1" if name in DISCRETE_ONLY else "Pendulum-v1"
     agent = tfrl.load(folder / f"{name}.keras") if leg else small(name, env)

@@ -1,4 +1,4 @@
-"""SAC and TD3 reach their scores on several seeds, and keep them in int8."""
+"""The continuous agents reach their scores. SAC and TD3 do so on several seeds, and keep them in int8."""
 
 import statistics
 
@@ -38,12 +38,24 @@ def scores(agent, env, steps, folder, **options):
     return found[0]
 
 
+@pytest.mark.parametrize("algorithm", ["SAC", "TD3", "TD7"])
+def test_small_networks_swing_the_pendulum_up(algorithm):
+    env = "Pendulum-v1"
+    agent = getattr(tfrl, algorithm)(env, seed=1, network=(64, 64), batch_size=128, update_every=32)
+    agent.fit(env, 15_000, verbose=0)
+    score = agent.evaluate(env, 100, seed=0)["episode_return"]
+    print(f"{algorithm} with small networks: {score:.1f}")
+    assert score >= -170
+
+
+@pytest.mark.scores
 @pytest.mark.parametrize("algorithm", [tfrl.SAC, tfrl.TD3], ids=["sac", "td3"])
 def test_pendulum(algorithm, tmp_path):
     env = "Pendulum-v1"
     assert statistics.median(scores(algorithm(env, seed=seed), env, 20_000, tmp_path) for seed in SEEDS) >= -170
 
 
+@pytest.mark.scores
 def test_gsde_on_mountain_car(tmp_path):
     env = "MountainCarContinuous-v0"
     agents = (tfrl.SAC(env, seed=seed, **MOUNTAIN_CAR) for seed in SEEDS)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from examples import self_play
+from tests.roster import under_scores
 
 pytestmark = pytest.mark.verify
 ROOT = Path(__file__).parents[2]
@@ -28,9 +29,9 @@ def printed(name, pattern, capsys):
     return [float(each) for each in re.search(pattern.replace("N", r"(-?[\d.]+)") + "$", line).groups()]
 
 
-@pytest.mark.parametrize(("name", "least"), [("quickstart", 475), ("qr_dqn", 475), ("imitate_a_log", 22)])
-def test_the_exported_policy_scores(name, least, capsys):
-    assert printed(name, " N", capsys)[0] >= least
+@pytest.mark.parametrize("name", ["quickstart", *under_scores("qr_dqn", "imitate_a_log")])
+def test_the_exported_policy_scores(name, capsys):
+    assert printed(name, " N", capsys)[0] >= {"quickstart": 475, "qr_dqn": 475, "imitate_a_log": 22}[name]
 
 
 def test_the_robot_has_learned_after_two_days(capsys):
@@ -43,6 +44,7 @@ def test_the_device_adapts(capsys):
     assert shipped < -100 < adapted
 
 
+@pytest.mark.scores
 def test_self_play_beats_its_frozen_export():
     before, after = np.transpose([self_play.main(seed) for seed in (1, 2, 3)])
     assert after.min() > 0

@@ -14,8 +14,11 @@ pytestmark = pytest.mark.verify
 
 @pytest.mark.parametrize(
     ("env", "expert", "steps"),
-    [("Pendulum-v1", SWING_UP, 200_000), ("Acrobot-v1", PUMP, 100_000), (Harvest, Farmer(), 200_000)],
-    ids=["pendulum", "acrobot", "harvest"],
+    [
+        pytest.param("Acrobot-v1", PUMP, 100_000, id="acrobot"),
+        pytest.param("Pendulum-v1", SWING_UP, 200_000, id="pendulum", marks=pytest.mark.scores),
+        pytest.param(Harvest, Farmer(), 200_000, id="harvest", marks=pytest.mark.scores),
+    ],
 )
 def test_gail_beside_bc(env, expert, steps):
     def score(actor):

@@ -1,4 +1,4 @@
-"""The last commit installs into a new virtualenv, and trains outside the checkout."""
+"""The last commit installs into a new virtualenv, as a wheel and straight from git, and works outside the checkout."""
 
 import re
 import subprocess
@@ -26,19 +26,17 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_install(route, run, tmp_path):
+def test_a_wheel_installs_with_its_dependencies_and_trains(run, tmp_path):
     pip, command = (tmp_path / "venv" / "bin" / name for name in ("pip", "tfrl"))
-    if route == "wheel":
-        run(pip, "wheel", "-q", "--no-deps", URL)
-    run(pip, "install", "-q", next(tmp_path.glob("*.whl"), URL))
+    run(pip, "wheel", "-q", "--no-deps", URL)
+    run(pip, "install", "-q", "--no-compile", *tmp_path.glob("*.whl"))
     assert "policy.tflite (float32)" in run(command, "train", "ppo", "CartPole-v1")
     assert "mean return 500.0" in run(command, "evaluate", "runs/ppo-CartPole-v1-1/policy.tflite", "CartPole-v1")
 
 
 def test_a_device_needs_only_numpy_and_litert(run, tmp_path):
     pip, command = (tmp_path / "venv" / "bin" / name for name in ("pip", "tfrl"))
-    run(pip, "install", "-q", "numpy", "ai-edge-litert")
+    run(pip, "install", "-q", "--no-compile", "numpy", "ai-edge-litert")
     run(pip, "install", "-q", "--no-deps", URL)
     assert not re.search("tensorflow|keras|gymnasium", run(pip, "list"))
     folder = STORED / "recurrent"

@@ -8,6 +8,7 @@ import pytest
 import tfrl
 from examples import curiosity
 from tests.probes import Cue, without_velocities
+from tests.roster import under_scores
 
 pytestmark = pytest.mark.verify
 
@@ -36,12 +37,13 @@ def test_recurrent_ppo_on_cartpole_without_velocities(tmp_path):
     assert statistics.median(scores("PPO", without_velocities, 299_000, 500, tmp_path, **settings)) >= 475
 
 
-@pytest.mark.parametrize("algorithm", ["A2C", "PPO"])
+@pytest.mark.parametrize("algorithm", ["PPO", *under_scores("A2C")])
 def test_a_cue_from_ten_steps_earlier(algorithm, tmp_path):
     assert min(scores(algorithm, Cue, 150_000, 1, tmp_path, memory=keras.layers.GRUCell(64))) > 0.95
     assert max(map(abs, scores(algorithm, Cue, 150_000, 1, tmp_path))) < 0.2
 
 
+@pytest.mark.scores
 def test_icm_finds_and_keeps_a_goal_that_ppo_alone_does_not():
     curious, plain = (
         [curiosity.train(seed, icm)["episode_return"] for seed in range(1, 6)] for icm in (tfrl.ICM(), None)

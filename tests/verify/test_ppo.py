@@ -3,11 +3,12 @@
 import pytest
 
 import tfrl
+from tests.roster import under_scores
 
 pytestmark = pytest.mark.verify
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [1, *under_scores(2, 3)])
 @pytest.mark.parametrize(
     ("env", "steps", "threshold"),
     [("CartPole-v1", 100_000, 475), ("Pendulum-v1", 200_000, -200)],

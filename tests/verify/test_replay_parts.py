@@ -26,6 +26,7 @@ def test_a_cue_from_six_steps_earlier(algorithm, tmp_path):
     assert min(scores(algorithm, lambda: Cue(6), 20_000, 1, tmp_path, memory=keras.layers.GRUCell(32))) == 1
 
 
+@pytest.mark.scores
 @pytest.mark.parametrize(("algorithm", "summary"), [("SAC", min), ("TD3", statistics.median)])
 def test_pendulum_without_velocities(algorithm, summary, tmp_path):
     """Recurrent TD3 stalls on some seeds."""
@@ -46,6 +47,7 @@ def cliff_walks(length):
     return tfrl.Episodes(*map(np.array, zip(*steps, strict=True)))
 
 
+@pytest.mark.scores
 def test_priorities_need_fewer_updates_on_a_chain_with_one_rare_reward():
     """The blind cliff walk of Schaul et al.: one of the buffer's 32,766 steps pays.
 
@@ -70,6 +72,7 @@ def test_priorities_need_fewer_updates_on_a_chain_with_one_rare_reward():
     assert 2 * statistics.median(prioritized) < statistics.median(uniform)
 
 
+@pytest.mark.scores
 def test_the_tqc_example_learns_pendulum():
     found = []
     for seed in 1, 2, 3:

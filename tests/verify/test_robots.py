@@ -10,7 +10,7 @@ import tfrl
 from examples import goals, sim_to_real
 from examples.hybrid_actions import Duel
 
-pytestmark = pytest.mark.verify
+pytestmark = [pytest.mark.verify, pytest.mark.scores]
 SEEDS = 1, 2, 3
 QUICK = {"network": (64, 64), "update_every": 32, "batch_size": 128}
 

@@ -8,12 +8,14 @@ import pytest
 
 import tfrl
 from examples import correlated_exploration, hybrid_actions
+from tests.roster import under_scores
 
 pytestmark = pytest.mark.verify
 
 
-@pytest.mark.parametrize(("seed", "slope"), [(1, 1), (2, -1), (3, 1)])
-def test_a_full_covariance_learns_the_correlation_and_beats_the_diagonal(seed, slope):
+@pytest.mark.parametrize("seed", [1, *under_scores(2, 3)])
+def test_a_full_covariance_learns_the_correlation_and_beats_the_diagonal(seed):
+    slope = -1 if seed == 2 else 1
     diagonal, _, _ = correlated_exploration.train("diagonal", slope, seed)
     full, _, covariance = correlated_exploration.train("full", slope, seed)
     correlation = covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])
@@ -22,7 +24,7 @@ def test_a_full_covariance_learns_the_correlation_and_beats_the_diagonal(seed, s
     assert full > diagonal + 0.2
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [1, *under_scores(2, 3)])
 def test_hybrid_actions(seed, tmp_path):
     agent = tfrl.PPO(hybrid_actions.Duel, seed=seed)
     agent.fit(hybrid_actions.Duel, 100_000, verbose=0)
@@ -40,6 +42,7 @@ class Referee(gym.Wrapper):
         return super().step(action)
 
 
+@pytest.mark.scores
 def test_masked_taxi():
     def taxi():
         return tfrl.envs.with_action_mask(Referee(gym.make("Taxi-v4")))

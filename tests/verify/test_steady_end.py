@@ -4,7 +4,7 @@ import pytest
 
 import tfrl
 
-pytestmark = pytest.mark.verify
+pytestmark = [pytest.mark.verify, pytest.mark.scores]
 
 
 @pytest.mark.parametrize(

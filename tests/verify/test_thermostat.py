@@ -6,7 +6,7 @@ import pytest
 
 from examples import thermostat
 
-pytestmark = pytest.mark.verify
+pytestmark = [pytest.mark.verify, pytest.mark.scores]
 
 
 def test_the_first_policy_beats_the_thermostat_and_the_second_the_first(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""DQN and C51 learn with their default settings. They may collapse later, so the best checkpoint is what counts."""
+"""The value agents learn with their default settings. They may collapse later, so their best policy is what counts."""
 
 import statistics
 
@@ -10,13 +10,23 @@ from tfrl.cli.callbacks import SaveBest
 pytestmark = pytest.mark.verify
 
 
+@pytest.mark.parametrize("algorithm", ["C51", "PQN"])
+def test_cartpole_is_solved(algorithm):
+    env, stop = "CartPole-v1", tfrl.callbacks.StopAtReturn(500)
+    agent = getattr(tfrl, algorithm)(env, seed=1)
+    agent.fit(env, 200_000, epochs=40, validation_env=env, validation_episodes=30, callbacks=[stop], verbose=0)
+    score = agent.evaluate(env, 100, seed=0)["episode_return"]
+    print(f"{algorithm}: {score:.1f} after {agent.env_steps:,} steps")
+    assert score >= 475
+
+
 @pytest.mark.parametrize(
     ("algorithm", "env", "steps", "threshold"),
     [
         ("DQN", "CartPole-v1", 100_000, 475),
-        ("C51", "CartPole-v1", 200_000, 475),
-        ("DQN", "Acrobot-v1", 200_000, -100),
-        ("C51", "Acrobot-v1", 200_000, -100),
+        pytest.param("C51", "CartPole-v1", 200_000, 475, marks=pytest.mark.scores),
+        pytest.param("DQN", "Acrobot-v1", 200_000, -100, marks=pytest.mark.scores),
+        pytest.param("C51", "Acrobot-v1", 200_000, -100, marks=pytest.mark.scores),
     ],
 )
 def test_the_best_checkpoint_on_fresh_episodes(algorithm, env, steps, threshold, tmp_path):

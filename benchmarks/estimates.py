@@ -1,6 +1,6 @@
 """Estimated returns beside true ones, for each policy of benchmarks/logs.py: `python -m benchmarks.estimates TASK...`.
 
-The estimator's constants were chosen on the logs of seed 0 with all stages. These logs are others.
+A quarter of these estimates were looked at while the estimator was designed.
 """
 
 import sys
@@ -12,7 +12,7 @@ import tfrl
 from benchmarks import logs
 
 HORIZONS = {"cartpole": 500, "pendulum": 200, "hopper": 1000, "duel": 1}
-EPISODES = {"cartpole": 200, "pendulum": 500, "hopper": 30, "duel": 5000}
+EPISODES = {"cartpole": 100, "pendulum": 300, "hopper": 20, "duel": 3000}
 STAGES = {"all stages": range(logs.STAGES), "stages 1 to 3": (1, 2, 3)}
 
 if __name__ == "__main__":

@@ -8,6 +8,15 @@ from typing import Any
 import tfrl
 from tfrl.cli import arguments, demonstrations
 
+_EVIDENCE = {
+    "inverse_propensity": "inverse propensity",
+    "self_normalized": "self-normalised",
+    "doubly_robust": "doubly robust",
+    "fitted_q": "fitted Q",
+    "effective_sample_size": "effective sample size",
+    "uncovered_share": "share of steps uncovered",
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
@@ -20,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """A log that cannot tell is a failed check."""
+    """Returns the exit status, which is 1 if the log cannot tell."""
     actor = arguments.load_actor(options.model)
     log = tfrl.Episodes.load(options.log, spaces=actor.spaces, **demonstrations.table_options(options))
     found = tfrl.estimate(
@@ -32,14 +41,22 @@ def run(options: argparse.Namespace) -> int:
 
 
 def summary(name: str, found: dict[str, Any]) -> str:
+    """Returns the answer beside the logged controller's return, and then the evidence."""
     logged = f"{found['logged_return']:.5g}, from {found['logged_low']:.5g} to {found['logged_high']:.5g}"
+    length = "one step" if found["max_episode_steps"] == 1 else f"up to {found['max_episode_steps']:,} steps"
     lines = [
-        f"The log has {found['episodes']:,} episodes of up to {found['max_episode_steps']:,} steps.",
+        f"The log has {found['episodes']:,} episodes of {length}.",
         f"The logged controller: mean return {logged}.",
     ]
-    if not math.isnan(size := found["effective_sample_size"]):
-        lines.append(f"Doubly robust: {found['doubly_robust']:.5g}, with an effective sample size of {size:,.1f}.")
     if found["reason"]:
         return "\n".join([*lines, f"{name}: the log cannot tell. {found['reason']}"])
     estimated = f"{found['episode_return']:.5g}, from {found['low']:.5g} to {found['high']:.5g}"
-    return "\n".join([*lines, f"{name}: estimated mean return {estimated} ({found['method']})."])
+    lines.append(f"{name}: estimated mean return {estimated} ({found['method']}).")
+    if found["low"] > found["logged_high"] or found["high"] < found["logged_low"]:
+        lines.append(
+            f"That is {'better' if found['low'] > found['logged_high'] else 'worse'} than the logged controller."
+        )
+    else:
+        lines.append("The two 95% intervals overlap, so the log does not show which is better.")
+    evidence = (f"  {label:<26}{found[key]:.5g}" for key, label in _EVIDENCE.items() if math.isfinite(found[key]))
+    return "\n".join([*lines, "", *evidence])

@@ -1,6 +1,7 @@
 """Asks an actor, or a user's own controller, what it would do on recorded observations."""
 
-from typing import NamedTuple, Protocol
+import math
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,7 +11,11 @@ from tfrl.runtime import Actor
 
 
 class Controller(Protocol):
-    """A user's own way to play one episode at a time."""
+    """A user's own way to play one episode at a time.
+
+    One that acts at random may also have `probability(observation, action)`, which is called after `act`. It returns
+    the probability, or for a Box the density, with which that `act` would have chosen the action.
+    """
 
     def act(self, observation: Nest, /) -> Nest: ...
 
@@ -70,3 +75,30 @@ def replay(actor: Actor, observations: list[np.ndarray], ends: np.ndarray, state
             rows = rows[~ends[rows] & (rows + 1 < steps)] + 1
             states[rows] = next_states[rows - 1]
     return Replayed(actions, *([each] if actor.state_size else [] for each in (states, next_states)))
+
+
+def probability_of(controller: Any, observation: Nest, action: Nest) -> float:
+    """Returns what a controller's `probability` says of an action, checked."""
+    probability = controller.probability(observation, action)
+    if np.size(probability) != 1 or not 0 <= (value := np.asarray(probability, float).item()) < math.inf:
+        raise InputError(f"The controller's probability of {action!r} is {probability!r}, but must be one number ≥ 0.")
+    return value
+
+
+def replay_controller(
+    controller: Controller,
+    spaces: Spaces,
+    observations: list[np.ndarray],
+    ends: np.ndarray,
+    logged: list[np.ndarray] | None = None,
+) -> tuple[list[np.ndarray], np.ndarray | None]:
+    """Returns the leaves of a controller's action at every step, and any probabilities of the `logged` actions."""
+    asked = spaces.action.rows(logged) if logged and hasattr(controller, "probability") else None
+    actions, probabilities = [], []
+    for step, observation in enumerate(spaces.observation.rows([leaf.copy() for leaf in observations])):
+        if not step or ends[step - 1]:
+            controller.reset()
+        actions.append(as_batch(spaces.action, controller.act(observation)))
+        if asked:
+            probabilities.append(probability_of(controller, observation, asked[step]))
+    return list(map(np.concatenate, zip(*actions, strict=True))), np.array(probabilities) if asked else None

@@ -44,7 +44,8 @@ def record(
         env: An id, an env, a vector env, or a function that makes either. An env that you give is not closed.
         episodes: How many whole episodes to play. Without `steps` the default is 10.
         steps: How many steps to play instead. An episode that is cut short ends in a truncation.
-        deterministic: Whether to take the likeliest actions or to sample them. Sampled ones come with `log_probs`.
+        deterministic: Whether to take the likeliest actions or to sample them. Sampled ones come with `log_probs`,
+            as do those of a controller that has `probability(observation, action)`.
         seed: Episode `i` starts from `seed + i`, as in `tfrl.evaluate`. It also seeds the sampling.
         max_episode_steps: Truncates episodes.
         by_agent: In a PettingZoo env, returns a dict with each agent's `Episodes`, in place of all in one.

@@ -17,7 +17,7 @@ from tfrl.envs.batch import EnvBatch, Step
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.scores import Episode, as_keys, mean_scores
 from tfrl.envs.team_envs import TeamEnvs
-from tfrl.evaluation.actors import Controller, as_batch, spaces_of_actor
+from tfrl.evaluation.actors import Controller, as_batch, probability_of, spaces_of_actor
 from tfrl.evaluation.video import filming
 from tfrl.runtime import Actor
 
@@ -53,7 +53,7 @@ class Player:
         self._state: np.ndarray | None = None
         self._with_log_probs = with_log_probs
         self.log_probs: np.ndarray | None = None
-        """Those of the latest actions, if they were sampled by an actor that can tell."""
+        """The log-probabilities of the latest actions, if they were sampled by an actor that can tell."""
 
     def actions(self, noise: np.ndarray | None = None) -> list[np.ndarray]:
         """Returns the leaves of the actions for the envs' present observations. Call it once for each step."""
@@ -63,7 +63,10 @@ class Player:
             if envs.starts[0]:
                 actor.reset()
             own_copy = spaces.observation.rows([leaf.copy() for leaf in observations])[0]
-            return as_batch(spaces.action, actor.act(own_copy))
+            actions = as_batch(spaces.action, action := actor.act(own_copy))
+            if self._with_log_probs and hasattr(actor, "probability"):
+                self.log_probs = np.log([probability_of(actor, own_copy, action)])
+            return actions
         state = None if self._state is None else np.where(np.array(envs.starts)[:, None], 0, self._state)
         batch = spaces.observation.unflatten(observations)
         if self._with_log_probs and noise is not None and actor.gives_log_probs:

@@ -11,7 +11,7 @@ from tfrl.episodes import Episodes
 from tfrl.episodes.checking import checked_leaves, shaped_leaves
 from tfrl.episodes.episodes import EpisodeSource, as_episodes
 from tfrl.episodes.loading import is_table
-from tfrl.evaluation.actors import Controller, as_batch, replay, spaces_of_actor
+from tfrl.evaluation.actors import Controller, replay, replay_controller, spaces_of_actor
 from tfrl.runtime import Actor
 from tfrl.runtime.exported import ExportedActor
 
@@ -184,9 +184,4 @@ def _replayed(
         own = actor.spaces  # Equal to `spaces`, but the keys may be in another order.
         actions = replay(actor, spaces.observation.converted(observations, own.observation), ends).actions
         return own.action.converted(actions, spaces.action)
-    rows = []
-    for step, observation in enumerate(spaces.observation.rows([leaf.copy() for leaf in observations])):
-        if not step or ends[step - 1]:
-            actor.reset()
-        rows.append(as_batch(spaces.action, actor.act(observation)))
-    return list(map(np.concatenate, zip(*rows, strict=True)))
+    return replay_controller(actor, spaces, observations, ends)[0]

@@ -1,6 +1,7 @@
 """GAIL and BC. Their demonstrations come from the scripts in `tests/experts.py`."""
 
 import contextlib
+import json
 
 import gymnasium as gym
 import keras
@@ -253,3 +254,33 @@ def test_the_words_of_a_log_reach_the_saved_agent_and_its_export_and_number_late
     loaded = tfrl.load(tmp_path / "agent.keras")
     assert tfrl.runtime.load(loaded.export(tmp_path / "policy.tflite", verbose=False)).action_words == words
     assert tfrl.Episodes.load(log, spaces=loaded.spaces).actions.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("algorithm", ["gail", "bc"])
+def test_the_demonstrations_or_the_teacher_outlast_an_older_backup_that_needs_other_networks(algorithm, tmp_path):
+    """Up to version 2, an image of floats got no CNN."""
+
+    class Kill(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            raise KeyboardInterrupt
+
+    class Still:
+        def reset(self): ...
+
+        def act(self, observation):
+            return 0
+
+    def fit(*callbacks, **settings):
+        env = Sampled(spaces.Box(0, 1, (8, 8)), spaces.Discrete(2))
+        expert = tfrl.Episodes(np.zeros((4, 8, 8)), np.zeros(4, int), None, np.ones(4, bool))
+        given = {"demonstrations": expert} if algorithm == "gail" else {"teacher": Still()}
+        agent = small(algorithm, env, network=2, rollout_steps=4, passes=1, **settings)
+        agent.fit(env, 4, callbacks=[*callbacks, tfrl.callbacks.Backup(tmp_path)], verbose=0, **given)
+        return agent
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(Kill(), float_images=False)
+    manifest = tmp_path / "backup.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
+    agent = fit()
+    assert (agent.float_images, agent.env_steps) == (False, 4)

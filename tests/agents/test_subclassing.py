@@ -147,6 +147,26 @@ def test_target_weights_move_where_train_step_says_and_otherwise_after_it(calls)
     np.testing.assert_allclose(agent.target.get_weights()[0], kernel * (1 - 0.5 ** max(calls, 1)), rtol=1e-6)
 
 
+def test_a_batch_of_ones_own_and_names_of_ones_own_leave_the_target_weights_waiting():
+    class Rebatching(tfrl.DQN):
+        reward_limit = tfrl.Setting(1.0, "The largest reward.")
+        targets = dead_units = None
+
+        def train_step(self, batch):
+            fields = {name: getattr(batch, name) for name in ("observations", "actions", "next_observations")}
+            rewards = ops.minimum(batch.rewards, self.reward_limit)
+            return super().train_step(tfrl.Batch(**fields, rewards=rewards, discounts=batch.discounts))
+
+    agent = small(Rebatching, Counter(), warmup_steps=0, update_every=8, target_update_every=16, updates_per_step=0.125)
+    agent.run_eagerly = True
+    policy, target = agent.policy.get_weights(), agent.target.get_weights()
+    agent.fit(Counter(), 8, verbose=0)
+    assert differ(agent.policy.get_weights()[-1:], policy[-1:])
+    assert_same(agent.target.get_weights(), target)
+    agent.fit(Counter(), 8, verbose=0)
+    assert differ(agent.target.get_weights(), target)
+
+
 def test_test_step_gives_the_figures_of_the_validation_split():
     class Tested(tfrl.BC):
         def test_step(self, batch):

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfrl.learners.minibatches import draw_minibatches
+from tfrl.learners.rollouts import draw_minibatches
 
 
 @given(st.integers(1, 20), st.integers(1, 4), st.none() | st.integers(1, 50), st.integers(1, 9), st.integers(0, 19))

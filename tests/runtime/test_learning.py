@@ -59,6 +59,7 @@ def test_a_stored_file_learns_what_its_agent_does_and_the_agent_takes_that_back(
     assert_learns_alike(agent, actor, path.with_suffix(".npz"), tmp_path)
     (back := tfrl.load(path)).load_weights(tmp_path / "now.tflite")
     assert_same(in_a_file(back), values_in(tmp_path / "now.tflite"))
+    copy.copy(actor).revert()
     assert back.env_steps == actor.env_steps == 456
     episodes = tfrl.record(back, ENV, 3, seed=0)
     for each in actor, copy.deepcopy(actor), tfrl.runtime.load(tmp_path / "now.tflite"):

@@ -187,7 +187,7 @@ class Agent(keras.Model, Actor):
             self.spaces = self.spaces.laid_out_like(start.spaces)
         self.env_spaces = self.spaces.extended_to(spaces)
         self.engine, self._inference = Engine(self, self.setting_values), Cache()
-        self.observation_sample, self.reward_limit = ObservationSample(self.spaces), RewardLimit()
+        self.observation_sample, self.reward_glitch_limit = ObservationSample(self.spaces), RewardLimit()
         backend.start()
         with seeded_initializers(self.seed):
             self.build_networks()
@@ -248,8 +248,9 @@ class Agent(keras.Model, Actor):
 
         Where `train_step` does not call it, it is called afterwards.
         """
-        self._has_updated_targets = True
-        self.move_targets(batch.targets_are_due)
+        if hasattr(batch, "targets_are_due"):  # A batch that a subclass has made itself does not say when to move.
+            self._has_updated_targets = True
+            self.move_targets(batch.targets_are_due)
 
     # What a family of algorithms defines.
 
@@ -274,6 +275,7 @@ class Agent(keras.Model, Actor):
 
     @internal
     def read_episodes(self, source: EpisodeSource) -> Episodes:
+        """Returns the episodes that the user gave as an object, a path or a data frame."""
         return as_episodes(source, self.env_spaces)
 
     @internal
@@ -354,27 +356,30 @@ class Agent(keras.Model, Actor):
 
     @internal
     def train_on_minibatch(self, batch: Batch) -> Logs:
-        """Runs `train_step` in an agent that has target weights, which must never be left standing."""
+        """Runs `train_step`, and moves the target weights afterwards if it has not.
+
+        The batch has `targets_are_due`, which is None where they move after every minibatch.
+        """
         self._has_updated_targets = False
         logs = self.train_step(batch)
         if not self._has_updated_targets:
-            self.update_targets(batch)
+            self.move_targets(batch.targets_are_due)
         return logs
 
     @internal
-    def targets(self) -> list[Target]:
+    def target_layers(self) -> list[Target]:
         return [layer for layer in all_layers(self) if isinstance(layer, Target)]
 
     @internal
     def reset_targets(self) -> None:
         """Called before the first update, since the user may have set the weights after the targets were made."""
-        for target in self.targets():
+        for target in self.target_layers():
             target.copy()
 
     @internal
     def move_targets(self, due: Tensor | None) -> None:
         """Moves the target weights if the condition holds. None stands for one that always does."""
-        for target in self.targets():
+        for target in self.target_layers():
             target.follow(due, self.setting_values.value("tau"))
 
     @internal
@@ -392,6 +397,7 @@ class Agent(keras.Model, Actor):
 
     @internal
     def check_can_learn(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
+        """Gets ready to learn, or refuses to. For an older backup among the callbacks, it may build the agent anew."""
         backend.check_trains()
         for callback in keras.tree.flatten(callbacks):
             if isinstance(callback, ResumingCallback):
@@ -411,7 +417,8 @@ class Agent(keras.Model, Actor):
             raise normalized_observations_error("This agent was made for an env behind")
 
     @internal
-    def dead_units(self) -> float:
+    def measure_dead_units(self) -> float:
+        """Returns the share of the torso's outputs that are the same for all the kept observations."""
         torso = self._inference.get("torso", lambda: torso_function(self.policy))
         return dead_share(*torso(*self.spaces.observation.flatten(self.observation_sample.repeated())))
 

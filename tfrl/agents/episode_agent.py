@@ -82,7 +82,7 @@ class EpisodeAgent(Agent):
 
     @internal
     def read_episodes(self, source: EpisodeSource) -> Episodes:
-        """Only a critic needs the privileged entries, and only an agent that needs rewards has one."""
+        """Reads privileged entries only for a critic, which is what an agent that needs rewards has."""
         spaces = self.env_spaces if self.needs_rewards() else self.spaces
         episodes = as_episodes(source, spaces)
         for each in spaces, self.spaces:

@@ -117,7 +117,7 @@ class KerasLoop(Loop):
     def _figures(self) -> Figures:
         """Returns what is logged once an epoch."""
         agent = self._agent
-        figures = optimizers.figures(agent.optimizer) | {"dead_units": agent.dead_units()}
+        figures = optimizers.figures(agent.optimizer) | {"dead_units": agent.measure_dead_units()}
         return figures | {"learning_rate": figures["learning_rate"] * agent.learner.model.rate_share}
 
     def _scores_of(self, actor: Actor) -> Figures:

@@ -69,6 +69,7 @@ class GAIL(PPO):
         self, env: EnvSource, steps: int | None = None, *, demonstrations: EpisodeSource | None = None, **options: Any
     ) -> keras.callbacks.History:
         """`Agent.fit`, with the `tfrl.Episodes` to imitate, or their path. A later call may leave them out."""
+        self.check_can_learn(options.get("callbacks"))  # This comes first, since it may build the agent anew.
         self._expert.take(demonstrations)
         return super().fit(env, steps, **options)
 

@@ -108,7 +108,7 @@ class ReplayAgent(Agent):
 
     @internal
     def with_target_copies(self, variables: list[keras.Variable]) -> list[keras.Variable]:
-        return [*variables, *(copy for target in self.targets() for copy in target.copies_of(variables))]
+        return [*variables, *(copy for target in self.target_layers() for copy in target.copies_of(variables))]
 
     @internal
     def checkpoint_episodes(self) -> int:
@@ -144,7 +144,7 @@ class ReplayAgent(Agent):
             self.replay_size,
             state_size=self.state_size,
             on_add=self._note_added,
-            reward_limit=self.reward_limit,
+            reward_limit=self.reward_glitch_limit,
         )
         learner = ReplayLearner(TrainableAgent(self, self._learner_settings), self.replay)
         if self.prioritized:
@@ -198,8 +198,8 @@ class ReplayAgent(Agent):
     def train_on_arrays(self, arrays: ReplayArrays) -> tuple[Any, ...]:
         """Learns from each minibatch in the unit of the values. With priorities it also returns each row's error."""
         action, batches, trust = self.spaces.action, Batch(**arrays.fields), arrays.trust
-        if self.target_update_every is not None or self.policy_period() > 1:
-            batches = batches.replace(targets_are_due=arrays.targets_due)
+        always_due = self.target_update_every is None and self.policy_period() == 1
+        batches = batches.replace(targets_are_due=None if always_due else arrays.targets_due)
         if not self.reward_models:
             self._follow_rewards(batches, arrays.minibatches, trust)
 

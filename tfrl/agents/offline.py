@@ -52,7 +52,7 @@ class OfflineAgent(EpisodeAgent, Smoothing):
             batch = batches.take(index)
             samples = action.unflatten(self.policy.head.to_samples(action.flatten(batch.actions)))
             rewards = self.value_units.learned_rewards(batch.rewards, batch.discounts)
-            return self.train_on_minibatch(batch.replace(actions=samples, rewards=rewards))
+            return self.train_on_minibatch(batch.replace(actions=samples, rewards=rewards, targets_are_due=None))
 
         return (self.engine.repeat(step, arrays.minibatches, batches.rewards.shape[0])[0],)
 

@@ -32,7 +32,7 @@ def learning(agent: "Agent") -> Learning:
     _check_device_can_learn(agent, agent.setting_values)
     normalized = [encoder.normalized_leaves() for encoder in agent.normalizing_encoders()]
     plan = Plan(type(agent).__name__, agent.seed, agent.env_steps, agent.rate_rules(None).decays(), normalized)
-    plan = plan._replace(reward_limit=agent.reward_limit.state).with_learner(agent.learner)
+    plan = plan._replace(reward_limit=agent.reward_glitch_limit.state).with_learner(agent.learner)
     if not agent.env_steps:
         agent.reset_targets()
 

@@ -17,8 +17,7 @@ from tfrl.backend.batch import Batch, take_minibatch
 from tfrl.backend.variables import batch_statistics
 from tfrl.core import InputError, Nest, internal
 from tfrl.learners.learner import LearnedOutcomes
-from tfrl.learners.minibatches import Minibatches
-from tfrl.learners.rollouts import RolloutArrays, RolloutLearner, RolloutSettings
+from tfrl.learners.rollouts import Minibatches, RolloutArrays, RolloutLearner, RolloutSettings
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import State
 from tfrl.networks.normalizers import RewardScaler
@@ -50,6 +49,7 @@ class RolloutAgent(Agent):
     """Whether it learns correctly only from actions that its own policy has sampled."""
 
     def prepare(self, rollout: Batch) -> Batch:
+        """Returns a batch with one row for each step of the rollout, and with whatever stays fixed in the passes."""
         raise NotImplementedError
 
     @internal

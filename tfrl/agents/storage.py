@@ -84,7 +84,7 @@ def get_state(agent: "Agent") -> dict[str, np.ndarray]:
     state = {
         "env_steps": np.array(agent.env_steps, "int64"),
         "env_normalizes": np.array(agent.env_normalizes),
-        "reward_limit": np.array(agent.reward_limit.state),
+        "reward_limit": np.array(agent.reward_glitch_limit.state),
         "blank_checksum": np.array(agent.blank_checksum, "int64"),
     }
     agent.observation_sample.save(state)
@@ -95,7 +95,7 @@ def set_state(agent: "Agent", state: Mapping[str, np.ndarray]) -> None:
     """Gives an agent what `get_state` returned."""
     agent.set_env_steps(int(state["env_steps"]))
     agent.env_normalizes = bool(state["env_normalizes"])
-    agent.reward_limit.restore(state["reward_limit"].tolist())
+    agent.reward_glitch_limit.restore(state["reward_limit"].tolist())
     agent.blank_checksum = state["blank_checksum"].tolist()
     agent.observation_sample.load(state)
 

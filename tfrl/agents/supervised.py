@@ -29,8 +29,9 @@ from tfrl.settings import Setting
 
 def _with_teacher(fit: inspect.Signature) -> inspect.Signature:
     """Returns the signature that `help` shows. With a teacher, the other arguments are those of `Agent.fit`."""
-    parameters, teacher = [*fit.parameters.values()], inspect.Parameter("teacher", inspect.Parameter.KEYWORD_ONLY)
-    return fit.replace(parameters=[*parameters[:3], teacher.replace(default=None), *parameters[3:]])
+    agent, episodes, epochs, *keywords = fit.parameters.values()
+    teacher = inspect.Parameter("teacher", inspect.Parameter.KEYWORD_ONLY, default=None)
+    return fit.replace(parameters=[agent, episodes, epochs, teacher, *keywords])
 
 
 class SupervisedAgent(EpisodeAgent):
@@ -67,6 +68,7 @@ class SupervisedAgent(EpisodeAgent):
         """
         if teacher is None:
             return super().fit(*arguments, **options)
+        self.check_can_learn(options.get("callbacks"))  # This comes first, since it may build the agent anew.
         self.learner.default_num_envs = DatasetLearner.default_num_envs if spaces_of_actor(teacher, "teacher") else 1
         self._teacher = Untracked(teacher)
         try:

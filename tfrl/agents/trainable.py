@@ -30,7 +30,8 @@ class TrainableAgent(Trainable):
 
     def __init__(self, agent: "Agent", settings: Callable[[], Any]) -> None:
         self._agent, self._settings, self._compiled = agent, settings, Cache()
-        self.spaces, self.env_spaces, self.reward_limit = agent.spaces, agent.env_spaces, agent.reward_limit
+        self.spaces, self.env_spaces = agent.spaces, agent.env_spaces
+        self.reward_limit = agent.reward_glitch_limit
         self.noise, self.state_size = NoiseShape.of(agent), agent.state_size
 
     @property
@@ -95,7 +96,7 @@ class TrainableAgent(Trainable):
         return replay(self._agent, observations, ends, first)[1:] if self.state_size else ([], [])
 
     def log_probs_under(self, weights: Leaves, steps: Transitions) -> np.ndarray:
-        """They are computed here because a worker's LiteRT has no ops for some densities."""
+        """Computes the log-probabilities in Keras, because a worker's LiteRT has no ops for some densities."""
         rows = steps.map(lambda array: array.reshape(-1, *array.shape[2:]))
         inputs = [*self.spaces.observation.as_tensors(rows.observations), *rows.states]
         _, (log_probs,) = self._agent.engine.run(self._log_probs_under, weights, inputs, rows.samples)

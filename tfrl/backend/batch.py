@@ -9,7 +9,7 @@ import keras
 from tfrl import backend
 from tfrl.backend import Tensor
 from tfrl.core import suggest
-from tfrl.learners.minibatches import Minibatches
+from tfrl.learners.rollouts import Minibatches
 from tfrl.learners.sequences import Sequences
 
 
@@ -22,7 +22,6 @@ class Batch(types.SimpleNamespace):
     state: Any = None
     next_state: Any = None
     weights: Tensor | None = None
-    targets_are_due: Tensor | None = None
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"The batch has no field {name!r}. {suggest(name, vars(self))}")

@@ -11,8 +11,7 @@ from tfrl.core import InputError, Space, Spaces, Transitions
 from tfrl.episodes.checking import checked_steps, outside
 from tfrl.episodes.episodes import Episodes, EpisodeSource, as_episodes
 from tfrl.learners.learner import Figures, Learner, Training, pooled_logs
-from tfrl.learners.minibatches import Minibatches, draw_minibatches, fresh_rows
-from tfrl.learners.rollouts import DEFAULT_ROLLOUT
+from tfrl.learners.rollouts import DEFAULT_ROLLOUT, Minibatches, draw_minibatches, fresh_rows
 
 if TYPE_CHECKING:
     from tfrl.envs.source import Source
@@ -121,9 +120,13 @@ class DatasetLearner(Learner[DatasetSettings, DatasetArrays]):
         return next(self._arrays(Demonstrations(Episodes(*nests, spaces=spaces), spaces), random))
 
     def _arrays(self, data: Demonstrations, random: np.random.Generator) -> Iterator[DatasetArrays]:
-        model, spaces, (batch_size, length, *_, fixed) = self.model, self.model.spaces, self.model.settings
-        size = fixed or model.minibatches_per_call(MINIBATCHES_A_CALL, batch_size * spaces.observation.tensor_nbytes)
-        states, fresh = model.states(data.observations, data.ends)[0], np.append(True, data.ends[:-1])
+        """Yields the arrays of each call in one pass. The last call is filled up with the first minibatches."""
+        model, spaces, settings = self.model, self.model.spaces, self.model.settings
+        batch_size, length = settings.batch_size, settings.sequence_length
+        bytes_each = batch_size * spaces.observation.tensor_nbytes
+        size = settings.minibatches or model.minibatches_per_call(MINIBATCHES_A_CALL, bytes_each)
+        states, _ = model.states(data.observations, data.ends)
+        fresh = np.append(True, data.ends[:-1])
         room = max(len(data), 2 * batch_size, length)  # So that minibatches have one shape.
         drawn = draw_minibatches((room, 1), len(data), size=batch_size, length=length, passes=1, random=random)
         total = int(drawn.per_pass)

@@ -33,7 +33,9 @@ class RunLength:
         if (steps is None) == (steps_per_epoch is None):
             raise InputError("fit needs either steps, as in fit(env, steps=100_000), or steps_per_epoch and epochs.")
         self._each_epoch = steps is None
-        self._steps = whole_number(*(("steps_per_epoch", steps_per_epoch) if steps is None else ("steps", steps)))
+        self._steps = (
+            whole_number("steps_per_epoch", steps_per_epoch) if steps is None else whole_number("steps", steps)
+        )
         self._epochs = None if epochs is None else whole_number("epochs", epochs)
         self.initial_epoch = whole_number("initial_epoch", initial_epoch, minimum=0)
 
@@ -123,8 +125,9 @@ class Loop:
                 model.rate_share = min(1.0, (1 - position.steps / self.ends[-1]) / _DECAYING_SHARE)
             self.on_update_begin(index)
             before = model.env_steps
-            if latest := next(self._updates):
-                totals, learned = {name: totals.get(name, 0.0) + value for name, value in latest.items()}, learned + 1
+            if latest := next(self._updates):  # An update that a device has discarded has no logs.
+                totals = {name: totals.get(name, 0.0) + value for name, value in latest.items()}
+                learned += 1
             position.steps += model.env_steps - before
             position.ending = position.steps >= end
             logs = {name: total / learned for name, total in totals.items()}

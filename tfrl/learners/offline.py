@@ -69,7 +69,9 @@ class OfflineLearner(Learner[OfflineSettings, OfflineArrays]):
             yield model.advance(steps, functools.partial(pooled_logs, self._calls(log, minibatches)))
 
     def _calls(self, log: Replay, minibatches: int) -> Iterator[tuple[Figures, int]]:
-        model, (feed, _, noise), random = self.model, self.model.settings, self.model.new_generator()
+        """Makes the gradient steps of one update. Yields each call's logs, and its number of minibatches."""
+        model, random = self.model, self.model.new_generator()
+        feed, noise = model.settings.feed, model.settings.noise
         draws = minibatches * feed.draws_per_minibatch
         passes = [random.permutation(len(log)) for _ in range(math.ceil(draws / len(log)))]
         rows = np.concatenate(passes)[:draws].reshape(minibatches, -1)

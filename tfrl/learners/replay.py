@@ -75,7 +75,15 @@ class ReplaySettings(NamedTuple):
 
     @property
     def feed(self) -> ReplayFeed:
-        return ReplayFeed(*(getattr(self, name) for name in ReplayFeed._fields))
+        return ReplayFeed(
+            self.outcomes,
+            self.batch_size,
+            self.n_step,
+            self.gamma,
+            self.sequences,
+            self.includes_steps,
+            self.includes_successors,
+        )
 
 
 class ReplayArrays(NamedTuple):
@@ -135,7 +143,7 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
         return Training(lambda: self._updates(source, None), 1, source)
 
     def _updates(self, source: "Source", steps: int | None) -> Iterator[Figures]:
-        """Each update takes about so many steps, or for None whole episodes."""
+        """Yields the logs of each update, which takes about so many steps, or for None whole episodes."""
         model, settings, random = self.model, self.model.settings, self.model.new_generator()
         source.restart(random)
         self.replay.cut_episodes()
@@ -270,7 +278,7 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
         self.model.keep_observations([leaf[0] for leaf in leaves])
 
     def _new_observations(self, added: Leaves) -> Leaves | None:
-        """The very first few wait for each other, since a glitch among them would have nothing to stand out from."""
+        """Returns the observations for the normalisers. The first few go in together, so that a glitch stands out."""
         replay, before = self.replay, self.model.env_steps
         if (total := before + len(added[0])) < _FIRST_OBSERVATIONS:
             return None

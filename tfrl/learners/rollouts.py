@@ -13,7 +13,6 @@ from tfrl.core.noise import draw_fields
 from tfrl.episodes import Episodes
 from tfrl.episodes.transitions import transitions_of
 from tfrl.learners.learner import Figures, LearnedOutcomes, Learner, Moments, Trainable, Training, pooled_logs
-from tfrl.learners.minibatches import Minibatches, draw_minibatches, fresh_rows
 from tfrl.learners.recorded_rollouts import RecordedRollouts
 
 if TYPE_CHECKING:
@@ -44,6 +43,15 @@ class RolloutSettings(NamedTuple):
     may_lag: bool = False
     needs_rewards: bool = True
     has_fixed_shapes: bool = False
+
+
+class Minibatches(NamedTuple):
+    """Which rows of a rollout each gradient step takes."""
+
+    rows: np.ndarray
+    """(minibatches, length, sequences): indices into the flattened rollout. The shape depends on its shape alone."""
+    per_pass: np.ndarray
+    """How many minibatches make one pass. Those beyond the last pass are padding."""
 
 
 class RolloutArrays(NamedTuple):
@@ -84,32 +92,42 @@ class RolloutLearner(Learner[RolloutSettings, RolloutArrays]):
         return Training(lambda: self._updates(source, length), length * source.size, source)
 
     def _updates(self, source: "Source", length: int) -> Iterator[Figures]:
-        model, random, steps = self.model, self.model.new_generator(), length * source.size
+        random = self.model.new_generator()
         source.restart(random)
         returns = np.zeros(source.size, "float32")
         while True:
-            parts = source.rollouts(length, may_lag=model.settings.may_lag)
-            rollout = Transitions.joined([part.transitions for part in parts], axis=1)
-            envs = np.concatenate([np.arange(source.size)[part.envs] for part in parts])
-            older = [model.log_probs_under(part.weights, part.transitions) for part in parts if part.weights]
-            model.note_steps(rollout)
-            arrays = self._arrays(rollout, steps, returns[envs], random, np.hstack(older) if older else None)
-            logs = model.advance(steps, functools.partial(self._learn, arrays, steps))
-            returns[envs] = arrays.returns
-            yield logs
+            yield self._collect_and_learn(source, length, returns, random)
+
+    def _collect_and_learn(
+        self, source: "Source", length: int, returns: np.ndarray, random: np.random.Generator
+    ) -> Figures:
+        """Learns from a new rollout, which is freed before the next one, and updates the envs' running `returns`."""
+        model, steps = self.model, length * source.size
+        parts = source.rollouts(length, may_lag=model.settings.may_lag)
+        rollout = Transitions.joined([part.transitions for part in parts], axis=1)
+        envs = np.concatenate([np.arange(source.size)[part.envs] for part in parts])
+        older = [model.log_probs_under(part.weights, part.transitions) for part in parts if part.weights]
+        model.note_steps(rollout)
+        arrays = self._arrays(rollout, steps, returns[envs], random, np.hstack(older) if older else None)
+        logs = model.advance(steps, functools.partial(self._learn, arrays, steps))
+        returns[envs] = arrays.returns
+        return logs
 
     def learn_recorded(self, episodes: Episodes) -> Figures:
         """With fixed shapes, more steps than a rollout's are cut into equal parts. All are checked first."""
         model, settings, random = self.model, self.model.settings, self.model.new_generator()
         steps = transitions_of(episodes, model.env_spaces, needs_rewards=settings.needs_rewards)
-        rows, room = len(steps.rewards), settings.rollout_steps if settings.has_fixed_shapes else None
+        rows = len(steps.rewards)
+        room = settings.rollout_steps if settings.has_fixed_shapes else None
         parts = np.array_split(np.arange(rows), math.ceil(rows / (room or rows)))
         rollouts = [self._recorded.rollout(steps.map(operator.itemgetter(part)), random, room) for part in parts]
         model.note_steps(episodes)
         logs = []
         for part, rollout in zip(parts, rollouts, strict=True):
             arrays = self._arrays(rollout, len(part), np.zeros(1, "float32"), random)
-            count = len(part) + (len(episodes) - rows) * (part is parts[-1])  # Steps without an outcome count too.
+            count = len(part)
+            if part is parts[-1]:  # Steps without an outcome count too.
+                count += len(episodes) - rows
             logs.append((model.advance(count, functools.partial(self._learn, arrays, len(part))), count))
         return pooled_logs(logs)
 
@@ -168,3 +186,44 @@ class RolloutLearner(Learner[RolloutSettings, RolloutArrays]):
         self.model.keep_observations([leaf.reshape(-1, *leaf.shape[2:])[:rows] for leaf in leaves])
         arrays.returns[:] = np.nan_to_num(returns, posinf=0, neginf=0)
         return logs
+
+
+def draw_minibatches(
+    shape: tuple[int, ...], rows: int, *, size: int | None, length: int, passes: int, random: np.random.Generator
+) -> Minibatches:
+    """Cuts the first `rows` steps of a rollout into sequences, and deals them out anew for each pass.
+
+    The steps form a ring, one env after the other, which each pass starts cutting at a random place: so no pair of
+    steps is always cut apart. A last sequence or minibatch is filled up from the first.
+
+    Args:
+        shape: The rollout's steps and envs.
+        rows: How many of them count. The others are padding.
+        size: Steps in a minibatch, rounded down to whole sequences, but at least one. None takes all.
+        length: The most steps in a sequence: 1 without memory.
+        passes: How many times each step is taken.
+        random: The source of the order.
+    """
+    steps, room = shape[0], math.prod(shape)
+    size = min(size or room, room)
+    length = min(length, steps)
+    ring = np.arange(room, dtype="int32").reshape(shape).T.ravel()[:rows]
+    width = math.ceil(room / length) if size == room else max(1, size // length)
+    count = math.ceil(rows / length)
+    per_pass = math.ceil(count / width)
+    dealt = []
+    for _ in range(passes):
+        start = random.integers(length) if 1 < length < steps else 0
+        firsts = start + length * random.permutation(count)[np.arange(per_pass * width) % count]
+        dealt.append(ring[(firsts.reshape(per_pass, 1, width) + np.arange(length)[:, None]) % rows])
+    most = passes * math.ceil(math.ceil(room / length) / width)
+    return Minibatches(np.concatenate(dealt)[np.arange(most) % (passes * per_pass)], np.array(per_pass, "int32"))
+
+
+def fresh_rows(rollout: Transitions) -> np.ndarray | None:
+    """With memory, marks the rows of the flattened rollout that do not follow from the step before them.
+
+    That goes by the env's own episodes, since memory outlasts a lost life, as it does in play.
+    """
+    ends = rollout.terminations | rollout.truncations
+    return np.concatenate([np.ones_like(ends[:1]), ends[:-1]]).ravel() if rollout.states else None

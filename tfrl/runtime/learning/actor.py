@@ -1,5 +1,6 @@
 """An actor that goes on learning."""
 
+import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -103,6 +104,7 @@ class TrainableActor(ExportedActor):
 
     @internal
     def connect(self) -> None:
+        self._learned = copy.copy(self._learned)  # Even a shallow copy of an actor learns for itself.
         noise = NoiseShape.of(self)
         self._model = TrainableModel(self._file, self._learned, self.spaces, noise, self._seed, self._num_threads)
         self._learner = self._file.plan.learner(self._model)

@@ -12,6 +12,8 @@ from tfrl.runtime.learning.plan import Plan
 
 
 class _DeviceLoop(Loop):
+    """Gives each epoch's logs to `report`."""
+
     def __init__(
         self, learner: Learner, training: Training, updates: list[int], report: Callable[[Figures], None]
     ) -> None:

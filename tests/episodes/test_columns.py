@@ -123,7 +123,23 @@ def test_words_may_have_digits(load, words):
     assert (episodes.observation_words, episodes.observations.argmax(1).tolist()) == ({"obs": words}, [1, 0, 2, 1])
 
 
-@pytest.mark.parametrize("spelling", ["{} kg", "{}ms", "{}.5G", "{}%", "${}", "({})", "{}-", "12:0{}", "2025-01-0{}"])
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "{} kg",
+        "{}ms",
+        "{}psi",
+        "{}.5G",
+        "{}%",
+        "${}",
+        "({})",
+        "{}-",
+        "12:0{}",
+        "2025-01-0{}",
+        "tensor({})",
+        "np.int64({})",
+    ],
+)
 def test_amounts_and_times_are_no_words(load, spelling):
     with pytest.raises(tfrl.InputError, match=r"row 2, column 'obs' .* observation_words"):
         load("obs,action\n" + "".join(f"{spelling.format(number)},0\n" for number in (1, 2, 3)))
@@ -164,6 +180,19 @@ def test_typed_columns_give_the_same_as_a_tidy_file(change, tmp_path):
     (typed := table.to_pandas(types_mapper=pd.ArrowDtype)).to_parquet(tmp_path / "typed.parquet")
     for source in table, typed, pd.DataFrame(TIDY | change), tmp_path / "plain.parquet", tmp_path / "typed.parquet":
         assert_equal(tfrl.Episodes.load(source), tidy)
+
+
+def test_a_column_of_dicts_has_a_column_for_each_entry(tmp_path):
+    table = pa.table({"observation": [{"arm": [1, 2], "grip": 3}, {"arm": [4, 5], "grip": 6}], "action": [0, 1]})
+    pq.write_table(table, tmp_path / "log.parquet")
+    assert tfrl.Episodes.load(tmp_path / "log.parquet").observations.tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert tfrl.Episodes.load(table, observation_columns="observation.arm").observations.tolist() == [[1, 2], [4, 5]]
+
+
+@pytest.mark.parametrize("index", [None, True, [[0, 1]]])
+def test_an_index_with_another_axis_is_refused(index):
+    with pytest.raises(IndexError, match="must be a number, a slice"):
+        frame(obs=[1, 2], done=1)[index]
 
 
 def test_the_files_of_a_folder_may_differ(tmp_path):

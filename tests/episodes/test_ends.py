@@ -60,6 +60,92 @@ def test_other_libraries_names(read, columns):
     assert outcome(read(columns)) == ([3, 2, 4], [1, 1, 0])
 
 
+@pytest.mark.parametrize(
+    ("columns", "terminated"),
+    [
+        ({"terminals": TERMINAL, "episode_terminals": lasts(3, 2, 4)}, [1, 1, 0]),
+        ({"not_done": 1.0 - TERMINAL}, [1, 1, 0]),
+        ({"traj_id": labels(3, 2, 4), "is_done": TERMINAL}, [1, 1, 0]),
+        ({"terminals": lasts(3, 2, 4), "timeouts": np.isin(range(9), [4, 8])}, [1, 0, 0]),
+        ({"terminated": lasts(3, 2, 4), "truncated": np.isin(range(9), [4, 8])}, [1, 1, 1]),
+    ],
+    ids=["d3rlpy", "TD3", "labels", "terminals at every end", "Gymnasium"],
+)
+def test_other_ways_to_mark_the_ends(read, columns, terminated):
+    assert outcome(read(columns)) == ([3, 2, 4], terminated)
+
+
+def test_tianshous_names(tmp_path):
+    columns = {"obs": [0.5, 1.5], "act": [[1, 2], [3, 4]], "rew": [5, 6], "done": [0, 1], "obs_next": [1.5, 2.5]}
+    np.savez(tmp_path / "log.npz", **columns)
+    for episodes in map(tfrl.Episodes.load, (tmp_path / "log.npz", pd.DataFrame(columns))):
+        assert (episodes.actions.tolist(), episodes.returns.tolist()) == (columns["act"], [11])
+
+
+@pytest.mark.parametrize("filler", [0, np.nan])
+def test_the_last_row_of_an_rlds_episode_is_only_its_final_observation(read, filler):
+    is_last = lasts(3, 4)
+    flags = {"is_first": places(3, 4) == 0, "is_last": is_last, "is_terminal": np.arange(7) == 2}
+    episodes = read(flags | {"action": np.where(is_last, filler, 1), "reward": np.where(is_last, filler, -1)})
+    assert (outcome(episodes), episodes.returns.tolist()) == (([2, 3], [1, 0]), [-2, -3])
+    assert (episodes.actions.tolist(), episodes.final_observations.ravel().tolist()) == ([1] * 5, [2.5, 6.5])
+
+
+def test_done_on_the_first_row_of_the_next_episode_is_refused(read):
+    with pytest.raises(tfrl.InputError, match="'dones' is up on the first row of each episode"):
+        read({"dones": np.roll(TERMINAL, 1), "episode": labels(3, 2, 4)})
+
+
+def test_the_steps_of_several_envs_must_be_together(read):
+    with pytest.raises(tfrl.InputError, match=r"the steps of each 'env_id' are not together.* Sort the rows by it"):
+        read({"env_id": [0, 1, 0, 1], "done": [0, 0, 1, 1]})
+    assert outcome(read({"env_id": labels(5, 4), "done": np.arange(9) == 2})) == ([3, 2, 4], [1, 0, 0])
+    assert outcome(read({"env_id": ["Pong"] * 9, "done": TERMINAL})) == ([3, 2, 4], [1, 1, 0])
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [{"timestep": [0.02] * 9}, {"timestep": [1] * 9}, {"step": np.arange(9) % 4}],
+    ids=["seconds", "always 1", "of a rollout"],
+)
+def test_a_step_that_counts_something_else_is_left_unread(read, numbers):
+    episodes = read({"done": TERMINAL, **numbers})
+    assert outcome(episodes) == ([3, 2, 4], [1, 1, 0])
+    assert episodes.describe(short=True).endswith(f"unread: {next(iter(numbers))}.")
+
+
+def test_step_numbers_show_missing_rows_and_a_wrong_order(read):
+    assert read({"step": range(9), "timestep": places(3, 2, 4)}).lengths.tolist() == [3, 2, 4]
+    whole = {"episode": labels(20, 20, 7, 20), "step": places(20, 20, 7, 20)}
+    holed = read({name: np.delete(values, [0, 1, 2, 25]) for name, values in whole.items()})
+    assert outcome(holed) == ([17, 5, 14, 7, 20], [0, 0, 0, 1, 0])
+    with pytest.raises(tfrl.InputError, match="the rows are not in the order of 'step'"):
+        read({name: values[::-1] for name, values in whole.items()})
+
+
+def test_a_round_length_that_may_be_no_time_limit_is_refused(read):
+    game, by_chance = lasts(10, 10, 10), lasts(12, 30, 26, 30, 25)
+    for columns in {"done": game, "reward": 1.0 * game}, {"done": by_chance}:
+        with pytest.raises(tfrl.InputError, match="if they terminated, termination_column='done'"):
+            read(columns)
+        assert all(outcome(read(columns, termination_column="done"))[1])
+    assert not read({"episode": labels(12, 30, 26, 30, 25)}).terminations.any()
+
+
+def test_a_probability_and_its_logarithm_are_compared(read):
+    assert read({"action_prob": [0.33], "action_logp": np.log([1 / 3])}).log_probs == pytest.approx(np.log([0.33]))
+    with pytest.raises(tfrl.InputError, match="both 'action_prob' and 'action_logp', and they differ"):
+        read({"action_prob": [0.33], "action_logp": [-3]})
+
+
+def test_noise_in_the_next_observations_is_no_reset_but_shuffled_rows_are(read):
+    random = np.random.default_rng(0)
+    seen, after = random.normal(size=(2, 40))
+    after[:19], after[20:-1] = seen[1:20], seen[21:]
+    assert read({"obs": seen, "next_obs": after + random.normal(0, 0.01, 40)}).lengths.tolist() == [20, 20]
+    assert read({"obs": seen[::-1], "next_obs": after[::-1]}).lengths.tolist() == [1] * 40
+
+
 def test_next_observations_show_the_resets(read):
     seen = places(4, 4, 4) + 0.5
     episodes = read({"obs": seen, "next_obs": np.float32(seen + 1), "terminals": np.zeros(12)})
@@ -164,7 +250,7 @@ def test_an_npz_may_give_lengths_which_must_fit(lengths, tmp_path):
 
     assert outcome(read(terminals=TERMINAL)) == ([3, 2, 4], [1, 1, 0])
     with pytest.raises(tfrl.InputError, match="'terminals' ends an episode at row 3"):
-        read(terminals=np.roll(TERMINAL, 1))
+        read(terminals=np.arange(9) == 3)
     with pytest.raises(tfrl.InputError, match="must rise to the 10 actions"):
         read(10)
 

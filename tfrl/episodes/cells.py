@@ -15,9 +15,17 @@ from tfrl.episodes.numerals import MISSING, TRUTHS, marks_of, to_number
 from tfrl.episodes.roles import AMOUNTS, SPELLINGS, letters
 from tfrl.episodes.words import Words, alphabetical, folded
 
-_AMOUNT = r"[-+−(]?[$€£¥]?-?[\d.,]*\d[-)]?(\s*[%°$€£].*|\s+\D*|[kmcµ]?([mgslWVACK]|Hz|Pa|Wh)|min|h|rpm)?"
-_NO_WORD = re.compile(rf"(?s){_AMOUNT}|[-+]?\d*[.,]\d+\D*|.*\d[:/]\d.*|\d{{4}}-\d\d-\d\d.*|(array)?[(\[{{].*\d.*|b'.*")
-"""An amount with a unit, a fraction, a time, a date, a printed array or bytes."""
+_NO_WORD = re.compile(
+    r"""
+    [-+−(]? [$€£¥]? -? [\d.,]*\d [-)]?                                      # An amount, perhaps with
+    ( \s*[%°$€£].* | \s+\D*                                                 # a sign or a unit after a space,
+    | [kmcµ]?([mgslWVACK]|Hz|Pa|Wh|bar|Nm) | min|h|rpm|psi|ft|lbs? )?       # or a usual unit without one.
+    | [-+]? \d*[.,]\d+ \D*                                                  # A fraction with any unit.
+    | .*\d[:/]\d.* | \d{4}-\d\d-\d\d.*                                      # A time or a date.
+    | (array|(tf\.)?[tT]ensor|np\.\w+)? [(\[{] .*\d.* | b'.*                # A printed array, number or bytes.
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
 class Cells:
@@ -41,7 +49,7 @@ class Cells:
 
     def can_be(self, name: str, role: str) -> bool:
         """Tells a column from one that only has its role's name, such as a `timeout` of 30 or a `cost` in words."""
-        if role == "counters":
+        if role in ("counters", "envs"):
             return self._are_numbers(name)
         fits = r"[^\[]*\d.*|(?i:true|false|yes|no)" if role in AMOUNTS else r"[01]([.,]0*)?|\D+"
         is_sure = role in ("rewards", "labels") or letters(name) in ("terminated", "truncated", "done", "dones")

@@ -146,7 +146,8 @@ class Episodes:
     def __getitem__(self, indices: Any) -> Self:
         """Returns the episodes that a number, a slice, a list of numbers or a mask selects, in that order."""
         lengths = self.lengths
-        chosen = np.arange(len(lengths))[indices].reshape(-1)
+        if (chosen := np.atleast_1d(np.arange(len(lengths))[indices])).ndim > 1:
+            raise IndexError(f"The index is {indices!r}, but must be a number, a slice, a list of numbers or a mask.")
         if not len(chosen):
             raise InputError(f"{indices!r} selects none of the {len(lengths):,} episodes. Select at least one.")
         firsts, lengths = (np.cumsum(lengths) - lengths)[chosen], lengths[chosen]

@@ -1,6 +1,7 @@
 """Making one pandas frame of any table. Its columns' names are text, and its index is the rows' numbers."""
 
 import csv
+import functools
 import itertools
 import re
 import warnings
@@ -19,6 +20,9 @@ from tfrl.episodes.roles import ROLES, letters, missing, roles_of
 SAMPLE_ROWS = 1000
 _LATEST_HEADER, _MOST_UNIT_ROWS = 100, 3
 _FOOTER = re.compile(r"((grand )?totals?|sum|average|mean):?|```", re.IGNORECASE)
+_read_csv = functools.partial(
+    pd.read_csv, index_col=False, skip_blank_lines=False, skipinitialspace=True, keep_default_na=False, na_values=[""]
+)
 
 
 def from_csv(path: Path, parts: Nest, options: dict[str, Any], max_bytes: int) -> tuple[Any, str]:
@@ -110,16 +114,11 @@ def _parsed(file: Any, above: int, separator: str, decimal: str, width: int, lab
     """Parses the cells below a row, without blank rows or a last row of totals."""
     for _ in range(above):
         file.readline()
-    cells = {"skipinitialspace": True, "keep_default_na": False, "na_values": [""], "dtype": dict.fromkeys(labels, str)}
-    layout = {
-        "names": range(width + 1),
-        "index_col": False,
-        "skip_blank_lines": False,
-    }  # A line may end in a separator.
+    columns = range(width + 1)  # A line may end in a separator.
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            frame = pd.read_csv(file, sep=separator, decimal=decimal, **cells, **layout)
+            frame = _read_csv(file, sep=separator, decimal=decimal, names=columns, dtype=dict.fromkeys(labels, str))
         frame.index += above + 1
         for _, texts in frame.select_dtypes(exclude=["number", "bool"]).astype(str).items():
             broken = texts[texts.str.contains("\n", regex=False)]  # A note may have line breaks, but not whole rows.
@@ -181,11 +180,15 @@ def _from_arrow(source: Any, name: str, max_bytes: int) -> Any:
 
 
 def _spread(cells: Any) -> Any:
+    """Gives each number of a column of arrays a column of its own, and likewise each entry of a column of dicts."""
     if isinstance(cells.dtype, pd.ArrowDtype):
         cells = pd.Series(cells.to_numpy(), name=cells.name)
     filled = cells.dropna() if cells.dtype == object else cells[:0]
     if not len(filled) or not isinstance(filled.iloc[0], list | tuple | np.ndarray | dict | bytes):
         return cells
+    if all(isinstance(cell, dict) for cell in filled):
+        parts = pd.DataFrame(filled.tolist(), filled.index).reindex(cells.index).add_prefix(f"{cells.name}.")
+        return pd.concat([parts[[]], *(_spread(part) for _, part in parts.items())], axis=1)
     try:
         values = np.array(filled.tolist())
         while values.dtype == object and isinstance(values.flat[0], np.ndarray):

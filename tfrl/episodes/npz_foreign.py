@@ -9,11 +9,11 @@ import numpy as np
 from tfrl.core import InputError, Nest
 from tfrl.core.nests import leaves_of, map_nest
 from tfrl.episodes.checking import as_columns, as_flags, as_scalars, count_rows
-from tfrl.episodes.marks import Marks, jumps_in, last_rows
+from tfrl.episodes.marks import Marks, final_rows, jumps_in, last_rows
 from tfrl.episodes.notes import Notes
 from tfrl.episodes.roles import AMOUNTS, SPELLINGS, guessed, letters, named, parts_of, roles_of
 
-_USUAL = {"observation_columns": "observations observation obs states", "action_columns": "actions action acts"}
+_USUAL = {"observation_columns": "observations observation obs states", "action_columns": "actions action acts act"}
 _MAY_MEAN_MORE = "terminal", "termination", "timeout", "truncation", "episodestart"
 
 
@@ -36,12 +36,16 @@ def read(file: Mapping[str, Any], source: str, options: dict[str, Any]) -> tuple
     steps, rows, following = count_rows("actions", actions), count_rows("observations", seen), None
     if not steps:
         raise InputError(f"{source} has no actions. Give at least one step.")
-    marks, none = Marks(source, np.arange(steps), _marks(file, roles, steps, options), roles), np.zeros(steps, bool)
+    columns = _marks(file, roles, steps, options)
+    is_final = final_rows(columns, roles, np.hstack([leaf.reshape(steps, -1) for leaf in leaves_of(actions)]))
+    marks = Marks(source, np.arange(steps), columns, roles, is_final & (rows == steps))
     if rows != steps:  # The observations then hold the final ones themselves.
         roles["next observations"] = []
     if later := dict(zip(roles["observations"], roles["next observations"], strict=False)):
         following = map_nest(lambda each: joined([later[name] for name in each]), chosen[0])
-    fields, is_kept = marks.fields(none if following is None else jumps_in(seen, following), none, options)
+    elif marks.finals.any() and not marks.cuts.any():
+        following = map_nest(lambda leaf: np.roll(leaf, -1, axis=0), seen)
+    fields, is_kept = marks.fields(jumps_in(seen, following) if later else np.zeros(steps, bool), options)
     fields |= {"observations": seen, "actions": actions}
     if not is_kept.all():
         if rows not in (steps, steps + 1):
@@ -84,7 +88,7 @@ def _at(stops: np.ndarray, places: np.ndarray, name: str) -> np.ndarray:
 
 def _can_be(file: Mapping[str, Any], name: str, role: str, steps: int) -> bool:
     """Tells a mark from a group of arrays, a lone value, a time for each step, or the odds of every choice."""
-    if role in (*AMOUNTS[1:], "counters"):
+    if role in (*AMOUNTS[1:], "counters", "envs"):
         with contextlib.suppress(KeyError, ValueError):
             return len(as_scalars(name, file[name], steps)) == steps
         return False

@@ -22,21 +22,22 @@ SPELLINGS = {
     "costs": "cost costs",
     "probabilities": "probability action_probability action_prob action_probs propensity propensity_score pscore",
     "log_probs": "log_probs log_prob action_log_prob action_log_probs action_logp",
-    "labels": "episode episode_id episode_ids episode_index eps_id",
-    "terminations": "terminated terminateds terminations terminals terminal termination is_terminal",
-    "truncations": "truncated truncateds truncations timeouts timeout truncation TimeLimit.truncated",
-    "dones": "done dones next.done",
+    "labels": "episode episode_id episode_ids episode_index episode_idx episode_num eps_id traj_id trajectory_id",
+    "terminations": "terminated terminateds terminations terminals terminal termination is_terminal is_terminated",
+    "truncations": "truncated truncateds truncations timeouts timeout truncation is_truncated TimeLimit.truncated",
+    "dones": "done dones next.done is_done episode_done not_done not_dones",
     "starts": "episode_starts episode_start is_first",
-    "lasts": "is_last episode_ends episode_end",
+    "lasts": "is_last episode_ends episode_end episode_terminals dones_float",
     "lengths": "episode_lengths ep_lengths traj_lengths",
     "counters": "step timestep step_index frame_index transition_number",
+    "envs": "env_id env_idx env_index agent_index",
 }
 """The names that other programs use for each role."""
 ROLES = {letters(name): role for role, names in SPELLINGS.items() for name in names.split()}
 AMOUNTS = "rewards", "costs", "probabilities", "log_probs"
 KEYWORDS = {f"{name}_column": f"{name}s" for name in ("reward", "cost", "termination", "truncation", "time")}
 KEYWORDS |= {"probability_column": "probabilities", "episode_column": "labels"}
-_DEFAULTS = {"obs*": (["obs*", "observation*"], ["states*"]), "action*": (["action*"], ["acts*"])}
+_DEFAULTS = {"obs*": (["obs*", "observation*"], ["states*"]), "action*": (["action*"], ["acts*", "act"])}
 _ABOUT_ACTIONS = re.compile(r"actions?(time(stamp)?|date|masks?|prob(s|abilit.*)?|log(p|probs?|its)|distinputs)\d*")
 
 
@@ -110,8 +111,10 @@ def roles_of(source: str, names: list[str], parts: Nest, options: dict[str, Any]
     used = {name for each in (*roles.values(), *ignored) for name in each}
     free = [(name, letters(name)) for name in names if name not in used]
     for role in guessed(options):
-        better = {"costs": "rewards", "log_probs": "probabilities"}.get(role, "")
-        is_needless = roles.get(better) or (options.get("one_step") and role not in AMOUNTS)
+        is_replaced = (role == "costs" and roles["rewards"]) or (
+            role == "log_probs" and "probability_column" in options
+        )
+        is_needless = is_replaced or (options.get("one_step") and role not in AMOUNTS)
         roles[role] = [] if is_needless else [name for name, plain in free if ROLES.get(plain) == role]
     later = {_stem(name): name for name, plain in free if re.search("next|^newobs", plain)}
     is_paired = len({*map(_stem, seen)} & later.keys()) == len(seen) and not options.get("one_step")
@@ -147,7 +150,7 @@ def matches(pattern: str, names: list[str], *, whole_words: bool = False) -> lis
     characters = _spaced(pattern).replace(" ", "")
     loose = "".join({"*": ".*", "?": ". ?"}.get(each, re.escape(each) + " ?") for each in characters)
     strict = re.sub(r"(?<=[^\W\d_]) \?\.\*$", r"[a-z]?(?![a-z]).*", loose)
-    for regex in [strict] if whole_words else [strict, loose, rf"{loose}_\d+"]:
+    for regex in [strict, rf"{strict}_\d+"] if whole_words else [strict, loose, rf"{loose}_\d+"]:
         if found := [name for name in names if re.fullmatch(regex, spaced[name])]:
             break
     if len({re.sub(r"\d+| ", "", spaced[name]) for name in found}) == 1:

@@ -11,7 +11,7 @@ from tfrl.core import InputError, Spaces, real_number
 from tfrl.core.nests import leaves_of, map_nest
 from tfrl.episodes import frames, words
 from tfrl.episodes.cells import Cells
-from tfrl.episodes.marks import FLAGS, Marks, jumps_in, last_rows
+from tfrl.episodes.marks import FLAGS, Marks, final_rows, jumps_in, last_rows
 from tfrl.episodes.notes import Notes, Origin
 from tfrl.episodes.roles import Part, guessed, matches, named, parts_of, roles_of
 
@@ -95,14 +95,19 @@ def _steps(cells: Cells, roles: dict[str, list[str]], options: dict[str, Any]) -
     numbers = {name: cells.numbers(name, role) for role, name in named(roles, roles)}
     table, seen = pd.DataFrame(numbers, cells.frame.index, copy=False), roles["observations"]
     _check_filled(cells, table, roles, "labels", "times")
-    table, following = _with_next_observations(_sorted(table, roles), roles)
-    empty_cells = options.get("empty_cells", "refuse")
-    _check_filled(cells, table, roles, *(_NEEDED if empty_cells == "refuse" else ()), *FLAGS)
-    marks, cuts = Marks(cells.source, table.index.to_numpy(), table, roles), np.zeros(len(table), bool)
+    table, empty_cells = _sorted(table, roles), options.get("empty_cells", "refuse")
+    is_final = final_rows(table, roles, table[roles["actions"]].to_numpy())
+    _check_filled(cells, table[~is_final], roles, *(_NEEDED if empty_cells == "refuse" else ()), *FLAGS)
+    marks = Marks(cells.source, table.index.to_numpy(), table, roles, is_final)
     if "times" in roles and "one_step" not in options:
-        cuts = _gaps(table[roles["times"][0]], marks.any_ends[:-1], options.get("max_gap"), cells.source)
-    jumps = cuts if following is None else jumps_in(table[seen].to_numpy(), following.to_numpy())
-    fields, is_kept = marks.fields(jumps, cuts, options)
+        marks.cuts |= _gaps(table[roles["times"][0]], marks.any_ends[:-1], options.get("max_gap"), cells.source)
+    following, jumps = None, np.zeros(len(table), bool)
+    if roles["next observations"]:
+        following = table[roles["next observations"]].set_axis(seen, axis=1)
+        jumps = jumps_in(table[seen].to_numpy(), following.to_numpy())
+    elif is_final.any() and not marks.cuts.any():
+        following = table[seen].shift(-1)
+    fields, is_kept = marks.fields(jumps, options)
     ends = last_rows(fields)
     if empty_cells == "previous":
         table[seen + roles["actions"]] = table[seen + roles["actions"]].groupby(np.cumsum(ends) - ends).ffill()
@@ -119,7 +124,7 @@ def _steps(cells: Cells, roles: dict[str, list[str]], options: dict[str, Any]) -
         fields["truncations"] |= np.append(is_hole[1:], False) & ~fields["terminations"]
     if not is_kept.all():
         table, fields = table[is_kept], {name: values[is_kept] for name, values in fields.items()}
-    if following is None or (cuts.any() and not roles["next observations"]):
+    if following is None:
         return table, (), fields
     # After a termination, an empty next observation does no harm.
     finals = following[is_kept][last_rows(fields)].fillna(table[seen][fields["terminations"]])
@@ -142,16 +147,6 @@ def _sorted(table: Any, roles: dict[str, list[str]]) -> Any:
         return table
     table = table.sort_values(time, kind="stable")
     return table.iloc[pd.factorize(table[roles["labels"][0]])[0].argsort(kind="stable")] if roles["labels"] else table
-
-
-def _with_next_observations(table: Any, roles: dict[str, list[str]]) -> tuple[Any, Any]:
-    """Returns the steps and any next observations. A label's last row may hold nothing but the final observation."""
-    seen, is_final = roles["observations"], table[roles["actions"] + roles["rewards"]].isna().all(axis=1)
-    if roles["labels"] and is_final.equals(table[roles["labels"][0]].diff(-1).ne(0)) and not is_final.all():
-        flags = [name for role in FLAGS if role != "starts" for name in roles[role]]
-        table[flags] = np.fmax(table[flags], table[flags].where(is_final, axis=0).shift(-1))
-        return table[~is_final], table[seen].shift(-1)[~is_final]
-    return table, table[roles["next observations"]].set_axis(seen, axis=1) if roles["next observations"] else None
 
 
 def _gaps(times: Any, ends: np.ndarray, max_gap: Any, source: str) -> np.ndarray:

@@ -36,6 +36,16 @@ def test_a_graph_that_took_a_density_is_freed_with_its_function():
     assert [graph() for graph in graphs] == [None]
 
 
+def test_a_tensor_that_outlives_its_place_in_the_bijectors_cache_goes_quietly(monkeypatch):
+    tfp, errors = importlib.import_module("tensorflow_probability"), []
+    monkeypatch.setattr(sys, "unraisablehook", errors.append)
+    tensor = tf.constant([0.5])
+    tfp.bijectors.Tanh().forward(tensor)
+    private.clear_bijector_cache(tfp)
+    del tensor
+    assert errors == []
+
+
 def test_variables_are_read_together_in_their_own_dtypes():
     variables = tf.Variable([1.5]), tf.Variable([7], dtype="int64")
     read = private.variables_reader(variables)

@@ -65,7 +65,11 @@ def quantized_model(model: bytes, **options: Any) -> bytes:
 
 def clear_bijector_cache(tfp: Any) -> None:
     """Empties the cache that all of TFP's bijectors share. It would keep each graph that took a density alive."""
-    tfp.bijectors.Bijector._cache.storage.clear()
+    storage = tfp.bijectors.Bijector._cache.storage
+    for key, entry in list(storage.items()):
+        key.cancel()  # A weak reference would otherwise delete its entry later, and print an error.
+        entry.input_ref.cancel()
+    storage.clear()
 
 
 def prepare_jax_for_tfp() -> None:

@@ -207,10 +207,10 @@ CUT = {"spaces": tfrl.Spaces(Counter.observation_space, Counter.action_space), "
 )
 def test_gail_refuses_demonstrations_that_seem_to_lack_their_terminations(ends, agent_terminates, confirmed, refused):
     agent = small("gail", Counter(), expert_never_terminates=confirmed)
-    agent._take(tfrl.Episodes(np.ones((6, 2)), [0] * 6, **ends))
+    agent._expert.take(tfrl.Episodes(np.ones((6, 2)), [0] * 6, **ends))
     refusal = pytest.raises(tfrl.InputError, match="no demonstration is marked as terminated")
     with refusal if refused else contextlib.nullcontext():
-        fields = agent.extra_rollout_fields(np.array([[False], [agent_terminates]]), 2, np.random.default_rng(0))
+        fields = agent._expert.draw(np.array([[False], [agent_terminates]]), 2, np.random.default_rng(0))
         assert fields["expert_ending_rate"] == pytest.approx(np.full((2, 1), np.mean(ends.get("terminations", 0))))
 
 

@@ -128,8 +128,8 @@ def test_a_slip_in_a_loss_is_named(term, error, message):
 
 
 @pytest.mark.parametrize("calls", [0, 1, 2])
-def test_target_weights_move_where_train_step_says_and_otherwise_after_it(calls):
-    """The weights stand still and the target starts at 0, so each move at a rate of one half halves the distance."""
+def test_target_weights_move_once_a_minibatch_however_often_train_step_asks(calls):
+    """The weights stand still and the target starts at 0, so one move at a rate of one half goes half the way."""
 
     class Moving(tfrl.DQN):
         def train_step(self, batch):
@@ -144,7 +144,7 @@ def test_target_weights_move_where_train_step_says_and_otherwise_after_it(calls)
     kernel, *_ = weights = agent.target.get_weights()
     agent.target.set_weights([0 * each for each in weights])
     agent.update(tfrl.Episodes(np.zeros((8, 2)), np.zeros(8, int), np.ones(8), np.ones(8, bool)))
-    np.testing.assert_allclose(agent.target.get_weights()[0], kernel * (1 - 0.5 ** max(calls, 1)), rtol=1e-6)
+    np.testing.assert_allclose(agent.target.get_weights()[0], kernel / 2, rtol=1e-6)
 
 
 def test_a_batch_of_ones_own_and_names_of_ones_own_leave_the_target_weights_waiting():

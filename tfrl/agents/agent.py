@@ -100,6 +100,7 @@ class Agent(keras.Model, Actor):
     export_report: ExportReport | None = None
     reward_models: Sequence[RewardModel] = ()
     gives_log_probs = True
+    _has_updated_targets = False
 
     seed = Setting(None, "Seeds weights, exploration, shuffling and env resets. None draws one.", kind=int, minimum=0)
     learning_rate = Setting(
@@ -246,9 +247,10 @@ class Agent(keras.Model, Actor):
     def update_targets(self, batch: Batch) -> None:
         """Within `train_step`, moves any target weights by `tau` towards the networks', if that is due in this batch.
 
-        Where `train_step` does not call it, it is called afterwards.
+        They move at most once for each minibatch. Where `train_step` does not call this, it is called afterwards.
         """
-        if hasattr(batch, "targets_are_due"):  # A batch that a subclass has made itself does not say when to move.
+        # A batch that a subclass has made itself does not say when to move.
+        if hasattr(batch, "targets_are_due") and not self._has_updated_targets:
             self._has_updated_targets = True
             self.move_targets(batch.targets_are_due)
 
@@ -362,8 +364,8 @@ class Agent(keras.Model, Actor):
         """
         self._has_updated_targets = False
         logs = self.train_step(batch)
-        if not self._has_updated_targets:
-            self.move_targets(batch.targets_are_due)
+        self.update_targets(batch)
+        self._has_updated_targets = False
         return logs
 
     @internal

@@ -137,7 +137,7 @@ def test_names_signatures_and_flags_are_those_that_are_pinned():
     pinned = lines_now("tests/public.txt")
     assert not broken(pinned), "Keep these working, or take them out of public.txt and say so in the changelog."
     unpinned = {*python_lines(), *command_lines()} - pinned
-    assert not unpinned, "Make these private, or add them to public.txt."
+    assert not unpinned, "\n".join(["Make these private, or add them to public.txt:", *sorted(unpinned)])
 
 
 def test_the_changelog_names_all_that_was_released_and_is_gone():

@@ -146,6 +146,28 @@ def test_noise_in_the_next_observations_is_no_reset_but_shuffled_rows_are(read):
     assert read({"obs": seen[::-1], "next_obs": after[::-1]}).lengths.tolist() == [1] * 40
 
 
+def test_some_next_observations_are_enough_to_show_the_resets():
+    seen = places(4, 4) + 0.5
+    table = pd.DataFrame({"state_x": seen, "new_state_x": seen + 1, "action": 0})
+    for others in {}, {"state_y": 1}, {"state_sky": "sun", "new_state_sky": "fog"}:
+        episodes = tfrl.Episodes.load(table.assign(**others), observation_columns="state*")
+        assert (episodes.lengths.tolist(), episodes.final_observations is None) == ([4, 4], bool(others))
+    gates = pd.DataFrame({"obs_x": seen, "obs_gate": 1, "next_gate": 2, "action": 0})
+    assert tfrl.Episodes.load(gates).lengths.tolist() == [8]
+
+
+def test_actions_that_led_to_their_rows_are_refused():
+    is_first = places(2, 3) == 0
+    table = pd.DataFrame({"obs": 0.5, "action": list(np.outer(~is_first, [0, 1])), "is_first": is_first})
+    with pytest.raises(tfrl.InputError, match="the action and the reward that led to its observation"):
+        tfrl.Episodes.load(table)
+
+
+def test_a_termination_at_the_time_limit_stays_one(read):
+    columns = {"episode": labels(6, 6, 3), "terminated": np.isin(range(15), [5, 14])}
+    assert outcome(read(columns, time_limit=6)) == ([6, 6, 3], [1, 0, 1])
+
+
 def test_next_observations_show_the_resets(read):
     seen = places(4, 4, 4) + 0.5
     episodes = read({"obs": seen, "next_obs": np.float32(seen + 1), "terminals": np.zeros(12)})
@@ -156,6 +178,8 @@ def test_next_observations_show_the_resets(read):
 
 def test_a_step_number_that_starts_again_shows_them_too(read):
     assert read({"step": places(3, 2, 4) + 1}).lengths.tolist() == [3, 2, 4]
+    assert read({"step": places(1, 1, 1, 1, 3), "done": lasts(1, 1, 1, 1, 3)}).lengths.tolist() == [1, 1, 1, 1, 3]
+    assert read({"step": places(1, 1, 2, 1, 1)}).lengths.tolist() == [1, 1, 2, 1, 1]
     assert read({"step": [0, 5, 0, 2]}).lengths.tolist() == [4]
 
 

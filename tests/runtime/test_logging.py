@@ -47,9 +47,9 @@ def count_up(actor, steps):
         actor.reward(step)
 
 
-def counted(path):
+def counted(path, **options):
     """Returns the numbers of the steps that `count_up` logged, by episode."""
-    log = tfrl.Episodes.load(path)
+    log = tfrl.Episodes.load(path, **options)
     assert log.rewards.tolist() == log.observations[:, 1].tolist()
     return [each.rewards.astype(int).tolist() for each in log.split()]
 
@@ -347,8 +347,11 @@ def test_rewards_from_a_second_thread_overwrite_nothing(exported, tmp_path, eage
     assert np.nansum(log.rewards) == paid.result()
 
 
-def test_threads_that_act_at_once_each_reward_their_own_step(exported, tmp_path, eager_switching):
+@pytest.mark.parametrize("warm_up", [0, 3])
+def test_threads_that_act_at_once_each_reward_their_own_step(warm_up, exported, tmp_path, eager_switching):
     actor, together = tfrl.runtime.load(exported[1], log=tmp_path), threading.Barrier(4)
+    for _ in range(warm_up):
+        actor.act([0, -1])
 
     def serve(first):
         for step in range(first, 800, 4):
@@ -358,7 +361,8 @@ def test_threads_that_act_at_once_each_reward_their_own_step(exported, tmp_path,
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(serve, range(4)))
-    assert sorted(counted(tmp_path)) == [[step] for step in range(800)]
+    options = {"missing_reward": "skip"} if warm_up else {}
+    assert sorted(counted(tmp_path, **options)) == [[step] for step in range(800)]
 
 
 @pytest.mark.parametrize("paid", [range(12), [7, 10, 11]])

@@ -15,6 +15,8 @@ from tfrl.episodes.numerals import MISSING, TRUTHS, marks_of, to_number
 from tfrl.episodes.roles import AMOUNTS, SPELLINGS, letters
 from tfrl.episodes.words import Words, alphabetical, folded
 
+_LIKE_AMOUNT = re.compile(r"[^\[]*\d.*|true|false|yes|no", re.IGNORECASE)
+_LIKE_FLAG = re.compile(r"[01]([.,]0*)?|\D+")
 _NO_WORD = re.compile(
     r"""
     [-+−(]? [$€£¥]? -? [\d.,]*\d [-)]?                                      # An amount, perhaps with
@@ -35,6 +37,7 @@ class Cells:
         self.source, self.frame, self.decimal, self.words = source, frame, decimal, Words()
 
     def error(self, row: Any, name: str, role: str, rule: str) -> InputError:
+        """Returns the error for a cell that breaks a rule, such as "be filled in"."""
         text = "" if pd.isna(cell := self.frame.at[row, name]) else _text(cell)
         found = text if not isinstance(cell, str) and marks_of(text) else repr(text) if text else "empty"
         advice = " If that column means something else, give it as ignored_columns." * (role in SPELLINGS)
@@ -44,23 +47,23 @@ class Cells:
         texts = [_text(cell) for name in names for cell in self.frame[name].dropna().head(SAMPLE_ROWS).unique()]
         return [text for text in texts if text and not MISSING.fullmatch(text)]
 
-    def _are_numbers(self, *names: str) -> bool:
+    def are_numbers(self, *names: str) -> bool:
         return all(self.frame[name].dtype.kind in "biuf" for name in names)
 
     def can_be(self, name: str, role: str) -> bool:
         """Tells a column from one that only has its role's name, such as a `timeout` of 30 or a `cost` in words."""
         if role in ("counters", "envs"):
-            return self._are_numbers(name)
-        fits = r"[^\[]*\d.*|(?i:true|false|yes|no)" if role in AMOUNTS else r"[01]([.,]0*)?|\D+"
+            return self.are_numbers(name) and not self.frame[name].hasnans
+        fits = _LIKE_AMOUNT if role in AMOUNTS else _LIKE_FLAG
         is_sure = role in ("rewards", "labels") or letters(name) in ("terminated", "truncated", "done", "dones")
-        if is_sure or not (texts := self._sample(name)) or any(re.fullmatch(fits, text) for text in texts):
+        if is_sure or not (texts := self._sample(name)) or any(map(fits.fullmatch, texts)):
             return True
         warnings.warn(f"The column {name!r} is not read as {role}: it holds {texts[0]!r}.", stacklevel=1)
         return False
 
     def find_words(self, names: list[str], words: list[str] | None) -> list[str] | None:
         """Returns and keeps the words that these columns share. Among mostly numbers, a word is a damaged cell."""
-        if self._are_numbers(*names) and not (words and {*map(folded, words)} & {*map(folded, self._sample(*names))}):
+        if self.are_numbers(*names) and not (words and {*map(folded, words)} & {*map(folded, self._sample(*names))}):
             return None
         if not words:
             texts = [text for text in self._sample(*names) if text.casefold() not in TRUTHS]
@@ -80,7 +83,7 @@ class Cells:
         cells, words = self.frame[name], self.words.get(name)
         if role == "times" and not all(map(marks_of, self._sample(name)[:1])):
             return self._seconds(name)
-        if self._are_numbers(name) and not words and role != "labels":
+        if self.are_numbers(name) and not words and role != "labels":
             values = cells.to_numpy("float64", na_value=np.nan)
         else:
             places, distinct = pd.factorize(cells)

@@ -40,17 +40,15 @@ def from_csv(path: Path, parts: Nest, options: dict[str, Any], max_bytes: int) -
         for _ in sample[:-1][:_MOST_UNIT_ROWS]:
             if _is_units(sample[0][1], [cells for _, cells in sample[1:]], wanted):
                 above = sample.pop(0)[0]
-        marked = re.compile('[."]' if separator == "," else "[.,]").search
-        later = (
-            (row, _cells(line, separator, len(names))) for row, line in enumerate(file, len(lines) + 1) if marked(line)
-        )
+        mark, rest = re.compile('[."]' if separator == "," else "[.,]"), enumerate(file, len(lines) + 1)
+        later = ((row, _cells(line, separator, len(names))) for row, line in rest if mark.search(line))
         decimal = options.get("decimal") or _decimal(itertools.chain(sample, later), wanted, separator, path)
         file.seek(0)
         return _parsed(file, above, separator, decimal, len(names), labels).set_axis(names, axis=1), decimal
 
 
 def _header(lines: list[str], parts: Nest, path: Path) -> tuple[int, str, list[str]]:
-    """A title may match the patterns too, so a later row replaces it, unless that has numbers or the same names."""
+    """Returns the header's row, separator and names. A title may fit too, so a later row of other names replaces it."""
     rows = itertools.product(enumerate(lines[:_LATEST_HEADER], 1), ",;\t")
     candidates = [(row, separator, _cells(line, separator)) for (row, line), separator in rows]
     fitting = [each for each in candidates if len(each[2]) > 1 and not missing(parts, each[2])]
@@ -134,10 +132,10 @@ def _parsed(file: Any, above: int, separator: str, decimal: str, width: int, lab
     rest = frame[frame.select_dtypes("number").isna().all(axis=1)]
     dropped = rest.index.difference(_filled(rest.stack()).index.unique(0))
     frame = frame.drop(dropped) if len(dropped) else frame
-    for column, word in _filled(frame.iloc[-1]).head(1).items() if len(frame) else ():
-        if _FOOTER.fullmatch(word) and (frame[column] == word).sum() == 1:
-            return frame.iloc[:-1]
-    return frame
+    if not len(frame):
+        return frame
+    column, word = next(iter(_filled(frame.iloc[-1]).items()))
+    return frame.iloc[:-1] if _FOOTER.fullmatch(word) and (frame[column] == word).sum() == 1 else frame
 
 
 def _filled(cells: Any) -> Any:
@@ -148,9 +146,8 @@ def _filled(cells: Any) -> Any:
 def from_typed(source: Any, name: str, max_bytes: int) -> Any:
     """Takes Parquet, or a frame of pandas, polars or Arrow. A column of arrays becomes `name_0`, `name_1` and so on."""
     frame = source if isinstance(source, pd.DataFrame) else _from_arrow(source, name, max_bytes)
-    frame = (
-        frame.reset_index(allow_duplicates=True) if any(frame.index.names) or frame.index.dtype.kind == "M" else frame
-    )
+    if any(frame.index.names) or frame.index.dtype.kind == "M":
+        frame = frame.reset_index(allow_duplicates=True)
     columns = [_spread(cells.rename(str(column))) for column, cells in frame.reset_index(drop=True).items()]
     return pd.concat(columns, axis=1) if columns else frame
 

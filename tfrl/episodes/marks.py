@@ -9,6 +9,8 @@ from tfrl.core.nests import leaves_of, map_nest
 from tfrl.episodes.roles import AMOUNTS, SPELLINGS, letters, named
 
 FLAGS = "terminations", "truncations", "dones", "starts", "lasts"
+_BOUNDS = "labels", "lasts", "counters"
+"""The roles that say where episodes end, but not why."""
 _ROUNDING = 1e-3
 """How far two copies of an observation may differ, as a share of the range of its values."""
 _SAMPLE_ROWS = 100
@@ -60,12 +62,11 @@ class Marks:
         if role not in AMOUNTS:  # An end on the row of the final observation belongs to the step before.
             values = values | np.roll(values & self.finals, -1)
         first, earlier = self.names.setdefault(role, name), self.values.setdefault(role, values)
-        compared = slice(-1 if role == "lasts" else None)  # First steps say nothing of the last row.
         if role == "log_probs":  # A probability is often written with few digits.
-            agree = np.allclose(np.exp(earlier), np.exp(values), rtol=0.01, atol=0.01, equal_nan=True)
+            differ = abs(np.exp(earlier) - np.exp(values)) > 0.01 * (1 + np.exp(values))
         else:
-            agree = np.array_equal(earlier[compared], values[compared], equal_nan=True)
-        if not agree:
+            differ = ~np.isclose(earlier, values, rtol=0, atol=0, equal_nan=True)
+        if differ[: -1 if role == "lasts" else None].any():  # First steps say nothing of the last row.
             raise self._error(f"there are both {first!r} and {name!r}, and they differ")
 
     def _add_counter(self, name: str, values: np.ndarray) -> bool:
@@ -124,10 +125,11 @@ class Marks:
         if not options.keys() & {"termination_column", "truncation_column"}:
             self._check_meanings(lengths)
             is_any_end = truncated.sum() > 1 and terminated[truncated].all()
-            if is_any_end and letters(self.names["terminations"]) in _VAGUE:
+            if is_any_end and letters(self._flag) in _VAGUE:
                 terminated = terminated & ~truncated
         limit = self._time_limit(lengths, options)
-        terminated = terminated & (lengths != limit)
+        if "terminations" not in self.values or letters(self._flag) in _VAGUE:
+            terminated = terminated & (lengths != limit)
         fields = {role: self.values[role] for role in self.values.keys() & {"rewards", "log_probs"}}
         if "costs" in self.values:
             fields["rewards"] = fields.get("rewards", 0.0) - self.values["costs"]
@@ -143,7 +145,7 @@ class Marks:
     def _padding(self) -> np.ndarray:
         """Finds the rows on which a flag has stayed up, from the end of an episode until the env was reset."""
         stopped, truncated = self._union("terminations", "dones") & ~self.finals, self._union("truncations")
-        bounds = self._union("labels", "lasts", "counters")
+        bounds = self._union(*_BOUNDS)
         is_first = np.append(True, (bounds | truncated)[:-1])
         if (stopped & ~bounds).sum() > 1 and bounds.any() and np.array_equal(stopped[1:], bounds[:-1]):
             fault = f"{self._flag!r} is up on the first row of each episode"
@@ -183,7 +185,7 @@ class Marks:
         # Episodes of one step are likely to be a flag that stayed up if there are long ones too, but none of two steps.
         stops = np.flatnonzero((terminal | done) & (lengths > 0))
         ones, twos, longer = np.bincount(np.minimum(np.diff(stops, prepend=-1), 3), minlength=4)[1:]
-        if ones > max(2, longer) and longer and not twos and "labels" not in names:
+        if ones > max(2, longer) and longer and not twos and not names.keys() & _BOUNDS:
             advice = "If each of those is an episode, give it as termination_column. If not, name an episode_column"
             raise self._error(f"{flag!r} stays up for many rows", advice)
         is_short = (lengths > 0) & (lengths < lengths.max())
@@ -226,13 +228,22 @@ def _starts_again(numbers: np.ndarray) -> np.ndarray:
 def _counts_steps(numbers: np.ndarray) -> bool:
     """Returns whether numbers rise by one or start again from 0 or 1, but for a few rows that are missing."""
     rises = np.diff(numbers) == 1
-    return len(numbers) > 2 and rises.mean() >= 0.5 and (rises | _starts_again(numbers)).mean() >= 0.9
+    fits = rises | _starts_again(numbers)
+    return len(numbers) > 2 and rises.any() and (fits.all() or (rises.mean() >= 0.5 and fits.mean() >= 0.9))
 
 
-def final_rows(columns: Any, roles: dict[str, list[str]], actions: np.ndarray) -> np.ndarray:
+def final_rows(source: str, columns: Any, roles: dict[str, list[str]], actions: np.ndarray) -> np.ndarray:
     """Returns the last row of each episode if none of those has an action or a reward, and otherwise no row."""
     cells = np.column_stack([actions, *(columns[name] for name in roles["rewards"])])
     is_empty = np.isnan(cells).all(axis=1)
+    for name in roles["starts"]:
+        is_first = np.asarray(columns[name]) == 1
+        is_blank = is_first.any() and actions.shape[1] > 1 and not cells[is_first].any()
+        if is_blank and np.array_equal(is_first, ~actions.any(axis=1)):  # As in Dreamer's replay.
+            raise InputError(
+                f"In {source}, the action is zero just where {name!r} is up, so each row seems to have the action and "
+                f"the reward that led to its observation. Move those one row up, or give {name!r} as ignored_columns."
+            )
     for role, name in named(roles, ["labels", "lasts"]):
         values = np.asarray(columns[name])
         is_last = np.append(values[1:] != values[:-1], True) if role == "labels" else values == 1

@@ -37,9 +37,10 @@ def read(file: Mapping[str, Any], source: str, options: dict[str, Any]) -> tuple
     if not steps:
         raise InputError(f"{source} has no actions. Give at least one step.")
     columns = _marks(file, roles, steps, options)
-    is_final = final_rows(columns, roles, np.hstack([leaf.reshape(steps, -1) for leaf in leaves_of(actions)]))
+    is_final = final_rows(source, columns, roles, np.hstack([leaf.reshape(steps, -1) for leaf in leaves_of(actions)]))
     marks = Marks(source, np.arange(steps), columns, roles, is_final & (rows == steps))
-    if rows != steps:  # The observations then hold the final ones themselves.
+    # More observations than steps hold the final ones themselves.
+    if rows != steps or len(roles["next observations"]) < len(roles["observations"]):
         roles["next observations"] = []
     if later := dict(zip(roles["observations"], roles["next observations"], strict=False)):
         following = map_nest(lambda each: joined([later[name] for name in each]), chosen[0])
@@ -65,12 +66,12 @@ def _marks(file: Mapping[str, Any], roles: dict[str, list[str]], steps: int, opt
     columns, places = {}, np.arange(1, steps + 1)
     if "indices" in file and "terminal" in file and file["terminal"].size == file["indices"].size + 1:
         stops = np.append(file["indices"], steps)  # The imitation library has one flag for each episode.
-        columns["indices"], roles["lasts"] = _at(stops, places, "indices"), [*roles["lasts"], "indices"]
+        columns["indices"], roles["lasts"] = _flags_at(stops, places, "indices"), [*roles["lasts"], "indices"]
         columns["terminal"] = np.isin(places, stops[as_flags("terminal", file["terminal"].ravel(), len(stops))])
     for name in (name for name in roles["lengths"] if file[name].sum() == steps or file[name].size != steps):
-        columns[name], roles["lasts"] = _at(np.cumsum(file[name]), places, name), [*roles["lasts"], name]
+        columns[name], roles["lasts"] = _flags_at(np.cumsum(file[name]), places, name), [*roles["lasts"], name]
     if "episode_ends" in roles["lasts"] and file["episode_ends"].max() > 1:
-        columns["episode_ends"] = _at(file["episode_ends"], places, "episode_ends")
+        columns["episode_ends"] = _flags_at(file["episode_ends"], places, "episode_ends")
     roles["lengths"] = []
     for role in guessed(options):
         roles[role] = [name for name in roles[role] if name in columns or _can_be(file, name, role, steps)]
@@ -80,7 +81,8 @@ def _marks(file: Mapping[str, Any], roles: dict[str, list[str]], steps: int, opt
     return columns
 
 
-def _at(stops: np.ndarray, places: np.ndarray, name: str) -> np.ndarray:
+def _flags_at(stops: np.ndarray, places: np.ndarray, name: str) -> np.ndarray:
+    """Turns the counts of steps up to each end into a flag for each step."""
     if (stops % 1).any() or (np.diff(stops, prepend=0) <= 0).any() or stops[-1] != len(places):
         raise InputError(f"{name} ends episodes after {stops[:30]}, but they must rise to the {len(places)} actions.")
     return np.isin(places, stops)

@@ -116,9 +116,8 @@ def roles_of(source: str, names: list[str], parts: Nest, options: dict[str, Any]
         )
         is_needless = is_replaced or (options.get("one_step") and role not in AMOUNTS)
         roles[role] = [] if is_needless else [name for name, plain in free if ROLES.get(plain) == role]
-    later = {_stem(name): name for name, plain in free if re.search("next|^newobs", plain)}
-    is_paired = len({*map(_stem, seen)} & later.keys()) == len(seen) and not options.get("one_step")
-    roles["next observations"] = [later[_stem(name)] for name in seen] if is_paired else []
+    later = next_names(seen, [name for name, plain in free if re.search("next|^new(obs|state)", plain)])
+    roles["next observations"] = [] if options.get("one_step") else list(later.values())
     chosen = collections.Counter(name.casefold() for each in roles.values() for name in each)
     if twice := [name for name, count in chosen.items() if count > 1]:
         raise InputError(f"The column {twice[0]!r} is in the header twice, or is chosen twice. Rename one of them.")
@@ -133,6 +132,14 @@ def named(roles: dict[str, list[str]], chosen: Iterable[str]) -> list[tuple[str,
 def guessed(options: dict[str, Any]) -> list[str]:
     """Returns the roles for which no keyword names a column."""
     return [role for role in SPELLINGS if role not in map(KEYWORDS.get, options)]
+
+
+def next_names(seen: list[str], names: list[str]) -> dict[str, str]:
+    """Returns the name of each observation's next value, if at least half of them have one among these names."""
+    stems = {_stem(name): name for name in seen}
+    pairs = {stems[_stem(name)]: name for name in names if _stem(name) in stems}
+    is_enough = len(stems) == len(seen) <= 2 * len(pairs)
+    return {name: pairs[name] for name in seen if name in pairs and is_enough}
 
 
 def _stem(name: str) -> str:

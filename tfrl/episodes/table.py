@@ -13,7 +13,7 @@ from tfrl.episodes import frames, words
 from tfrl.episodes.cells import Cells
 from tfrl.episodes.marks import FLAGS, Marks, final_rows, jumps_in, last_rows
 from tfrl.episodes.notes import Notes, Origin
-from tfrl.episodes.roles import Part, guessed, matches, named, parts_of, roles_of
+from tfrl.episodes.roles import Part, guessed, matches, named, next_names, parts_of, roles_of
 
 _MOST_WORDS = 1000
 """In a column of observations. More are likely to be names or notes, and each takes a feature."""
@@ -47,8 +47,10 @@ def read(
             action_words[tensor] = found
     given = _given_words(options.get("observation_words") or (spaces and spaces.observation_words), roles)
     categories = {each: found for each in roles["observations"] if (found := cells.find_words([each], given.get(each)))}
-    if categories:
-        roles["next observations"] = []
+    later = next_names(roles["observations"], roles["next observations"])
+    if categories or len(later) < len(roles["observations"]):  # The columns of numbers still show the resets.
+        numeric = [later[each] for each in later if each not in categories and cells.are_numbers(later[each])]
+        roles["next observations"] = list(next_names(roles["observations"], numeric).values())
     steps, finals, fields = _steps(cells, roles, options)
 
     def observation(part: Part, columns: list[str]) -> np.ndarray:
@@ -83,6 +85,7 @@ def _in_order(part: Part, names: list[str], spaces: Spaces | None) -> list[str]:
 
 
 def _given_words(given: Any, roles: dict[str, list[str]]) -> words.Words:
+    """Returns the caller's `observation_words`, by the names that their columns have in the table."""
     found = [matches(str(name), roles["observations"]) for name in given] if isinstance(given, dict) else []
     if given and {*map(len, found)} != {1}:
         raise InputError(f"observation_words is {given!r}, but must map columns of the observation to words.")
@@ -96,15 +99,19 @@ def _steps(cells: Cells, roles: dict[str, list[str]], options: dict[str, Any]) -
     table, seen = pd.DataFrame(numbers, cells.frame.index, copy=False), roles["observations"]
     _check_filled(cells, table, roles, "labels", "times")
     table, empty_cells = _sorted(table, roles), options.get("empty_cells", "refuse")
-    is_final = final_rows(table, roles, table[roles["actions"]].to_numpy())
-    _check_filled(cells, table[~is_final], roles, *(_NEEDED if empty_cells == "refuse" else ()), *FLAGS)
+    is_final = final_rows(cells.source, table, roles, table[roles["actions"]].to_numpy())
+    needed = (*_NEEDED, *FLAGS) if empty_cells == "refuse" else FLAGS
+    _check_filled(cells, table[~is_final] if is_final.any() else table, roles, *needed)
     marks = Marks(cells.source, table.index.to_numpy(), table, roles, is_final)
     if "times" in roles and "one_step" not in options:
         marks.cuts |= _gaps(table[roles["times"][0]], marks.any_ends[:-1], options.get("max_gap"), cells.source)
     following, jumps = None, np.zeros(len(table), bool)
-    if roles["next observations"]:
-        following = table[roles["next observations"]].set_axis(seen, axis=1)
-        jumps = jumps_in(table[seen].to_numpy(), following.to_numpy())
+    if later := next_names(seen, roles["next observations"]):
+        jumps = jumps_in(table[[*later]].to_numpy(), table[[*later.values()]].to_numpy())
+        if len(later) == len(seen):
+            following = table[[*later.values()]].set_axis(seen, axis=1)
+        elif jumps.mean() > 0.5:  # Such as the next waypoint, which is not the waypoint of the next row.
+            jumps[:], roles["next observations"] = False, []
     elif is_final.any() and not marks.cuts.any():
         following = table[seen].shift(-1)
     fields, is_kept = marks.fields(jumps, options)

@@ -121,6 +121,7 @@ def _finish_abandoned_files(folder: Path, now: float) -> None:
 
 class _ThreadState(threading.local):
     latest: _Step | None = None
+    has_sparse_rewards = False
 
 
 class Logbook:
@@ -158,7 +159,7 @@ class Logbook:
         self._header = log.header(self._spaces, writer=uuid.uuid4().hex)
         self._latest: _Step | None = None
         self._is_first, self.has_ended, self._is_failing = True, False, False
-        self._has_sparse_rewards = False
+        self._is_shared = self._has_sparse_rewards = False
         self._process = os.getpid()
 
     def _own_lock(self) -> contextlib.AbstractContextManager[Any]:
@@ -184,9 +185,11 @@ class Logbook:
                 tensor = leaf.from_tensor(tensor).astype(leaf.tensor_type)
             content += tensor.tobytes()
         with self._own_lock():
-            if (earlier := self._thread.latest) and math.isnan(earlier.reward):
-                self._has_sparse_rewards = True
-            if (last := self._latest) and not last.file:
+            if (earlier := self._thread.latest) is not (last := self._latest):
+                self._is_shared = True
+            if earlier and math.isnan(earlier.reward):  # A warm-up says nothing of the threads that start after it.
+                self._thread.has_sparse_rewards, self._has_sparse_rewards = True, self._is_shared
+            if last and not last.file:
                 self._write(last)
             step = _Step(last.number + 1 if last else 0, self._is_first, log_prob, model_version, content)
             self._latest = self._thread.latest = step
@@ -199,7 +202,7 @@ class Logbook:
         value, terminated, truncated = _as_number(reward), bool(terminated), bool(truncated)
         with self._own_lock():
             step = self._thread.latest
-            if not step or self._has_sparse_rewards or not math.isnan(step.reward):
+            if not step or not math.isnan(step.reward) or self._has_sparse_rewards or self._thread.has_sparse_rewards:
                 step = self._latest
             if not step:
                 raise InputError("reward belongs to the latest call of act, but there has been none. Call act first.")

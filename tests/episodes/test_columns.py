@@ -211,3 +211,16 @@ def test_max_bytes_counts_what_a_list_holds(tmp_path):
     pd.DataFrame({"obs": [np.zeros(1000)] * 10, "action": 0}).to_parquet(tmp_path / "log.parquet")
     with pytest.raises(tfrl.InputError, match=r"takes 80,.* over the limit of 50,000"):
         tfrl.Episodes.load(tmp_path / "log.parquet", max_bytes=50_000)
+
+
+@pytest.mark.parametrize(("now", "then"), [("obs", "obs2"), ("obs_t", "obs_tp1"), ("obs", "obs_tp1")])
+def test_other_names_of_next_observations_are_no_features(now, then):
+    seen = np.tile([[0.5, 1], [1.5, 2], [2.5, 3]], (2, 1))
+    log = tfrl.Episodes.load(pd.DataFrame({now: list(seen), then: list(seen + 1), "action": 0, "reward": 1.0}))
+    assert (log.observations.tolist(), log.lengths.tolist()) == (seen.tolist(), [3, 3])
+
+
+def test_a_whole_episode_in_each_row_is_refused():
+    row = {"obs": [0.5, 1.5, 2.5], "actions": [0, 1, 0], "rewards": [1, 1, 1], "dones": [0, 0, 1]}
+    with pytest.raises(tfrl.InputError, match="as if it held a whole episode"):
+        tfrl.Episodes.load(pd.DataFrame([row, row]))

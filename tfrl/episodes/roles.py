@@ -38,6 +38,8 @@ AMOUNTS = "rewards", "costs", "probabilities", "log_probs"
 KEYWORDS = {f"{name}_column": f"{name}s" for name in ("reward", "cost", "termination", "truncation", "time")}
 KEYWORDS |= {"probability_column": "probabilities", "episode_column": "labels"}
 _DEFAULTS = {"obs*": (["obs*", "observation*"], ["states*"]), "action*": (["action*"], ["acts*", "act"])}
+_NEXT = re.compile(r"next|^new(?=.?(obs|state))|_tp1|(?<=^obs)2(?=_)", re.IGNORECASE)
+"""What marks a next observation, as in `next_obs_0`, `new_obs`, `obs_tp1` and `obs2_0`."""
 _ABOUT_ACTIONS = re.compile(r"actions?(time(stamp)?|date|masks?|prob(s|abilit.*)?|log(p|probs?|its)|distinputs)\d*")
 
 
@@ -52,8 +54,8 @@ class Part:
     def columns(self, names: list[str]) -> list[str]:
         """Returns the names that are selected, or none unless every pattern matches some."""
         if isinstance(self.selector, str) and self.selector in _DEFAULTS:
-            present = {_stem(name) for name in names if "next" not in name.lower()}
-            names = [name for name in names if "next" not in name.lower() or _stem(name) not in present]
+            present = {_stem(name) for name in names if not _NEXT.search(name)}
+            names = [name for name in names if not _NEXT.search(name) or _stem(name) not in present]
             names = [name for name in names if not _ABOUT_ACTIONS.fullmatch(letters(name))]
             usual, other = (
                 [name for pattern in patterns for name in matches(pattern, names, whole_words=True)]
@@ -116,7 +118,13 @@ def roles_of(source: str, names: list[str], parts: Nest, options: dict[str, Any]
         )
         is_needless = is_replaced or (options.get("one_step") and role not in AMOUNTS)
         roles[role] = [] if is_needless else [name for name, plain in free if ROLES.get(plain) == role]
-    later = next_names(seen, [name for name, plain in free if re.search("next|^new(obs|state)", plain)])
+    spread = {ROLES.get(letters(name[:-2])) for name, _ in free if name.endswith("_1")}
+    if not roles["rewards"] and "rewards" in spread and spread & {"terminations", "dones"}:
+        raise InputError(
+            f"Each row of {source} has several rewards and ends, as if it held a whole episode. Give each step a row, "
+            "as pandas' explode does. If they are those of several agents, name one as reward_column."
+        )
+    later = next_names(seen, [name for name, _ in free if _NEXT.search(name)])
     roles["next observations"] = [] if options.get("one_step") else list(later.values())
     chosen = collections.Counter(name.casefold() for each in roles.values() for name in each)
     if twice := [name for name, count in chosen.items() if count > 1]:
@@ -144,7 +152,7 @@ def next_names(seen: list[str], names: list[str]) -> dict[str, str]:
 
 def _stem(name: str) -> str:
     """Returns what a column of observations and that of the next ones have in common."""
-    return re.sub("next|^new|observations?|obs|states?", "", letters(name))
+    return re.sub("observations?|obs|states?", "", letters(re.sub(r"_t(?=_|$)", "", _NEXT.sub("", name))))
 
 
 def matches(pattern: str, names: list[str], *, whole_words: bool = False) -> list[str]:

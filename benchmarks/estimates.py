@@ -1,6 +1,6 @@
 """Estimated returns beside true ones, for each policy of benchmarks/logs.py: `python -m benchmarks.estimates TASK...`.
 
-A quarter of these estimates were looked at while the estimator was designed.
+The estimator's allowance for bias was chosen with these logs in view, so they flatter it somewhat.
 """
 
 import sys

@@ -199,6 +199,8 @@ def _answer(method: str, found: Estimate, uncovered: float, bounds: Range, timel
     (least, most), returns = bounds, timeline.totals(timeline.rewards)
     value = min(max(found.value, least), most)
     low, high = found._replace(value=value).interval(bounds)
+    if method == _FITTED:  # A model's error, unlike the noise of rewards, does not shrink towards a bound.
+        low, high = min(low, max(value - 2 * found.error, least)), max(high, min(value + 2 * found.error, most))
     low, high = min(low - uncovered * (low - least), value), max(high + uncovered * (most - high), value)
     spread = returns.std() * (1 if timeline.horizon == 1 else 4)
     if not high - low <= min(0.7 * (most - least), max(abs(value), 2 * abs(value - returns.mean()), spread)):

@@ -26,6 +26,8 @@ _SPANS = 25
 _STATE_SCALE, _BOX_SCALE, _CHOICE_SCALE = 0.3, 0.35, 2.0
 """How much a recurrent state and the two kinds of action count, beside an observation."""
 _MOST_FOR_NEIGHBORS, _SHORTEST_FOR_NEIGHBORS = 8, 30
+_BLUR = 0.1
+"""A rule of thumb for the hidden error of neighbours, in deviations of the logged returns."""
 _MOST_NEGATIVE, _MOST_NEGATIVE_ONCE = 0.5, 2.0
 """Negative weights, as a share of the total, measure extrapolation. Over many steps its errors compound."""
 
@@ -138,7 +140,8 @@ class FittedQ:
             members.append(self._member(basis, ratios, train))
         is_uncovered = propensities < uncovered_below(propensities[steps.rows], matched)
         learned = self._combined(members, is_uncovered)
-        is_exact = table or learned.estimate.error < 0.02 * timeline.totals(timeline.rewards).std()
+        spread = timeline.totals(timeline.rewards).std()
+        is_exact = table or learned.estimate.error < 0.02 * spread
         is_long = timeline.horizon >= _SHORTEST_FOR_NEIGHBORS and self._shows_next.mean() > 0.8
         if is_exact or not is_long or not 0 < self._width <= _MOST_FOR_NEIGHBORS:
             return learned
@@ -149,7 +152,8 @@ class FittedQ:
             members.append(self._member(basis, 1.0 * (self._shows_next | ~train), train))
         local = self._combined(members, is_uncovered)
         best, other = (local, learned) if 3 * local.estimate.error < learned.estimate.error else (learned, local)
-        doubt = np.fmax(abs(best.estimate.value - other.estimate.value) - other.estimate.error, 0) / 2
+        doubt = np.fmax(abs(best.estimate.value - other.estimate.value) - other.estimate.error, 0)
+        doubt = math.hypot(doubt, _BLUR * spread) if best is local else doubt / 2
         return best._replace(estimate=best.estimate._replace(error=math.hypot(best.estimate.error, doubt)))
 
     def _propensities(self, matches: np.ndarray, train: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -5,6 +5,7 @@ import inspect
 import keras
 
 import tfrl
+from tfrl.evaluation.env_check import EnvReport
 from tfrl.evaluation.verifying import Report
 from tfrl.export.report import ExportReport
 from tfrl.policies import Policy, StochasticPolicy, ValuePolicy
@@ -17,6 +18,7 @@ REACHED = {
     "policy of DQN and C51": ValuePolicy,
     "agent.replay": Replay,
     "agent.export_report": ExportReport,
+    "report of tfrl.check": EnvReport,
     "report of tfrl.verify": Report,
     "actor of a trainable file": TrainableActor,
 }

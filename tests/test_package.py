@@ -15,6 +15,7 @@ import sys
 sys.modules.update(dict.fromkeys(["tensorflow", "keras", "jax"]))
 import tfrl, tfrl.cli
 tfrl.runtime.load, tfrl.evaluate, tfrl.envs.make, tfrl.Spaces
+assert tfrl.cli.main(["check", "CartPole-v1", "--steps", "20"]) == 0
 tfrl.cli.main(["train", "--help"])
 """
     assert (

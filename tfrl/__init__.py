@@ -22,6 +22,7 @@ _MODULES = {
     **{name: name for name in ("callbacks", "envs", "networks", "ops", "runtime", "schedules")},
     "Episodes": "episodes",
     "Gaussian": "policies.gaussian",
+    "check": "evaluation.env_check",
     "estimate": "evaluation.estimator",
     "evaluate": "evaluation.rollouts",
     "record": "evaluation.recording",
@@ -69,6 +70,7 @@ if TYPE_CHECKING:  # Editors and mypy cannot read the table. A test checks that 
     from tfrl.core import ServingError as ServingError
     from tfrl.core import Spaces as Spaces
     from tfrl.episodes import Episodes as Episodes
+    from tfrl.evaluation.env_check import check as check
     from tfrl.evaluation.estimator import estimate as estimate
     from tfrl.evaluation.recording import record as record
     from tfrl.evaluation.rollouts import evaluate as evaluate

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Sequence
 
 import tfrl
-from tfrl.cli import estimate, evaluate, export, inspect, plot, record, train, verify
+from tfrl.cli import check, estimate, evaluate, export, inspect, plot, record, train, verify
 from tfrl.core import ExportError, InputError
 
 _COMMANDS = {
+    "check": check,
     "train": train,
     "evaluate": evaluate,
     "estimate": estimate,

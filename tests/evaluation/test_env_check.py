@@ -93,7 +93,7 @@ def test_the_figures_are_those_of_the_episodes():
         (lambda env: {"reward": env.calls}, "seed", "super().reset(seed=seed)"),
         (lambda env: {"seen": env.state}, "reused_array", "Return a copy"),
         (lambda env: unending(env) | {"end": env.time == 7}, "time_limit", "after exactly 7 steps"),
-        (lambda env: {"info": {"action_mask": [1, 1]}}, "mask", "Let reset give the mask"),
+        (lambda env: {"info": {"action_mask": [1, 1]}}, "mask", "needs a mask from reset"),
         (lambda env: {"reward": math.nan} if env.calls == 50 else {}, "error", "in its reward at step 50"),
         (lambda env: {"seen": env.state + math.inf}, "error", "in its observation at step 1"),
         (lambda env: {"sixth": 0}, "error", "returned 6 values"),

@@ -258,7 +258,7 @@ def _offers_mask(envs: EnvBatch, seed: int) -> bool:
 def _unused_mask(*, is_played: bool) -> Finding:
     way_out = "Give --mask-actions, or wrap it in tfrl.envs.with_action_mask, as this check did."
     if not is_played:
-        way_out = "Let reset give the mask as well as step, and wrap each single env in tfrl.envs.with_action_mask."
+        way_out = "Wrap each single env in tfrl.envs.with_action_mask, which needs a mask from reset as from step."
     return Finding("mask", f"The env offers an action mask, but an agent would not use it. {way_out}")
 
 

@@ -1,6 +1,7 @@
 """Across agents, spaces and modes, each export acts like the agent in the runtime that it is for."""
 
 import collections
+import functools
 import warnings
 
 import keras
@@ -49,6 +50,8 @@ CASES = {
 TARGETS = [(".c", None), (".c", "int8"), (".h", None), (".h", "int8"), (".h", "full_int8"), (".onnx", None)]
 TARGETS += [(".tflite", None), (".tflite", "int8")]
 IN_MAKE_TEST = "ppo", "masked_hybrid"
+NEARLY_CONSTANT = "sac", "small_cnn"
+"""Its actions vary by 1% of their range, and 8 bits lose a third of that, which an export must notice."""
 
 
 def grid():
@@ -84,7 +87,13 @@ def test_each_target_acts_like_the_agent(algorithm, case, targets, tmp_path):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*reads it as the end of that range")
             # These policies are random, so more of their choices are close than in a trained one.
-            agent.export(path, quantize=mode, calibration=calibration, min_agreement=0.8 if mode else 1)
+            export = functools.partial(agent.export, path, quantize=mode, calibration=calibration)
+            if mode and (algorithm, case) == NEARLY_CONSTANT:
+                with pytest.raises(tfrl.ExportError, match="acts like the agent on only"):
+                    export(min_agreement=0.8)
+                assert tfrl.verify(tfrl.runtime.load(export(min_agreement=0)), calibration, min_agreement=0.8).passed
+            else:
+                export(min_agreement=0.8 if mode else 1)
             actor = tfrl.runtime.load(path)
             assert tfrl.verify(actor, unseen, min_agreement=0.7 if mode else 1).passed
         assert isinstance(actor, MicroActor) == (suffix == ".h")

@@ -38,7 +38,7 @@ def test_sacs_entropy_settles_at_its_target_and_its_critics_learn_the_reward():
     # The best policy is N(best, α / 8), whose entropy is log(2 π e α / 8). The squash bends that a little.
     assert history["temperature"][-1] == pytest.approx(8 / (2 * np.pi * np.e**2), rel=0.2)
     values = agent.critic(np.ones((2, 1), "float32"), np.float32([[0.5, -0.25], [0.3, -0.05]]))
-    np.testing.assert_allclose(values, [[3, 2.68]] * 2, atol=0.05)
+    np.testing.assert_allclose(values * agent.value_unit, [[3, 2.68]] * 2, atol=0.05)
     assert agent.act([1]) == pytest.approx([15, 7.5], abs=0.5)
 
 

@@ -85,6 +85,7 @@ def test_gail_topples_the_pole_like_an_expert_who_fails_on_purpose_in_the_caller
     lengths = agent.evaluate("CartPole-v1", 50, deterministic=False, seed=0)["episode_length"]
     still = tfrl.Episodes(np.zeros((129, 4)), [0] * 129, terminations=np.arange(129) == 128)  # Padded to 256.
     logits = np.log(1 / (1 / agent.discriminate(np.zeros((1, 4)), [0]) - 1))
+    agent.needs_own_samples = False  # These steps are made up, so that their reward is known.
     assert agent.update(still, demonstrations=still)["imitation_reward"] == pytest.approx(logits[0], abs=1e-3)
     assert lengths == pytest.approx(expert.lengths.mean(), abs=2)  # Random play lasts 22 steps.
 
@@ -130,9 +131,10 @@ def test_every_kind_of_space_trains_saves_and_exports(algorithm, tmp_path):
         tfrl.record(Guess(EVERYTHING), env, 5, seed=0),
         small(algorithm, env, memory=keras.layers.GRUCell(4)),
     )
-    logs = (
-        agent.update(expert) if algorithm == "bc" else agent.update(tfrl.record(agent, env, 9), demonstrations=expert)
-    )
+    if algorithm == "bc":
+        logs = agent.update(expert)
+    else:
+        logs = agent.update(tfrl.record(agent, env, 9, deterministic=False), demonstrations=expert)
     assert np.isfinite(list(logs.values())).all()
     agent.save(tmp_path / "agent.keras")
     assert_acts_alike(
@@ -244,7 +246,7 @@ def test_the_words_of_a_log_reach_the_saved_agent_and_its_export_and_number_late
         return Sampled(gym.spaces.Box(0, 40, (1,)), gym.spaces.Discrete(3))
 
     log, words = tmp_path / "heating.csv", {"action": ["heat", "off", "cool"]}
-    log.write_text("obs,action\n18.5,heat\n21.0,off\n26.5,cool\n")
+    log.write_text("obs,action,terminated\n18.5,heat,0\n21.0,off,0\n26.5,cool,1\n")
     agent, episodes = small(algorithm, env), tfrl.Episodes.load(log, action_words=words["action"])
     if algorithm == "bc":
         agent.fit(episodes, 1, verbose=0)

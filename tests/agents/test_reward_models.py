@@ -101,10 +101,11 @@ def test_icm_takes_images_and_nested_spaces_beside_memory():
     action = spaces.Dict(arm=spaces.Box(-2, 2, (2,)), gears=spaces.MultiDiscrete([2, 3]), lamp=spaces.MultiBinary(2))
     env = Sampled(observation, action)
     agent = small("a2c", env, curiosity=tfrl.ICM(width=8), memory=keras.layers.GRUCell(4))
-    before = agent.reward_models[0].get_weights()
+    weights = agent.reward_models[0].trainable_weights
+    before = [weight.numpy() for weight in weights]
     history = agent.fit(env, 24, verbose=0).history
     assert min(history["intrinsic_reward"]) > 0
-    assert all(differ([old], [new]) for old, new in zip(before, agent.reward_models[0].get_weights(), strict=True))
+    assert all(differ([old], [new.numpy()]) for old, new in zip(before, weights, strict=True))
 
 
 class Judged(tfrl.RewardModel):

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from saved_models.recipes import RECIPES
 from tests.roster import SMALL, STORED
 
 pytestmark = pytest.mark.verify
@@ -68,4 +69,4 @@ def test_every_agent_goes_from_tensorflow_to_jax_and_back(tmp_path):
 
 
 def test_on_torch_an_agent_loads_acts_and_exports(tmp_path):
-    assert run("torch", ON_TORCH, tmp_path).stdout.count("Wrote") == len(list(STORED.glob("*/agent.keras")))
+    assert run("torch", ON_TORCH, tmp_path).stdout.count("Wrote") == len(RECIPES)

@@ -91,7 +91,7 @@ def race_peer(library, task, seed):
             is_new, self.has_learned = self.has_learned, False
             return not (is_new and race.is_over(act, agent.num_timesteps))
 
-    agent.learn(task.steps, callback=Watch())
+    agent.learn(10**9, callback=Watch())
     return race.result
 
 

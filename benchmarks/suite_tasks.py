@@ -11,7 +11,7 @@ from gymnasium.wrappers import TimeLimit, TransformObservation
 
 
 class Task(NamedTuple):
-    """An env, the algorithm that every library runs on it, the return to reach, and the steps that `fit` is given.
+    """An env, the algorithm that every library runs on it, the return to reach, and the most steps that tfrl gets.
 
     Attributes:
         after_failure: What each step of the time limit counts as in the score, once an episode has terminated.

@@ -119,9 +119,8 @@ def settings_table(*agents):
         defaults = {}
         for agent, own in declared.items():
             if each := own.get(name):
-                atari = f" (Atari: `{each.atari_default}`)" * (each.atari_default != each.default)
-                memory = f" (with memory: `{each.memory_default}`)" * (each.memory_default is not ...)
-                defaults.setdefault(f"`{each.default}`{atari}{memory}", []).append(agent)
+                cases = "".join(f" ({case.value}: `{value}`)" for case, value in each.cases.items())
+                defaults.setdefault(f"`{each.default}`{cases}", []).append(agent)
         cell = "; ".join(
             default if len(users) == len(agents) else f"{', '.join(users)}: {default}"
             for default, users in defaults.items()

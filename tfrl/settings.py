@@ -6,12 +6,13 @@ import inspect
 import math
 import numbers
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from tfrl.core import InputError, internal, suggest
+from tfrl.core.cases import Case
 from tfrl.schedules import Schedule
 
 
@@ -47,8 +48,7 @@ class Setting:
         atari: Any = ...,
     ) -> None:
         self.default = default
-        self.atari_default = default if atari is ... else atari
-        self.memory_default: Any = ...
+        self.cases: dict[Case, Any] = {} if atari is ... else {Case.ATARI: atari}
         self.doc = doc
         self.fixed = fixed
         self.kind: Any = kind or type(default)
@@ -61,16 +61,19 @@ class Setting:
     def with_default(self, default: Any, *, atari: Any = ...) -> Self:
         """Returns the same setting with other defaults, to declare in a subclass."""
         setting = copy.copy(self)
-        setting.default, setting.atari_default = default, default if atari is ... else atari
-        setting.memory_default = ...
+        setting.default, setting.cases = default, {} if atari is ... else {Case.ATARI: atari}
         return setting
 
     @internal
-    def with_memory_default(self, default: Any) -> Self:
-        """Returns the same setting with another default for an agent that has memory."""
+    def where(self, case: Case, default: Any) -> Self:
+        """Returns the same setting with another default in this case. Of several that hold, the last one counts."""
         setting = copy.copy(self)
-        setting.memory_default = default
+        setting.cases = self.cases | {case: default}
         return setting
+
+    @internal
+    def default_in(self, cases: Collection[Case]) -> Any:
+        return next((self.cases[case] for case in reversed(self.cases) if case in cases), self.default)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -137,18 +140,14 @@ class Settings:
         seed_was_drawn: Whether the seed is a random one, in place of None.
     """
 
-    def __init__(self, agent_class: type, values: Mapping[str, Any], *, atari: bool = False) -> None:
+    def __init__(self, agent_class: type, values: Mapping[str, Any], cases: Collection[Case] = ()) -> None:
         self._agent_name = agent_class.__name__
         self.declared = declared_settings(agent_class)
         self.given: dict[str, Any] = {}
         self.chosen, self.env_steps, self.seed_was_drawn = set(values), 0, False
         self._stand_ins: Mapping[str, Any] = {}
-        defaults = {name: each.atari_default if atari else each.default for name, each in self.declared.items()}
-        if values.get("memory") is not None:
-            declared = self.declared.items()
-            defaults |= {name: each.memory_default for name, each in declared if each.memory_default is not ...}
-        self.defaults = defaults
-        self.update(defaults | dict(values))
+        self.defaults = {name: each.default_in(cases) for name, each in self.declared.items()}
+        self.update(self.defaults | dict(values))
 
     def update(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():

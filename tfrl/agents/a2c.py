@@ -6,6 +6,7 @@ from keras import ops
 from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
+from tfrl.core.cases import Case
 from tfrl.settings import Setting
 
 
@@ -19,7 +20,7 @@ class A2C(OnPolicyAgent):
     ```
     """
 
-    learning_rate = OnPolicyAgent.learning_rate.with_default(2e-3, atari=5e-4).with_memory_default(5e-4)
+    learning_rate = OnPolicyAgent.learning_rate.with_default(2e-3, atari=5e-4).where(Case.MEMORY, 5e-4)
     batch_size = Setting(
         None, "The number of env steps in a minibatch. None takes the whole rollout.", kind=int, minimum=1
     )

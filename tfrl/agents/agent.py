@@ -28,6 +28,7 @@ from tfrl.backend.engine import Engine
 from tfrl.backend.private import all_layers
 from tfrl.backend.variables import Untracked, learnable_variables
 from tfrl.core import InputError, Nest, Spaces, internal
+from tfrl.core.cases import Case, cases_of
 from tfrl.core.migrations import LAYOUT
 from tfrl.core.outliers import RewardLimit
 from tfrl.core.spaces import as_keys as privileged_keys
@@ -121,6 +122,7 @@ class Agent(keras.Model, Actor):
         "tanh", "The activation of dense layers that are given as widths.", kind=as_activation, fixed=True
     )
     layer_norm = Setting(False, "Adds layer normalisation to default torsos and those given as widths.", fixed=True)
+    batch_norm = Setting(False, "Adds batch normalisation to the policy's layers that are given as widths.", fixed=True)
     normalize_observations = Setting(
         None,
         "Standardises Box observations by running statistics. None leaves out images.",
@@ -178,7 +180,7 @@ class Agent(keras.Model, Actor):
             start.spaces if start and is_episode_source(env) else env, entries
         )
         settings = _inherited(start, spaces, declared_settings(type(self))) | settings if start else settings
-        self.setting_values = Settings(type(self), settings, atari=spaces.preprocessing is not None)
+        self.setting_values = Settings(type(self), settings, self.default_cases(spaces, settings))
         hidden = privileged_entries(example, spaces)
         if hidden and "privileged" in self.setting_values.declared and "privileged" not in settings:
             self.setting_values.update({"privileged": hidden})
@@ -255,6 +257,11 @@ class Agent(keras.Model, Actor):
             self.move_targets(batch.targets_are_due)
 
     # What a family of algorithms defines.
+
+    @internal
+    def default_cases(self, spaces: Spaces, settings: Mapping[str, Any]) -> set[Case]:
+        """Returns the cases that decide the defaults of the settings that were not given."""
+        return cases_of(spaces, settings)
 
     @internal
     def make_learner(self) -> Learner:

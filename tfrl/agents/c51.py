@@ -1,14 +1,13 @@
 """Categorical deep Q-networks."""
 
 import keras
-import numpy as np
 from keras import ops
 
+from tfrl.agents.support import move_atoms, return_size
 from tfrl.agents.value_based import ValueAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.core import InputError, internal
-from tfrl.networks.normalizers import mean_of_nonzero
 from tfrl.ops import project_onto_support
 from tfrl.policies.value_policy import WIDEST
 from tfrl.settings import Setting
@@ -20,9 +19,6 @@ _SETTLING_STEPS = 200
 _MEAN_WEIGHT = 100.0
 """The weight of the mean's squared error, which has the cross-entropy's optimum. That loss alone is slow to tell apart
 values that share an atom, and spends a recurrent cell on ruling out atoms before it has learned what to remember."""
-_LEAST_LEAK = 1e-3
-_MOST_FALL = 5.0
-"""The logits of new atoms fall by 1 an atom, but not so far that they would be slow to come back."""
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -103,28 +99,11 @@ class C51(ValueAgent):
 
     @internal
     def reward_size(self, batch: Batch) -> Tensor:
-        """The support must hold each reward, and the return if the mean reward went on until a termination.
-
-        Random play pays penalties that a good policy avoids, so only the smaller rewards count as going on.
-        """
-        peaks = batch.reward_peaks
-        steady = ops.mean(batch.rewards) / ops.maximum(1 - ops.mean(batch.discounts), _LEAST_LEAK)
-        usual = mean_of_nonzero(ops.where(peaks <= 1.001 * mean_of_nonzero(peaks), peaks, 0.0))
-        lasting = ops.minimum(ops.abs(steady), usual / max(1 - self.gamma, _LEAST_LEAK))
-        return ops.maximum(ops.max(peaks), lasting) / WIDEST
+        return return_size(batch, self.gamma) / WIDEST
 
     @internal
     def rescale_values(self, factor: Tensor) -> None:
-        """Gives each atom the logit of the return that it now stands for. One beyond the old support gets no mass."""
-        last = self.atoms - 1
-        places = (np.arange(self.atoms, dtype="float32") - last / 2) / factor + last / 2
-        inside = ops.clip(places, 0, last)
-        shares = ops.maximum(1 - ops.abs(inside - np.arange(self.atoms, dtype="float32")[:, None]), 0)
-        for variable in self.with_target_copies(self.value_weights()):
-            moved = ops.matmul(ops.reshape(variable, (-1, self.atoms)), shares)
-            if len(variable.shape) == 1:
-                moved -= ops.minimum(ops.abs(places - inside), _MOST_FALL)
-            variable.assign(ops.reshape(moved, variable.shape))
+        move_atoms(self.with_target_copies(self.value_weights()), self.atoms, factor)
 
     @internal
     def review_logs(self, logs: dict[str, float]) -> dict[str, float]:

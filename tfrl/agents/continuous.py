@@ -181,7 +181,7 @@ class DeterministicAgent(ContinuousAgent):
     exploration_noise = Setting(
         0.1, "The deviation of sampled actions, where the bounds are ±1.", minimum=0, schedule=True
     )
-    policy_delay = Setting(2, "How many gradient steps the critics take for each of the policy's.", minimum=1)
+    policy_delay = shared_settings.policy_delay
     target_noise = Setting(0.2, "The deviation of the noise that smooths the next action.", minimum=0)
     target_noise_clip = Setting(0.5, "The most that `target_noise` moves an element.", minimum=0)
 

@@ -6,6 +6,7 @@ from keras import ops
 from tfrl.agents.value_based import ValueAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
+from tfrl.core.cases import Case
 from tfrl.ops import huber
 from tfrl.schedules import Linear
 from tfrl.settings import Setting
@@ -24,7 +25,7 @@ class DQN(ValueAgent):
 
     learning_rate = ValueAgent.learning_rate.with_default(2.3e-3, atari=1e-4)
     n_step = ValueAgent.n_step.with_default(5, atari=3)
-    epsilon = ValueAgent.epsilon.with_default(Linear(1, 0.15, 10_000), atari=ValueAgent.epsilon.atari_default)
+    epsilon = ValueAgent.epsilon.with_default(Linear(1, 0.15, 10_000), atari=ValueAgent.epsilon.cases[Case.ATARI])
     huber_delta = Setting(
         None,
         "The error beyond which the loss grows linearly. None squares every error.",

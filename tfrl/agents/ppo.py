@@ -7,6 +7,7 @@ from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.backend import Logs, Tensor, optimizers
 from tfrl.backend.batch import Batch
 from tfrl.core import internal
+from tfrl.core.cases import Case
 from tfrl.ops import approximate_kl, clipped_surrogate, standardize
 from tfrl.settings import Setting
 
@@ -24,10 +25,10 @@ class PPO(OnPolicyAgent):
     ```
     """
 
-    learning_rate = OnPolicyAgent.learning_rate.with_default(6e-4, atari=3e-4).with_memory_default(3e-4)
+    learning_rate = OnPolicyAgent.learning_rate.with_default(6e-4, atari=3e-4).where(Case.MEMORY, 3e-4)
     batch_size = OnPolicyAgent.batch_size.with_default(64, atari=256)
     passes = OnPolicyAgent.passes.with_default(10, atari=3)
-    gae_lambda = OnPolicyAgent.gae_lambda.with_default(0.98, atari=0.9).with_memory_default(0.95)
+    gae_lambda = OnPolicyAgent.gae_lambda.with_default(0.98, atari=0.9).where(Case.MEMORY, 0.95)
     entropy_weight = OnPolicyAgent.entropy_weight.with_default(0.0, atari=0.01)
     clip_range = Setting(0.2, "How far an action's probability ratio may move from 1.", minimum=0, schedule=True)
     target_kl = Setting(None, "Ends an update once a minibatch's KL is 1.5 times this.", kind=float, above=0)

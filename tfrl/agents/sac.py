@@ -3,22 +3,31 @@
 import dataclasses
 import math
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 from keras import ops
 
+from tfrl.agents import shared_settings
 from tfrl.agents.continuous import ContinuousAgent
+from tfrl.agents.support import move_atoms, return_size
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
-from tfrl.core import InputError, internal
+from tfrl.core import InputError, Spaces, internal
+from tfrl.core.cases import Case, cases_of
 from tfrl.learners.replay import ReplayLearner
-from tfrl.policies import Policy, StochasticPolicy
+from tfrl.ops import project_onto_support
+from tfrl.policies import ActionCritic, Policy, StochasticPolicy
 from tfrl.policies.action_head import Proposal
 from tfrl.policies.gaussian import Gaussian, as_gaussian
+from tfrl.policies.normalized_critic import ATOMS, REACH, SUPPORT, NormalizedCritic, Steps, mean_of
 from tfrl.settings import Setting
 
 _ENTROPIES, _TEMPERATURES = ("entropy", "choice_entropy"), ("temperature", "choice_temperature")
+_FIRST_TEMPERATURE = 0.01
+_FULLEST = 0.8
+"""The normalised critic's unit grows when the mean of a target passes this share of the support."""
 
 
 def _squashed(value: Any, name: str) -> Gaussian:
@@ -40,13 +49,23 @@ class SAC(ContinuousAgent):
 
     policy: StochasticPolicy
 
+    normalized_critic = Setting(
+        True,
+        "Gives the critics batch normalisation and a distribution of the return. A subclass has False.",
+        fixed=True,
+    ).where(Case.MANY_CHOICES, False)
+    batch_norm = ContinuousAgent.batch_norm.where(Case.NORMALIZED, True)
+    network = ContinuousAgent.network.where(Case.NORMALIZED, (128, 128, 128)).where(Case.NORMALIZED_SMALL, (64, 64, 64))
+    batch_size = ContinuousAgent.batch_size.where(Case.NORMALIZED_SMALL, 128)
+    tau = ContinuousAgent.tau.where(Case.NORMALIZED, 0.02)
+    policy_delay = shared_settings.policy_delay.with_default(1).where(Case.NORMALIZED, 2)
     gaussian = Setting(
         None, "Any `tfrl.Gaussian`, which SAC squashes. None has contextual deviations.", kind=_squashed, fixed=True
     )
     entropy_weight = Setting(None, "The temperature. None learns it.", kind=float, minimum=0, schedule=True)
     target_entropy = Setting(
         None,
-        "What a learned temperature aims at. None is −1 a dimension, or without a Box `choice_entropy`.",
+        "What a learned temperature aims at. None is −½ a dimension, or −1 with the plain critic.",
         kind=float,
     )
     choice_entropy = Setting(
@@ -55,10 +74,16 @@ class SAC(ContinuousAgent):
 
     takes_choices = True
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if cls.normalized_critic is SAC.normalized_critic:  # Its own losses may be written for the plain critic.
+            cls.normalized_critic = SAC.normalized_critic.with_default(False)
+        super().__init_subclass__(**kwargs)
+
     def build_networks(self) -> None:
         super().build_networks()
         self._dimensions = sum(leaf.size for leaf in self.spaces.action.leaves if leaf.kind == "Box")
-        scalar = {"shape": (), "initializer": "zeros", "dtype": "float32", "autocast": False}
+        first = keras.initializers.Constant(math.log(_FIRST_TEMPERATURE)) if self.normalized_critic else "zeros"
+        scalar = {"shape": (), "initializer": first, "dtype": "float32", "autocast": False}
         self.log_temperature = self.add_weight(**scalar)
         is_hybrid = self._dimensions and self.policy.head.choice_counts
         self.log_choice_temperature = self.add_weight(**scalar) if is_hybrid else None
@@ -71,29 +96,58 @@ class SAC(ContinuousAgent):
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The critics' error against r + γ (min Q'(s', a') − α log π(a' | s')), where a' is a new sample."""
         proposal = self.policy.propose(batch.next_observations, batch.next_noise, batch.next_state)
+        if isinstance(self.critic, NormalizedCritic):
+            loss, logs, values = self._cross_entropy(self.critic, batch, proposal)
+        else:
+            with self.target.applied():
+                values = self.critic.lowest_expected(batch.next_observations, proposal, batch.next_state)
+            loss, logs = self.critic_loss(batch, values + self._bonus(proposal))
+        # A policy that learns only from some minibatches logs nothing itself, so its figures are those at s'.
+        policy_loss, entropies = self._policy_loss(values, proposal)
+        return loss, logs | {"policy_loss": policy_loss, **entropies} if self.policy_delay > 1 else logs
+
+    def _cross_entropy(self, critic: NormalizedCritic, batch: Batch, proposal: Proposal) -> tuple[Tensor, Logs, Tensor]:
+        """Returns the same error between distributions of the return, as in C51, its logs, and the next values."""
+        steps = Steps(batch.observations, batch.actions, batch.state)
         with self.target.applied():
-            values = self.critic.lowest_expected(batch.next_observations, proposal, batch.next_state)
-        return self.critic_loss(batch, values + self._bonus(proposal))
+            reference = steps if self.training_mode else None
+            next_probs = critic.lowest_probs(batch.next_observations, proposal, batch.next_state, reference)
+        returns = batch.rewards[:, None] + batch.discounts[:, None] * (SUPPORT + self._bonus(proposal)[:, None])
+        targets = ops.stop_gradient(project_onto_support(returns, next_probs, SUPPORT))
+        log_probs = ops.log_softmax(critic.logits(steps))
+        values, aims = mean_of(ops.exp(log_probs)), ops.sum(next_probs * returns, axis=-1)
+        loss = batch.weighted_mean(-ops.sum(targets * log_probs, axis=(0, 2)))
+        return loss, {"q_value": values, "q_target": aims, "td_error": ops.abs(values - aims)}, mean_of(next_probs)
 
     def compute_policy_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """α log π(a | s) − min Q(s, a), differentiated through the sample a."""
         proposal = self.policy.propose(batch.observations, batch.noise, batch.state)
-        values = self.critic.lowest_expected(batch.observations, proposal, batch.state)
+        return self._policy_loss(self.critic.lowest_expected(batch.observations, proposal, batch.state), proposal)
+
+    def _policy_loss(self, values: Tensor, proposal: Proposal) -> tuple[Tensor, Logs]:
         entropies = zip(_ENTROPIES, map(ops.mean, proposal.entropies()), strict=False)
         return -ops.mean(values + self._bonus(proposal)), dict(entropies)
 
     def train_step(self, batch: Batch) -> Logs:
         """The paper's algorithm 1: the critics, the policy, the temperature, and then the target weights."""
         logs = self.minimize(lambda: self.compute_loss(batch), self.critic.trainable_variables)
-        actor, variables = self.train_policy(batch), self._log_temperatures()
-        if self.entropy_weight is None:
-            excesses = [actor[name] - aim for name, aim in zip(_ENTROPIES, self._aims(batch), strict=False)]
-            self.minimize(lambda: sum(map(operator.mul, variables, excesses)), variables)
+        if self.normalized_critic and "q_target" in logs:
+            self.reward_unit.make_room(ops.max(ops.abs(logs["q_target"])) / (_FULLEST * REACH))
+        if self.policy_delay > 1:
+            self.when(batch.policy_is_due, lambda: self._train_actor(batch))
+        else:
+            logs |= self._train_actor(batch)
         self.update_targets(batch)
-        temperatures = zip(
-            _TEMPERATURES, [each * self.reward_unit.value for each in self._temperatures()], strict=False
-        )
-        return {**logs, "policy_loss": actor.pop("loss"), **actor, **dict(temperatures)}
+        temperatures = [each * self.reward_unit.value for each in self._temperatures()]
+        return logs | dict(zip(_TEMPERATURES, temperatures, strict=False))
+
+    def _train_actor(self, batch: Batch) -> Logs:
+        """Takes a step for the policy, and one for a learned temperature."""
+        logs, variables = self.train_policy(batch), self._log_temperatures()
+        if self.entropy_weight is None:
+            excesses = [logs[name] - aim for name, aim in zip(_ENTROPIES, self._aims(batch), strict=False)]
+            self.minimize(lambda: sum(map(operator.mul, variables, excesses)), variables)
+        return {"policy_loss": logs.pop("loss"), **logs}
 
     def optimizer_parts(self) -> dict[str, list[keras.Variable]]:
         return super().optimizer_parts() | {"temperature": self._log_temperatures()}
@@ -109,7 +163,8 @@ class SAC(ContinuousAgent):
 
     def _aims(self, batch: Batch) -> list[Tensor]:
         """Returns the target entropy of each part of the action."""
-        head, aims = self.policy.head, [-self._dimensions] if self._dimensions else []
+        head, each = self.policy.head, -0.5 if self.normalized_critic else -1
+        aims = [each * self._dimensions] if self._dimensions else []
         if head.choice_counts:
             aims.append(self.choice_entropy * ops.mean(head.most_choice_entropy(self.policy.legal(batch.observations))))
         return aims if self.target_entropy is None else [self.target_entropy, *aims[1:]]
@@ -118,13 +173,34 @@ class SAC(ContinuousAgent):
         return sum(map(operator.mul, self._temperatures(), proposal.entropies()))
 
     @internal
+    def default_cases(self, spaces: Spaces, settings: Mapping[str, Any]) -> set[Case]:
+        default = type(self).normalized_critic.default_in(cases_of(spaces, settings))
+        return cases_of(spaces, settings, normalized=bool(settings.get("normalized_critic", default)))
+
+    @internal
+    def make_critic(self, *arguments: Any, **options: Any) -> ActionCritic:
+        return (NormalizedCritic if self.normalized_critic else ActionCritic)(*arguments, **options)
+
+    @internal
+    def policy_period(self) -> int:
+        return self.policy_delay
+
+    @internal
+    def follows_reward_size(self) -> bool:
+        return self.normalized_critic or super().follows_reward_size()
+
+    @internal
     def reward_size(self, batch: Batch) -> Tensor:
         """With a fixed temperature, the entropy's bonus may be larger than the rewards."""
-        return ops.maximum(super().reward_size(batch), 0.0 if self.entropy_weight is None else self.entropy_weight)
+        size = return_size(batch, self.gamma) / REACH if self.normalized_critic else super().reward_size(batch)
+        return ops.maximum(size, 0.0 if self.entropy_weight is None else self.entropy_weight)
 
     @internal
     def rescale_values(self, factor: Tensor) -> None:
-        super().rescale_values(factor)
+        if self.normalized_critic:
+            move_atoms(self.with_target_copies(self.value_weights()), ATOMS, factor)
+        else:
+            super().rescale_values(factor)
         for variable in self._log_temperatures():
             variable.assign_add(ops.log(factor))
 

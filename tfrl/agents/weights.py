@@ -38,7 +38,9 @@ def take_layout(agent: "Agent", earlier: Mapping[str, Any], path: Any) -> bool:
     values, cls, spaces = agent.setting_values, agent.__class__, agent.given_spaces
     if not (layout := migrations.layout(earlier, values.given, values.chosen)):
         return False
-    keywords, compiled = storage.constructor_keywords(agent) | layout, agent.get_compile_config()
+    following = {name for name, each in values.declared.items() if each.cases} - values.chosen
+    keywords = {name: value for name, value in storage.constructor_keywords(agent).items() if name not in following}
+    keywords, compiled = keywords | layout, agent.get_compile_config()
 
     def build(empty: "Agent") -> "Agent":
         cls.__init__(empty, spaces, **keywords)

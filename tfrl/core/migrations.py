@@ -16,7 +16,7 @@ import numpy as np
 
 from tfrl.core.outliers import RewardLimit
 
-AGENT_VERSION = 3
+AGENT_VERSION = 4
 """The format version of agents, weights, backups and settings files, which all change when a default does."""
 
 # Defaults that have changed.
@@ -24,6 +24,7 @@ AGENT_VERSION = 3
 _ADDED: dict[int, dict[str, Any]] = {
     2: {"images": True, "key_torsos": True, "training_mode": False, "final_decay": False},
     3: {"float_images": False},
+    4: {"batch_norm": False},
 }
 """The settings that came with each version, with the values that stand for what was done before."""
 
@@ -38,6 +39,7 @@ class _Change(NamedTuple):
 
 
 _CHANGES = [
+    _Change(3, ("sac",), {"normalized_critic": False}),
     _Change(2, ("dqn", "c51", "sac", "td3", "td7", "valueagent", "continuousagent"), {"reward_scale": 1.0}),
     _Change(2, ("c51",), {"v_min": -100.0, "v_max": 100.0}, atari=False),
     _Change(1, ("agent",), {"normalize_observations": None}, atari=True),
@@ -49,7 +51,7 @@ _CHANGES = [
 ]
 """A later row overrides an earlier one. A schedule is written as in a settings file."""
 
-LAYOUT = "images", "key_torsos", "float_images"
+LAYOUT = "images", "key_torsos", "float_images", "batch_norm"
 """The added settings that decide which weights a default agent has."""
 ICM_SCALE = 0.01
 """The default `scale` of `ICM` up to version 2."""
@@ -104,7 +106,11 @@ def layout(earlier: Mapping[str, Any], given: Mapping[str, Any], chosen: Collect
         given: The agent's present settings.
         chosen: The names of those that the user gave.
     """
-    names = [name for name in (*LAYOUT, "privileged") if name in earlier and earlier[name] != given[name]]
+    names = [
+        name
+        for name in (*LAYOUT, "privileged", "normalized_critic")
+        if name in earlier and earlier[name] != given[name]
+    ]
     return {name: earlier[name] for name in names if name not in chosen or given[name] is None}
 
 

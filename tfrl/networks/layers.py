@@ -25,6 +25,15 @@ def dense(width: int, activation: str | None = None) -> keras.Layer:
     return keras.layers.Dense(width, activation, kernel_initializer=keras.initializers.Orthogonal(2**0.5))
 
 
+def normalized_dense(width: int) -> list[keras.Layer]:
+    """Returns a linear layer and its batch normalisation.
+
+    Each unit's weights are kept at length 1. They would grow otherwise, and each step would then turn them less.
+    """
+    options = {"kernel_initializer": "lecun_normal", "kernel_constraint": keras.constraints.UnitNorm()}
+    return [keras.layers.Dense(width, use_bias=False, **options), keras.layers.BatchNormalization()]
+
+
 def output_layer(width: int) -> keras.Layer:
     """Returns a policy's last layer. Its small weights make the first means near 0, and the first odds even."""
     return keras.layers.Dense(width, kernel_initializer=keras.initializers.Orthogonal(0.01), dtype="float32")

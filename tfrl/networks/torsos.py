@@ -11,7 +11,7 @@ from tfrl.core.nests import leaves_of
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.convolutional import NatureCNN, TinyCNN
 from tfrl.networks.encoder import Encoder
-from tfrl.networks.layers import activated, dense
+from tfrl.networks.layers import activated, dense, normalized_dense
 
 DEFAULT_WIDTHS = 64, 64
 _JOINING_WIDTHS = 256, 256
@@ -27,15 +27,21 @@ class Style(NamedTuple):
     Attributes:
         layer_norm: Whether a layer normalisation comes before each activation.
         key_torsos: Whether each key of a Dict gets a torso of its own. None gives them to a few keys.
+        batch_norm: Whether dense layers have batch normalisation, which takes the place of `layer_norm` in them.
     """
 
     activation: str
     layer_norm: bool = False
     key_torsos: bool | None = None
+    batch_norm: bool = False
 
     def mlp(self, features: keras.KerasTensor, widths: Sequence[int]) -> keras.KerasTensor:
         for width in widths:
-            for layer in activated(dense(width), self.activation, self.layer_norm):
+            if self.batch_norm:
+                layers = [*normalized_dense(width), keras.layers.Activation(self.activation)]
+            else:
+                layers = activated(dense(width), self.activation, self.layer_norm)
+            for layer in layers:
                 features = layer(features)
         return features
 

@@ -116,7 +116,7 @@ class ActionCritic(keras.Model):
             self.memory = Memory(memory, self.memory_torso.output_shape, uses_stored_states=False)
             width += self.memory.width
         self.torsos = self.make_torsos(policy, network, count, width)
-        self.heads = [keras.layers.Dense(outputs or sum(counts) or 1, dtype="float32") for _ in range(count)]
+        self.heads = [self.make_head(outputs or sum(counts) or 1) for _ in range(count)]
         for torso, head in zip(self.torsos, self.heads, strict=True):
             head.build(torso.output_shape)
         self.build(self.encoder.space.batch_shapes())
@@ -124,6 +124,9 @@ class ActionCritic(keras.Model):
     def make_torsos(self, policy: Policy, network: Blueprint | None, count: int, width: int) -> list[Functional]:
         """Returns new models from `torso_inputs`, whose last tensor has this width, to features."""
         return [build_action_torso(self.encoder, network, policy.style.value, width) for _ in range(count)]
+
+    def make_head(self, values: int) -> keras.Layer:
+        return keras.layers.Dense(values, dtype="float32")
 
     def torso_inputs(self, observations: Nest, actions: Nest, state: State) -> list[Tensor]:
         """Returns the encoder's outputs, and then one tensor with the action's Boxes and what the memory holds."""
@@ -163,12 +166,18 @@ class ActionCritic(keras.Model):
 
     def _choice_values(self, observations: Nest, actions: Nest, state: State) -> Tensor:
         """Returns (critics, branches, batch, choices), with zeros for the choices of other branches."""
+        values, (count, _, choices) = self._run(self._rows(observations, actions, state)), self._branches.shape
+        return ops.reshape(ops.stack(values), (len(values), count, -1, choices)) * self._branches
+
+    def _rows(self, observations: Nest, actions: Nest, state: State) -> list[Tensor]:
+        """Returns `torso_inputs`, with the rows repeated for each branch and that branch's choice hidden in them."""
         *encoded, beside = self.torso_inputs(observations, actions, state)
         count, _, choices = self._branches.shape
+        if not count:
+            return [*encoded, beside]
         shown = np.pad(1 - self._branches, [(0, 0), (0, 0), (beside.shape[-1] - choices, 0)], constant_values=1)
         tiled = [ops.concatenate([each] * count) for each in encoded]
-        values = self._run([*tiled, ops.reshape(beside * shown, (-1, beside.shape[-1]))])
-        return ops.reshape(ops.stack(values), (len(values), count, -1, choices)) * self._branches
+        return [*tiled, ops.reshape(beside * shown, (-1, beside.shape[-1]))]
 
     def _picked(self, actions: Nest) -> Tensor:
         parts = zip(self._head.value.parts, self.action_space.flatten(actions), strict=True)

@@ -7,7 +7,7 @@ from tfrl.backend import Tensor, modes
 from tfrl.core import InputError, Nest, internal
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import State
-from tfrl.networks.torsos import Functional, features_model, hidden_widths, input_features, joined
+from tfrl.networks.torsos import Functional, Style, features_model, hidden_widths, input_features, joined
 from tfrl.policies.critics import ActionCritic
 from tfrl.policies.policy import DeterministicPolicy, Policy
 
@@ -47,8 +47,8 @@ class EmbeddedPolicy(DeterministicPolicy):
     """TD7's policy. Its torso holds a frozen copy of the state's embedding, so every export does too."""
 
     @internal
-    def make_torso(self, network: Blueprint | None) -> Functional:
-        self.embedding, style = _state_embedding(self, network), self.style.value
+    def make_torso(self, network: Blueprint | None, style: Style) -> Functional:
+        self.embedding = _state_embedding(self, network)
         self.embedding.trainable = False
         inputs, features = input_features(self.encoder, network, style)
         embedding = self.embedding(inputs)

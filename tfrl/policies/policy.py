@@ -50,16 +50,19 @@ class Policy(keras.Model):
         float_images: bool | None = False,
         key_torsos: bool | None = None,
         layer_norm: bool = False,
+        batch_norm: bool = False,
         memory: Blueprint | None = None,
         **head_options: Any,
     ) -> None:
         """`head_options` are a subclass's own keywords, which are kept for its config."""
         super().__init__(name="policy", autocast=False)
         self.spaces = spaces
-        self.style = Untracked(Style(activation, layer_norm, key_torsos))
+        own_style = Style(activation, layer_norm, key_torsos, batch_norm)
+        self.style = Untracked(own_style._replace(batch_norm=False))
+        """That of the networks beside the policy. Batch normalisation would need care in a critic's targets."""
         encoding = {"normalize_observations": normalize_observations, "images": images, "float_images": float_images}
         self._options = Untracked(
-            head_options | encoding | self.style.value._asdict() | {"network": network, "memory": memory}
+            head_options | encoding | own_style._asdict() | {"network": network, "memory": memory}
         )
         has_layer = network is not None and network.has_layer
         if images is None and has_layer:  # It may well convolve a small grid.
@@ -70,7 +73,7 @@ class Policy(keras.Model):
             Encoder, normalize=normalize_observations, images=images, float_images=float_images
         )
         self.encoder = self._make_encoder(spaces)
-        self.torso = self.make_torso(network)
+        self.torso = self.make_torso(network, own_style)
         self.memory = None if memory is None else Memory(memory, self.torso.output_shape)
         self.head = head
         self.head.build((None, self.width))
@@ -136,9 +139,9 @@ class Policy(keras.Model):
         return mask and ops.not_equal(ops.reshape(ops.cast(leaves[mask.index], "float32"), (-1, mask.size)), 0)
 
     @internal
-    def make_torso(self, network: Blueprint | None) -> Functional:
+    def make_torso(self, network: Blueprint | None, style: Style) -> Functional:
         """Returns a new model from the encoder's outputs to features."""
-        return build_torso(self.encoder, network, self.style.value)
+        return build_torso(self.encoder, network, style)
 
     @internal
     def encoder_for(self, spaces: Spaces) -> Encoder:

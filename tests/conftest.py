@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import tfrl
 from tests.roster import STORED, small
+from tests.tuning.simulation import Workers
 from tfrl.runtime.learning.actor import TrainableActor
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -43,7 +44,7 @@ def cartpole_agent():
 
 @pytest.fixture
 def short_training(monkeypatch, tmp_path):
-    """Runs examples and docs in an empty folder, with each `fit` cut short."""
+    """Runs examples and docs in an empty folder, with each `fit` cut short, and the trials of `tune` simulated."""
     fit, offline_fit, device_fit = tfrl.Agent.fit, tfrl.IQL.fit, TrainableActor.fit
 
     def shortened(self, env, steps=None, **options):
@@ -68,5 +69,6 @@ def short_training(monkeypatch, tmp_path):
     monkeypatch.setattr(tfrl.Agent, "fit", shortened)
     monkeypatch.setattr(tfrl.IQL, "fit", one_epoch)
     monkeypatch.setattr(TrainableActor, "fit", lambda self, env, steps: device_fit(self, env, min(steps, 1024)))
+    Workers(monkeypatch)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "saved_models").symlink_to(STORED)

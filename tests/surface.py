@@ -11,6 +11,7 @@ from tfrl.export.report import ExportReport
 from tfrl.policies import Policy, StochasticPolicy, ValuePolicy
 from tfrl.replay import Replay
 from tfrl.runtime.learning.actor import TrainableActor
+from tfrl.tuning.tuner import TuneResult
 
 REACHED = {
     "agent.policy": Policy,
@@ -19,6 +20,7 @@ REACHED = {
     "agent.replay": Replay,
     "agent.export_report": ExportReport,
     "report of tfrl.check": EnvReport,
+    "result of tfrl.tune": TuneResult,
     "report of tfrl.verify": Report,
     "actor of a trainable file": TrainableActor,
 }

@@ -14,7 +14,7 @@ def test_help_and_the_light_names_load_no_framework():
 import sys
 sys.modules.update(dict.fromkeys(["tensorflow", "keras", "jax"]))
 import tfrl, tfrl.cli
-tfrl.runtime.load, tfrl.evaluate, tfrl.envs.make, tfrl.Spaces
+tfrl.runtime.load, tfrl.evaluate, tfrl.envs.make, tfrl.Spaces, tfrl.tune
 assert tfrl.cli.main(["check", "CartPole-v1", "--steps", "20"]) == 0
 tfrl.cli.main(["train", "--help"])
 """

@@ -26,6 +26,7 @@ _MODULES = {
     "estimate": "evaluation.estimator",
     "evaluate": "evaluation.rollouts",
     "record": "evaluation.recording",
+    "tune": "tuning.tuner",
     "verify": "evaluation.verifying",
 }
 """Each public name, with the module that it is or that has it."""
@@ -76,6 +77,7 @@ if TYPE_CHECKING:  # Editors and mypy cannot read the table. A test checks that 
     from tfrl.evaluation.rollouts import evaluate as evaluate
     from tfrl.evaluation.verifying import verify as verify
     from tfrl.policies.gaussian import Gaussian as Gaussian
+    from tfrl.tuning.tuner import tune as tune
 else:
     __all__, __getattr__ = sorted(_MODULES), _load
 

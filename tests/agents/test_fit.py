@@ -105,11 +105,11 @@ def test_progress(agent, capfd):
     agent.fit(Counter, 512, verbose=0)
     assert capfd.readouterr() == ("", "")
     agent.fit(Counter, 512, validation_env=Counter, verbose=1)
-    assert "| 512/512 steps, return 15.0, validation return 15.0, 00:00 left" in capfd.readouterr().out
+    assert "| 512/512 steps, return 15.0, length 5, validation return 15.0, 00:00 left" in capfd.readouterr().out
     agent.fit(Counter, 768, validation_env=Counter, validation_episodes=1, validation_freq=2, info_keys=["is_success"])
     _, second, third = capfd.readouterr().out.splitlines()
     assert ", validation return 15.0, is_success 1.00, " in second
-    assert re.fullmatch(r"Epoch 3/3: 768/768 steps, return 15.0, is_success 0\.\d\d, 00:00 left", third)
+    assert re.fullmatch(r"Epoch 3/3: 768/768 steps, return 15.0, length 5, is_success 0\.\d\d, 00:00 left", third)
 
 
 def test_tensorflow_logs_nothing(caplog, tmp_path):

@@ -7,6 +7,7 @@ import tfrl
 from tests.roster import STORED, small
 from tfrl.cli import config, main
 from tfrl.cli.settings import ALGORITHMS, values_of
+from tfrl.core import settings_file
 from tfrl.settings import Settings, declared_settings
 
 LAYERED = """
@@ -201,7 +202,7 @@ def test_a_games_run_of_format_version_1_is_repeated_with_its_defaults(agents):
     Path("old.toml").write_text('passes = 4\n[run]\nformat_version = 1\nalgorithm = "ppo"')
     command = ["train", "ppo", "PongNoFrameskip-v4", "--env-kwargs", '{"screen_size": 12}', "--config"]
     assert main([*command, "old.toml"]) == 0
-    config.save(Path("new.toml"), config.Config(Path("old.toml")).choose(ALGORITHMS, "ppo", "atari", ""), {})
+    settings_file.save(Path("new.toml"), config.Config(Path("old.toml")).choose(ALGORITHMS, "ppo", "atari", ""), {})
     assert main([*command, "new.toml"]) == 0
     found = [(agent.passes, agent.batch_size, agent.final_decay, agent.policy.normalizer) for agent, _ in agents]
     assert found == [(4, 64, False, None)] * 2

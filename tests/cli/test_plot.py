@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tfrl.cli import config, curves, main
+from tfrl.cli import curves, main
+from tfrl.core import settings_file
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def runs(tmp_path, monkeypatch):
         ("c", "Mine-v0", {"seed": 1, "gamma": 0.5}, ["10,0,0"]),
         ("deep/d", r"$\Other$-v0", {"seed": 1, "gamma": 0.1}, ["10,0,0"]),
     ]:
-        config.save(Path("runs", name, "settings.toml"), keys, {"algorithm": "ppo", "env": env})
+        settings_file.save(Path("runs", name, "settings.toml"), keys, {"algorithm": "ppo", "env": env})
         Path("runs", name, "history.csv").write_text("\n".join(["env_steps,episode_return,val_episode_return", *rows]))
     return Path("runs")
 

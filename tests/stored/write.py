@@ -13,7 +13,7 @@ from gymnasium import spaces
 import tfrl
 from tests.probes import Sampled
 from tests.roster import DISCRETE_ONLY, IMITATORS, SMALL, small, state_of
-from tfrl.cli import config
+from tfrl.core import settings_file
 
 NESTED = (
     spaces.Dict(camera=spaces.Box(0, 255, (6, 6), "uint8"), joints=spaces.Box(-9, 9, (2,)), mode=spaces.Discrete(3)),
@@ -94,7 +94,9 @@ def write(folder):
     (folder / "backup" / "backup.lock").unlink(missing_ok=True)
     agent.replay.to_episodes().save(folder / "replay.npz")
     known["backup"] = figures(agent) | {"loss": history["loss"]}
-    config.save(folder / "settings.toml", {"gamma": 0.9, "network": [4]}, {"algorithm": "ppo", "env": "CartPole-v1"})
+    settings_file.save(
+        folder / "settings.toml", {"gamma": 0.9, "network": [4]}, {"algorithm": "ppo", "env": "CartPole-v1"}
+    )
     (folder / "figures.json").write_text(json.dumps(known), "utf-8")
 
 

@@ -43,7 +43,7 @@ class KerasLoop(Loop):
     """Runs one call of an agent's `fit`, and reports to Keras callbacks, for which a batch is one update."""
 
     def __init__(self, agent: "Agent", training: Training, updates: list[int], validation: Validation) -> None:
-        super().__init__(agent.learner, training, updates, validation.info_keys)
+        super().__init__(agent.learner, training, updates, validation.info_keys, seeks_rewards=agent.needs_rewards())
         self._agent, self._validation = agent, validation
         self._params = {"epochs": len(updates), "steps": updates[0]}
         self._logs: Figures = {}

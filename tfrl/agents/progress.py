@@ -16,7 +16,7 @@ _NOTEBOOK_COLUMNS = 130
 
 
 class Progress(keras.callbacks.Callback):
-    """A bar with steps, return and time left, or one line an epoch."""
+    """A bar with steps, return, episode length and time left, or one line an epoch."""
 
     def __init__(self, verbose: int | str, info_keys: Sequence[str], position: Position) -> None:
         super().__init__()
@@ -70,12 +70,13 @@ class Progress(keras.callbacks.Callback):
         return f"{self._headline(logs, '')}{self._validated}, {left} left"
 
     def _headline(self, logs: dict[str, float], prefix: str) -> str:
-        """Returns the return and the `info_keys`, or where no env was played the loss and what is known besides."""
+        """Returns the return, training's episode length and the `info_keys`, or with no env the loss and the like."""
         if f"{prefix}episode_return" not in logs:
             names = [name for name in ("estimated_return", "loss", "accuracy") if prefix + name in logs]
             return ", ".join(f"{name.replace('_', ' ')} {logs[prefix + name]:.4g}" for name in names)
         figures = {"return": logs[f"{prefix}episode_return"], **{key: logs[prefix + key] for key in self._info_keys}}
-        return ", ".join(f"{name} {value:.{1 if abs(value) >= 10 else 2}f}" for name, value in figures.items())
+        first, *others = (f"{name} {value:.{1 if abs(value) >= 10 else 2}f}" for name, value in figures.items())
+        return ", ".join([first, *([] if prefix else [f"length {logs['episode_length']:.0f}"]), *others])
 
     def close(self) -> None:
         if self._bar is not None:

@@ -5,12 +5,13 @@ import sys
 from collections.abc import Sequence
 
 import tfrl
-from tfrl.cli import check, estimate, evaluate, export, inspect, plot, record, train, verify
+from tfrl.cli import check, estimate, evaluate, export, inspect, plot, record, train, tune, verify
 from tfrl.core import ExportError, InputError
 
 _COMMANDS = {
     "check": check,
     "train": train,
+    "tune": tune,
     "evaluate": evaluate,
     "estimate": estimate,
     "export": export,

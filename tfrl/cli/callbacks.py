@@ -8,8 +8,8 @@ import keras
 
 import tfrl
 from tfrl.callbacks.best import KeepBest
-from tfrl.cli import config
 from tfrl.cli.run_folder import SETTINGS, has_backup
+from tfrl.core import settings_file
 from tfrl.runtime import Actor
 
 _HELD_OUT = "estimated_return", "estimated_low", "estimated_high", "logged_return", "loss", "accuracy", "action_error"
@@ -25,7 +25,7 @@ class Announce(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
         agent = self.model
-        config.save(self._folder / SETTINGS, self._keys | {"seed": agent.seed}, self._run)
+        settings_file.save(self._folder / SETTINGS, self._keys | {"seed": agent.seed}, self._run)
         start = "Training" if self._is_new else f"Going on from step {agent.env_steps:,} with"
         print(f"{start} {type(agent).__name__} on {self._run['env']}, seed {agent.seed}, into {self._folder}")
         print(*(f"  {key} = {value}" for key, value in self._keys.items() if key != "seed"), sep="\n", flush=True)

@@ -6,10 +6,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import tfrl
 from tfrl.cli.literals import bare_id, number_of_kind
 from tfrl.core import InputError, check_version, migrations, suggest, whole_number
-from tfrl.core.files import staged
 from tfrl.core.migrations import AGENT_VERSION
 
 TUNED = Path(__file__).with_name("tuned.toml")
@@ -92,12 +90,3 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
             both = isinstance(value, dict) and isinstance(result.get(key), dict)
             result[key] = result[key] | value if both else value
     return result
-
-
-def save(path: Path, keys: Mapping[str, Any], run: Mapping[str, Any]) -> None:
-    import tomli_w
-
-    with staged(path) as draft:
-        about = {"format_version": AGENT_VERSION, "tfrl": tfrl.__version__, **run}
-        spelled = {key: "none" if value is None else value for key, value in keys.items()}  # TOML has no null.
-        draft.write_text(tomli_w.dumps({**spelled, "run": about}), "utf-8")

@@ -115,7 +115,8 @@ class EnvBatch(abc.ABC):
             if step.terminations[env] or step.truncations[env]:
                 step.truncations[env] = not step.terminations[env]
                 self._ended.append(env)
-                self._finished.append(Episode(env, self._returns[env], self._lengths[env], self.info_of(env)))
+                final = self.true_rewards[env] if step.terminations[env] else None
+                self._finished.append(Episode(env, self._returns[env], self._lengths[env], self.info_of(env), final))
                 self._returns[env], self._lengths[env], self._lives[env] = 0.0, 0, 0
         return step
 

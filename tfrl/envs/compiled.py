@@ -339,5 +339,6 @@ class CompiledSource(LocalSource):
             dict(zip(info, row, strict=True))
             for _, *row in zip(ends[0], *(each[ends] for each in info.values()), strict=True)
         ]
-        self._ended += map(Episode, ends[1].tolist(), returns[ends].tolist(), lengths[ends].tolist(), infos)
+        finals = np.where(steps.terminations[ends], steps.rewards[ends].astype(object), np.array(None))
+        self._ended += map(Episode, ends[1].tolist(), returns[ends].tolist(), lengths[ends].tolist(), infos, finals)
         return steps._replace(actions=spaces.action.from_tensors(steps.actions))

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -23,6 +24,12 @@ _CONNECTION = SharedContext()
 _GROWING_SECONDS, _POLL_SECONDS = 300, 0.5
 _NODE_GROUP = "ray.io/node-group"
 """The label that Ray's autoscaler and KubeRay give to their nodes."""
+
+
+def is_chosen() -> bool:
+    """Whether the user has connected to Ray, or has named a cluster."""
+    ray = sys.modules.get("ray")
+    return bool(os.environ.get("RAY_ADDRESS", "").strip() or (ray and ray.is_initialized()))
 
 
 @contextlib.contextmanager
@@ -102,30 +109,30 @@ def _replace(stack: contextlib.ExitStack, owner: object, name: str, value: objec
 
 def cpus_per_worker(ray: Any, workers: int) -> float:
     """Returns what a worker asks for: a CPU, or where they are too few a part of one. More would wait for ever."""
-    if _cpus(ray) < workers and _may_grow(ray):
+    if cpus_of(ray) < workers and _may_grow(ray):
         _wait_for_cpus(ray, workers)
-    cpus = _cpus(ray)
+    cpus = cpus_of(ray)
     return math.floor(1000 / math.ceil(workers / cpus)) / 1000 if cpus else 0
 
 
-def _cpus(ray: Any) -> int:
+def cpus_of(ray: Any) -> int:
     return math.floor(ray.cluster_resources().get("CPU", 0))
 
 
 def _may_grow(ray: Any) -> bool:
     """Whether more nodes may come: from an autoscaler, or to a head without CPUs of its own."""
-    return not _cpus(ray) or any(_NODE_GROUP in node.get("Labels", {}) for node in ray.nodes())
+    return not cpus_of(ray) or any(_NODE_GROUP in node.get("Labels", {}) for node in ray.nodes())
 
 
 def _wait_for_cpus(ray: Any, workers: int) -> None:
-    message = f"workers is {workers}, but the Ray cluster has {_cpus(ray)} CPUs so far."
+    message = f"workers is {workers}, but the Ray cluster has {cpus_of(ray)} CPUs so far."
     warnings.warn(f"{message} Waiting up to {_GROWING_SECONDS} s for more nodes.", stacklevel=1)
     deadline = time.monotonic() + _GROWING_SECONDS
     with contextlib.ExitStack() as stack:
         # An autoscaler adds nodes only for what is asked of it, and ignores a group that it cannot place whole.
         for _ in range(workers):
             stack.callback(ray.util.remove_placement_group, ray.util.placement_group([{"CPU": 1}]))
-        while _cpus(ray) < workers and time.monotonic() < deadline:
+        while cpus_of(ray) < workers and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-    if (cpus := _cpus(ray)) < workers:
+    if (cpus := cpus_of(ray)) < workers:
         warnings.warn(f"The Ray cluster stayed at {cpus} CPUs, so the {workers} workers share its nodes.", stacklevel=1)

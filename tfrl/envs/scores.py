@@ -19,6 +19,8 @@ class Episode(NamedTuple):
     length: int
     info: Mapping[str, Any]
     """The info of its last step."""
+    terminal_reward: float | None = None
+    """The reward of its last step, if that was a termination."""
 
 
 def as_keys(info_keys: str | Sequence[str], *taken: str) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.goals import ACHIEVED, DESIRED
 from tfrl.envs.observations import with_action_mask
+from tfrl.envs.scores import Episode
 from tfrl.envs.team_envs import TeamEnvs
 from tfrl.envs.vector import VectorEnvs
 from tfrl.envs.wrappers import all_layers, has_attribute, normalized_observations_error
@@ -156,6 +157,7 @@ class _Play:
         opening: The observations and rewards of the first steps.
         lowest: For each leaf of the observation, the least value of each element. `highest` has the greatest.
         informative: Which steps paid other than the commonest reward, or ended a run of rewards that are not zero.
+        finals: The rewards of the steps that terminated. `others` has the rest.
     """
 
     def __init__(self, envs: EnvBatch, seed: int, steps: int, seconds: float) -> None:
@@ -186,6 +188,59 @@ class _Play:
         values, counts = np.unique(self.rewards, return_counts=True)
         usual = values[counts.argmax()]
         self.informative = (self.rewards != usual) | (self.terminated & (usual != 0))
+        self.finals, self.others = self.rewards[self.terminated], self.rewards[~self.terminated]
+
+    def may_gain_by_ending(self) -> bool:
+        """Ending is no way to cheat where it is hard to reach, where steps often pay, or ends pay as a goal does."""
+        finals, others = self.finals, self.others
+        return 0 < len(others) < 500 * len(finals) and max((others > 0).mean(), (finals > 0).mean()) <= 0.05
+
+    def penalties(self) -> np.ndarray:
+        """Returns the rewards of the terminations that paid less than any other step, unless those are rare."""
+        found = self.finals[self.finals < self.others.min()]
+        return found if len(found) >= len(self.finals) / 4 else found[:0]
+
+
+@dataclasses.dataclass
+class Scoring:
+    """How to score an episode of an env so that failing early does not pay, as found by random play.
+
+    Attributes:
+        limit: Where episodes are cut, unless the env does that itself.
+        length: The steps of a whole episode. `episode_seconds` is the time that the env takes for them.
+        failure: A termination that pays less than this is a failure. It is None where the return is the score.
+        lost_step: What each step counts as that a failure cuts off.
+    """
+
+    limit: int | None
+    length: int
+    episode_seconds: float
+    failure: float | None = None
+    lost_step: float = 0.0
+
+    @classmethod
+    def of(cls, env: EnvSource, seed: int, limit: int | None) -> "Scoring":
+        with open_envs(env, max_episode_steps=limit) as envs:
+            play = _Play(envs, seed, steps=5000, seconds=3)
+            longest, truncates = max(play.lengths, default=0), len(play.finals) < len(play.lengths)
+            length = limit or _registered_limit(envs) or (longest if truncates else max(_LONG, 2 * longest))
+            if not (truncates or _has_time_limit(envs) or isinstance(envs, VectorEnvs)):
+                limit = length
+        scoring = cls(limit, length, max(length * play.step_seconds, 1e-6))
+        if play.may_gain_by_ending() and play.others.mean() < 0 and len(penalties := play.penalties()):
+            scoring.lost_step = float(play.others.min())
+            scoring.failure = (float(penalties.max()) + scoring.lost_step) / 2
+        return scoring
+
+    def score(self, episode: Episode) -> float:
+        final = episode.terminal_reward
+        has_failed = final is not None and self.failure is not None and final < self.failure
+        return episode.total_reward + has_failed * self.lost_step * max(0, self.length - episode.length)
+
+    def __str__(self) -> str:
+        text = f"The score is the return{f' of up to {self.limit:,} steps' if self.limit else ''}."
+        charge = f" A failure adds {self.lost_step:.3g} for each of the {self.length:,} steps that it cuts off."
+        return text + charge * (self.failure is not None)
 
 
 class _ReuseCheck:
@@ -281,7 +336,7 @@ def _endless(play: _Play) -> Finding:
 
 def _reward_findings(play: _Play, limit: int | None, settings: dict[str, Any]) -> Iterator[Finding]:
     """Yields what is odd in the rewards and the ends. Where a lower gamma is a way out, it adds that to `settings`."""
-    finals, others = play.rewards[play.terminated], play.rewards[~play.terminated]
+    finals, others = play.finals, play.others
     if len(play.rewards) >= _LONG and not play.informative.any() and not settings.get("hindsight"):
         yield Finding(
             "no_signal",
@@ -295,11 +350,10 @@ def _reward_findings(play: _Play, limit: int | None, settings: dict[str, Any]) -
             "it as truncated, so that the agent bootstraps. If the task ends there, let the observation show the time.",
         )
         return
-    # Ending is no way to cheat where it is hard to reach, where steps often pay, or where ends pay as a goal does.
-    if not 0 < len(others) < 500 * len(finals) or max((others > 0).mean(), (finals > 0).mean()) > 0.05:
+    if not play.may_gain_by_ending():
         return
-    penalties = finals[finals < others.min()]
-    is_failure = len(penalties) >= len(finals) / 4
+    penalties = play.penalties()
+    is_failure = bool(len(penalties))
     rate, final = others.mean(), (penalties if is_failure else finals).mean()
     horizon = max(play.lengths) if len(finals) < len(play.lengths) else limit or np.inf
     onward = rate * (1 - _GAMMA**horizon) / (1 - _GAMMA)

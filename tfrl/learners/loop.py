@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from tfrl.core import InputError, whole_number
 from tfrl.envs.scores import mean_scores
 from tfrl.envs.source import Source
+from tfrl.learners.early_failure import EarlyFailureWatch
 from tfrl.learners.learner import Figures, Learner, Training
 
 DEFAULT_EPOCHS = 10
@@ -17,6 +18,11 @@ LONGEST_DEFAULT_EPOCH = 100_000
 MOST_EPOCHS = 10**7
 _DECAYING_SHARE = 0.5
 """The last share of a run's steps, over which the learning rate falls to 0."""
+
+
+def decayed_share(progress: float) -> float:
+    """Returns the share of the learning rate that is left when this share of a run is done."""
+    return min(1.0, (1 - progress) / _DECAYING_SHARE)
 
 
 def checked_epochs(epochs: object) -> int:
@@ -78,12 +84,22 @@ class Loop:
     Args:
         updates: The number of updates in each epoch.
         info_keys: The entries of each episode's last info whose means are logged.
+        seeks_rewards: Whether the agent learns from the env's rewards, and so may learn to escape from them.
     """
 
-    def __init__(self, learner: Learner, training: Training, updates: list[int], info_keys: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        learner: Learner,
+        training: Training,
+        updates: list[int],
+        info_keys: Sequence[str] = (),
+        *,
+        seeks_rewards: bool = True,
+    ) -> None:
         self._learner, self.training, self.position = learner, training, Position()
         self.ends = [count * training.steps_per_update for count in itertools.accumulate(updates, initial=0)]
-        self._scores = _EpochScores(training.source, info_keys) if training.source else None
+        watch = EarlyFailureWatch() if seeks_rewards else None
+        self._scores = _EpochScores(training.source, info_keys, watch) if training.source else None
         self.restart()
 
     def restart(self) -> None:
@@ -122,7 +138,7 @@ class Loop:
         totals: Figures = {}
         for index in itertools.count():
             if decays:
-                model.rate_share = min(1.0, (1 - position.steps / self.ends[-1]) / _DECAYING_SHARE)
+                model.rate_share = decayed_share(position.steps / self.ends[-1])
             self.on_update_begin(index)
             before = model.env_steps
             if latest := next(self._updates):  # An update that a device has discarded has no logs.
@@ -157,8 +173,8 @@ class Loop:
 class _EpochScores:
     """The mean return, length and infos of the episodes that the envs finish within an epoch."""
 
-    def __init__(self, source: Source, info_keys: Sequence[str]) -> None:
-        self._source, self._info_keys, self._episodes = source, info_keys, 0
+    def __init__(self, source: Source, info_keys: Sequence[str], watch: EarlyFailureWatch | None) -> None:
+        self._source, self._info_keys, self._watch, self._episodes = source, info_keys, watch, 0
         self._means: Figures = {}
 
     def so_far(self, *, new_epoch: bool) -> Figures:
@@ -166,6 +182,8 @@ class _EpochScores:
         if new_epoch:
             self._episodes = 0
         if finished := self._source.pop_finished():
+            if self._watch:
+                self._watch.add(finished)
             self._episodes += len(finished)
             share = len(finished) / self._episodes
             for name, mean in mean_scores(finished, self._info_keys).items():

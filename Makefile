@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # uv installs much faster than pip, and leaves it to Python to compile the few modules that get imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tensorflow test-jax lint verify verify-jax benchmark scores scores-table scores-tests \
+.PHONY: demo test test-tensorflow test-jax lint verify verify-jax benchmark suite scores scores-table scores-tests \
 	saved-models docs
 
 # Train on CartPole, export, and play the .tflite file.
@@ -71,6 +71,10 @@ verify/tests/verify: PYTEST += -rfEP
 
 benchmark: $(VENV)/.benchmark .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python $(ARGS)
+
+suite: $(VENV)/.benchmark .venv-peers/.installed
+	for venv in $(VENV) .venv-peers; do $(BIN)/uv pip install -q --python $$venv/bin/python -r benchmarks/suite.txt; done
+	$(ONE_THREAD) $(BIN)/python benchmarks/suite.py .venv-peers/bin/python
 
 # The table of published scores, and the tests marked `scores`. `make scores ARGS=dqn` makes only some rows of the table.
 scores: $(VENV)/.benchmark $(VENV)/.dev

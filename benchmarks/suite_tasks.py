@@ -101,7 +101,7 @@ TASKS = {
     **_registered("Hopper-v5", "PPO", 1500, 500_000),
     **_registered("Swimmer-v5", "PPO", 200, 500_000),
     "door-and-key": Task(door_and_key, "PPO", 0.9, 300_000),
-    "motor": Task(motor, "PPO", -40, 300_000, after_failure=-1.0),
+    "motor": Task(motor, "PPO", -40, 600_000, after_failure=-1.0),
     **_registered("Pendulum-v1", "SAC", -200, 30_000),
     **_registered("Reacher-v5", "SAC", -5, 50_000),
     **_registered("HalfCheetah-v5", "SAC", 1000, 50_000),

@@ -91,6 +91,7 @@ def _load_keras_file(agent: "Agent", path: Any, skip_mismatch: bool, options: di
 
 def _load_trainable_file(agent: "Agent", path: Path) -> None:
     """Takes back the variables and the step count that a device has learned."""
+    agent.read_metadata = Metadata(migrations.EARLIER_LAYOUT)
     actor = TFLiteActor(content := path.read_bytes(), str(path))  # This refuses a damaged file.
     file, variables, name = TrainableFile(content, str(path)), learned_variables(agent), type(agent).__name__
     unit = [id(each) for each in agent.reward_unit.weights] if hasattr(agent, "reward_unit") else []

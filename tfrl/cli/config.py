@@ -41,7 +41,13 @@ class Config:
         check_version(str(path), self._version, AGENT_VERSION)
 
     def choose(
-        self, algorithms: Collection[str], algorithm: str, family: str | None, env: str, *, has_policy: bool = False
+        self,
+        algorithms: Collection[str],
+        algorithm: str,
+        family: str | None,
+        env: str,
+        *,
+        policy: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Returns the keys that hold for a run. One that starts from a policy sees its input as that policy does."""
         sections = self._sections(algorithms, env)
@@ -49,7 +55,7 @@ class Config:
         keys = merged(*(sections.get(place, {}) for place in places))
         saved_by, atari = str(self.run.get("algorithm")), family == "atari"
         return migrations.run_settings(
-            keys, self._version, saved_by=saved_by, algorithm=algorithm, atari=atari, has_policy=has_policy
+            keys, self._version, saved_by=saved_by, algorithm=algorithm, atari=atari, policy=policy
         )
 
     def check_keys(self, settings: Mapping[str, Collection[str]], algorithm: str, env: str) -> None:

@@ -29,12 +29,11 @@ class RunSettings:
     def __init__(self, options: argparse.Namespace, family: str | None, earlier: Path | None) -> None:
         self._options, self._env_name = options, options.env or options.demonstrations or ""
         self.file = config.Config(options.config or earlier or config.TUNED)
-        filed = self.file.choose(ALGORITHMS, options.algorithm, family, self._env_name, has_policy=bool(options.policy))
-        if earlier and not options.config:
-            filed.pop("seed", None)  # The backup brings it.
+        self._family, self._goes_on = family, bool(earlier and not options.config)
+        filed = self._filed(None)
         self.env_kwargs = _env_kwargs(options, filed.pop(config.ENV_KWARGS, {}))
         flags = {key: value for key in (*config.RUN_KEYS, "seed") if (value := getattr(options, key)) is not None}
-        self._filed, self._typed = filed, from_assignments(options.set) | flags
+        self._typed = from_assignments(options.set) | flags
         self.lengths = _lengths(options, filed | self._typed)
         self.keys: dict[str, Any] = {}
 
@@ -47,8 +46,8 @@ class RunSettings:
 
         algorithm, declared = self._options.algorithm, {word: declared_settings(cls) for word, cls in classes.items()}
         self.file.check_keys(declared, algorithm, self._env_name)
-        overruled = self._overruled(policy)
-        filed = {key: value for key, value in self._filed.items() if key not in overruled}
+        overruled = {config.ENV_KWARGS, *self._overruled(policy)}
+        filed = {key: value for key, value in self._filed(policy).items() if key not in overruled}
         kinds = {name: setting.kind for name, setting in declared[algorithm].items()}
         keys = config.merged(filed, self._typed, self.lengths)
         keys = {key: literals.number_of_kind(key, value, kinds.get(key)) for key, value in keys.items()}
@@ -56,6 +55,12 @@ class RunSettings:
         values = values_of({key: keys[key] for key in keys if key not in self.lengths}, steps=self.lengths.get("steps"))
         Settings(classes[algorithm], values)  # This refuses names such as `env`, which only the constructor takes.
         return classes[algorithm](source, policy=policy, **values)
+
+    def _filed(self, policy: Any) -> dict[str, Any]:
+        """Returns the file's keys for this run. The backup of one that goes on brings the seed."""
+        shape = policy.agent_settings() if policy else None
+        keys = self.file.choose(ALGORITHMS, self._options.algorithm, self._family, self._env_name, policy=shape)
+        return {key: value for key, value in keys.items() if not (self._goes_on and key == "seed")}
 
     def _overruled(self, policy: Any) -> set[str]:
         """Returns the tuned settings that yield to those of a starting policy, or that contradict a typed one."""

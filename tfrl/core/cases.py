@@ -6,7 +6,7 @@ from typing import Any
 
 from tfrl.core.spaces import Spaces
 
-_MOST_CHOICES, _MOST_SMALL = 32, 8
+_MOST_CHOICES, _MOST_SMALL = 32, 10
 
 
 class Case(enum.Enum):
@@ -15,8 +15,8 @@ class Case(enum.Enum):
     ATARI = "Atari"
     MEMORY = "with memory"
     CHOICES = "choices"
+    BOXES = "Boxes"
     MANY_CHOICES = "many choices"
-    STATES = "numbered states"
     NORMALIZED = "normalised"
     NORMALIZED_SMALL = "normalised and small"
 
@@ -26,13 +26,14 @@ def cases_of(spaces: Spaces, settings: Mapping[str, Any], *, normalized: bool = 
     observations, actions = spaces.observation.leaves, spaces.action.leaves
     is_small = sum(sum(leaf.branches) or leaf.size for leaf in (*observations, *actions)) <= _MOST_SMALL
     is_game, has_memory = spaces.preprocessing is not None, settings.get("memory") is not None
-    is_plain = not (has_memory or any(leaf.image_axes for leaf in observations))
+    is_plain = not (is_game or has_memory or any(leaf.image_axes for leaf in observations))
+    has_box = any(leaf.kind == "Box" for leaf in actions)
     holding = {
         Case.ATARI: is_game,
         Case.MEMORY: has_memory,
-        Case.CHOICES: is_plain and all(leaf.kind != "Box" for leaf in actions),
+        Case.CHOICES: is_plain and not has_box,
+        Case.BOXES: is_plain and has_box,
         Case.MANY_CHOICES: sum(sum(leaf.branches) for leaf in actions) > _MOST_CHOICES,
-        Case.STATES: is_plain and all(leaf.kind != "Box" for leaf in (*observations, *actions)),
         Case.NORMALIZED: normalized,
         Case.NORMALIZED_SMALL: normalized and is_small,
     }

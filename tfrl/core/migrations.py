@@ -36,10 +36,14 @@ class _Change(NamedTuple):
     classes: tuple[str, ...]
     defaults: dict[str, Any]
     atari: bool | None = None
+    memory: bool | None = None
+    """A bool likewise limits them to agents with memory, or to those without."""
 
 
 _CHANGES = [
     _Change(3, ("sac",), {"normalized_critic": False}),
+    _Change(3, ("ppo",), {"batch_size": 64, "entropy_weight": 0.0}, atari=False),
+    _Change(3, ("ppo",), {"learning_rate": 6e-4, "gae_lambda": 0.98}, atari=False, memory=False),
     _Change(2, ("dqn", "c51", "sac", "td3", "td7", "valueagent", "continuousagent"), {"reward_scale": 1.0}),
     _Change(2, ("c51",), {"v_min": -100.0, "v_max": 100.0}, atari=False),
     _Change(1, ("agent",), {"normalize_observations": None}, atari=True),
@@ -53,6 +57,8 @@ _CHANGES = [
 
 LAYOUT = "images", "key_torsos", "float_images", "batch_norm"
 """The added settings that decide which weights a default agent has."""
+EARLIER_LAYOUT = 3
+"""The version whose networks are tried for a trainable file that does not fit, which does not record that."""
 ICM_SCALE = 0.01
 """The default `scale` of `ICM` up to version 2."""
 
@@ -62,11 +68,12 @@ def absent_settings(version: int) -> dict[str, Any]:
     return {name: value for since, added in _ADDED.items() if version < since for name, value in added.items()}
 
 
-def _changed_defaults(names: Collection[str], version: int, atari: bool) -> dict[str, Any]:
+def _changed_defaults(names: Collection[str], version: int, atari: bool, memory: bool = False) -> dict[str, Any]:
     """Returns the defaults of a version that have changed since, for the lower-case names of a class and its bases."""
     found: dict[str, Any] = {}
     for change in _CHANGES:
-        if version <= change.version and change.atari in (None, atari) and {"agent", *names} & {*change.classes}:
+        applies = change.atari in (None, atari) and change.memory in (None, memory)
+        if version <= change.version and applies and {"agent", *names} & {*change.classes}:
             found |= change.defaults
     return found
 
@@ -225,7 +232,13 @@ _ICM_WITHOUT_SCALE = re.compile(r"(?is)([\w.]*\bICM)\s*(?:\((?!.*\bscale\s*=)(.*
 
 
 def run_settings(
-    keys: Mapping[str, Any], version: int, *, saved_by: str, algorithm: str, atari: bool, has_policy: bool
+    keys: Mapping[str, Any],
+    version: int,
+    *,
+    saved_by: str,
+    algorithm: str,
+    atari: bool,
+    policy: Mapping[str, Any] | None,
 ) -> dict[str, Any]:
     """Completes the keys of a settings file, which has only those that were not the defaults of its time.
 
@@ -235,14 +248,15 @@ def run_settings(
         saved_by: The algorithm whose run wrote the file.
         algorithm: The algorithm that now reads it.
         atari: Whether the env is a game.
-        has_policy: Whether the run starts from a policy, which brings the settings that shape its weights.
+        policy: The settings that shape the weights of any policy that the run starts from.
     """
-    earlier, changed = absent_settings(version), _changed_defaults([algorithm], version, atari)
-    if changed == _changed_defaults([saved_by], version, atari):
+    memory = keys.get("memory", (policy or {}).get("memory")) not in (None, "None")
+    earlier, changed = absent_settings(version), _changed_defaults([algorithm], version, atari, memory)
+    if changed == _changed_defaults([saved_by], version, atari, memory):
         earlier |= changed
     if version <= 2 and "learning_rate" in keys:  # A rate that was given did not decay.
         earlier["final_decay"] = False
     if version <= 2 and (icm := _ICM_WITHOUT_SCALE.fullmatch(str(keys.get("curiosity")).strip())):
         keys = {**keys, "curiosity": f"{icm[1]}(scale={ICM_SCALE}, {icm[2] or ''})"}
-    inherited = ("normalize_observations", *LAYOUT, "v_min", "v_max") if has_policy else ()
+    inherited = ("normalize_observations", *LAYOUT, "v_min", "v_max") if policy else ()
     return {name: value for name, value in earlier.items() if name not in inherited} | dict(keys)

@@ -107,7 +107,7 @@ def sac(env):
     """Two critics, a learned temperature, and one gradient step after each env step."""
     both = {"batch_size": 256, "learning_rate": 3e-4, "tau": 0.005}
     ours = {**both, "network": (256, 256), "warmup_steps": 100, "update_every": 1, "updates_per_step": 1}
-    ours["normalize_observations"] = False
+    ours |= {"normalize_observations": False, "normalized_critic": False}
     theirs = {**both, "policy_kwargs": {"net_arch": [256, 256]}, "learning_starts": 100}
     return Workload("SAC", env, 1, ours, theirs, 150, 600)
 

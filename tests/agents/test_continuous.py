@@ -57,7 +57,7 @@ def assert_loss_has_targets(agent, batch, next_values):
 
 
 def test_sacs_target_is_the_lagging_minimum_less_the_present_log_probability():
-    agent, lagging = (small("sac", Bowl, entropy_weight=0.3) for _ in range(2))
+    agent, lagging = (small("sac", Bowl, entropy_weight=0.3, normalized_critic=False) for _ in range(2))
     batch = batch_for(agent, next_noise=np.float32([[0, 0], [1, -1], [0.3, 0.5], [-1, 1]]))
     distribution = agent.policy.distribution(batch.next_observations)
     normal = distribution.distribution

@@ -76,7 +76,10 @@ def test_the_unit_falls_again_once_large_rewards_have_stayed_away():
     assert (factors, float(unit.value)) == ([1, 1, 1, 1, 1, 1, pytest.approx(64 / 12)], 12)
 
 
-@pytest.mark.parametrize(("algorithm", "settings"), [("dqn", {"dueling": True}), ("sac", {"entropy_weight": None})])
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [("dqn", {"dueling": True}), ("sac", {"entropy_weight": None, "normalized_critic": False})],
+)
 def test_a_new_unit_leaves_the_values_and_their_targets_as_they_were(algorithm, settings):
     agent, seen = small(algorithm, docks(algorithm, 1), **settings), np.float32([[0.5, 1], [-0.25, 3]])
 

@@ -68,7 +68,7 @@ def test_learned_temperatures_reach_their_entropies(env, most):
     agent = small("sac", env, entropy_weight=None, choice_entropy=0.6, gamma=0, learning_rate=FALLING)
     history = agent.fit(env, 8000, verbose=0).history
     assert history.get("choice_entropy", history["entropy"])[-1] == pytest.approx(0.6 * np.log(most), abs=0.05)
-    assert env is Arms or history["entropy"][-1] == pytest.approx(-1, abs=0.15)
+    assert env is Arms or history["entropy"][-1] == pytest.approx(-0.5, abs=0.15)
 
 
 def test_an_entropy_that_choices_cannot_have_is_refused():

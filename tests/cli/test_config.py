@@ -123,7 +123,9 @@ def test_a_run_of_format_version_1_did_not_normalise(algorithm, tmp_path):
 
     assert chosen() is False
     assert chosen("normalize-observations = true") is True
-    assert [chosen(version=2), chosen(saved_by="ppo"), chosen(used_by="ppo"), chosen(policy={"memory": None})] == [None] * 4
+    assert [chosen(version=2), chosen(saved_by="ppo"), chosen(used_by="ppo"), chosen(policy={"memory": None})] == [
+        None
+    ] * 4
 
 
 @pytest.mark.parametrize(

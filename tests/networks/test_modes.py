@@ -47,7 +47,7 @@ def test_a_network_is_in_training_mode_once_for_each_of_its_gradient_steps(algor
     agent, history = trained(algorithm, Tally(), layers.BatchNormalization(momentum=0.5), layers.Dropout(0.5))
     steps = history["gradient_steps"][-1]
     counts = [float(layer.calls.numpy()) for layer in find(agent, Tally)]
-    assert sorted(counts) == {"sac": [steps] * 3, "td3": [steps / 2, steps, steps]}.get(algorithm, [steps])
+    assert sorted(counts) == ([steps / 2, steps, steps] if algorithm in ("sac", "td3") else [steps])
     for layer in find(agent, layers.BatchNormalization):
         assert layer.moving_mean.numpy() == pytest.approx([5, 5], abs=0.3)
 

@@ -180,7 +180,7 @@ class Agent(keras.Model, Actor):
             start.spaces if start and is_episode_source(env) else env, entries
         )
         settings = _inherited(start, spaces, declared_settings(type(self))) | settings if start else settings
-        self.setting_values = Settings(type(self), settings, self.default_cases(spaces, settings))
+        self.setting_values = Settings(type(self), settings, cases := self.default_cases(spaces, settings))
         hidden = privileged_entries(example, spaces)
         if hidden and "privileged" in self.setting_values.declared and "privileged" not in settings:
             self.setting_values.update({"privileged": hidden})
@@ -189,6 +189,11 @@ class Agent(keras.Model, Actor):
         if start and start.spaces == self.spaces:  # Its weights follow the order of its own keys.
             self.spaces = self.spaces.laid_out_like(start.spaces)
         self.env_spaces = self.spaces.extended_to(spaces)
+        if self.batch_size == 1 and (self.batch_norm or Case.NORMALIZED in cases):
+            raise InputError(
+                "batch_size is 1, but batch normalisation needs more steps to compare. Raise it, or leave out "
+                "batch_norm and give SAC normalized_critic=False."
+            )
         self.engine, self._inference = Engine(self, self.setting_values), Cache()
         self.observation_sample, self.reward_glitch_limit = ObservationSample(self.spaces), RewardLimit()
         backend.start()

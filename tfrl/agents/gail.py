@@ -40,7 +40,6 @@ class GAIL(PPO):
     learning_rate = PPO.learning_rate.with_default(3e-4)
     batch_size = PPO.batch_size.with_default(64, atari=256)
     entropy_weight = PPO.entropy_weight.with_default(0.0, atari=0.01)
-    gae_lambda = PPO.gae_lambda.with_default(0.95, atari=0.9)
     end_on_life_loss = PPO.end_on_life_loss.with_default(False)  # Demonstrations do not mark lost lives.
     discriminator_network = Setting(
         None, "Widths or a Keras layer, on the observation and action side by side.", kind=Blueprint.of, fixed=True

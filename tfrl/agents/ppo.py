@@ -33,12 +33,7 @@ class PPO(OnPolicyAgent):
     )
     batch_size = OnPolicyAgent.batch_size.with_default(64, atari=256).where(Case.CHOICES, 256).where(Case.BOXES, 128)
     passes = OnPolicyAgent.passes.with_default(10, atari=3)
-    gae_lambda = (
-        OnPolicyAgent.gae_lambda.with_default(0.98, atari=0.9)
-        .where(Case.MEMORY, 0.95)
-        .where(Case.CHOICES, 0.95)
-        .where(Case.BOXES, 0.92)
-    )
+    gae_lambda = OnPolicyAgent.gae_lambda.with_default(0.95, atari=0.9)
     entropy_weight = OnPolicyAgent.entropy_weight.with_default(0.0, atari=0.01).where(Case.CHOICES, 0.01)
     clip_range = Setting(0.2, "How far an action's probability ratio may move from 1.", minimum=0, schedule=True)
     target_kl = Setting(None, "Ends an update once a minibatch's KL is 1.5 times this.", kind=float, above=0)

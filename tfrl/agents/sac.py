@@ -25,7 +25,6 @@ from tfrl.policies.normalized_critic import ATOMS, REACH, SUPPORT, NormalizedCri
 from tfrl.settings import Setting
 
 _ENTROPIES, _TEMPERATURES = ("entropy", "choice_entropy"), ("temperature", "choice_temperature")
-_FIRST_TEMPERATURE = 0.01
 _FULLEST = 0.8
 """The normalised critic's unit grows when the mean of a target passes this share of the support."""
 
@@ -54,7 +53,7 @@ class SAC(ContinuousAgent):
         "Gives the critics batch normalisation and a distribution of the return. A subclass has False.",
         fixed=True,
     ).where(Case.MANY_CHOICES, False)
-    batch_norm = ContinuousAgent.batch_norm.where(Case.NORMALIZED, True)
+    batch_norm = ContinuousAgent.batch_norm.where(Case.NORMALIZED, True).where(Case.SMOOTHNESS, False)
     network = ContinuousAgent.network.where(Case.NORMALIZED, (128, 128, 128)).where(Case.NORMALIZED_SMALL, (64, 64, 64))
     batch_size = ContinuousAgent.batch_size.where(Case.NORMALIZED_SMALL, 128)
     tau = ContinuousAgent.tau.where(Case.NORMALIZED, 0.02)
@@ -82,7 +81,8 @@ class SAC(ContinuousAgent):
     def build_networks(self) -> None:
         super().build_networks()
         self._dimensions = sum(leaf.size for leaf in self.spaces.action.leaves if leaf.kind == "Box")
-        first = keras.initializers.Constant(math.log(_FIRST_TEMPERATURE)) if self.normalized_critic else "zeros"
+        # The normalised critic's unit follows the return, of which one step's reward is about the share 1 − γ.
+        first = keras.initializers.Constant(math.log(max(1 - self.gamma, 0.01)) if self.normalized_critic else 0.0)
         scalar = {"shape": (), "initializer": first, "dtype": "float32", "autocast": False}
         self.log_temperature = self.add_weight(**scalar)
         is_hybrid = self._dimensions and self.policy.head.choice_counts

@@ -31,6 +31,11 @@ class Smoothing:
         space = self.policy.spaces.action
         if self.smoothness and all(leaf.kind != "Box" for leaf in space.leaves):
             raise InputError(f"smoothness is for Box actions, but action_space is {space}. Leave it out.")
+        if self.smoothness and self.batch_norm and self.policy not in self.engine.in_inference:
+            raise InputError(
+                "smoothness would flatten a policy with batch_norm=True, whose loss does not see what its penalty "
+                "sees. Make a new agent with smoothness, and without batch_norm or a policy that has it."
+            )
         if self.sensor_noise and not self.smoothness:
             raise InputError(
                 f"sensor_noise is {self.sensor_noise}, but only the penalty reads it. Give smoothness too."

@@ -17,6 +17,7 @@ class Case(enum.Enum):
     CHOICES = "choices"
     BOXES = "Boxes"
     MANY_CHOICES = "many choices"
+    SMOOTHNESS = "with smoothness"
     NORMALIZED = "normalised"
     NORMALIZED_SMALL = "normalised and small"
 
@@ -34,6 +35,7 @@ def cases_of(spaces: Spaces, settings: Mapping[str, Any], *, normalized: bool = 
         Case.CHOICES: is_plain and not has_box,
         Case.BOXES: is_plain and has_box,
         Case.MANY_CHOICES: sum(sum(leaf.branches) for leaf in actions) > _MOST_CHOICES,
+        Case.SMOOTHNESS: bool(settings.get("smoothness")),
         Case.NORMALIZED: normalized,
         Case.NORMALIZED_SMALL: normalized and is_small,
     }

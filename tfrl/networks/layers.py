@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+from keras import ops
 
+from tfrl.backend import Tensor
 from tfrl.backend.private import all_layers
 from tfrl.core import InputError, suggest
 
@@ -25,13 +27,19 @@ def dense(width: int, activation: str | None = None) -> keras.Layer:
     return keras.layers.Dense(width, activation, kernel_initializer=keras.initializers.Orthogonal(2**0.5))
 
 
-def normalized_dense(width: int) -> list[keras.Layer]:
-    """Returns a linear layer and its batch normalisation.
+@keras.saving.register_keras_serializable("tfrl")
+class UnitLength(keras.constraints.Constraint):
+    """Keeps each unit's weights at length 1. Unlike Keras's `UnitNorm`, it leaves those that have it as they are."""
 
-    Each unit's weights are kept at length 1. They would grow otherwise, and each step would then turn them less.
-    """
-    options = {"kernel_initializer": "lecun_normal", "kernel_constraint": keras.constraints.UnitNorm()}
-    return [keras.layers.Dense(width, use_bias=False, **options), keras.layers.BatchNormalization()]
+    def __call__(self, kernel: Tensor) -> Tensor:
+        lengths = ops.sqrt(ops.sum(ops.square(kernel), axis=0) + 1e-12)
+        return kernel / ops.where(ops.abs(lengths - 1) > 1e-5, lengths, 1.0)
+
+
+def normalized_dense(width: int) -> list[keras.Layer]:
+    """Returns a linear layer and its batch normalisation. Its weights cannot grow, which would slow their turning."""
+    layer = keras.layers.Dense(width, use_bias=False, kernel_initializer="lecun_normal", kernel_constraint=UnitLength())
+    return [layer, keras.layers.BatchNormalization()]
 
 
 def output_layer(width: int) -> keras.Layer:

@@ -23,7 +23,7 @@ if kind == "sbx":
 else:
     import tfrl
 
-    options = {"network": WIDTHS, "learning_rate": 3e-4, "normalize_observations": False}
+    options = {"network": WIDTHS, "learning_rate": 3e-4, "normalize_observations": False, "normalized_critic": False}
     agent = tfrl.SAC(ENV, seed=SEED, gaussian=tfrl.Gaussian(kind, kind), **options)
     agent.fit(ENV, STEPS, num_envs=1, verbose=0)
     act = agent.act

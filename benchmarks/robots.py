@@ -1,6 +1,6 @@
-"""The robot tasks that take minutes a seed: `python benchmarks/robots.py td7|sac|parking SEED...`.
+"""The robot tasks that take minutes a seed: `python benchmarks/robots.py td7|parking SEED...`.
 
-`td7` and `sac` train on HalfCheetah-v5 with the same widths and schedule. `parking` needs highway-env. Its episodes
+`td7` trains on HalfCheetah-v5. `parking` needs highway-env. Its episodes
 are cut at 100 steps in training, so that it sees more goals, and scored at their full length.
 """
 
@@ -16,10 +16,9 @@ CHEETAH = {
     "learning_rate": 7e-4,
 }
 PARKING = {"network": (128, 128, 128), "key_torsos": False, "normalize_observations": False, "batch_size": 128}
-PARKING |= {"hindsight": True, "gamma": 0.95, "n_step": 3, "update_every": 32}
+PARKING |= {"hindsight": True, "gamma": 0.95, "n_step": 3, "update_every": 32, "normalized_critic": False}
 RUNS = {
     "td7": (tfrl.TD7, "HalfCheetah-v5", 100_000, 10, CHEETAH | {"target_update_every": 125}),
-    "sac": (tfrl.SAC, "HalfCheetah-v5", 100_000, 10, CHEETAH),
     "parking": (tfrl.SAC, "highway_env:parking-v0", 30_000, 100, PARKING),
 }
 

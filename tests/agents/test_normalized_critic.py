@@ -77,7 +77,7 @@ def test_the_defaults_follow_the_spaces_and_the_critic():
     class Mine(tfrl.SAC):
         pass
 
-    normalized, plain = (True, True, 128, 256, 2), (False, False, 256, 256, 1)
+    normalized, plain = (True, True, 128, 128, 2), (False, False, 256, 256, 1)
     assert made(tfrl.SAC, 3) == (True, True, 64, 128, 2)
     assert made(tfrl.SAC, 17) == made(Mine, 17, normalized_critic=True) == normalized
     assert made(tfrl.SAC, 3, normalized_critic=False) == made(Mine, 3) == made(tfrl.SAC, 3, Discrete(33)) == plain

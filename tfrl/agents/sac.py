@@ -38,7 +38,8 @@ class SAC(ContinuousAgent):
     """Soft actor-critic with a learned temperature (Haarnoja et al. 2018, arXiv:1812.05905), for any action.
 
     Expectations over choices are exact sums (Christodoulou 2019, arXiv:1910.07207). In an action that has Boxes too,
-    the choices have a temperature of their own (Delalleau et al. 2019, arXiv:1912.11077).
+    the choices have a temperature of their own (Delalleau et al. 2019, arXiv:1912.11077). By default the critics are
+    normalised and categorical (Palenicek et al. 2025, arXiv:2509.25174).
 
     ```python
     agent = tfrl.SAC("Pendulum-v1", seed=0)
@@ -55,7 +56,8 @@ class SAC(ContinuousAgent):
     ).where(Case.MANY_CHOICES, False)
     batch_norm = ContinuousAgent.batch_norm.where(Case.NORMALIZED, True).where(Case.SMOOTHNESS, False)
     network = ContinuousAgent.network.where(Case.NORMALIZED, (128, 128, 128)).where(Case.NORMALIZED_SMALL, (64, 64, 64))
-    batch_size = ContinuousAgent.batch_size.where(Case.NORMALIZED_SMALL, 128)
+    batch_size = ContinuousAgent.batch_size.where(Case.NORMALIZED, 128)
+    updates_per_step = ContinuousAgent.updates_per_step.where(Case.NORMALIZED, 2.0).where(Case.NORMALIZED_SMALL, 1.0)
     tau = ContinuousAgent.tau.where(Case.NORMALIZED, 0.02)
     policy_delay = shared_settings.policy_delay.with_default(1).where(Case.NORMALIZED, 2)
     gaussian = Setting(
@@ -64,7 +66,7 @@ class SAC(ContinuousAgent):
     entropy_weight = Setting(None, "The temperature. None learns it.", kind=float, minimum=0, schedule=True)
     target_entropy = Setting(
         None,
-        "What a learned temperature aims at. None is −½ a dimension, or −1 with the plain critic.",
+        "What a learned temperature aims at. None is −½ a dimension (−1 for plain critics), or `choice_entropy`.",
         kind=float,
     )
     choice_entropy = Setting(

@@ -6,6 +6,7 @@ from keras import ops
 
 from tfrl.backend import Tensor, modes
 from tfrl.backend.batch import Batch
+from tfrl.backend.engine import Engine
 from tfrl.core import InputError, Nest, internal
 from tfrl.core.noise import NoiseField
 from tfrl.networks.memory import State
@@ -25,13 +26,14 @@ class Smoothing:
     )
 
     policy: Policy
+    engine: Engine
 
     @internal
     def check_smoothing(self) -> None:
-        space = self.policy.spaces.action
+        space, has_batch_norm = self.policy.spaces.action, self.policy.constructor_options()["batch_norm"]
         if self.smoothness and all(leaf.kind != "Box" for leaf in space.leaves):
             raise InputError(f"smoothness is for Box actions, but action_space is {space}. Leave it out.")
-        if self.smoothness and self.batch_norm and self.policy not in self.engine.in_inference:
+        if self.smoothness and has_batch_norm and self.policy not in self.engine.in_inference:
             raise InputError(
                 "smoothness would flatten a policy with batch_norm=True, whose loss does not see what its penalty "
                 "sees. Make a new agent with smoothness, and without batch_norm or a policy that has it."

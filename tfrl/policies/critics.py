@@ -107,7 +107,7 @@ class ActionCritic(keras.Model):
         self.encoder, self._head, self._output_count = policy.encoder_for(spaces), Untracked(policy.head), outputs
         self.action_space = policy.spaces.action
         counts, style = policy.head.choice_counts, policy.style.value
-        self._branches = np.repeat(np.eye(len(counts), dtype="float32"), counts, axis=1)[:, None]
+        self.branches = np.repeat(np.eye(len(counts), dtype="float32"), counts, axis=1)[:, None]
         """A mask of shape (branches, 1, choices) that marks the choices of each branch."""
         width = sum(sum(part.choice_counts) or part.leaf.size for part in policy.head.parts)
         self.memory = None
@@ -136,19 +136,19 @@ class ActionCritic(keras.Model):
             check_no_state(state)
         else:
             beside.append(self.memory.advance(self._embed(observations), state, self._embed)[0])
-        if len(self._branches):
-            beside.append(self._picked(actions))
+        if len(self.branches):
+            beside.append(self.picked(actions))
         return [*self.encoder.encode(observations), ops.concatenate(beside, -1)]
 
     def compute_output_shape(self, input_shape: Nest) -> tuple[int | None, ...]:
-        shape = len(self.heads) * max(1, len(self._branches)), None
+        shape = len(self.heads) * max(1, len(self.branches)), None
         return (*shape, self._output_count) if self._output_count else shape
 
     def call(self, observations: Nest, actions: Nest, state: State = None) -> Tensor:
-        if len(self._branches):
-            taken = self._choice_values(observations, actions, state) * self._picked(actions)
+        if len(self.branches):
+            taken = self._choice_values(observations, actions, state) * self.picked(actions)
             return ops.concatenate(ops.unstack(ops.sum(taken, axis=-1)))
-        values = self._run(self.torso_inputs(observations, actions, state))
+        values = self.run_heads(self.torso_inputs(observations, actions, state))
         return ops.stack(values if self._output_count else [each[:, 0] for each in values])
 
     def lowest_expected(self, observations: Nest, proposal: Proposal, state: State) -> Tensor:
@@ -162,28 +162,28 @@ class ActionCritic(keras.Model):
         values = ops.min(ops.sum(self._choice_values(observations, proposal.actions, state), axis=1), axis=0)
         odds = ops.exp(proposal.choice_log_probs)
         fixed = ops.stop_gradient(odds)
-        return ops.sum(fixed * values / len(self._branches) + (odds - fixed) * ops.stop_gradient(values), axis=-1)
+        return ops.sum(fixed * values / len(self.branches) + (odds - fixed) * ops.stop_gradient(values), axis=-1)
 
     def _choice_values(self, observations: Nest, actions: Nest, state: State) -> Tensor:
         """Returns (critics, branches, batch, choices), with zeros for the choices of other branches."""
-        values, (count, _, choices) = self._run(self._rows(observations, actions, state)), self._branches.shape
-        return ops.reshape(ops.stack(values), (len(values), count, -1, choices)) * self._branches
+        values, (count, _, choices) = self.run_heads(self.rows(observations, actions, state)), self.branches.shape
+        return ops.reshape(ops.stack(values), (len(values), count, -1, choices)) * self.branches
 
-    def _rows(self, observations: Nest, actions: Nest, state: State) -> list[Tensor]:
+    def rows(self, observations: Nest, actions: Nest, state: State) -> list[Tensor]:
         """Returns `torso_inputs`, with the rows repeated for each branch and that branch's choice hidden in them."""
         *encoded, beside = self.torso_inputs(observations, actions, state)
-        count, _, choices = self._branches.shape
+        count, _, choices = self.branches.shape
         if not count:
             return [*encoded, beside]
-        shown = np.pad(1 - self._branches, [(0, 0), (0, 0), (beside.shape[-1] - choices, 0)], constant_values=1)
+        shown = np.pad(1 - self.branches, [(0, 0), (0, 0), (beside.shape[-1] - choices, 0)], constant_values=1)
         tiled = [ops.concatenate([each] * count) for each in encoded]
         return [*tiled, ops.reshape(beside * shown, (-1, beside.shape[-1]))]
 
-    def _picked(self, actions: Nest) -> Tensor:
+    def picked(self, actions: Nest) -> Tensor:
         parts = zip(self._head.value.parts, self.action_space.flatten(actions), strict=True)
         return ops.concatenate([part.picked(sample) for part, sample in parts if part.choice_counts], -1)
 
-    def _run(self, inputs: list[Tensor]) -> list[Tensor]:
+    def run_heads(self, inputs: list[Tensor]) -> list[Tensor]:
         return [head(modes.run(self, torso, inputs)) for torso, head in zip(self.torsos, self.heads, strict=True)]
 
     def _embed(self, observations: Nest) -> Tensor:

@@ -49,10 +49,10 @@ class NormalizedCritic(ActionCritic):
 
     def logits(self, steps: Steps) -> Tensor:
         """Returns (critics, batch, atoms) for the actions, with the critics counted as `call` counts them."""
-        logits = ops.stack(self._logits(self._rows(*steps)))
-        if not (count := len(self._branches)):
+        logits = ops.stack(self._logits(self.rows(*steps)))
+        if not (count := len(self.branches)):
             return logits[:, :, 0]
-        taken = self._branches * self._picked(steps.actions)
+        taken = self.branches * self.picked(steps.actions)
         logits = ops.reshape(logits, (len(self.heads), count, -1, *logits.shape[2:]))
         return ops.reshape(ops.sum(logits * taken[..., None], axis=3), (len(self.heads) * count, -1, ATOMS))
 
@@ -63,11 +63,11 @@ class NormalizedCritic(ActionCritic):
             reference: The steps by whose statistics the layers are normalised, in place of the running ones. Those
                 do not describe weights that are an average, and a target that used them would learn far more slowly.
         """
-        rows = self._rows(observations, proposal.actions, state)
-        probs = ops.softmax(ops.stack(self._logits(rows, reference and self._rows(*reference))))
-        if count := len(self._branches):
+        rows = self.rows(observations, proposal.actions, state)
+        probs = ops.softmax(ops.stack(self._logits(rows, reference and self.rows(*reference))))
+        if count := len(self.branches):
             by_branch = ops.reshape(probs, (len(self.heads), count, -1, *probs.shape[2:]))
-            probs = ops.sum(by_branch * self._branches[..., None], axis=1)
+            probs = ops.sum(by_branch * self.branches[..., None], axis=1)
         lowest = probs[0]
         for index in range(1, len(self.heads)):
             lowest = ops.where((mean_of(probs[index]) < mean_of(lowest))[..., None], probs[index], lowest)
@@ -75,7 +75,7 @@ class NormalizedCritic(ActionCritic):
             return lowest[:, 0]
         return ops.sum(ops.exp(proposal.choice_log_probs)[..., None] * lowest, axis=1) / count
 
-    def _run(self, inputs: list[Tensor]) -> list[Tensor]:
+    def run_heads(self, inputs: list[Tensor]) -> list[Tensor]:
         return [mean_of(ops.softmax(each)) for each in self._logits(inputs)]
 
     def _logits(self, inputs: list[Tensor], reference: list[Tensor] | None = None) -> list[Tensor]:
@@ -87,7 +87,8 @@ class NormalizedCritic(ActionCritic):
                 features = modes.run(self, torso, features)
             else:
                 features = _normalized_like(torso, features, modes.run(self, reader, reference))
-            logits.append(ops.reshape(head(features), (-1, head.units // ATOMS, ATOMS)))
+            outputs = head(features)
+            logits.append(ops.reshape(outputs, (-1, outputs.shape[-1] // ATOMS, ATOMS)))
         return logits
 
 

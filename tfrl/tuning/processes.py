@@ -50,7 +50,7 @@ def opened(workers: int | None) -> Iterator[tuple[Submit, int]]:
         count, stop = processes("workers", workers or _room()), threading.Event()
         with ThreadPoolExecutor(count) as threads:
             try:
-                yield functools.partial(threads.submit, run, stop=stop), count
+                yield functools.partial(threads.submit, functools.partial(run, stop=stop)), count
             finally:
                 stop.set()
         return

@@ -108,9 +108,10 @@ class Search:
         running: dict[futures.Future, Trial] = {}
         while self._left() > 0:
             while len(running) < self.workers and (trial := next_trial(running.values())):
-                own = {"settings": trial.settings, "seed": trial.seed, "seconds": seconds, "bar": bar()}
-                function = processes.packed(functools.partial(self.task.run, **own))
-                running[self.submit(function, 1.25 * seconds + _SHORTEST_TRIAL)] = trial
+                run = functools.partial(
+                    self.task.run, settings=trial.settings, seed=trial.seed, seconds=seconds, bar=bar()
+                )
+                running[self.submit(processes.packed(run), 1.25 * seconds + _SHORTEST_TRIAL)] = trial
             if not running:
                 return
             done, _ = futures.wait(running, min(_SAVING_SECONDS, self._left()), futures.FIRST_COMPLETED)

@@ -30,7 +30,8 @@ def registered_envs() -> list[bytes]:
     for spec in gym.registry.values():
         with contextlib.suppress(Exception):  # If the trial needs this one, it says that the id is unknown.
             if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-                spec = dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
+                creator: Any = load_env_creator(spec.entry_point)
+                spec = dataclasses.replace(spec, entry_point=creator)
             specs.append(cloudpickle.dumps(spec))
     return specs
 

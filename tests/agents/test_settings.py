@@ -16,7 +16,7 @@ from tfrl.schedules import Cosine, Exponential, Linear
     ("settings", "message"),
     [
         ({"gama": 0.9}, "PPO has no setting 'gama'. Did you mean 'gamma'"),
-        ({"n_epochs": 4}, "no setting 'n_epochs'. Choose from: activation, batch_size"),
+        ({"n_epochs": 4}, "no setting 'n_epochs'. Choose from: activation, batch_norm"),
         ({"gamma": 1.5}, "gamma is 1.5, but must be a number at least 0 and at most 1"),
         ({"gamma": np.nan}, "gamma is nan"),
         ({"gamma": None}, "gamma is None"),

@@ -80,7 +80,7 @@ def test_validation_sees_the_averages_and_fit_ends_on_them():
     seen = {"validated": [], "trained": []}
     watch = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: seen["trained"].append(learned(agent)))
     watch.on_test_begin = lambda logs=None: seen["validated"].append(learned(agent))
-    agent = small("sac", Aim(), network=4)
+    agent = small("sac", Aim(), network=4, normalized_critic=False)
     agent.compile(optimizers.Adam(1e-2, use_ema=True, ema_momentum=1.0))
     agent.fit(Aim, 128, epochs=2, validation_env=Aim, callbacks=[keras.callbacks.SwapEMAWeights(), watch], verbose=0)
     for averages in seen["validated"]:

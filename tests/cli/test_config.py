@@ -141,7 +141,7 @@ def test_a_run_of_format_version_1_did_not_normalise(algorithm, tmp_path):
         ("steps = 0.5", "steps is 0.5"),
         ("gamma = 'high'", "gamma is 'high'"),
         ("memory = '__import__(1)'", "cannot be a __import__"),
-        ("[run]\nformat_version = 4", "Upgrade tfrl"),
+        ("[run]\nformat_version = 5", "Upgrade tfrl"),
     ],
 )
 def test_a_bad_file_is_named(text, message, agents, capsys):

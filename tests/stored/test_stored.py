@@ -137,6 +137,11 @@ def test_a_backup_comes_back_and_goes_on(folder, tmp_path):
 def test_a_runs_settings_are_read(folder):
     assert Config(folder / "settings.toml").choose(["ppo"], "ppo", None, "CartPole-v1") == {
         **absent_settings(int(folder.name)),
+        **(
+            {"learning_rate": 6e-4, "gae_lambda": 0.98, "batch_size": 64, "entropy_weight": 0}
+            if folder.name < "4"
+            else {}
+        ),
         **({"learning_rate": 3e-4, "gae_lambda": 0.95} if folder.name == "1" else {}),
         "gamma": 0.9,
         "network": [4],
@@ -218,4 +223,4 @@ def test_a_settings_file_of_version_2_keeps_its_rate_its_scales_and_its_support(
     curiosity = keys.pop("curiosity")
     assert (curiosity.scale, curiosity.width) == (0.01, 8)
     earlier = {"float_images": False, "final_decay": False, "reward_scale": 1, "v_min": -100, "v_max": 100}
-    assert keys == {"learning_rate": 0.01, **earlier}
+    assert keys == {"learning_rate": 0.01, "batch_norm": False, **earlier}

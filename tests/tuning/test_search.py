@@ -169,7 +169,7 @@ def test_the_file_gives_the_same_agent_as_the_settings(workers, trained):
     fixed |= {"learning_rate": tfrl.schedules.Linear(1e-3, 0, 500)}
     result = tfrl.tune("ppo", "Pendulum-v1", trials=2, max_episode_steps=9, **fixed)
     agent, task = trained("ppo", "Pendulum-v1", "--config", result.path)
-    assert agent.get_config() == tfrl.PPO("Pendulum-v1", seed=0, **result.settings).get_config()
+    assert agent.get_config() == tfrl.PPO(agent.spaces, seed=0, **result.settings).get_config()
     assert (agent.gamma, task["steps"], task["env"]().spec.max_episode_steps) == (0.9995, result.steps, 9)
 
 

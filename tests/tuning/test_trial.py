@@ -79,7 +79,7 @@ def test_a_trial_decays_its_rate_and_stops_by_the_clock_the_steps_or_the_bar(mon
 
 @pytest.fixture(scope="module")
 def agent():
-    agent = small("ppo", Counter)
+    agent = small("ppo", Counter, final_decay=True)
     agent.compile(jit_compile=False)
     return agent
 

@@ -30,7 +30,7 @@ _CONTINUOUS = {
     "tau": 0.2,
 }
 SMALL = {
-    "ppo": {"network": (16,), "rollout_steps": 32, "passes": 4, "batch_size": 64, "learning_rate": 3e-3},
+    "ppo": {"network": (16,), "rollout_steps": 32, "passes": 4, "learning_rate": 3e-3},
     "a2c": {"network": (16,), "rollout_steps": 8, "learning_rate": 1e-2},
     "dqn": _VALUE,
     "c51": {**_VALUE, "v_min": -20, "v_max": 20, "atoms": 21},
@@ -38,7 +38,7 @@ SMALL = {
     "td3": {**_CONTINUOUS, "exploration_noise": 0.3, "learning_rate": 1e-3},
 }
 SMALL["td7"] = {**SMALL["td3"], "target_update_every": 16, "tau": 1.0}
-SMALL["pqn"] = {**SMALL["ppo"], "epsilon": 0.3}
+SMALL["pqn"] = {**SMALL["ppo"], "batch_size": 64, "epsilon": 0.3}
 SMALL |= {"impala": SMALL["a2c"], "gail": SMALL["ppo"], "bc": {"network": (16,), "learning_rate": 1e-2}}
 SMALL["iql"] = {"network": (16,), "learning_rate": 1e-2, "batch_size": 64, "min_minibatches": 20, "tau": 0.2}
 IMITATORS = {"gail", "bc", "iql"}

@@ -56,7 +56,7 @@ def test_target_kl_ends_an_update_early(eager):
 
 
 def test_a_scheduled_clip_range_reaches_the_compiled_loss():
-    agent = small("ppo", Aim(), clip_range=tfrl.schedules.Linear(1e6, 0, 256))
+    agent = small("ppo", Aim(), clip_range=tfrl.schedules.Linear(1e6, 0, 256), batch_size=64)
     fractions = agent.fit(Aim, 512, verbose=0).history["clip_fraction"]
     assert fractions[0] == 0
     assert fractions[1] > 0.9

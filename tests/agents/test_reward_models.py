@@ -80,7 +80,7 @@ class Flip(gym.Env):
 @pytest.mark.backends
 def test_icm_learns_true_transitions_and_is_saved_but_not_exported(tmp_path):
     curiosity = tfrl.ICM(network=(8,), width=16, learning_rate=1e-2, passes=2)
-    agent = small("ppo", Flip(), curiosity=curiosity, passes=3)
+    agent = small("ppo", Flip(), curiosity=curiosity, passes=3, batch_size=64)
     history = agent.fit(gym.vector.VectorWrapper(gym.vector.SyncVectorEnv([Flip] * 8)), 7680, verbose=0).history
     assert history["inverse_loss"][-1] < 0.01  # Across a reset it could not fall below log 2.
     assert history["intrinsic_reward"][-1] < max(history["intrinsic_reward"]) / 20

@@ -39,7 +39,7 @@ class Extended(tfrl.PPO):
 
 
 def test_a_subclass_is_honoured_stays_fused_and_is_saved_whole(tmp_path):
-    agent = small(Extended, Counter(), note="mine", pull=2, learning_rate=0.05)
+    agent = small(Extended, Counter(), note="mine", pull=2, learning_rate=0.05, batch_size=64)
     assert_same(agent.get_weights(), small(Extended, Counter()).get_weights())
     Extended.python_calls = 0
     history = agent.fit(Counter, 4096, verbose=0).history
@@ -94,7 +94,7 @@ def test_what_a_loss_assigns_is_kept():
             self.count.assign_add(1.0)
             return super().compute_loss(batch)
 
-    agent = small(Counting, Counter())
+    agent = small(Counting, Counter(), batch_size=64)
     agent.count = agent.add_weight(shape=(), initializer="zeros", trainable=False)
     before = agent.policy.get_weights()
     agent.fit(Counter, 512, verbose=0)
@@ -114,7 +114,7 @@ def test_a_field_of_the_wrong_length_is_named():
 @pytest.mark.parametrize(
     ("term", "error", "message"),
     [
-        ("returns", tfrl.InputError, r"loss has shape \(64,\), but must be one number"),
+        ("returns", tfrl.InputError, r"loss has shape \(256,\), but must be one number"),
         ("retruns", AttributeError, "Did you mean 'returns'"),
     ],
 )

@@ -122,7 +122,7 @@ def test_the_rate_in_use_is_logged_and_keras_schedules_count_gradient_steps():
     schedule = optimizers.schedules.CosineDecay(1e-2, 64)
     with pytest.raises(tfrl.InputError, match=r"tfrl\.schedules.*agent\.compile"):
         small("ppo", Counter(), learning_rate=schedule)
-    agent = small("ppo", Counter())
+    agent = small("ppo", Counter(), batch_size=64)
     agent.compile(optimizers.Adam(schedule))
     history = agent.fit(Counter, 512, verbose=0).history
     assert history["learning_rate"] == pytest.approx([float(schedule(16)), float(schedule(32))])

@@ -65,7 +65,7 @@ def test_a_rollout_has_only_true_transitions_and_marks_where_a_column_changes_it
 def test_agents_that_leave_at_different_steps_have_the_known_values(algorithm):
     """With γ = 0.5, n more steps are worth 2 − 2¹⁻ⁿ, and an agent that is only ever truncated 2."""
     options = {"v_min": 0, "v_max": 2} if algorithm == "c51" else {}
-    agent = small(algorithm, Relay, gamma=0.5, network=(32, 32), final_decay=True, **options)
+    agent = small(algorithm, Relay, gamma=0.5, network=(32, 32), batch_size=64, final_decay=True, **options)
     history = agent.fit(Relay, 8192, verbose=0).history
     observations = [[0, 0], [0, 1], [1, 0], [2, 1], [2, 3], [2, 4]]
     assert agent.value(observations) == pytest.approx([1.5, 1, 2, 1.875, 1.5, 1], abs=0.1)

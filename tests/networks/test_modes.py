@@ -60,7 +60,7 @@ def test_a_network_is_in_training_mode_once_for_each_of_its_gradient_steps(algor
 
 def test_ppos_ratio_stays_1_while_its_critic_drops_out_and_its_statistics_follow_the_rollouts():
     middle = Tally(), layers.BatchNormalization(momentum=0.5), layers.Dropout(0.5)
-    agent, history = trained("ppo", *middle, learning_rate=0)
+    agent, history = trained("ppo", *middle, learning_rate=0, batch_size=64)
     assert (history["approx_kl"], history["clip_fraction"]) == (pytest.approx([0], abs=1e-6), [0])
     assert [float(find(part, Tally)[0].calls.numpy()) for part in (agent.policy, agent.critic)] == [1, 16]
     assert find(agent.policy, layers.BatchNormalization)[0].moving_mean.numpy() == pytest.approx([2.5] * 2, abs=0.1)

@@ -104,9 +104,10 @@ class SAC(ContinuousAgent):
             with self.target.applied():
                 values = self.critic.lowest_expected(batch.next_observations, proposal, batch.next_state)
             loss, logs = self.critic_loss(batch, values + self._bonus(proposal))
-        # A policy that learns only from some minibatches logs nothing itself, so its figures are those at s'.
-        policy_loss, entropies = self._policy_loss(values, proposal)
-        return loss, logs | {"policy_loss": policy_loss, **entropies} if self.policy_delay > 1 else logs
+        if self.policy_delay > 1:  # A step within `when` logs nothing, so the policy's figures are those at s'.
+            policy_loss, entropies = self._policy_loss(values, proposal)
+            logs |= {"policy_loss": policy_loss, **entropies}
+        return loss, logs
 
     def _cross_entropy(self, critic: NormalizedCritic, batch: Batch, proposal: Proposal) -> tuple[Tensor, Logs, Tensor]:
         """Returns the same error between distributions of the return, as in C51, its logs, and the next values."""

@@ -48,7 +48,9 @@ def test_a_network_is_in_training_mode_once_for_each_of_its_gradient_steps(algor
     steps = history["gradient_steps"][-1]
     counts = [float(layer.calls.numpy()) for layer in find(agent, Tally)]
     assert sorted(counts) == ([steps / 2, steps, steps] if algorithm in ("sac", "td3") else [steps])
-    for layer in find(agent, layers.BatchNormalization):
+    given = [each for each in find(agent, layers.BatchNormalization) if each.momentum == 0.5]  # SAC adds its own.
+    assert len(given) == len(counts)
+    for layer in given:
         assert layer.moving_mean.numpy() == pytest.approx([5, 5], abs=0.3)
 
     observations, before = np.random.default_rng(0).uniform(4, 6, (50, 2)), agent.get_weights()

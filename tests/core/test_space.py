@@ -57,7 +57,9 @@ def test_tensor_names_are_safe_and_distinct():
     bit = spaces.Discrete(2)
     space = spaces.Dict([("Arm pos", bit), ("arm", spaces.Dict(pos=bit)), ("é", spaces.Tuple([bit]))])
     description = Description.of(
-        types.SimpleNamespace(spaces=tfrl.Spaces(space, bit), noise_size=2, noise_steps=1, state_size=0)
+        types.SimpleNamespace(
+            gives_scores=False, spaces=tfrl.Spaces(space, bit), noise_size=2, noise_steps=1, state_size=0
+        )
     )
     assert description.observation_names == ["observation_arm_pos", "observation_arm_pos_2", "observation___0"]
     assert description.action_names == ["action"]
@@ -69,7 +71,7 @@ def test_tensor_names_are_safe_and_distinct():
         (4, "observation_space is 4, but tfrl needs Gymnasium's Box"),
         (spaces.Dict({}), "holds nothing"),
         (spaces.Box(0, 1, (0,)), "holds nothing"),
-        (spaces.Discrete(10**6), "over 100,000 choices"),
+        (spaces.Discrete(10**8), "over 10,000,000 choices"),
         (spaces.Discrete(2, start=2**40), "int32"),
         (functools.reduce(lambda inner, _: spaces.Tuple([inner]), range(33), spaces.Discrete(2)), "more than 32 deep"),
         (spaces.Dict(action_mask=spaces.MultiBinary(4)), r"have \[2, 3\] choices. Make it MultiBinary\(5\)"),

@@ -120,7 +120,7 @@ def test_words_need_their_order_for_an_envs_choices(load):
 )
 def test_words_may_have_digits(load, words):
     episodes = load("obs,action\n" + "".join(f"{words[place]},0\n" for place in (1, 0, 2, 1)))
-    assert (episodes.observation_words, episodes.observations.argmax(1).tolist()) == ({"obs": words}, [1, 0, 2, 1])
+    assert episodes.observations["obs"].tolist() == [words[place] for place in (1, 0, 2, 1)]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,11 @@ CLEAN = """time,obs_room,obs_sky,action,action_probability,cost
 2025-01-31 02:00:00,19.0,sun,heat,0.5,4
 2025-01-31 02:30:00,21.0,rain,off,0.5,1
 """
-OBSERVATIONS = [[18.5, 0, 1, 0], [19.5, 0, 0, 1], [20.5, 1, 0, 0], [19, 0, 0, 1], [21, 0, 1, 0]]
+OBSERVATIONS = [(18.5, "rain"), (19.5, "sun"), (20.5, "fog"), (19, "sun"), (21, "rain")]
+
+
+def rows(episodes):
+    return list(zip(episodes.observations["obs_room"], episodes.observations["obs_sky"], strict=True))
 
 
 def frame():
@@ -62,8 +66,7 @@ def times_as(spelling, separator=","):
 )
 def test_every_form_of_one_log_gives_the_same_episodes(make, tmp_path):
     episodes = load(make(tmp_path), tmp_path)
-    assert episodes.observations.tolist() == OBSERVATIONS
-    assert episodes.observation_words == {"obs_sky": ["fog", "rain", "sun"]}
+    assert rows(episodes) == OBSERVATIONS
     assert (episodes.actions.tolist(), episodes.rewards.tolist()) == ([1, 1, 0, 1, 0], [-2, -3, 0, -4, -1])
     assert np.exp(episodes.log_probs) == pytest.approx([0.5, 0.25, 1, 0.5, 0.5])
     assert (episodes.lengths.tolist(), episodes.terminations.any()) == ([3, 2], False)
@@ -83,15 +86,15 @@ def test_empty_cells_are_refused_skipped_or_carried_on(hole, tmp_path):
         load(text, tmp_path)
     with pytest.warns(UserWarning, match=r"of the 5 rows of .* are left out, for these empty cells: {'obs_room': "):
         skipped, carried = (load(text, tmp_path, empty_cells=each) for each in ("skip", "previous"))
-    assert (skipped.observations[:, 0].tolist(), skipped.lengths.tolist()) == ([18.5, 20.5, 21], [1, 1, 1])
-    assert (carried.observations[:, 0].tolist(), carried.lengths.tolist()) == ([18.5, 18.5, 20.5, 21], [3, 1])
+    assert (skipped.observations["obs_room"].tolist(), skipped.lengths.tolist()) == ([18.5, 20.5, 21], [1, 1, 1])
+    assert (carried.observations["obs_room"].tolist(), carried.lengths.tolist()) == ([18.5, 18.5, 20.5, 21], [3, 1])
 
 
 @pytest.mark.filterwarnings("ignore:.* rows of the data frame are left out")
 def test_an_empty_word_or_cost_costs_only_its_row():
     holed = frame().assign(obs_sky=["rain", "NA", "fog", "sun", "rain"], cost=[2, 3, 0, 4, None])
-    assert load(holed, empty_cells="skip").observations.tolist() == OBSERVATIONS[:1] + OBSERVATIONS[2:4]
-    assert load(holed, empty_cells="previous").observations[1].tolist() == [19.5, 0, 1, 0]
+    assert rows(load(holed, empty_cells="skip")) == OBSERVATIONS[:1] + OBSERVATIONS[2:4]
+    assert rows(load(holed, empty_cells="previous"))[1] == (19.5, "rain")
 
 
 def test_a_cost_is_subtracted_from_a_reward_only_when_it_is_named():
@@ -106,14 +109,14 @@ def test_a_column_of_arrays_is_spread():
 
 
 def test_words_keep_their_places_in_files_spaces_and_later_logs(tmp_path):
-    first, sunny = load(frame()), frame().assign(obs_sky="sun")
+    first, sunny = load(frame(), observation_words={}), frame().assign(obs_sky="sun")
     first.save(tmp_path / "log.npz")
     loaded = tfrl.Episodes.load(tmp_path / "log.npz")
     assert (loaded.observation_words, loaded.log_probs.tolist()) == (first.observation_words, first.log_probs.tolist())
     spaces = tfrl.Spaces.from_json(spaces_of_episodes(loaded).to_json())
     assert load(sunny, spaces=spaces).observations[0].tolist() == [18.5, 0, 0, 1]
     with pytest.raises(tfrl.InputError, match=r"have the words {'obs_sky': \['sun'\]}, but the others have"):
-        tfrl.Episodes.concatenate([first, load(sunny)])
+        tfrl.Episodes.concatenate([first, load(sunny, observation_words={})])
     with pytest.raises(tfrl.InputError, match=r"'obs_sky' is 'snow', but must be one of"):
         load(frame().assign(obs_sky="snow"), spaces=spaces)
     coded = tfrl.Spaces(gym.spaces.Box(0, 30, (2,)), gym.spaces.Discrete(2))

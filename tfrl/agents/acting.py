@@ -12,7 +12,7 @@ from tfrl import backend
 from tfrl.backend.cache import Cache
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime import Actor
-from tfrl.runtime.description import GREEDY, SAMPLE_WITH_LOG_PROB
+from tfrl.runtime.description import GREEDY, SAMPLE_WITH_LOG_PROB, SCORES
 
 _Loader = Callable[[], backend.HostFunction]
 """Loads a policy's present weights into a compiled function, and returns that."""
@@ -22,6 +22,10 @@ def run_policy(
     policy: Policy, compiled: Cache, inputs: list[np.ndarray], signature: str, fixed_rows: bool
 ) -> list[np.ndarray]:
     """Runs a policy with its present weights. They are loaded at each call, since nothing reports an assignment."""
+    if policy.spaces.candidates is not None:
+        fixed_rows &= all(
+            each.shape[1:] == leaf.shape for each, leaf in zip(inputs, policy.spaces.observation.leaves, strict=False)
+        )
     load_weights, lock = _compiled(policy, compiled, signature, len(inputs[0]) if fixed_rows else None)
     with lock:
         return load_weights()(*inputs)
@@ -52,8 +56,10 @@ def _compiled(policy: Policy, cache: Cache, signature: str, rows: int | None) ->
 
     def make() -> tuple[_Loader, Any]:
         flat = FlatPolicy(policy)
-        actions = functools.partial(flat.actions, with_log_prob=signature == SAMPLE_WITH_LOG_PROB)
-        specs = flat.input_specs(rows, noise=signature != GREEDY)
+        actions = functools.partial(
+            flat.actions, with_log_prob=signature == SAMPLE_WITH_LOG_PROB, scores=signature == SCORES
+        )
+        specs = flat.input_specs(rows, noise=signature not in (GREEDY, SCORES))
         if rows is not None:
             return backend.snapshot_function(actions, flat.variables, specs, jit=False), threading.Lock()
         function = backend.live_function(actions, flat.variables, specs)

@@ -31,6 +31,7 @@ from tfrl.core import InputError, Nest, Spaces, internal
 from tfrl.core.cases import Case, cases_of
 from tfrl.core.migrations import LAYOUT
 from tfrl.core.outliers import RewardLimit
+from tfrl.core.space import MOST_IDS
 from tfrl.core.spaces import as_keys as privileged_keys
 from tfrl.core.spaces import policy_spaces
 from tfrl.envs.factory import EnvSource, open_envs
@@ -40,7 +41,8 @@ from tfrl.envs.source import Source
 from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource, as_episodes, is_episode_source
-from tfrl.episodes.inferring import spaces_of_episodes
+from tfrl.episodes.inferring import spaces_of_parts
+from tfrl.episodes.streams import parts_of
 from tfrl.evaluation.rollouts import evaluate
 from tfrl.export.exporter import Exporter
 from tfrl.export.learning import Learning
@@ -148,6 +150,17 @@ class Agent(keras.Model, Actor):
         kind=bool,
         fixed=True,
     )
+    embed_ids = Setting(
+        True, "Gives a Discrete of over 1,000 choices an embedding, and your own `Embedding` its ids.", fixed=True
+    )
+    max_ids = Setting(
+        None,
+        "How many strings each Text has room for, at least. None is 4,000, or a quarter more than a log has.",
+        kind=int,
+        minimum=1,
+        maximum=MOST_IDS,
+        fixed=True,
+    )
     memory = Setting(None, "A Keras RNN cell, or a list of them, after the torso.", kind=as_cell, fixed=True)
     sequence_length = Setting(32, "With memory, the most steps that gradients flow back through.", minimum=1)
     training_mode = Setting(True, "Whether dropout, batch normalisation and activity regularizers are on in learning.")
@@ -176,11 +189,13 @@ class Agent(keras.Model, Actor):
             *(privileged_keys(privileged, "privileged") if privileged else ()),
             *(start.spaces.observation.entries if start else ()),
         ]
-        spaces, self.env_normalizes, example = _describe(
-            start.spaces if start and is_episode_source(env) else env, entries
-        )
-        settings = _inherited(start, spaces, declared_settings(type(self))) | settings if start else settings
-        self.setting_values = Settings(type(self), settings, cases := self.default_cases(spaces, settings))
+        source, declared = start.spaces if start and is_episode_source(env) else env, declared_settings(type(self))
+        candidates = settings.get("candidates") if "candidates" in declared else None
+        spaces, self.env_normalizes, example = _describe(source, entries, candidates)
+        settings = _inherited(start, spaces, declared) | settings if start else settings
+        if spaces.candidates is not None and "candidates" in declared:  # A log of decisions knows them.
+            settings.setdefault("candidates", spaces.candidates)
+        self.setting_values = Settings(type(self), settings, self.default_cases(spaces, settings))
         hidden = privileged_entries(example, spaces)
         if hidden and "privileged" in self.setting_values.declared and "privileged" not in settings:
             self.setting_values.update({"privileged": hidden})
@@ -188,12 +203,9 @@ class Agent(keras.Model, Actor):
         self.spaces = policy_spaces(spaces, self.setting_values.given.get("privileged") or ())
         if start and start.spaces == self.spaces:  # Its weights follow the order of its own keys.
             self.spaces = self.spaces.laid_out_like(start.spaces)
+        self.spaces = self.spaces.with_candidates(self.setting_values.given.get("candidates"))
         self.env_spaces = self.spaces.extended_to(spaces)
-        if self.batch_size == 1 and (self.batch_norm or Case.NORMALIZED in cases):
-            raise InputError(
-                "batch_size is 1, but batch normalisation needs more steps to compare. Raise it, or leave out "
-                "batch_norm and give SAC normalized_critic=False."
-            )
+        self._check_batch_size()
         self.engine, self._inference = Engine(self, self.setting_values), Cache()
         self.observation_sample, self.reward_glitch_limit = ObservationSample(self.spaces), RewardLimit()
         backend.start()
@@ -210,6 +222,13 @@ class Agent(keras.Model, Actor):
         self.learner = self.make_learner()
         if example is not None:
             self.examine_env(lambda: example)
+
+    def _check_batch_size(self) -> None:
+        if self.batch_size == 1 and (self.batch_norm or self.setting_values.given.get("normalized_critic")):
+            raise InputError(
+                "batch_size is 1, but batch normalisation needs more steps to compare. Raise it, or leave out "
+                "batch_norm and give SAC normalized_critic=False."
+            )
 
     # What an algorithm defines, and what it calls.
 
@@ -324,7 +343,7 @@ class Agent(keras.Model, Actor):
     @internal
     def policy_options(self) -> dict[str, Any]:
         """Returns the settings that every kind of policy takes."""
-        names = "network", "activation", "normalize_observations", *LAYOUT, "layer_norm", "memory"
+        names = "network", "activation", "normalize_observations", *LAYOUT, "layer_norm", "max_ids", "memory"
         return {name: getattr(self, name) for name in names}
 
     @internal
@@ -361,6 +380,7 @@ class Agent(keras.Model, Actor):
         for name in settings:
             if self.setting_values.declared[name].fixed:
                 raise InputError(f"{name} shapes the saved weights and cannot be changed. Make a new agent with it.")
+        self._check_batch_size()
         if "learning_rate" in settings:
             optimizers.check_learning_rate_is_free(self.optimizer)
             optimizers.set_learning_rate(self.optimizer, self.learning_rate)
@@ -405,9 +425,11 @@ class Agent(keras.Model, Actor):
 
     @internal
     def normalizing_encoders(self) -> list[Encoder]:
-        return self._inference.get(
-            "encoders", lambda: [each for each in all_layers(self) if isinstance(each, Encoder) and each.normalizer]
-        )
+        return [each for each in self.encoders() if each.normalizer]
+
+    @internal
+    def encoders(self) -> list[Encoder]:
+        return self._inference.get("encoders", lambda: [each for each in all_layers(self) if isinstance(each, Encoder)])
 
     @internal
     def check_can_learn(self, callbacks: Sequence[keras.callbacks.Callback] | None = None) -> None:
@@ -680,12 +702,12 @@ class Agent(keras.Model, Actor):
         return reduced_with(storage.custom_objects(self), super().__reduce__())
 
 
-def _describe(env: Any, entries: Collection[Any]) -> tuple[Spaces, bool, Any]:
+def _describe(env: Any, entries: Collection[Any], candidates: Any) -> tuple[Spaces, bool, Any]:
     """Returns the spaces, whether a wrapper normalises the observations, and any env object to read attributes from."""
     if isinstance(env, Spaces):
         return copy.copy(env), False, None
     if is_episode_source(env):
-        return spaces_of_episodes(as_episodes(env)), False, None
+        return spaces_of_parts(parts_of(env), candidates), False, None
     with open_envs(env, entries=entries) as envs:
         return envs.spaces, envs.normalizes_observations, envs.first
 

@@ -30,6 +30,7 @@ class EpisodeAgent(Agent):
     learning_rate = Agent.learning_rate.with_default(1e-3)
     clip_rewards = end_on_life_loss = None  # They are no settings here, since a log knows no lives.
     gaussian, privileged = shared_settings.gaussian, shared_settings.privileged
+    candidates = shared_settings.candidates
 
     def fit(
         self,

@@ -19,6 +19,7 @@ from tfrl.learners.offline import OfflineArrays, OfflineLearner, OfflineSettings
 from tfrl.learners.replay_feed import ReplayFeed
 from tfrl.networks.normalizers import ValueUnits
 from tfrl.policies import ActionCritic, StochasticPolicy, Target
+from tfrl.policies.critics import CandidateCritic
 from tfrl.settings import Setting
 
 
@@ -41,7 +42,8 @@ class OfflineAgent(EpisodeAgent, Smoothing):
     def build_networks(self) -> None:
         self.policy = StochasticPolicy(self.spaces, gaussian=self.gaussian, **self.policy_options())
         network = self.value_network or self.network
-        self.critic = ActionCritic(self.policy, self.env_spaces, network, self.critics, memory=self.memory)
+        kind = ActionCritic if self.candidates is None else CandidateCritic
+        self.critic = kind(self.policy, self.env_spaces, network, self.critics, memory=self.memory)
         self.target, self.value_units = Target(self.critic), ValueUnits()
 
     @internal

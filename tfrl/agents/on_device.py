@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _NOT_ON_A_DEVICE = (
     "memory",
+    "candidates",
     "curiosity",
     "reward_model",
     "privileged",
@@ -49,6 +50,8 @@ def _check_device_can_learn(model: "Agent", settings: Settings) -> None:
     name, way_out = type(model).__name__, "Export without trainable, or start an agent without it from this policy."
     for setting in filter(settings.given.get, _NOT_ON_A_DEVICE):
         raise InputError(f"A device cannot learn with {setting}, which this {name} has. {way_out}")
+    if model.spaces.observation.has_text:
+        raise InputError("A device cannot learn with a Text, which this observation has. Export without trainable.")
     if model.reward_models:
         raise InputError(f"{name} has a reward model, which a device cannot train. {way_out}")
     if model.run_eagerly:

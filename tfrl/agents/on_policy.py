@@ -37,6 +37,7 @@ class RolloutAgent(Agent):
     """
 
     reward_model, curiosity = shared_settings.reward_model, shared_settings.curiosity
+    candidates = shared_settings.candidates
     normalize_rewards = Setting(True, "Scales rewards by the running size of the returns, for learning.", fixed=True)
     rollout_steps = Setting(None, "Steps of each env between updates. None makes 2,048 in all.", kind=int, minimum=1)
     passes = Setting(10, "How many times each step is learned from.", minimum=1)

@@ -66,6 +66,8 @@ class RewardModel(SelfTrainedLayer):
     @internal
     def attach(self, policy: Policy) -> None:
         """The optimizer is built later, since Keras builds the layers of a config only after it has loaded them."""
+        if policy.spaces.candidates is not None:
+            raise InputError(f"{type(self).__name__} is a reward model, and none works with candidates. Leave out one.")
         self.spaces, self._policy = policy.spaces, Untracked(policy)
         self.build_networks()
         self.built = True

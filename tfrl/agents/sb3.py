@@ -78,7 +78,7 @@ def from_sb3(arrays: Mapping[str, Any] | str | os.PathLike[str], env: EnvSource 
     widths = tuple(len(found[f"{name}.weight"]) for name in hidden)
     shaping = _network(widths, str(found.pop("activation", layout.activation)))
     shaping |= {"normalize_observations": "obs_mean" in found or "obs_var" in found, "images": False}
-    shaping |= {"key_torsos": False, "layer_norm": False, "batch_norm": False, "memory": None}
+    shaping |= {"key_torsos": False, "layer_norm": False, "batch_norm": False, "embed_ids": False, "memory": None}
     shaping |= {"dueling": False} if layout.algorithm is DQN else {}
     if found.pop("squash_output", False) and layout.algorithm is PPO:
         shaping["gaussian"] = Gaussian(squash=True)

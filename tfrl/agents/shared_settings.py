@@ -1,6 +1,7 @@
 """Settings that several families of algorithms declare."""
 
 from tfrl.agents.reward_model import as_reward_model
+from tfrl.core.candidates import as_key
 from tfrl.core.spaces import as_keys
 from tfrl.networks.blueprint import Blueprint
 from tfrl.policies.gaussian import as_gaussian
@@ -10,6 +11,9 @@ from tfrl.settings import Setting
 gaussian = Setting(None, "The `tfrl.Gaussian` of Box actions. None is the default one.", kind=as_gaussian, fixed=True)
 privileged = Setting(
     None, "The keys of a Dict observation that only critics and teachers see.", kind=as_keys, fixed=True
+)
+candidates = Setting(
+    None, "The key of the observation's entry that has a row of features for each choice.", kind=as_key, fixed=True
 )
 reward_model = Setting(None, "A `tfrl.RewardModel` that replaces the rewards.", kind=as_reward_model, fixed=True)
 curiosity = Setting(None, "A `tfrl.ICM` that adds an intrinsic reward.", kind=as_reward_model, fixed=True)

@@ -66,6 +66,11 @@ class TrainableAgent(Trainable):
     def moments(self, observations: Leaves, envs: int = 1) -> Moments:
         return [encoder.moments(observations, envs) for encoder in self._agent.normalizing_encoders()]
 
+    def note_ids(self, observations: Leaves) -> None:
+        for encoder in self._agent.encoders():
+            if encoder.vocabularies:
+                encoder.learn_ids(observations)
+
     def add_moments(self, moments: Moments) -> None:
         self._agent.engine.run(self._agent.add_moments, moments)
 

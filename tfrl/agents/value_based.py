@@ -36,7 +36,7 @@ class ValueAgent(ReplayAgent):
     max_grad_norm = Agent.max_grad_norm.with_default(10.0)
     sequence_length = Agent.sequence_length.with_default(16)
     batch_size = Agent.batch_size.with_default(64, atari=32)
-    epsilon, dueling = shared_settings.epsilon, shared_settings.dueling
+    epsilon, dueling, candidates = shared_settings.epsilon, shared_settings.dueling, shared_settings.candidates
     double_q = Setting(True, "The policy chooses the next action, and the target weights only value it.")
 
     def build_networks(self, *, outputs: int = 1, support: tuple[float, float] | None = None) -> None:

@@ -43,6 +43,7 @@ def run(options: argparse.Namespace) -> None:
     facts = _origin(options.model, actor, description) | {
         "observation": description.spaces.observation,
         "action": description.spaces.action,
+        "candidates": description.spaces.candidates,
         "action words": description.spaces.action_words,
         "preprocessing": description.spaces.preprocessing,
         "env options": description.spaces.env_options,
@@ -110,11 +111,14 @@ def _rest_endpoint(options: argparse.Namespace) -> Endpoint:
 
 def _curl(description: Description, endpoint: Endpoint) -> str:
     """The body is piped, since an image is longer than an argument may be."""
-    spaces, specs = description.spaces, description.inputs(GREEDY)
+    spaces, specs = description.spaces, description.for_requests().inputs(GREEDY)
     rows = [np.clip(np.zeros(leaf.shape), leaf.low, leaf.high) for leaf in spaces.observation.leaves]
     if spaces.mask:
         rows[spaces.mask.index] = np.ones_like(rows[spaces.mask.index])
     rows.append(np.zeros(description.state_size))
-    inputs = {name: np.array([row], spec.dtype) for (name, spec), row in zip(specs.items(), rows, strict=False)}
+    inputs = {
+        name: np.full((1, *row.shape), "") if spec.dtype == "string" else np.array([row], spec.dtype)
+        for (name, spec), row in zip(specs.items(), rows, strict=False)
+    }
     body, url = predict_body(GREEDY, inputs), f"{endpoint.url}:predict"
     return f"echo {shlex.quote(body)} | curl --silent --show-error --data @- {shlex.quote(url)}"

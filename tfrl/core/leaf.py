@@ -95,12 +95,7 @@ class Leaf:
             raise InputError(f"{name} holds a number that is too large. {_LIMIT}") from None
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} is not an array of numbers that fits {self}: {error}") from error
-        if array.ndim == 0 or array.shape[1:] != self.shape:
-            raise InputError(
-                f"{name} has shape {array.shape[1:]}, but the policy takes {self.shape}. "
-                "Give `act` one observation, and other calls a batch with one in each row."
-            )
-        if (row := first_unusable_row(array)) is not None:
+        if (row := first_unusable_row(self.checked_shape(array, name))) is not None:
             raise InputError(
                 f"{name} holds NaN or infinity in row {row}, or a number that is too large: {array[row]}. {_LIMIT}"
             )
@@ -111,6 +106,22 @@ class Leaf:
         if (row := self.first_stray_row(tensor)) is not None:
             raise InputError(f"{name} is {array[row]} in row {row}, which is not in {self}.")
         return tensor
+
+    def checked_shape(self, batch: np.ndarray, name: str) -> np.ndarray:
+        if batch.ndim == 0 or batch.shape[1:] != self.shape:
+            raise InputError(
+                f"{name} has shape {batch.shape[1:]}, but the policy takes {self.shape}. "
+                "Give `act` one observation, and other calls a batch with one in each row."
+            )
+        return batch
+
+    def as_member(self, values: Any) -> np.ndarray:
+        """Returns values as an array of the space's own dtype, or raises `ValueError` where that would change them."""
+        return cast_exactly(np.asarray(values), self.dtype)
+
+    def as_tensor(self, array: Any) -> np.ndarray:
+        """Returns values that have been checked already in `tensor_dtype`."""
+        return np.asarray(array, self.tensor_type)
 
     def to_row(self, value: Any, name: str) -> np.ndarray:
         """`to_tensor` for one value. An array that is right already, as an env's is, takes a fraction of the time."""

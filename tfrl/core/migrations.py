@@ -16,7 +16,7 @@ import numpy as np
 
 from tfrl.core.outliers import RewardLimit
 
-AGENT_VERSION = 4
+AGENT_VERSION = 5
 """The format version of agents, weights, backups and settings files, which all change when a default does."""
 
 # Defaults that have changed.
@@ -25,6 +25,7 @@ _ADDED: dict[int, dict[str, Any]] = {
     2: {"images": True, "key_torsos": True, "training_mode": False, "final_decay": False},
     3: {"float_images": False},
     4: {"batch_norm": False},
+    5: {"embed_ids": False},
 }
 """The settings that came with each version, with the values that stand for what was done before."""
 
@@ -55,7 +56,7 @@ _CHANGES = [
 ]
 """A later row overrides an earlier one. A schedule is written as in a settings file."""
 
-LAYOUT = "images", "key_torsos", "float_images", "batch_norm"
+LAYOUT = "images", "key_torsos", "float_images", "batch_norm", "embed_ids"
 """The added settings that decide which weights a default agent has."""
 EARLIER_LAYOUT = 3
 """The version whose networks are tried for a trainable file that does not fit, which does not record that."""

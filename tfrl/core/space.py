@@ -10,10 +10,11 @@ import numpy as np
 from tfrl.core.errors import InputError
 from tfrl.core.leaf import Leaf
 from tfrl.core.nests import Nest, leaves_of, pack, walk
+from tfrl.core.text import TextLeaf
 
 DEEPEST = 32
-MOST_CHOICES = 100_000
-"""The most choices in one Discrete or MultiDiscrete. Each is an input or an output of a network."""
+MOST_CHOICES, MOST_IDS = 100_000, 10_000_000
+"""The most choices in one Discrete or MultiDiscrete of an action, and of an observation."""
 
 
 class Space:
@@ -52,6 +53,10 @@ class Space:
             candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
             names.append(next(name for name in candidates if name not in names))
         return names
+
+    @property
+    def has_text(self) -> bool:
+        return any(leaf.kind == "Text" for leaf in self.leaves)
 
     @property
     def entries(self) -> dict[Any, Nest]:
@@ -104,7 +109,7 @@ class Space:
         """`to_tensors` for one value, which becomes a batch of one."""
         if isinstance(self.structure, Leaf):
             return [self.structure.to_row(value, self.name)]
-        return list(map(Leaf.to_row, self.leaves, self.flatten(value), self.labels))
+        return [leaf.to_row(*each) for leaf, *each in zip(self.leaves, self.flatten(value), self.labels, strict=True)]
 
     def from_row(self, tensors: Sequence[np.ndarray]) -> Nest:
         """Returns the member of the space that a policy's batch of one stands for."""
@@ -114,7 +119,7 @@ class Space:
 
     def as_tensors(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Returns leaves that have been checked already as a policy takes them, without privileged ones after those."""
-        return [np.asarray(array, leaf.tensor_type) for leaf, array in zip(self.leaves, arrays, strict=False)]
+        return [leaf.as_tensor(array) for leaf, array in zip(self.leaves, arrays, strict=False)]
 
     def from_tensors(self, tensors: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Returns the leaves of a batch of a policy's actions as an env takes them."""
@@ -127,7 +132,7 @@ class Space:
 
     def rows(self, arrays: Sequence[np.ndarray]) -> list[Nest]:
         """Returns the members of the space that the leaves of a batch hold."""
-        columns = list(map(Leaf.rows, self.leaves, arrays))
+        columns = [leaf.rows(array) for leaf, array in zip(self.leaves, arrays, strict=False)]
         return columns[0] if isinstance(self.structure, Leaf) else list(map(self.unflatten, zip(*columns, strict=True)))
 
     def __eq__(self, other: object) -> bool:
@@ -141,7 +146,9 @@ class Space:
 def _from_json(data: dict[str, Any]) -> Nest:
     if data["type"] == "Dict":
         return dict(zip(data["keys"], map(_from_json, data["spaces"]), strict=True))
-    return tuple(map(_from_json, data["spaces"])) if data["type"] == "Tuple" else Leaf.from_json(data)
+    if data["type"] == "Tuple":
+        return tuple(map(_from_json, data["spaces"]))
+    return (TextLeaf if data["type"] == "Text" else Leaf).from_json(data)
 
 
 def _to_json(structure: Nest) -> dict[str, Any]:
@@ -165,7 +172,11 @@ def _read(space: Any, label: str, depth: int) -> Nest:
     if depth > DEEPEST:
         raise InputError(f"{label} is nested more than {DEEPEST} deep. Flatten the space.")
     if "Tuple" in kinds:
-        return tuple(_read(child, f"{label}[{index}]", depth + 1) for index, child in enumerate(space.spaces))
+        parts = tuple(_read(child, f"{label}[{index}]", depth + 1) for index, child in enumerate(space.spaces))
+        is_list = parts and all(part == TextLeaf.of(()) for part in parts)  # Gymnasium's Text has no shape.
+        return TextLeaf.of((len(parts),)) if is_list else parts
+    if "Text" in kinds and label.startswith("observation"):
+        return TextLeaf.of(())
     if "Dict" in kinds:
         if not any(all(isinstance(key, kind) for key in space.spaces) for kind in (str, int)):
             raise InputError(f"{label} has the keys {list(space.spaces)}. Make them all strings, or all integers.")
@@ -175,9 +186,11 @@ def _read(space: Any, label: str, depth: int) -> Nest:
     advice = "Convert it with gymnasium.wrappers.TransformObservation or TransformAction."
     if depth and label.startswith("observation"):
         advice = "Leave that entry out with gymnasium.wrappers.FilterObservation, or turn it into numbers."
+    if "Sequence" in kinds:
+        advice += " For candidates, give the longest list a Box, and mark its filled rows in an action_mask."
     raise InputError(
-        f"{label} is {space}, but tfrl needs Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or "
-        f"Dict of them. {advice}"
+        f"{label} is {space}, but tfrl needs Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary or an observation's "
+        f"Text, or a Tuple or Dict of them. {advice}"
     )
 
 
@@ -194,7 +207,9 @@ def _leaf(kind: str, space: Any) -> Leaf:
 def _checked(leaf: Leaf, label: str) -> Leaf:
     if not leaf.size:
         raise InputError(f"{label} has shape {leaf.shape}, which holds nothing. Leave it out.")
-    if sum(leaf.branches) > MOST_CHOICES:
+    if label.startswith("observation") and max(leaf.branches, default=0) > MOST_IDS:
+        raise InputError(f"{label} has over {MOST_IDS:,} choices. Make it a Text, which has rows only for those seen.")
+    if label.startswith("action") and sum(leaf.branches) > MOST_CHOICES:
         raise InputError(f"{label} has over {MOST_CHOICES:,} choices. Split it into branches, or make it a Box.")
     if leaf.branches and leaf.tensor_dtype != "int32":
         raise InputError(f"{label} is {leaf}, but exported choices are int32. Give it a start nearer to 0.")

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from tfrl.core import candidates
 from tfrl.core.action_mask import KEY, Mask
 from tfrl.core.errors import InputError, suggest
 from tfrl.core.internal import internal
+from tfrl.core.leaf import Leaf
 from tfrl.core.nests import Nest
 from tfrl.core.space import Space, read_space
 
@@ -57,6 +59,7 @@ class Spaces:
         columns: None, or the names of the columns of the table that the policy learned from, in the order that it took.
         frame_stacks: For each observation tensor that `FrameStackObservation` made, the stack's `size`, one frame's
             `shape`, and the `padding` of a new stack.
+        candidates: None, or the key of the observation's entry that has a row of features for each choice.
         env_options: None, or the wrappers and arguments with which the command line made the training env.
     """
 
@@ -69,6 +72,7 @@ class Spaces:
         self.columns: list[str] | None = None
         self.frame_stacks: dict[str, FrameStack] = {}
         self.env_options: dict[str, Any] | None = None
+        self.candidates: Any = None
         masked = any(path[:1] == (KEY,) for path in self.observation.paths)
         self.mask = Mask(self.observation, self.action) if masked else None
 
@@ -79,6 +83,7 @@ class Spaces:
         spaces = cls(*pair, preprocessing=data["preprocessing"])
         spaces.action_words, spaces.observation_words = data.get("action_words"), data.get("observation_words")
         spaces.columns, spaces.env_options = data.get("columns"), data.get("env_options")
+        spaces.candidates = data.get("candidates")
         spaces.frame_stacks = {name: FrameStack.from_json(each) for name, each in data.get("frame_stacks", {}).items()}
         return spaces
 
@@ -93,7 +98,41 @@ class Spaces:
             "columns": self.columns,
             "env_options": self.env_options,
         }
-        return {**pair, "preprocessing": self.preprocessing, **{key: each for key, each in optional.items() if each}}
+        optional = {key: each for key, each in optional.items() if each}
+        optional |= {} if self.candidates is None else {"candidates": self.candidates}
+        return {**pair, "preprocessing": self.preprocessing, **optional}
+
+    @internal
+    def with_candidates(self, key: Any) -> "Spaces":
+        """Returns these spaces with that entry as the candidates, or for None with none."""
+        if key is not None:
+            candidates.check_action(self.action, candidates.count_in(self.observation, key))
+        spaces = copy.copy(self)
+        spaces.candidates = key
+        return spaces
+
+    @internal
+    def listed_leaves(self) -> list[bool]:
+        """Returns for each leaf of the observation whether its first axis counts the candidates, as a mask's does."""
+        keys = () if self.candidates is None else ((self.candidates,), (KEY,))
+        return [path[:1] in keys for path in self.observation.paths]
+
+    @internal
+    def for_count(self, count: int, *, masked: bool = False) -> "Spaces":
+        """Returns these spaces for another number of candidates. With `masked` they have a mask, if they had none."""
+        entries = self.observation.entries
+        resized = {self.candidates: candidates.with_rows(entries[self.candidates], count)}
+        if masked or self.mask:
+            resized[KEY] = Leaf("MultiBinary", np.zeros(count, "int8"), np.ones(count, "int8"))
+        action = Leaf("Discrete", *(np.array(end, self.action.leaves[0].dtype) for end in (0, count - 1)))
+        return self._with_entries(entries | resized, self, Space(self.action.name, action))
+
+    @internal
+    def for_steps(self, observations: Nest) -> "Spaces":
+        """Returns these spaces for as many candidates as some recorded observations have, and for any mask of those."""
+        if self.candidates is None or not (count := candidates.given_count(observations, self.candidates, axis=1)):
+            return self
+        return self.for_count(count, masked=KEY in observations)
 
     @internal
     def laid_out_like(self, equal: "Spaces") -> "Spaces":
@@ -121,11 +160,11 @@ class Spaces:
         further = {key: env.observation.entries[key] for key in env.keys_beyond(self)}
         return self._with_entries(self.observation.entries | further, env) if further else self
 
-    def _with_entries(self, entries: dict[Any, Nest], stacked_like: "Spaces") -> "Spaces":
-        spaces = Spaces(Space(self.observation.name, entries), self.action, preprocessing=self.preprocessing)
+    def _with_entries(self, entries: dict[Any, Nest], stacked_like: "Spaces", action: Space | None = None) -> "Spaces":
+        spaces = Spaces(Space(self.observation.name, entries), action or self.action, preprocessing=self.preprocessing)
         stacks, names = stacked_like.frame_stacks | self.frame_stacks, spaces.observation.tensor_names
         spaces.action_words, spaces.observation_words = self.action_words, self.observation_words
-        spaces.columns, spaces.env_options = self.columns, self.env_options
+        spaces.columns, spaces.env_options, spaces.candidates = self.columns, self.env_options, self.candidates
         spaces.frame_stacks = {name: stacks[name] for name in names if name in stacks}
         return spaces
 

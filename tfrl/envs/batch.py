@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.core import InputError, Spaces
-from tfrl.core.leaf import LARGEST_VALUE, cast_exactly, first_unusable_row, with_shape
+from tfrl.core.leaf import LARGEST_VALUE, first_unusable_row, with_shape
 from tfrl.envs import wrappers
 from tfrl.envs.scores import Episode
 from tfrl.envs.wrappers import RewardMeter
@@ -211,7 +211,7 @@ class EnvBatch(abc.ABC):
         space, arrays = self.spaces.observation, []
         for leaf, label, part in zip(space.leaves, space.labels, parts, strict=True):
             try:
-                arrays.append(with_shape(cast_exactly(np.array(part), leaf.dtype), (rows, *leaf.shape)))
+                arrays.append(with_shape(leaf.as_member(np.array(part)), (rows, *leaf.shape)))
             except (TypeError, ValueError, OverflowError) as error:
                 raise InputError(
                     f"At step {self._steps} the env's {label} does not fit its space, {leaf}: {error}. "

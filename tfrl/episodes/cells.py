@@ -15,7 +15,11 @@ from tfrl.episodes.numerals import MISSING, TRUTHS, marks_of, to_number
 from tfrl.episodes.roles import AMOUNTS, SPELLINGS, letters
 from tfrl.episodes.words import Words, alphabetical, folded
 
+MOST_WORDS = 1000
+"""In a column of categories. More are likely to be ids, names or notes."""
 _LIKE_AMOUNT = re.compile(r"[^\[]*\d.*|true|false|yes|no", re.IGNORECASE)
+_GARBLED, _WHOLE = re.compile(r"\\x[89a-f][0-9a-f]"), re.compile(r"^(\d+)\.0$")
+"""A byte of another encoding, and an id that was saved from a column of floats."""
 _LIKE_FLAG = re.compile(r"[01]([.,]0*)?|\D+")
 _NO_WORD = re.compile(
     r"""
@@ -35,6 +39,7 @@ class Cells:
 
     def __init__(self, source: str, frame: Any, decimal: str) -> None:
         self.source, self.frame, self.decimal, self.words = source, frame, decimal, Words()
+        self._strings: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def error(self, row: Any, name: str, role: str, rule: str) -> InputError:
         """Returns the error for a cell that breaks a rule, such as "be filled in"."""
@@ -61,25 +66,59 @@ class Cells:
         warnings.warn(f"The column {name!r} is not read as {role}: it holds {texts[0]!r}.", stacklevel=1)
         return False
 
+    def has_words(self, *names: str) -> bool:
+        """Whether these columns mostly hold words. Among mostly numbers, a word is a damaged cell."""
+        texts = (
+            [] if self.are_numbers(*names) else [text for text in self._sample(*names) if text.casefold() not in TRUTHS]
+        )
+        return 2 * sum(map(_is_word, texts)) > len(texts)
+
+    def are_whole(self, name: str) -> bool:
+        return all(re.fullmatch(r"-?\d+(\.0)?", text) for text in self._sample(name))
+
+    def keep_strings(self, name: str, *, is_id: bool, has_holes: bool) -> None:
+        """Takes a column as strings. `numbers` then gives the places that `strings` takes.
+
+        Args:
+            is_id: Whether letter case counts. Otherwise a few words that differ only in that get their usual spelling.
+            has_holes: Whether an empty cell is a hole. Otherwise it is the string "".
+        """
+        places, distinct = pd.factorize(self.frame[name], use_na_sentinel=False)
+        texts = [_WHOLE.sub(r"\1", _text(cell)) for cell in pd.Series(distinct, dtype=object).fillna("")]
+        self._check_encoding(texts)
+        if not is_id and len(texts) <= MOST_WORDS:
+            ranked = sorted(zip(np.bincount(places), map(str.islower, texts), texts, strict=True))
+            usual = {folded(text): text for *_, text in ranked}
+            texts = [usual[folded(text)] for text in texts]
+        is_hole = np.array([has_holes and (not text or bool(MISSING.fullmatch(text))) for text in texts])
+        self._strings[name] = np.where(is_hole[places], np.nan, places), np.array(texts, object)
+
+    def strings(self, places: Any) -> np.ndarray:
+        return self._strings[places.name][1][places.to_numpy("int64")]
+
+    def _check_encoding(self, words: list[str]) -> None:
+        if garbled := list(filter(_GARBLED.search, words)):
+            raise InputError(f"{self.source} is not UTF-8, so a word reads {garbled[0]}. Save it as CSV UTF-8.")
+
     def find_words(self, names: list[str], words: list[str] | None) -> list[str] | None:
-        """Returns and keeps the words that these columns share. Among mostly numbers, a word is a damaged cell."""
+        """Returns and keeps the words that these columns share, if they hold any."""
         if self.are_numbers(*names) and not (words and {*map(folded, words)} & {*map(folded, self._sample(*names))}):
             return None
         if not words:
-            texts = [text for text in self._sample(*names) if text.casefold() not in TRUTHS]
-            if 2 * sum(map(_is_word, texts)) <= len(texts):
+            if not self.has_words(*names):
                 return None
             texts = [_text(cell) for name in names for cell in self.frame[name].dropna().unique()]
             # Of codes such as 2d03db55, some happen to have only digits.
             codes = {len(text) for text in texts if len(text) > 2 and _is_word(text) and re.search(r"\d", text)}
             words = alphabetical(text for text in texts if _is_word(text) or (len(text) in codes and text.isalnum()))
-        if garbled := [word for word in words if re.search(r"\\x[89a-f][0-9a-f]", word)]:
-            raise InputError(f"{self.source} is not UTF-8, so a word reads {garbled[0]}. Save it as CSV UTF-8.")
+        self._check_encoding(words)
         self.words |= dict.fromkeys(names, words)
         return words
 
     def numbers(self, name: str, role: str) -> np.ndarray:
         """Returns numbers as they are, times as seconds, and words and labels by their places."""
+        if name in self._strings:
+            return self._strings[name][0]
         cells, words = self.frame[name], self.words.get(name)
         if role == "times" and not all(map(marks_of, self._sample(name)[:1])):
             return self._seconds(name)

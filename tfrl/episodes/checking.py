@@ -10,8 +10,10 @@ from tfrl.core import InputError, Leaf, Nest, Space, Spaces
 from tfrl.core.action_mask import KEY as MASK_KEY
 from tfrl.core.leaf import with_shape
 from tfrl.core.nests import leaves_of, map_nest
+from tfrl.core.text import as_strings, is_text
 from tfrl.episodes.notes import Notes
 
+_MAY_BE_TEXT = "observations", "final_observations", "ids"
 _OVERSHOOT = 0.01
 """How far a value may pass a bound, as a share of its range. A log rounds its numbers."""
 _OUTLIERS = 0.1
@@ -23,11 +25,15 @@ def as_columns(name: str, values: Any) -> Nest:
     if isinstance(values, Mapping):
         return {key: as_columns(f"{name}[{key!r}]", part) for key, part in values.items()}
     if isinstance(values, tuple) and not any(map(np.isscalar, values)):
-        return tuple(as_columns(f"{name}[{index}]", part) for index, part in enumerate(values))
+        parts = tuple(as_columns(f"{name}[{index}]", part) for index, part in enumerate(values))
+        is_list = parts and all(isinstance(part, np.ndarray) and is_text(part) and part.ndim == 1 for part in parts)
+        return np.stack(parts, axis=1) if is_list and count_rows(name, parts) else parts
     try:
         if isinstance(values, list) and values and isinstance(values[0], dict | tuple):
             return as_columns(name, map_nest(lambda *parts: list(parts), *values))
         array = np.asarray(values)
+        if name.startswith(_MAY_BE_TEXT) and array.ndim and _has_strings(array):
+            return as_strings(array)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError) as error:
@@ -35,6 +41,10 @@ def as_columns(name: str, values: Any) -> Nest:
     if array.ndim == 0 or array.dtype.kind not in "biuf":
         raise InputError(f"{name} is {str(values)[:80]}, but must hold numbers, with one row for each step.")
     return array
+
+
+def _has_strings(array: np.ndarray) -> bool:
+    return is_text(array) and any(isinstance(value, str | bytes) for value in array.flat)
 
 
 def count_rows(name: str, columns: Nest) -> int:
@@ -69,10 +79,17 @@ def checked_steps(spaces: Spaces, observations: Nest, actions: Nest) -> tuple[li
 
 
 def checked_leaves(space: Space, field: Nest) -> list[np.ndarray]:
-    """Checks recorded observations or actions against a space, and returns their leaves in its dtypes."""
+    """Checks recorded observations or actions against a space, and returns them in its dtypes or as strings."""
     leaves = shaped_leaves(space, field)
-    space.to_tensors(space.unflatten(leaves))
-    return [part.astype(leaf.dtype, copy=False) for leaf, part in zip(space.leaves, leaves, strict=True)]
+    checked = []
+    for leaf, label, part in zip(space.leaves, space.labels, leaves, strict=True):
+        if leaf.kind != "Text":
+            leaf.to_tensor(part, label)
+            part = part.astype(leaf.dtype, copy=False)
+        elif not is_text(part):
+            part = leaf.to_tensor(part, label)
+        checked.append(part)
+    return checked
 
 
 def shaped_leaves(space: Space, field: Nest) -> list[np.ndarray]:
@@ -110,7 +127,11 @@ def check_bounds(space: Space, observations: Nest, notes: Notes, *, is_trusted: 
     """Refuses observations that are often outside the space unless they are trusted, and else warns of the first."""
     notices = []
     for index, (leaf, values) in enumerate(zip(space.leaves, shaped_leaves(space, observations), strict=True)):
-        if leaf.image_axes or not (stray := outside(leaf, values).reshape(len(values), -1)).any():
+        if (
+            leaf.image_axes
+            or leaf.kind == "Text"
+            or not (stray := outside(leaf, values).reshape(len(values), -1)).any()
+        ):
             continue
         is_often = (stray.sum(axis=0) > max(1, _OUTLIERS * len(values))) & (not is_trusted)
         step, element = np.unravel_index((stray & is_often if is_often.any() else stray).argmax(), stray.shape)

@@ -24,7 +24,8 @@ class Episodes:
     step. An episode ends at a termination, at a truncation, and at the last row.
 
     Args:
-        observations: What was seen before each action. Each episode may also have its final observation after them.
+        observations: What was seen before each action, as numbers or strings. Each episode may also have its final
+            observation after them.
         actions: As the env takes them.
         rewards: As the env gives them. Learning from the episodes needs them.
         terminations: By default all False.
@@ -38,6 +39,7 @@ class Episodes:
         model_versions: A whole number for the model that chose each action, or −1.
         unmarked_ends: True on the last step of a whole episode whose source does not say why it ended. Such an end
             is a truncation too.
+        ids: The `id` of each step's decision, or "" for a step that `decide` did not take.
     """
 
     _notes = Notes()
@@ -56,6 +58,7 @@ class Episodes:
         log_probs: Any = None,
         model_versions: Any = None,
         unmarked_ends: Any = None,
+        ids: Any = None,
     ) -> None:
         self.actions: Nest = as_columns("actions", actions)
         if not (steps := count_rows("actions", self.actions)):
@@ -69,6 +72,7 @@ class Episodes:
             raise InputError(f"log_probs is infinite at step {step}, but must be finite, or NaN if unknown.")
         self.unmarked_ends = None if unmarked_ends is None else as_flags("unmarked_ends", unmarked_ends, steps)
         self.model_versions = None if model_versions is None else as_scalars("model_versions", model_versions, steps)
+        self.ids = None if ids is None else as_scalars("ids", ids, steps)
         _check_spaces(spaces)
         self.spaces = spaces
         self.action_words = words.checked(action_words, self.actions, spaces) or None
@@ -258,6 +262,8 @@ class Episodes:
         one_step: bool = False,
         time_limit: int | None = None,
         missing_reward: float | str | None = None,
+        id_columns: Any = None,
+        rewards: Any = None,
     ) -> Self:
         """Reads an `.npz` file, a table with one row a step, the folder of an actor's log, or a Minari dataset.
 
@@ -279,8 +285,9 @@ class Episodes:
             action_words: The words of an action column, in the order of the choices. For a nested action, a mapping
                 from the names of its tensors to such lists. By default those that `spaces` has. Without `spaces` the
                 default is alphabetical.
-            observation_words: A mapping from the names of observation columns that hold words to lists of those. By
-                default those that `spaces` has, or else alphabetical.
+            observation_words: A mapping from the names of observation columns that hold words to lists of those. It
+                makes the observation one vector, with a 0 or 1 for each word, which in a column that it leaves out
+                are alphabetical. By default words stay strings.
             cost_column: Is subtracted from the rewards. By default "cost" or "costs", if there are no rewards.
             probability_column: How likely each action was. By default "probability", "propensity" or the like.
             time_column: Puts the rows in order, and truncates an episode wherever steps are missing.
@@ -295,6 +302,9 @@ class Episodes:
                 0 says that there was no limit.
             missing_reward: For an actor's log, what a step without a reward earned: a number, or "skip", which leaves
                 the step out and truncates its episode there. By default its reward is NaN, which stands for unknown.
+            id_columns: The observations whose numbers are names and not amounts. By default those such as "user_id".
+            rewards: For a log of decisions, a table of further rewards. It has the columns "id" or "decision_id",
+                "reward" or `reward_column`, and optionally "terminated" and "truncated".
         """
         options = {name: each for name, each in locals().items() if name not in ("cls", "path", "spaces", "max_bytes")}
         return cls.read(path, loading.spaces_of(spaces), options, whole_number("max_bytes", max_bytes))
@@ -308,7 +318,15 @@ class Episodes:
         options = {name: value for name, value in options.items() if value is not None and value is not False}
         if spaces and spaces.action_words:
             options.setdefault("action_words", spaces.action_words)
-        fields, notes = loading.read(path, spaces, max_bytes, options, check_actions=check_actions)
+        found = loading.read(path, spaces, max_bytes, options, check_actions=check_actions)
+        parts = [cls._from_reader(*each, spaces, options, check_actions) for each in found]
+        return parts[0] if len(parts) == 1 else cls.concatenate(parts)
+
+    @classmethod
+    def _from_reader(
+        cls, fields: dict[str, Any], notes: Notes, spaces: Any, options: dict[str, Any], check_actions: bool
+    ) -> Self:
+        spaces = spaces and spaces.for_steps(fields["observations"])
         words.Names(notes.observation_words, None).check(words.Names.of(spaces))
         stated = fields.pop("spaces", None)
         old = words.Numbering(fields.pop("action_words", None) or {}, stated, notes.guessed_words)
@@ -372,7 +390,7 @@ class Episodes:
         return {name: field for name in npz.FIELDS if (field := getattr(self, name)) is not None}
 
 
-_UNKNOWN = {"log_probs": np.nan, "model_versions": -1, "unmarked_ends": False}
+_UNKNOWN = {"log_probs": np.nan, "model_versions": -1, "unmarked_ends": False, "ids": ""}
 EpisodeSource: TypeAlias = Episodes | str | os.PathLike[str]
 
 
@@ -403,10 +421,12 @@ def as_episodes(source: EpisodeSource, spaces: Spaces | None = None) -> Episodes
     """Lets a path or a data frame stand for the episodes in it, read for these spaces."""
     if isinstance(source, str | os.PathLike) or loading.is_frame(source):
         return Episodes.load(source, spaces=spaces)
+    if loading.is_stream(source):
+        raise InputError("Only the fit of BC, IQL and Bandit takes a dataset. Give a part of it as tfrl.Episodes.")
     if not isinstance(source, Episodes):
         raise InputError(
             f"episodes is a {type(source).__name__}, but must be a tfrl.Episodes or the path of one. "
             "Make one with tfrl.Episodes(observations, actions, ...), or join some with tfrl.Episodes.concatenate."
         )
     source._names.check(words.Names.of(spaces))
-    return source._numbered_for(spaces) if spaces else source
+    return source._numbered_for(spaces.for_steps(source.observations)) if spaces else source

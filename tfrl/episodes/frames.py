@@ -15,7 +15,7 @@ import pandas as pd
 from tfrl.core import InputError, Nest, missing_extra
 from tfrl.episodes.limits import check_size
 from tfrl.episodes.numerals import EITHER_WAY, MISSING, TRUTHS, marks_of
-from tfrl.episodes.roles import ROLES, letters, missing, roles_of
+from tfrl.episodes.roles import ROLES, id_columns, letters, missing, roles_of
 
 SAMPLE_ROWS = 1000
 _LATEST_HEADER, _MOST_UNIT_ROWS = 100, 3
@@ -33,8 +33,9 @@ def from_csv(path: Path, parts: Nest, options: dict[str, Any], max_bytes: int) -
         lines = list(itertools.islice(file, _LATEST_HEADER + SAMPLE_ROWS))
         above, separator, names = _header(lines, parts, path)
         roles = roles_of(str(path), names, parts, options)
-        labels = [names.index(name) for name in roles.pop("labels")]
-        wanted = [names.index(name) for each in roles.values() for name in each]
+        ids, likely = id_columns(parts[0], names, options)
+        labels = [names.index(name) for name in [*roles.pop("labels"), *ids, *likely]]
+        wanted = [names.index(name) for each in roles.values() for name in each if name not in ids]
         sample = [(row, _cells(line, separator, len(names))) for row, line in enumerate(lines[above:], above + 1)]
         sample = [(row, cells) for row, cells in sample if any(cells)]
         for _ in sample[:-1][:_MOST_UNIT_ROWS]:
@@ -190,7 +191,8 @@ def _spread(cells: Any) -> Any:
         values = np.array(filled.tolist())
         while values.dtype == object and isinstance(values.flat[0], np.ndarray):
             values = np.array(values.ravel().tolist())
-        spread = pd.DataFrame(values.astype("float64").reshape(len(filled), -1), filled.index).reindex(cells.index)
+        values = values if values.dtype.kind in "iuU" else values.astype("float64")
+        spread = pd.DataFrame(values.reshape(len(filled), -1), filled.index).reindex(cells.index)
     except (IndexError, TypeError, ValueError):  # Lists of many lengths, or no numbers. That matters only if wanted.
         return filled.map(repr).reindex(cells.index)
     is_scalar = spread.shape[1] == 1 and letters(cells.name) in ROLES

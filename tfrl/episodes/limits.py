@@ -18,7 +18,7 @@ def check_size(source: str, size: int, max_bytes: int) -> None:
 def check_unused(options: Iterable[str], reason: str, *used: str) -> None:
     """Refuses keywords of `Episodes.load` that mean nothing for a source. Words and `one_step` suit any."""
     for name in (name for name in options if name not in ("action_words", "one_step", *used)):
-        kind = "an actor's log" if name == "missing_reward" else "a CSV file or another table"
+        kind = "an actor's log" if name in ("missing_reward", "rewards") else "a CSV file or another table"
         raise InputError(f"{name} is for {kind}, but {reason}. Leave it out.")
 
 

@@ -6,14 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.core import InputError, Spaces
-from tfrl.episodes import log, minari, npz
+from tfrl.episodes import decisions, log, minari, npz
 from tfrl.episodes.limits import check_unused, pickle_error
 from tfrl.episodes.notes import Notes
 
 _TABLES = {".csv", ".tsv", ".tab", ".txt", ".log"}
 _PARQUET = {".parquet", ".pq"}
 _PICKLES = {".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib"}
-_NOT_FOR_ARRAYS = {"decimal", "observation_words", "time_column", "empty_cells", "missing_reward"}
+_NOT_FOR_ARRAYS = {
+    "decimal",
+    "observation_words",
+    "time_column",
+    "empty_cells",
+    "id_columns",
+    "missing_reward",
+    "rewards",
+}
 _ABOUT_ENDS = "episode_column", "termination_column", "truncation_column", "time_limit", "max_gap"
 _MINARI_FILES = "metadata.json", "main_data.hdf5", "data/metadata.json", "data/main_data.hdf5", "data/0"
 _MINARI_ID = re.compile(r"[\w/-]+-v\d+")
@@ -35,6 +43,11 @@ def is_frame(source: Any) -> bool:
     return hasattr(source, "__arrow_c_stream__")
 
 
+def is_stream(source: Any) -> bool:
+    """Tells a `tf.data.Dataset` and a Keras `PyDataset`, without importing either."""
+    return hasattr(source, "as_numpy_iterator") or (hasattr(source, "on_epoch_end") and hasattr(source, "__getitem__"))
+
+
 def is_table(source: Any) -> bool:
     is_path = isinstance(source, str | os.PathLike)
     return Path(source).suffix.lower() in _TABLES or _is_parquet(Path(source)) if is_path else is_frame(source)
@@ -49,15 +62,20 @@ def _is_parquet(path: Path) -> bool:
 def names_episodes(source: Any) -> bool:
     """An env's id is text too. So text counts only with the suffix of a known file, or as a folder with steps."""
     if not isinstance(source, str):
-        return isinstance(source, os.PathLike) or is_frame(source) or hasattr(source, "iterate_episodes")
+        return (
+            isinstance(source, os.PathLike)
+            or is_frame(source)
+            or is_stream(source)
+            or hasattr(source, "iterate_episodes")
+        )
     path = Path(source).expanduser()
     return is_table(path) or path.suffix.lower() == ".npz" or log.is_log(path) or _is_minari_folder(path)
 
 
 def read(
     source: Any, spaces: Spaces | None, max_bytes: int, options: dict[str, Any], *, check_actions: bool
-) -> tuple[dict[str, Any], Notes]:
-    """Returns the arguments of `Episodes`. `options` has those keywords of its `load` that the caller set."""
+) -> list[tuple[dict[str, Any], Notes]]:
+    """Returns the arguments of one `Episodes`, or of two for a log. `options` has the keywords that the caller set."""
     _check_options(options)
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if path and not path.exists() and not _MINARI_ID.fullmatch(path.as_posix()):
@@ -67,16 +85,13 @@ def read(
     if is_table(path or source):
         from tfrl.episodes import table  # Not at the top: pandas takes a second to load, and a device has none.
 
-        check_unused(options.keys() & {"missing_reward"}, "this is a table")
-        is_text = bool(path and path.suffix.lower() in _TABLES)
-        return table.read(path or source, is_text, spaces, max_bytes, options, check_actions)
+        check_unused(options.keys() & {"missing_reward", "rewards"}, "this is a table")
+        return [table.read(path or source, _is_text(path), spaces, max_bytes, options, check_actions)]
     if path and path.suffix.lower() == ".npz":
         check_unused(options.keys() & _NOT_FOR_ARRAYS, f"{path} is none")
-        return npz.read(path, max_bytes, options)
+        return [npz.read(path, max_bytes, options)]
     if path and log.is_log(path):
-        check_unused(options, f"{path} is none", "missing_reward")
-        fields = log.read(path, max_bytes, options.get("missing_reward"))
-        return fields, Notes(observation_words=fields["spaces"].observation_words)
+        return _read_log(path, max_bytes, options)
     if path and not _is_minari_folder(path) and (path.is_file() or not _MINARI_ID.fullmatch(path.name)):
         raise InputError(
             f"{path} is no .npz, .csv or .tsv file or Minari dataset, nor Parquet or an actor's log. Unpack an "
@@ -85,7 +100,30 @@ def read(
     if not path and not hasattr(source, "iterate_episodes"):
         raise InputError(f"The source is a {type(source).__name__}, but must be a path, a frame or a Minari dataset.")
     check_unused(options, f"{source} is none")
-    return minari.read(path or source, max_bytes), Notes()
+    return [(minari.read(path or source, max_bytes), Notes())]
+
+
+def _is_text(path: Path | None) -> bool:
+    return bool(path and path.suffix.lower() in _TABLES)
+
+
+def _read_log(path: Path, max_bytes: int, options: dict[str, Any]) -> list[tuple[dict[str, Any], Notes]]:
+    """Reads what `decide` has logged, and what `act` has."""
+    check_unused(options, f"{path} is none", "missing_reward", "rewards", *["reward_column"] * ("rewards" in options))
+    log.check_missing_reward(missing_reward := options.get("missing_reward"))
+    outcomes = []
+    if (source := options.get("rewards")) is not None:
+        from tfrl.episodes import table
+
+        file = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+        if not is_table(file or source):
+            raise InputError(f"rewards is {source!r}, but must be a CSV or Parquet file, or a data frame.")
+        outcomes = table.read_rewards(file or source, _is_text(file), max_bytes, options)
+    found = decisions.read(path, max_bytes, missing_reward, outcomes), log.read(path, max_bytes, missing_reward)
+    if not any(found):
+        kind = "step with a reward" if missing_reward == "skip" else "whole step"
+        raise InputError(f"{path} holds no {kind} yet. Let the actor act first.")
+    return [(fields, Notes(observation_words=fields["spaces"].observation_words)) for fields in found if fields]
 
 
 def _check_options(options: dict[str, Any]) -> None:

@@ -21,8 +21,8 @@ from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.episodes.limits import check_size
 
 FORMAT_VERSION = 2
-SUFFIX, OPEN_SUFFIX = ".steps", ".steps.open"
-"""The ends of the names of a finished file, and of one that an actor may still write to."""
+STEPS, DECISIONS, OPEN = ".steps", ".decisions", ".open"
+"""The suffixes of a finished file from `act` and from `decide`, and the further one while an actor may write to it."""
 
 
 class _File(NamedTuple):
@@ -35,9 +35,9 @@ class _File(NamedTuple):
     records: np.ndarray
 
 
-def header(spaces: Spaces, writer: str) -> bytes:
+def header(spaces: Spaces, writer: str, version: int = FORMAT_VERSION) -> bytes:
     """Returns the first line of a file."""
-    return json.dumps({"format_version": FORMAT_VERSION, "writer": writer, "spaces": spaces.to_json()}).encode() + b"\n"
+    return json.dumps({"format_version": version, "writer": writer, "spaces": spaces.to_json()}).encode() + b"\n"
 
 
 def record_type(spaces: Spaces) -> np.dtype:
@@ -59,22 +59,37 @@ def record_type(spaces: Spaces) -> np.dtype:
 
 def is_log(path: Path) -> bool:
     """Returns whether a path is a file of a log, or a folder with one."""
-    return bool(_paths_in(path))
+    return bool(_paths_in(path, STEPS) or _paths_in(path, DECISIONS))
 
 
-def _paths_in(path: Path) -> list[Path]:
-    paths = sorted(path.glob(f"[!.]*{SUFFIX}*")) if path.is_dir() else [path]
-    return [each for each in paths if each.name.endswith((SUFFIX, OPEN_SUFFIX))]
+def _paths_in(path: Path, suffix: str) -> list[Path]:
+    paths = sorted(path.glob(f"[!.]*{suffix}*")) if path.is_dir() else [path]
+    return [each for each in paths if each.name.endswith((suffix, suffix + OPEN))]
 
 
-def read(path: Path, max_bytes: int, missing_reward: float | str | None = None) -> dict[str, Any]:
-    """Returns the arguments of `Episodes` for one file, or for a folder's, with each writer's steps in order."""
-    is_number = isinstance(missing_reward, numbers.Real) and abs(missing_reward) < LARGEST_VALUE
+def checked_paths(path: Path, suffix: str, max_bytes: int) -> list[Path]:
+    """Returns a log's files of one kind, unless they are too large."""
+    paths, size = _paths_in(path, suffix), 0
+    for each in paths:
+        with contextlib.suppress(FileNotFoundError):
+            size += each.stat().st_size
+    check_size(str(path), size, max_bytes)
+    return paths
+
+
+def check_missing_reward(missing_reward: Any) -> None:
+    is_number = isinstance(missing_reward, numbers.Real) and abs(float(missing_reward)) < LARGEST_VALUE
     if not (is_number or missing_reward is None or (isinstance(missing_reward, str) and missing_reward == "skip")):
         raise InputError(
             f"missing_reward is {missing_reward!r}, but must be a number below {LARGEST_VALUE:g} in size, or 'skip'."
         )
-    spaces, records = _read_steps(path, max_bytes, missing_reward)
+
+
+def read(path: Path, max_bytes: int, missing_reward: float | str | None = None) -> dict[str, Any] | None:
+    """Returns the arguments of `Episodes` with each writer's steps in order, or None if there is no step."""
+    if (found := _read_steps(path, max_bytes, missing_reward)) is None:
+        return None
+    spaces, records = found
     observations, actions = (
         [records[name] for name in each.tensor_names] for each in (spaces.observation, spaces.action)
     )
@@ -94,32 +109,33 @@ def read(path: Path, max_bytes: int, missing_reward: float | str | None = None) 
     }
 
 
-def _read_steps(path: Path, max_bytes: int, missing_reward: float | str | None) -> tuple[Spaces, np.ndarray]:
-    paths, size = _paths_in(path), 0
-    for each in paths:
-        with contextlib.suppress(FileNotFoundError):
-            size += each.stat().st_size
-    check_size(str(path), size, max_bytes)
-    files, writers = list(filter(None, map(_read_file, paths))), collections.defaultdict(list)
+def _read_steps(path: Path, max_bytes: int, missing_reward: float | str | None) -> tuple[Spaces, np.ndarray] | None:
+    files = list(filter(None, map(_read_file, checked_paths(path, STEPS, max_bytes))))
+    writers = collections.defaultdict(list)
     for file in files:
-        if _layout(file.spaces) != _layout(files[0].spaces):
-            raise InputError(
-                f"{files[0].path} and {file.path} are logs of policies with other spaces or words: {files[0].spaces} "
-                f"and {file.spaces}. Give each its own folder."
-            )
+        check_alike(files[0].path, files[0].spaces, file.path, file.spaces)
         writers[file.writer].append(file)
     has_rewards = any(not np.isnan(file.records["reward"]).all() for file in files)
     steps = [_steps_of(own, has_rewards, missing_reward) for own in writers.values()]
     if not sum(map(len, steps)):
-        kind = "step with a reward" if missing_reward == "skip" else "whole step"
-        raise InputError(f"{path} holds no {kind} yet. Let the actor act first.")
+        return None
     spaces = files[0].spaces
     del files, writers, file  # A log may take much of the memory.
     return spaces, np.concatenate(steps)
 
 
-def _layout(spaces: Spaces) -> Any:
-    return spaces, record_type(spaces), spaces.action_words, spaces.observation_words
+def check_alike(first: Path, ours: Spaces, second: Path, theirs: Spaces) -> None:
+    """Refuses two files whose records mean different things. Decisions may differ in their number of candidates."""
+
+    def layout(spaces: Spaces) -> Any:
+        spaces = spaces.for_count(1) if DECISIONS in first.suffixes and spaces.candidates is not None else spaces
+        return spaces, record_type(spaces), spaces.action_words, spaces.observation_words
+
+    if layout(ours) != layout(theirs):
+        raise InputError(
+            f"{first} and {second} are logs of policies with other spaces or words: {ours} and {theirs}. "
+            "Give each its own folder."
+        )
 
 
 def _steps_of(files: list[_File], has_rewards: bool, missing_reward: float | str | None) -> np.ndarray:
@@ -144,7 +160,7 @@ def _steps_of(files: list[_File], has_rewards: bool, missing_reward: float | str
 def _read_file(path: Path) -> _File | None:
     """Returns None for a file without a whole record. Damage is a warning, and costs only the steps that it hit."""
     try:
-        content = _content_of(path)
+        content = content_of(path)
         if not content.strip(b"\0"):  # A power cut can leave a new file empty, or all zeros.
             return None
         line = content[: content.index(b"\n") + 1]
@@ -163,9 +179,9 @@ def _read_file(path: Path) -> _File | None:
     return _File(path, version, writer, spaces, records) if len(records) else None
 
 
-def _content_of(path: Path) -> bytes:
+def content_of(path: Path) -> bytes:
     """Reads a file that its actor may have finished, or a job taken away, since the folder was listed."""
-    for each in path, path.with_name(path.name.replace(OPEN_SUFFIX, SUFFIX)):
+    for each in path, path.with_name(path.name.removesuffix(OPEN)):
         with contextlib.suppress(FileNotFoundError):
             return each.read_bytes()
     return b""

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.core import Nest, Space
 from tfrl.core.nests import walk
+from tfrl.core.text import is_text
 from tfrl.episodes.words import Words
 
 _TITLES = {
@@ -86,10 +87,13 @@ def _span(values: np.ndarray, style: str) -> str:
 
 
 def _shapes(name: str, field: Nest) -> dict[str, str]:
-    return {
-        name + "".join(f"[{key!r}]" for key in path): f"{leaf.dtype} {leaf.shape[1:]}, range {_span(leaf, '.5g')}"
-        for path, leaf in walk(field)
-    }
+    return {name + "".join(f"[{key!r}]" for key in path): _summary(leaf) for path, leaf in walk(field)}
+
+
+def _summary(values: np.ndarray) -> str:
+    if is_text(values):
+        return f"strings {values.shape[1:]}, {len(set(values.flat)):,} different, such as {values.flat[0][:40]!r}"
+    return f"{values.dtype} {values.shape[1:]}, range {_span(values, '.5g')}"
 
 
 def _listed(names: list[str]) -> str:

@@ -15,14 +15,15 @@ import numpy as np
 from tfrl.core import InputError, Nest, Spaces, check_version
 from tfrl.core.files import staged
 from tfrl.core.nests import map_nest, paths_of
+from tfrl.core.text import is_text
 from tfrl.episodes import npz_foreign
 from tfrl.episodes.limits import check_size, check_unused, pickle_error
 from tfrl.episodes.notes import Notes
 from tfrl.episodes.words import Numbering, Words
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FIELDS: tuple[str, ...] = "observations", "actions", "rewards", "terminations", "truncations", "final_observations"
-FIELDS += "log_probs", "model_versions", "unmarked_ends"
+FIELDS += "log_probs", "model_versions", "unmarked_ends", "ids"
 
 
 def write(path: Path, fields: dict[str, Nest], numbering: Numbering, observation_words: Words | None) -> None:
@@ -34,7 +35,7 @@ def write(path: Path, fields: dict[str, Nest], numbering: Numbering, observation
     def keep(key: str, array: np.ndarray) -> str:
         key = re.sub(r"[\\\0]", "_", key)  # A zip file cannot have these in a name.
         key = next(name for name in (key + "_" * count for count in itertools.count()) if name not in arrays)
-        arrays[key] = array
+        arrays[key] = array.astype(str) if is_text(array) else array
         return key
 
     layout = {name: _to_json(map_nest(keep, keys[name], field)) for name, field in fields.items()}

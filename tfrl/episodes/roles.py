@@ -10,6 +10,7 @@ from typing import Any
 
 from tfrl.core import InputError, Leaf, Nest, Spaces
 from tfrl.core.nests import leaves_of
+from tfrl.core.text import TextLeaf
 
 
 def letters(name: str) -> str:
@@ -40,6 +41,7 @@ KEYWORDS |= {"probability_column": "probabilities", "episode_column": "labels"}
 _DEFAULTS = {"obs*": (["obs*", "observation*"], ["states*"]), "action*": (["action*"], ["acts*", "act"])}
 _NEXT = re.compile(r"next|^new(?=.?(obs|state))|_tp1|(?<=^obs)2(?=_)", re.IGNORECASE)
 """What marks a next observation, as in `next_obs_0`, `new_obs`, `obs_tp1` and `obs2_0`."""
+_ID = re.compile(r"(^|[\W_])ids?([\W_]?\d+)?$")
 _ABOUT_ACTIONS = re.compile(r"actions?(time(stamp)?|date|masks?|prob(s|abilit.*)?|log(p|probs?|its)|distinputs)\d*")
 
 
@@ -68,10 +70,38 @@ class Part:
 
 def parts_of(options: dict[str, Any], spaces: Spaces | None) -> tuple[Nest, ...]:
     """Returns a nest of `Part`s for the observation, and one for the action."""
-    return tuple(
-        _parts(f"{kind}_columns", options.get(f"{kind}_columns", usual), spaces and getattr(spaces, kind).structure)
-        for kind, usual in (("observation", "obs*"), ("action", "action*"))
+    seen, acted = options.get("observation_columns", "obs*"), options.get("action_columns", "action*")
+    if spaces and (spaces.observation.has_text or spaces.candidates is not None):
+        seen = _by_keys(seen, spaces.observation.structure)
+    return (
+        _parts("observation_columns", seen, spaces and spaces.observation.structure),
+        _parts("action_columns", acted, spaces and spaces.action.structure),
     )
+
+
+def _by_keys(selector: Any, structure: Nest) -> Any:
+    """Lets each entry of a Dict select the column of its own name, wherever the selector is no mapping."""
+    if not isinstance(structure, dict):
+        return selector
+    given = selector if isinstance(selector, Mapping) else {key: str(key) for key in structure}
+    return {key: _by_keys(part, structure.get(key)) for key, part in given.items()}
+
+
+def id_columns(parts: Nest, names: list[str], options: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """Returns the observations that are strings whatever they hold, and those that only have the name of an id."""
+    of_texts = [name for part in leaves_of(parts) if isinstance(part.leaf, TextLeaf) for name in part.columns(names)]
+    free = [name for part in leaves_of(parts) if part.leaf is None for name in part.columns(names)]
+    free *= "observation_words" not in options
+    if "id_columns" not in options:
+        return of_texts, list(filter(is_named_as_id, free))
+    patterns = _listed("id_columns", options["id_columns"])
+    for pattern in (each for each in patterns if not matches(each, of_texts + free)):
+        raise InputError(f"id_columns has {pattern!r}, which is no observation that can be a string. Correct it.")
+    return of_texts + [name for pattern in patterns for name in matches(pattern, free)], []
+
+
+def is_named_as_id(name: str) -> bool:
+    return bool(_ID.search(_spaced(name)))
 
 
 def _parts(keyword: str, selector: Any, structure: Nest | None) -> Nest:

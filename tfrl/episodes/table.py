@@ -7,16 +7,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfrl.core import InputError, Spaces, real_number
+from tfrl.core import InputError, Nest, Spaces, real_number
 from tfrl.core.nests import leaves_of, map_nest
+from tfrl.core.text import TextLeaf
 from tfrl.episodes import frames, words
-from tfrl.episodes.cells import Cells
+from tfrl.episodes.cells import MOST_WORDS, Cells
+from tfrl.episodes.decisions import Outcome
 from tfrl.episodes.marks import FLAGS, Marks, final_rows, jumps_in, last_rows
 from tfrl.episodes.notes import Notes, Origin
-from tfrl.episodes.roles import Part, guessed, matches, named, next_names, parts_of, roles_of
+from tfrl.episodes.roles import (
+    Part,
+    guessed,
+    id_columns,
+    is_named_as_id,
+    letters,
+    matches,
+    named,
+    next_names,
+    parts_of,
+    roles_of,
+)
 
-_MOST_WORDS = 1000
-"""In a column of observations. More are likely to be names or notes, and each takes a feature."""
 _USUAL_GAP, _IRREGULAR_GAP = 1.5, 20
 """In medians of the time between steps. One missing step makes 2, and one random event in a million waits over 20."""
 _NEEDED = "observations", "actions", "rewards", "costs"
@@ -26,14 +37,10 @@ def read(
     source: Any, is_text: bool, spaces: Spaces | None, max_bytes: int, options: dict[str, Any], check_actions: bool
 ) -> tuple[dict[str, Any], Notes]:
     """Returns the arguments of `Episodes`. `options` has those keywords of its `load` that the caller set."""
-    name, parts = str(source) if isinstance(source, Path) else "the data frame", parts_of(options, spaces)
-    if is_text:
-        frame, decimal = frames.from_csv(source, parts, options, max_bytes)
-    else:
-        frame, decimal = frames.from_typed(source, name, max_bytes), options.get("decimal", ".")
+    cells = _cells(source, is_text, parts := parts_of(options, spaces), options, max_bytes)
+    name, frame, names = cells.source, cells.frame, list(cells.frame.columns)
     if not len(frame):
         raise InputError(f"{name} has no rows below its header. Give one row for each step.")
-    names, cells = list(frame.columns), Cells(name, frame, decimal)
     roles = roles_of(name, names, parts, options)
     roles["lengths"] = []  # Only an .npz file has a row for each episode.
     for role in guessed(options):
@@ -46,15 +53,22 @@ def read(
         if not (part.leaf and part.leaf.kind == "Box") and (found := cells.find_words(columns, order.get(tensor))):
             action_words[tensor] = found
     given = _given_words(options.get("observation_words") or (spaces and spaces.observation_words), roles)
-    categories = {each: found for each in roles["observations"] if (found := cells.find_words([each], given.get(each)))}
+    texts = _keep_strings(cells, parts[0], roles["observations"], options, spaces)
+    others = [each for each in roles["observations"] if each not in texts]
+    categories = {each: found for each in others if (found := cells.find_words([each], given.get(each)))}
     later = next_names(roles["observations"], roles["next observations"])
-    if categories or len(later) < len(roles["observations"]):  # The columns of numbers still show the resets.
-        numeric = [later[each] for each in later if each not in categories and cells.are_numbers(later[each])]
+    if texts or categories or len(later) < len(roles["observations"]):  # The columns of numbers still show the resets.
+        numeric = [
+            later[each] for each in later if each not in (*texts, *categories) and cells.are_numbers(later[each])
+        ]
         roles["next observations"] = list(next_names(roles["observations"], numeric).values())
     steps, finals, fields = _steps(cells, roles, options)
 
-    def observation(part: Part, columns: list[str]) -> np.ndarray:
+    def observation(part: Part, columns: list[str]) -> Nest:
         both = pd.concat([steps[columns], finals[columns]]) if len(finals) else steps[columns]
+        if texts and (part.leaf is None or part.leaf.kind == "Text"):
+            arrays = {each: cells.strings(both[each]) if each in texts else np.array(both[each]) for each in columns}
+            return _beside_strings(part, arrays, is_whole=part is parts[0])
         return _shaped(part, _encoded(part, both, cells, given), both, cells, check=True)
 
     def action(part: Part, columns: list[str], tensor: str) -> np.ndarray:
@@ -69,12 +83,66 @@ def read(
     notes = Notes(
         guessed_words=not action_words.keys() <= order.keys(),
         unasked_rewards=not options.keys() & {"reward_column", "cost_column"},
-        origin=Origin(name, steps.index.to_numpy(), seen),
+        origin=None if texts and not spaces else Origin(name, steps.index.to_numpy(), seen),
         observation_words=categories or None,
         columns=[each for columns in leaves_of((seen, acted)) for each in columns],
     )
     fields |= {"actions": map_nest(action, parts[1], acted, tensors), "action_words": action_words}
     return fields, notes.with_roles(names, roles, len(frame) - len(steps))
+
+
+def read_rewards(source: Any, is_text: bool, max_bytes: int, options: dict[str, Any]) -> list[Outcome]:
+    """Reads a table with one row a reward."""
+    parts = (
+        Part("the ids", "*id", TextLeaf.of(())),
+        Part("reward_column", options.get("reward_column", "reward*"), None),
+    )
+    cells = _cells(source, is_text, parts, {}, max_bytes)
+    roles = roles_of(cells.source, list(cells.frame.columns), parts, {})
+    ids = [name for plain in ("decisionid", "id") for name in roles["observations"] if letters(name) == plain]
+    if not ids or len(roles["actions"]) > 1:
+        raise InputError(
+            f"{cells.source} has {[*cells.frame][:30]}, but needs a column id or decision_id, and one for the reward. "
+            "Name that as reward_column."
+        )
+    fields = {"rewards": roles["actions"], "terminations": roles["terminations"] + roles["dones"]}
+    fields["truncations"] = roles["truncations"]
+    table = pd.DataFrame({name: cells.numbers(name, role) for role, name in named(fields, fields)}, cells.frame.index)
+    if (is_empty := table[roles["actions"][0]].isna()).any():
+        raise cells.error(is_empty.idxmax(), roles["actions"][0], "", "be filled in. Leave out a row without a reward")
+    flags = (table[fields[role]].any(axis=1) for role in ("terminations", "truncations"))
+    return list(map(Outcome, cells.frame[ids[0]].astype(str).str.strip(), table[roles["actions"][0]], *flags))
+
+
+def _cells(source: Any, is_text: bool, parts: Nest, options: dict[str, Any], max_bytes: int) -> Cells:
+    name = str(source) if isinstance(source, Path) else "the data frame"
+    if is_text:
+        return Cells(name, *frames.from_csv(source, parts, options, max_bytes))
+    return Cells(name, frames.from_typed(source, name, max_bytes), options.get("decimal", "."))
+
+
+def _keep_strings(
+    cells: Cells, parts: Nest, seen: list[str], options: dict[str, Any], spaces: Spaces | None
+) -> list[str]:
+    """Finds the observations that are strings. Whole numbers named like ids count in a log of decisions or of words."""
+    texts, likely = id_columns(parts, list(cells.frame.columns), options)
+    ids = texts.copy() if "id_columns" in options else []
+    if spaces is None and "observation_words" not in options:
+        texts += [name for name in seen if name not in texts and cells.has_words(name)]
+    if texts or "one_step" in options:
+        texts += [name for name in likely if name not in texts and cells.are_whole(name)]
+    for name in texts:
+        has_holes = options.get("empty_cells", "refuse") != "refuse"
+        cells.keep_strings(name, is_id=name in ids or is_named_as_id(name), has_holes=has_holes)
+    return texts
+
+
+def _beside_strings(part: Part, columns: dict[str, np.ndarray], *, is_whole: bool) -> Nest:
+    """Lays out a part of an observation with strings: by its columns' names, unless a mapping has named it."""
+    if part.leaf is None and (is_whole or len({each.dtype for each in columns.values()}) > 1):
+        return columns
+    values = np.stack([*columns.values()], axis=1)
+    return values[:, 0] if len(columns) == 1 else values
 
 
 def _in_order(part: Part, names: list[str], spaces: Spaces | None) -> list[str]:
@@ -182,8 +250,8 @@ def _encoded(part: Part, table: Any, cells: Cells, given: words.Words) -> np.nda
     leaf, features = part.leaf, []
     for place, (name, column) in enumerate(table.items()):
         values, its_words = column.to_numpy()[:, None], cells.words.get(name, [])
-        if len(its_words) > _MOST_WORDS:
-            raise InputError(f"In {cells.source}, {name!r} has over {_MOST_WORDS:,} different words. Leave it out.")
+        if len(its_words) > MOST_WORDS:
+            raise InputError(f"In {cells.source}, {name!r} has over {MOST_WORDS:,} different words. Leave it out.")
         if not its_words or leaf is None or leaf.size != table.shape[1]:
             features.append(values == np.arange(len(its_words)) if its_words else values)
         elif name in given:

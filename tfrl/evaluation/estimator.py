@@ -72,7 +72,7 @@ def estimate(
     """
     known = spaces_of_actor(actor)
     log = as_episodes(episodes, known)
-    spaces = known or spaces_of_episodes(log, renumber=False)
+    spaces = known.for_steps(log.observations) if known else spaces_of_episodes(log, renumber=False)
     random = np.random.default_rng(whole_number("seed", seed, minimum=0))
     check_can_estimate(spaces, log)
     horizon = _usual_horizon(log) if max_episode_steps is None else whole_number("max_episode_steps", max_episode_steps)

@@ -121,12 +121,14 @@ def steps_of(
             leaf[rows[closing] + 1] = finals[numbers]
     last_rows = np.isin(np.arange(len(sources)), (rows + adds_row)[timeline.is_last])
     states, probs = np.zeros((len(sources), 0), "float32"), None
+    pairs = zip(spaces.observation.leaves, strings := seen, strict=True)
+    seen = [leaf.as_tensor(part) if leaf.kind == "Text" else part for leaf, part in pairs]
     if isinstance(actor, Actor):
         if actor.state_size:  # A state follows from the observations alone, so it is valid for any logged actions.
             (states,) = replay(actor, seen, last_rows).states
-        draws = [_act(actor, seen, states, random) for _ in range(_DRAWS if random else 1)]
+        draws = [_act(actor, spaces, seen, states, random) for _ in range(_DRAWS if random else 1)]
     else:
-        own, probs = replay_controller(actor, spaces, seen, last_rows, [leaf[sources] for leaf in actions])
+        own, probs = replay_controller(actor, spaces, strings, last_rows, [leaf[sources] for leaf in actions])
         draws, probs = [own], None if probs is None else probs[rows]
     next_rows = np.where(adds_row | ~timeline.is_last, rows + 1, NO_ROW)
     log_probs = np.full(len(chosen), np.nan) if log.log_probs is None else log.log_probs[chosen].astype(float)
@@ -134,13 +136,23 @@ def steps_of(
 
 
 def _act(
-    actor: Actor, observations: list[np.ndarray], states: np.ndarray, random: np.random.Generator | None
+    actor: Actor, spaces: Spaces, observations: list[np.ndarray], states: np.ndarray, random: np.random.Generator | None
 ) -> list[np.ndarray]:
-    batches = []
-    for start in range(0, len(states), _BATCH_SIZE):
-        rows = slice(start, start + _BATCH_SIZE)
-        batch = actor.spaces.observation.unflatten(leaf[rows] for leaf in observations)
-        state = states[rows] if actor.state_size else None
-        actions, _ = actor.act_batch(batch, state, deterministic=random is None, seed=random)
-        batches.append(actor.spaces.action.flatten(actions))
-    return list(map(np.concatenate, zip(*batches, strict=True)))
+    """Returns the leaves of the actor's actions. One that has no mask is shown only the legal ones among candidates."""
+    actions = [np.empty((len(states), *leaf.shape), leaf.dtype) for leaf in spaces.action.leaves]
+    legal = spaces.mask.flags(observations) if spaces.mask and not actor.spaces.mask else None
+    counts = np.zeros(len(states), int) if legal is None else legal.sum(axis=1)
+    for count in np.unique(counts):
+        group = np.flatnonzero(counts == count)
+        for rows in np.split(group, range(_BATCH_SIZE, len(group), _BATCH_SIZE)):
+            leaves = [leaf[rows] for leaf in observations]
+            if legal is not None:
+                shown = np.arange(len(rows))[:, None], legal[rows].nonzero()[1].reshape(len(rows), count)
+                leaves = [
+                    leaf[shown] if each else leaf for leaf, each in zip(leaves, spaces.listed_leaves(), strict=True)
+                ]
+            state, batch = states[rows] if actor.state_size else None, spaces.observation.unflatten(leaves)
+            found, _ = actor.act_batch(batch, state, deterministic=random is None, seed=random)
+            for leaf, part in zip(actions, spaces.action.flatten(found), strict=True):
+                leaf[rows] = part if legal is None else shown[1][np.arange(len(rows)), part]
+    return actions

@@ -26,7 +26,7 @@ from tfrl.export.steps import Data, Source, Steps
 from tfrl.export.strict import detail
 from tfrl.policies import FlatPolicy
 from tfrl.runtime import Actor
-from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE_WITH_LOG_PROB
+from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE_WITH_LOG_PROB, SCORES
 from tfrl.runtime.exported import ExportedActor
 
 KEPT_RETURN = 0.95
@@ -117,7 +117,9 @@ class Check:
             own = own._replace(ends=own.ends | steps.ends.all())
             self._require_agreement(exported, GREEDY, own, self._ties(own.inputs(self._agent), 0))
         for signature in exported.description.signatures:
-            if signature not in (GREEDY, DESCRIBE):
+            if signature == SCORES:
+                self._require_same_scores(exported, steps.first(BATCH_SIZE))
+            elif signature not in (GREEDY, DESCRIBE):
                 self._require_agreement(exported, signature, steps, self._near_ties)
         errors = np.split(greedy.errors, np.cumsum([leaf.size for leaf in space.leaves[:-1]], dtype=int))
         return ExportReport(
@@ -141,6 +143,11 @@ class Check:
     def _ties(self, inputs: list[np.ndarray], margin: float) -> np.ndarray:
         with backend.without_gradients():
             return backend.eager(lambda *inputs: [FlatPolicy(self._policy).ties(*inputs, margin=margin)])(*inputs)[0]
+
+    def _require_same_scores(self, exported: Actor, steps: Steps) -> None:
+        found, wanted = (each.run_policy(steps.observations, SCORES)[0] for each in (exported, self._agent))
+        if not (error := abs(found - wanted).max()) <= self._mode.tolerance * abs(wanted).max():
+            raise Mismatch(f"The export's scores differ from the agent's by up to {error:.3g}")
 
     def _require_agreement(self, exported: ExportedActor, signature: str, steps: Steps, ties: np.ndarray) -> Agreement:
         strict, least = self._is_strict and signature == GREEDY, self.min_agreement

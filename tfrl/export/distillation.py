@@ -25,12 +25,12 @@ def distil(teacher: ValuePolicy, observations: list[np.ndarray]) -> ValuePolicy:
     """Returns a policy whose "values" are the classifier's scores, so that it samples as the teacher does."""
     has_images = any(leaf.image_axes for leaf in teacher.encoder.seen.leaves)
     options: dict[str, Any] = teacher.constructor_options() | {"outputs": 1, "support": None, "dueling": False}
-    keeps_features = has_images or teacher.memory is not None
+    keeps_features = has_images or teacher.memory is not None or teacher.encoder.has_ids
     if not keeps_features:
         options["normalize_observations"] = True
     with seeded_initializers(0):
         student = ValuePolicy(teacher.spaces, **options)
-    if keeps_features:  # An image's features take too long to learn again, and a memory's states depend on them.
+    if keeps_features:  # Images and ids take too long to learn again, and a memory's states depend on the torso.
         student.encoder.set_weights(teacher.encoder.get_weights())
         student.torso.set_weights(teacher.torso.get_weights())
     else:

@@ -102,6 +102,18 @@ def declare_batch_of_one(model: Any) -> None:
             tensor.shapeSignature = None
 
 
+def declare_shapes(model: Any, description: Description) -> None:
+    """Gives the inputs and outputs the shapes of a description. The converter makes a free dimension 1."""
+    for signature in model.signatureDefs:
+        name = signature.signatureKey.decode().replace(alias(GREEDY), GREEDY)
+        specs = description.inputs(name) | description.outputs(name)
+        for each in *signature.inputs, *signature.outputs:
+            model.subgraphs[signature.subgraphIndex].tensors[each.tensorIndex].shape = [
+                1,
+                *specs[each.name.decode()].shape,
+            ]
+
+
 def in_eight_bits(weights: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns int8 weights, and a scale for each entry of the axis of the outputs."""
     others = tuple(set(range(weights.ndim)) - {axis % weights.ndim})

@@ -10,9 +10,10 @@ import tensorflow as tf
 from keras import ops
 
 from tfrl.backend import Tensor
+from tfrl.core.candidates import with_rows
 from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.runtime.description import DESCRIBE, SAMPLE_WITH_LOG_PROB, Description, TensorSpec
+from tfrl.runtime.description import DESCRIBE, SAMPLE_WITH_LOG_PROB, SCORES, Description, TensorSpec
 
 Act = Callable[..., list[Tensor]]
 """A function from a signature's inputs to its outputs."""
@@ -26,10 +27,11 @@ def signatures(act: Act, description: Description, names: Sequence[str] = ()) ->
         return [tf.fill(tf.shape(index), text)]
 
     special: dict[str, Act] = {DESCRIBE: describe, SAMPLE_WITH_LOG_PROB: functools.partial(act, with_log_prob=True)}
-    return {
-        name: trace(special.get(name, act), description.inputs(name), list(description.outputs(name)))
-        for name in names or description.signatures
-    }
+    special[SCORES], keywords, traced = functools.partial(act, scores=True), description.keywords(), {}
+    for name in names or description.signatures:
+        inputs = {keywords.get(tensor, tensor): spec for tensor, spec in description.inputs(name).items()}
+        traced[name] = trace(special.get(name, act), inputs, list(description.outputs(name)))
+    return traced
 
 
 def trace(function: Act, inputs: Mapping[str, TensorSpec], outputs: list[str]) -> Any:
@@ -66,7 +68,10 @@ def _usual_readings(policy: Policy) -> list[np.ndarray | None]:
     """Returns for each leaf of floats the normaliser's mean, or else the middle of its bounds. A mask's is 0."""
     encoder, readings = policy.encoder, list[np.ndarray | None]()
     maps = dict(zip(encoder.seen.paths, encoder.affine_maps(), strict=True))
-    for path, leaf in zip(encoder.space.paths, encoder.space.leaves, strict=True):
+    for path, leaf, is_listed in zip(
+        encoder.space.paths, encoder.space.leaves, policy.spaces.listed_leaves(), strict=True
+    ):
+        leaf = with_rows(leaf) if is_listed else leaf
         low, high = (np.where(leaf.bounded, bound, 0).astype("float64") for bound in (leaf.low, leaf.high))
         scale, offset, limit = maps.get(path, (1, 0, 0))
         usual = np.clip((low + high) / 2 if limit == np.inf else -offset / scale, leaf.low, leaf.high).ravel()
@@ -79,4 +84,6 @@ def _usable(rows: Tensor, usual: np.ndarray) -> Tensor:
     """Replaces bad numbers in flattened rows, since some runtimes compare tensors of at most four dimensions."""
     if len(rows.shape) == 2:
         return ops.where(ops.abs(rows) < LARGEST_VALUE, rows, usual[None])
-    return ops.reshape(_usable(ops.reshape(rows, (-1, math.prod(rows.shape[1:]))), usual), (-1, *rows.shape[1:]))
+    shape = ops.shape(rows)[1:]
+    width = len(usual) if len(usual) > 1 or rows.shape[1:2] == [None] else math.prod(shape)
+    return ops.reshape(_usable(ops.reshape(rows, (-1, width)), usual), (-1, *shape))

@@ -28,7 +28,8 @@ _IDENTITIES = {
 
 def onnx_model(policy: Policy) -> bytes:
     """Returns the greedy signature, with a free dimension `batch`."""
-    description = dataclasses.replace(Description.of(policy), signatures=(GREEDY,))
+    any_count = policy.spaces.candidates is not None
+    description = dataclasses.replace(Description.of(policy), signatures=(GREEDY,), any_count=any_count)
     specs = [tf.TensorSpec((None, *shape), dtype, name) for name, (shape, dtype) in description.inputs(GREEDY).items()]
     outputs = description.outputs(GREEDY)
     actions = guarded(policy, FlatPolicy(policy).actions)

@@ -16,6 +16,7 @@ from tfrl.core.library_logs import library_logs_hidden
 from tfrl.core.litert import Model
 from tfrl.export import flatbuffer
 from tfrl.networks.encoder import arranged
+from tfrl.networks.ids import Ids
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import GREEDY, SAMPLE_WITH_LOG_PROB, Description, Range, Scaling
 from tfrl.runtime.saturation import MARGIN
@@ -54,8 +55,8 @@ class Equalized:
             self._seen.paths, self._seen.leaves, parts, policy.encoder.affine_maps(), strict=True
         ):
             spread = None
-            if leaf.kind == "Box" and not leaf.image_axes:
-                spread = _spread(np.clip(part * scale + offset, -limit, limit))
+            if leaf.kind == "Box" and not leaf.image_axes and not isinstance(leaf, Ids):
+                spread = _spread(np.clip(part.reshape(-1, *leaf.shape) * scale + offset, -limit, limit))
                 self.ranges[names[path]], limit = _range(spread, scale, offset, limit), 1
             if not leaf.branches:
                 self.scalings[names[path]] = _chained(spread or _SAME, Scaling(1 / scale, -offset / scale))

@@ -1,6 +1,7 @@
 """Which runtimes take a TFLite model, and why the others do not. It needs no Keras, so that a device can ask too."""
 
 import ctypes
+import json
 import math
 import sys
 from collections.abc import Iterable
@@ -37,6 +38,10 @@ def obstacles(content: bytes, layers: Iterable[Any] = ()) -> dict[str, str | Non
         found[COMPILED_MODEL] = older
     if "VAR_HANDLE" in flatbuffer.op_names(model):
         return found | dict.fromkeys([BROWSER, MICRO], "it is trainable")
+    if (text := metadata.entries(content).get(metadata.DESCRIPTION)) and json.loads(bytes(text)).get("any_count"):
+        return found | dict.fromkeys(
+            [BROWSER, MICRO], "it takes any number of candidates, unlike one with portable=True"
+        )
     if any(tensor.type == schema.TensorType.STRING for tensor in ends):
         return found | dict.fromkeys([BROWSER, MICRO], older)
     if any(tensor.type not in _BROWSER_TYPES for tensor in ends):

@@ -6,7 +6,7 @@ import importlib.util
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,11 @@ from tfrl.backend.tensorflow import without_lone_rows
 from tfrl.core import ExportError
 from tfrl.core.files import NO_ROOM
 from tfrl.core.library_logs import library_logs_hidden
+from tfrl.core.text import as_strings
 from tfrl.export.graphs import guarded, signatures
+from tfrl.export.requests import taking_strings
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.runtime.description import ACTING, DESCRIBE, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description
+from tfrl.runtime.description import DESCRIBE, GREEDY, Description
 
 WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
 _NOT_SERVED = {
@@ -33,10 +35,15 @@ _NOT_SERVED = {
 
 def write_for_serving(policy: Policy, *inputs: np.ndarray, path: str) -> None:
     """Writes one version for TF Serving, with requests made from `inputs` to warm it up."""
-    description = dataclasses.replace(Description.of(policy), signatures=(*ACTING, DESCRIBE))
-    act = without_lone_rows(guarded(policy, FlatPolicy(policy).actions), policy.variables)
+    description = Description.of(policy).for_requests()
+    description = dataclasses.replace(description, signatures=(*description.signatures, DESCRIBE))
+    act = taking_strings(without_lone_rows(guarded(policy, FlatPolicy(policy).actions), policy.variables))
     with saved(policy.variables, signatures(act, description)) as folder:
-        _refuse_what_serving_cannot_run(folder)
+        model = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+        _refuse_what_serving_cannot_run(model.meta_graphs[0].graph_def)
+        if renamed := {name: keyword for name, keyword in description.keywords().items() if name != keyword}:
+            _rename_inputs(model.meta_graphs[0].signature_def.values(), renamed)
+            (folder / "saved_model.pb").write_bytes(model.SerializeToString())
         if importlib.util.find_spec("tensorflow_serving"):
             with _os_errors():
                 _write_warmup(folder, description, inputs)
@@ -67,9 +74,16 @@ def _os_errors() -> Iterator[None]:
         raise
 
 
-def _refuse_what_serving_cannot_run(path: Path) -> None:
+def _rename_inputs(definitions: Iterable[Any], keywords: Mapping[str, str]) -> None:
+    """Gives the inputs a request's names. A server takes any text there, but TensorFlow's tracing does not."""
+    for inputs in (each.inputs for each in definitions):
+        for name in (name for name, keyword in keywords.items() if keyword in inputs):
+            inputs[name].CopyFrom(inputs[keywords[name]])
+            del inputs[keywords[name]]
+
+
+def _refuse_what_serving_cannot_run(graph: Any) -> None:
     """Refuses XLA and Python in the graph. The server would load them, and fail at the first request."""
-    graph = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
     for node in (node for function in graph.library.function for node in function.node_def):
         compiled = "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
         if needs := "XLA" if compiled else _NOT_SERVED.get(node.op):
@@ -85,11 +99,12 @@ def _write_warmup(path: Path, description: Description, inputs: Sequence[np.ndar
 
     from tfrl.runtime.serving.rpc import predict_request
 
-    row = [array[:1] for array in inputs]
-    noisy = [*row, np.full((1, description.noise_size), 0.5, "float32")]
-    rows = {GREEDY: row, SAMPLE: noisy, SAMPLE_WITH_LOG_PROB: noisy, DESCRIBE: [np.zeros(1, "int32")]}
+    specs = zip(description.inputs(GREEDY).items(), inputs, strict=True)
+    row = {name: as_strings(array[:1]) if spec.dtype == "string" else array[:1] for (name, spec), array in specs}
+    row |= {"noise": np.full((1, description.noise_size), 0.5, "float32")}
     (path / WARMUP).parent.mkdir()
     with tf.io.TFRecordWriter(str(path / WARMUP)) as writer:
-        for name, arrays in rows.items():
-            request = predict_request(name, dict(zip(description.inputs(name), arrays, strict=True)))
+        for name in description.signatures:
+            known = {"index": np.zeros(1, "int32")} if name == DESCRIBE else row
+            request = predict_request(name, {tensor: known[tensor] for tensor in description.inputs(name)})
             writer.write(prediction_log_pb2.PredictionLog(predict_log={"request": request}).SerializeToString())

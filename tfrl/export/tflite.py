@@ -16,7 +16,7 @@ from tfrl.export.graphs import Act, guarded, signatures, trace
 from tfrl.export.op_replacements import REDUCTIONS
 from tfrl.export.saved_model import saved
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.runtime.description import GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, Range
+from tfrl.runtime.description import ACTING, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, SCORES, Description, Range
 
 
 def tflite_model(policy: Policy, *calibration: np.ndarray, quantize: str | None, greedy_only: bool) -> bytes:
@@ -24,6 +24,10 @@ def tflite_model(policy: Policy, *calibration: np.ndarray, quantize: str | None,
     description = replace(Description.of(policy), quantization=quantize)
     if greedy_only := greedy_only or quantize == "full_int8":
         description = replace(description, signatures=(GREEDY,))
+    elif quantize:
+        description = replace(description, signatures=ACTING)
+    if policy.spaces.candidates is not None and not greedy_only and quantize != "int8":
+        description = replace(description, any_count=True)
     if quantize == "full_int8":
         model, description = _full_int8(policy, description, calibration)
     else:
@@ -33,7 +37,9 @@ def tflite_model(policy: Policy, *calibration: np.ndarray, quantize: str | None,
         traced = signatures(act, description, [GREEDY])
         if not greedy_only:
             with replacing_ops(REDUCTIONS):
-                traced |= signatures(act, description, [SAMPLE_WITH_LOG_PROB])
+                traced |= signatures(
+                    act, description, sorted({SAMPLE_WITH_LOG_PROB, SCORES} & {*description.signatures})
+                )
         model = _converted_policy(policy, traced, dynamic=quantize == "dynamic")
     if quantize == "float16":
         quantization.halve_weights(model)
@@ -41,6 +47,8 @@ def tflite_model(policy: Policy, *calibration: np.ndarray, quantize: str | None,
         model = quantization.quantize_layers(model, description, calibration)
     micro.lower(model)
     flatbuffer.declare_batch_of_one(model)
+    if description.any_count:
+        flatbuffer.declare_shapes(model, replace(description, any_count=False))
     if not greedy_only:
         flatbuffer.add_signature(model, SAMPLE, like=SAMPLE_WITH_LOG_PROB, outputs=description.outputs(SAMPLE))
     return flatbuffer.finished(model, description, named=[op.outputs[0] for _, op, _ in micro.missing_ops(model)])
@@ -100,6 +108,8 @@ def _float_graph(
 
 
 def _full_int8(policy: Policy, description: Description, calibration: Sequence[np.ndarray]) -> tuple[Any, Description]:
+    if any(policy.encoder.is_listed) or policy.encoder.has_ids:
+        raise ExportError("full_int8 does not work with candidates, strings or embeddings. Use quantize='int8'.")
     graph = quantization.Equalized(policy, calibration)
     specs = description.inputs(GREEDY)
     inputs = {name: spec._replace(dtype="float32") if name in graph.scalings else spec for name, spec in specs.items()}

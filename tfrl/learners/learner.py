@@ -91,7 +91,8 @@ class Trainable(abc.ABC, Generic[SettingsT, ArraysT]):
         """Returns −log p of each sample, less the entropy. `inputs` are the observations, and then any state."""
 
     def observe(self, observations: Leaves, envs: int = 1) -> None:
-        """Adds observations to the normalisers' statistics."""
+        """Adds observations to the normalisers' statistics, and their strings to those that are known."""
+        self.note_ids(observations)
         if moments := self.moments(observations, envs):
             self.add_moments(moments)
 
@@ -100,6 +101,9 @@ class Trainable(abc.ABC, Generic[SettingsT, ArraysT]):
         return np.random.default_rng([self.seed, self.env_steps, 1])
 
     # Only an agent or only a file needs each of the following.
+
+    def note_ids(self, observations: Leaves) -> None:
+        """Gives each new string in some observations a row in the embeddings."""
 
     def keep_observations(self, observations: Leaves) -> None:
         """Offers real observations, on which an agent will check its exports."""

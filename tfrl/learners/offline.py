@@ -64,6 +64,8 @@ class OfflineLearner(Learner[OfflineSettings, OfflineArrays]):
         model = self.model
         if not model.env_steps:  # A later log, or a run that goes on from a backup, keeps the first log's statistics.
             self._take_statistics(log)
+        elif model.env_spaces.observation.has_text:
+            model.note_ids(log.observations(np.arange(len(log)), after=False))
         while True:
             steps = minibatches * model.settings.feed.batch_size
             yield model.advance(steps, functools.partial(pooled_logs, self._calls(log, minibatches)))

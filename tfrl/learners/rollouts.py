@@ -176,6 +176,7 @@ class RolloutLearner(Learner[RolloutSettings, RolloutArrays]):
             random=random,
         )
         seen = [leaf.reshape(-1, *leaf.shape[2:])[:rows] for leaf in observations]
+        model.note_ids(seen)
         moments = model.moments(seen, shape[1])
         return RolloutArrays(fields, fresh_rows(steps), minibatches, returns, moments, limit.pop_trust())
 

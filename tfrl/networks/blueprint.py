@@ -6,9 +6,16 @@ from typing import Any, Literal, Self
 
 import keras
 
-from tfrl.backend.private import all_layers
+from tfrl.backend.private import all_layers, producer
 from tfrl.core import InputError, Nest, whole_number
+from tfrl.core.nests import walk
 from tfrl.networks.serialization import config_of, custom_objects_of, uncompiled, unsavable
+
+_LOOKUPS = "StringLookup", "IntegerLookup", "Hashing", "HashedCrossing", "TextVectorization"
+_INSTEAD_OF_LOOKUPS = (
+    "Make those entries of the observation Text spaces, or columns of words in a table. tfrl then looks them up, and "
+    "gives your network their embeddings, or their row numbers if it has an Embedding of its own."
+)
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -27,12 +34,16 @@ class Blueprint:
         self.widths: tuple[int, ...] | None = None
         self.parts: dict[Any, Blueprint | Literal[False]] | None = None
         self._config: Any = None
+        if isinstance(network, keras.utils.FeatureSpace):
+            raise InputError(f"{name} is a FeatureSpace, which cannot be compiled or exported. {_INSTEAD_OF_LOOKUPS}")
         if isinstance(network, keras.Layer):
             self._config = config_of(network, name)
             self._weights = network.get_weights()
             self._inner = {key: each for key, each in vars(network).items() if isinstance(each, Blueprint)}
             self.custom_objects = custom_objects_of(network)
             self.takes_nest = _takes_nest(network)
+            self._classes = {cls.__name__ for layer in all_layers(network) for cls in type(layer).__mro__}
+            self._id_inputs = _id_inputs(network) if self.takes_nest else None
         elif isinstance(network, Mapping):
             self.parts = {
                 key: part is not False and self.of(part, f"{name}[{key!r}]")
@@ -60,14 +71,32 @@ class Blueprint:
         """Whether any of it is a Keras layer, as opposed to widths."""
         return bool(self._config) or any(part and part.has_layer for part in (self.parts or {}).values())
 
-    def apply_layer(self, inputs: Nest) -> keras.KerasTensor:
-        """Calls a new copy of the layer on symbolic inputs."""
+    def id_paths(self, structure: Nest) -> list[tuple[Any, ...]]:
+        """Returns the paths of those leaves of a space that lead to an `Embedding`. It refuses a lookup layer."""
+        if self.parts is not None:
+            children = dict(enumerate(structure)) if isinstance(structure, tuple) else structure
+            parts = {key: part for key, part in self.parts.items() if isinstance(children, dict) and key in children}
+            return [(key, *path) for key, part in parts.items() if part for path in part.id_paths(children[key])]
+        if not self._config:
+            return []
+        for lookup in self._classes.intersection(_LOOKUPS):
+            raise InputError(f"{self.name} has a {lookup}, which cannot be compiled or exported. {_INSTEAD_OF_LOOKUPS}")
+        paths = [path for path, _ in walk(structure)]
+        if self._id_inputs is None or len(paths) != len(self._id_inputs):
+            return paths * ("Embedding" in self._classes)
+        return [path for path, is_id in zip(sorted(paths), self._id_inputs, strict=True) if is_id]
+
+    def apply_layer(self, inputs: Nest, most_id: int = 0) -> keras.KerasTensor:
+        """Calls a new copy of the layer on symbolic inputs. `most_id` must have a row in some `Embedding` of its."""
         outputs = []
 
         def build(layer: keras.Layer) -> None:
             outputs.extend(keras.tree.flatten(layer(inputs)))
             if len(outputs) != 1:
                 raise TypeError(f"it returned {len(outputs)} tensors")
+            sizes = [each.input_dim for each in all_layers(layer) if isinstance(each, keras.layers.Embedding)]
+            if sizes and max(sizes) <= most_id:
+                raise ValueError(f"its ids go up to {most_id}, so its Embedding needs input_dim={most_id + 1}")
 
         shapes = keras.tree.map_structure(lambda tensor: tensor.shape[1:], inputs)
         self.make(build, f"must map a batch of observations of shape {shapes} to one tensor of features")
@@ -109,6 +138,20 @@ class Blueprint:
 
     def __repr__(self) -> str:
         return self._config["class_name"] if self._config else repr(self.parts or self.widths)
+
+
+def _id_inputs(model: Any) -> list[bool]:
+    """Returns for each input of a functional model, in the order of sorted keys, whether it reaches an `Embedding`."""
+    reached, pending = set(), [(output, False) for output in model.outputs]
+    while pending:
+        tensor, is_id = pending.pop()
+        if (id(tensor), is_id) not in reached:
+            reached.add((id(tensor), is_id))
+            operation, sources = producer(tensor)
+            layers = all_layers(operation) if isinstance(operation, keras.Layer) else []
+            is_id = is_id or any(isinstance(layer, keras.layers.Embedding) for layer in layers)
+            pending += [(source, is_id) for source in sources]
+    return [(id(tensor), True) in reached for tensor in model.inputs]
 
 
 def _takes_nest(layer: keras.Layer) -> bool:

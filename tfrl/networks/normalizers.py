@@ -100,9 +100,13 @@ class Standardizer(Moments):
         scale = 1 / np.sqrt(np.where(variance > 0, variance, 1))
         return scale, -self.mean.numpy() * scale, math.inf if self.count.numpy() == migrations.UNUSED else CLIP
 
-    def call(self, values: Tensor) -> Tensor:
+    def call(self, values: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
+        """Takes all the features, or those from `start` to `stop`."""
         limit = ops.where(self.count.value == migrations.UNUSED, LARGEST_VALUE, CLIP)
-        standardized = (values - self.mean) * ops.rsqrt(_positive(self.variance.value))
+        mean, variance = self.mean.value, self.variance.value
+        if values.shape[-1] != mean.shape[0]:
+            mean, variance = mean[start:stop], variance[start:stop]
+        standardized = (values - mean) * ops.rsqrt(_positive(variance))
         return ops.maximum(ops.minimum(standardized, limit), -limit)
 
 

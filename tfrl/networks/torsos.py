@@ -7,10 +7,12 @@ import keras
 
 from tfrl.backend.private import producer
 from tfrl.core import InputError, Leaf, Nest, suggest
-from tfrl.core.nests import leaves_of
+from tfrl.core.nests import leaves_of, pack, walk
 from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.candidates import PerCandidate
 from tfrl.networks.convolutional import NatureCNN, TinyCNN
-from tfrl.networks.encoder import Encoder
+from tfrl.networks.encoder import Encoder, input_dtype
+from tfrl.networks.ids import IdEmbedding, Ids
 from tfrl.networks.layers import activated, dense, normalized_dense
 
 DEFAULT_WIDTHS = 64, 64
@@ -47,11 +49,16 @@ class Style(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """A part of the observation: its leaves and their encoded tensors, nested alike."""
+    """A part of the observation: its leaves and their encoded tensors, nested alike.
+
+    Attributes:
+        reads_ids: Whether a user's `Embedding` gets ids. With `embed_ids=False` it gets what any layer does.
+    """
 
     space: Nest
     inputs: Nest
     style: Style
+    reads_ids: bool
 
     def children(self) -> dict[Any, "_Part"]:
         """Returns the parts within this one that are not empty, by key or index."""
@@ -68,11 +75,22 @@ class _Without(keras.layers.Layer):
 
 
 def build_torso(encoder: Encoder, network: Blueprint | None, style: Style) -> Functional:
-    """Returns a new model from the encoder's outputs to flat features."""
+    """Returns a new model from the encoder's outputs to flat features, or to a row of them for each candidate."""
+    torso = _row_torso(encoder, network, style)
+    if not any(encoder.is_listed):
+        return torso
+    pairs = zip(torso.inputs, encoder.is_listed, strict=True)
+    inputs = [keras.Input((*[None] * is_listed, *each.shape[1:]), dtype=each.dtype) for each, is_listed in pairs]
+    return features_model(inputs, PerCandidate(torso, list(encoder.is_listed))(inputs), "candidates")
+
+
+def _row_torso(encoder: Encoder, network: Blueprint | None, style: Style) -> Functional:
     inputs, whole = _whole(encoder, style)
     widths = DEFAULT_WIDTHS if network is None else network.widths
     keys = len(whole.children()) if isinstance(whole.space, dict) else 0
-    splits_keys = keys > 1 and (keys <= _MOST_KEY_TORSOS if style.key_torsos is None else style.key_torsos)
+    # What counts in a request is how its entries combine, so all layers see them all.
+    suits_keys = keys <= _MOST_KEY_TORSOS and not (encoder.vocabularies or any(encoder.is_listed))
+    splits_keys = keys > 1 and (suits_keys if style.key_torsos is None else style.key_torsos)
     # Layers follow the torsos of a Dict's keys, since otherwise no key could bear on another.
     if network is not None and network.parts is not None:
         features = style.mlp(_features(whole, network, DEFAULT_WIDTHS[:1]), DEFAULT_WIDTHS[1:])
@@ -107,8 +125,10 @@ def hidden_widths(network: Blueprint | None) -> Sequence[int]:
 
 
 def _whole(encoder: Encoder, style: Style) -> tuple[list[keras.KerasTensor], _Part]:
-    inputs = [keras.Input(shape[1:]) for shape in encoder.compute_output_shape()]
-    return inputs, _Part(encoder.seen.structure, encoder.seen.unflatten(inputs), style)
+    seen, shapes = encoder.seen, encoder.compute_output_shape()
+    triples = zip(seen.leaves, shapes, encoder.is_listed, strict=True)
+    inputs = [keras.Input(shape[1 + is_listed :], dtype=input_dtype(leaf)) for leaf, shape, is_listed in triples]
+    return inputs, _Part(seen.structure, seen.unflatten(inputs), style, encoder.embedded.value.paths is not None)
 
 
 def features_model(inputs: Nest, features: keras.KerasTensor, name: str | None = None) -> Functional:
@@ -144,9 +164,33 @@ def _features(part: _Part, network: Blueprint | None, default_widths: Sequence[i
         return part.style.mlp(_side_by_side(part), () if is_lone_image else default_widths)
     if network.widths is not None:
         return part.style.mlp(_side_by_side(part), network.widths)
-    if network.takes_nest and not isinstance(part.space, Leaf):
-        return _flat(network.apply_layer(part.inputs))
-    return _flat(network.apply_layer(leaves_of(part.inputs)[0] if len(leaves) == 1 else _side_by_side(part)))
+    return _flat(_through_layer(part, network))
+
+
+def _through_layer(part: _Part, network: Blueprint) -> keras.KerasTensor:
+    """Applies a user's layer. Ids reach any `Embedding` of its own as they are, and other layers as embeddings."""
+    leaves, inputs = dict(walk(part.space)), dict(walk(part.inputs))
+    own = [path for path in network.id_paths(part.space) if not leaves[path].image_axes] if part.reads_ids else []
+    if not all(isinstance(leaves[path], Ids) for path in own):
+        raise InputError(
+            f"{network.name} has an Embedding, but the policy's network has none for that input, so it would get "
+            "one-hot or standardised numbers. Give both networks one, or leave it out: a Text and a large Discrete "
+            "get an embedding anyway."
+        )
+    most_id = max((int(leaves[path].high.max()) for path in own if inputs[path].dtype == "int32"), default=0)
+    if len(leaves) > 1 and not network.takes_nest:
+        if own:
+            raise InputError(
+                f"{network.name} has an Embedding, but would get all of {part.space} side by side. Give it one entry, "
+                'as in network={"user": Embedding(...)}, or use a functional model with an input for each.'
+            )
+        return network.apply_layer(_side_by_side(part))
+    given = [inputs[path] if path in own else _embedded(leaf, inputs[path]) for path, leaf in leaves.items()]
+    return network.apply_layer(pack(part.space, iter(given)) if network.takes_nest else given[0], most_id)
+
+
+def _embedded(leaf: Leaf, tensor: keras.KerasTensor) -> keras.KerasTensor:
+    return IdEmbedding(leaf)(tensor) if tensor.dtype == "int32" else tensor
 
 
 def _children_named_by(part: _Part, network: Blueprint) -> dict[Any, _Part]:
@@ -161,13 +205,13 @@ def _children_named_by(part: _Part, network: Blueprint) -> dict[Any, _Part]:
 
 
 def _side_by_side(part: _Part) -> keras.KerasTensor:
-    """Returns a part's leaves as one vector, each image through a default CNN."""
+    """Returns a part's leaves as one vector, each image through a default CNN and each id through an embedding."""
     vectors = []
     for leaf, tensor in zip(leaves_of(part.space), leaves_of(part.inputs), strict=True):
         if leaf.image_axes:
             cnn = NatureCNN if min(tensor.shape[1:3]) >= NatureCNN.SMALLEST_SIDE else TinyCNN
             tensor = cnn(layer_norm=part.style.layer_norm)(tensor)
-        vectors.append(_flat(tensor))
+        vectors.append(_flat(_embedded(leaf, tensor)))
     return joined(vectors)
 
 

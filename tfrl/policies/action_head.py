@@ -44,10 +44,13 @@ class ActionHead(keras.layers.Layer):
         self.parts: list[Any] = list(parts)
 
     @classmethod
-    def of(cls, space: Space, gaussian: Gaussian | None) -> Self:
+    def of(cls, space: Space, gaussian: Gaussian | None, *, per_candidate: bool = False) -> Self:
         """Returns the head that learns a distribution for each leaf."""
         if gaussian is not None and not any(leaf.kind == "Box" for leaf in space.leaves):
             raise InputError(f"gaussian is for Box actions, but action_space is {space}. Leave it out.")
+        if per_candidate:
+            (leaf,) = space.leaves
+            return cls(space, [CategoricalHead(leaf, output_layer(1), leaf.branches[0], per_candidate=True)])
         heads = [_head(*each, gaussian or Gaussian()) for each in zip(space.leaves, space.labels, strict=True)]
         return cls(space, heads)
 
@@ -124,6 +127,8 @@ class ActionHead(keras.layers.Layer):
 
     def _split(self, legal: Tensor | None, noise: Tensor | None = None) -> Iterator[tuple[Any, ...]]:
         """Yields each leaf's head, with its columns of the mask and of the noise."""
+        if self.parts[0].per_candidate:
+            return iter([(self.parts[0], legal, noise)])
         masks = _columns(legal, [sum(leaf.branches) for leaf in self.space.leaves])
         return zip(self.parts, masks, _columns(noise, [part.noise_size for part in self.parts]), strict=True)
 

@@ -8,9 +8,11 @@ from tfrl.backend import Tensor, modes
 from tfrl.backend.variables import Untracked
 from tfrl.core import Nest, Spaces
 from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.candidates import pooled
 from tfrl.networks.layers import dense
 from tfrl.networks.memory import Memory, State
 from tfrl.networks.torsos import Functional, build_action_torso, build_torso
+from tfrl.ops import chosen
 from tfrl.policies.action_head import Proposal
 from tfrl.policies.policy import Policy
 from tfrl.runtime.actor import check_no_state
@@ -44,6 +46,7 @@ class Critic(keras.Model):
         self.encoder, self._policy = policy.encoder_for(spaces), Untracked(policy)
         self.torso = None if shared else build_torso(self.encoder, network, policy.style.value)
         width = policy.width if self.torso is None else self.torso.output_shape[-1]
+        width *= 1 if spaces.candidates is None else 2
         self.memory = self.joiner = None
         if memory is not None:
             self.memory = Memory(memory, (None, width), uses_stored_states=False)
@@ -67,6 +70,8 @@ class Critic(keras.Model):
     def values(self, observations: Nest, policy_features: Tensor, state: State = None) -> Tensor:
         """Returns what `call` does, for a caller that has the policy's features already."""
         features = policy_features if self.torso is None else self._embed(observations)
+        if any(self.encoder.is_listed):
+            features = pooled(features, self._policy.value.legal(observations))
         if self.memory is not None:
             features = ops.concatenate([features, self.memory.advance(features, state, self._embed)[0]], -1)
         if self.joiner is not None:
@@ -188,3 +193,17 @@ class ActionCritic(keras.Model):
 
     def _embed(self, observations: Nest) -> Tensor:
         return modes.run(self, self.memory_torso, self.encoder.encode(observations))
+
+
+class CandidateCritic(ActionCritic):
+    """Critics that value a choice by its candidate's features and the rest of the observation."""
+
+    def make_torsos(self, policy: Policy, network: Blueprint | None, count: int, width: int) -> list[Functional]:
+        return [build_torso(self.encoder, network, policy.style.value) for _ in range(count)]
+
+    def make_head(self, values: int) -> keras.Layer:
+        return super().make_head(1)
+
+    def call(self, observations: Nest, actions: Nest, state: State = None) -> Tensor:
+        check_no_state(state)
+        return ops.stack([chosen(each[..., 0], actions) for each in self.run_heads(self.encoder.encode(observations))])

@@ -6,6 +6,7 @@ import keras
 
 from tfrl.backend import ArraySpec, Tensor
 from tfrl.core import Nest, Space
+from tfrl.core.action_mask import KEY as MASK_KEY
 from tfrl.policies.policy import Policy
 
 
@@ -23,10 +24,18 @@ class FlatPolicy:
         self._policy, self._space, self.variables = policy, space or policy.spaces.observation, policy.variables
 
     def input_specs(self, batch_size: int | None = None, *, noise: bool) -> list[ArraySpec]:
+        """With a free number of rows, the number of any candidates is free too."""
         policy = self._policy
         specs = [ArraySpec((batch_size, *leaf.shape), leaf.tensor_dtype) for leaf in self._space.leaves]
         widths = policy.state_size, noise * policy.noise_size
-        return specs + [ArraySpec((batch_size, width), "float32") for width in widths if width]
+        specs += [ArraySpec((batch_size, width), "float32") for width in widths if width]
+        if batch_size is None and (key := policy.spaces.candidates) is not None:
+            is_free = [path[0] in (key, MASK_KEY) for path in self._space.paths] + [True] * noise
+            specs = [
+                ArraySpec((None, None, *s.shape[2:]), s.dtype) if free else s
+                for s, free in zip(specs, is_free, strict=True)
+            ]
+        return specs
 
     def split(self, inputs: Sequence[Tensor]) -> tuple[Nest, Tensor | None, Tensor | None]:
         """Returns the observations, the state and the noise."""
@@ -34,8 +43,10 @@ class FlatPolicy:
         rest = iter(inputs[len(space.leaves) :])
         return space.unflatten(inputs), next(rest) if self._policy.state_size else None, next(rest, None)
 
-    def actions(self, *inputs: Tensor, with_log_prob: bool = False) -> list[Tensor]:
-        """Returns the action's leaves, then with memory the next state, and then any log-probability."""
+    def actions(self, *inputs: Tensor, with_log_prob: bool = False, scores: bool = False) -> list[Tensor]:
+        """Returns the action's leaves, then with memory the next state, and then any log-probability. Or `scores`."""
+        if scores:
+            return [self._policy.expected_rewards(self.split(inputs)[0])]
         actions, others, _ = self._policy.decide(*self.split(inputs), with_log_prob=with_log_prob)
         return [*actions, *others]
 

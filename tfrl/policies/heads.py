@@ -10,6 +10,7 @@ from tfrl import backend
 from tfrl.backend import Tensor, tfd
 from tfrl.backend.variables import Untracked
 from tfrl.core import Leaf
+from tfrl.networks.candidates import on_rows
 from tfrl.ops import one_hot
 from tfrl.policies.distributions import gumbel, normal_log_density, normal_quantiles
 from tfrl.policies.gaussian import GaussianLayer
@@ -27,13 +28,22 @@ class Head(keras.layers.Layer):
     Attributes:
         noise_size: How many uniform numbers one sample takes.
         noise_steps: For how many steps the same noise is meant.
+        per_candidate: Whether the features have a row for each choice. There may then be any number of choices.
         scheduled: A list of the variable of `exploration`, if there is one. It is hidden from Keras's weights, so that
             it is not saved, imported or rewound.
     """
 
-    def __init__(self, leaf: Leaf, outputs: keras.Layer, noise_size: int, exploration: float | None = None) -> None:
+    def __init__(
+        self,
+        leaf: Leaf,
+        outputs: keras.Layer,
+        noise_size: int,
+        exploration: float | None = None,
+        *,
+        per_candidate: bool = False,
+    ) -> None:
         super().__init__()
-        self.leaf, self.outputs = leaf, outputs
+        self.leaf, self.outputs, self.per_candidate = leaf, outputs, per_candidate
         self.noise_size, self.noise_steps = noise_size, 1
         amounts = [] if exploration is None else [np.float32(exploration)]
         self.scheduled = Untracked([keras.Variable(each, trainable=False, autocast=False) for each in amounts])
@@ -65,7 +75,8 @@ class Head(keras.layers.Layer):
 
     def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
         """Returns the log-probability of the sample that this noise gave, with ops that TFLite has built in."""
-        return ops.sum(self.choice_log_probs(features, legal) * self.picked(sample), axis=-1)
+        log_probs = self.choice_log_probs(features, legal)
+        return ops.sum(log_probs * self.picked_among(sample, log_probs), axis=-1)
 
     def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
         """Returns the log-probability of every choice, with the branches end to end."""
@@ -74,6 +85,12 @@ class Head(keras.layers.Layer):
     def picked(self, sample: Tensor) -> Tensor:
         """Returns a sample of choices one-hot, laid out like `choice_log_probs`."""
         return self.encode(sample)
+
+    def picked_among(self, sample: Tensor, scores: Tensor) -> Tensor:
+        """Returns `picked` for as many choices as there are scores."""
+        if not self.per_candidate:
+            return self.picked(sample)
+        return ops.where(ops.equal(sample[:, None], ops.arange(ops.shape(scores)[1], dtype="int32")), 1.0, 0.0)
 
     def ties(self, features: Tensor, legal: Tensor | None, margin: float) -> Tensor:
         """Returns (rows, elements): where the best two scores are within the share `margin` of all scores' range."""
@@ -103,7 +120,7 @@ class CategoricalHead(Head):
     """The head of a Discrete or MultiDiscrete leaf, with a Categorical for each branch. Samples count from 0."""
 
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
-        logits = self._by_branch(self.outputs(features), legal, ILLEGAL)
+        logits = self._by_branch(self.logits(features, legal), legal, ILLEGAL)
         branches = tfd.Categorical(logits=self.shaped(logits, logits.shape[-1]))
         return tfd.Independent(branches, len(self.leaf.shape)) if self.leaf.shape else branches
 
@@ -112,8 +129,17 @@ class CategoricalHead(Head):
         return self.best(self.choice_scores(features, noise), legal)
 
     def choice_log_probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
-        padded, counts = ops.log_softmax(self._by_branch(self.outputs(features), legal, ILLEGAL)), self.leaf.branches
-        return ops.concatenate([padded[:, branch, :count] for branch, count in enumerate(counts)], -1)
+        padded = ops.log_softmax(self._by_branch(self.logits(features, legal), legal, ILLEGAL))
+        if self.per_candidate:
+            return ops.squeeze(padded, 1)
+        return ops.concatenate([padded[:, branch, :count] for branch, count in enumerate(self.leaf.branches)], -1)
+
+    def scores(self, features: Tensor) -> Tensor:
+        """Returns the network's number for each choice."""
+        return ops.squeeze(on_rows(self.outputs, features), -1) if self.per_candidate else self.outputs(features)
+
+    def logits(self, features: Tensor, legal: Tensor | None) -> Tensor:
+        return self.scores(features)
 
     def best(self, scores: Tensor, legal: Tensor | None) -> Tensor:
         """Returns each branch's legal choice with the highest score."""
@@ -144,12 +170,14 @@ class CategoricalHead(Head):
 
     def choice_scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
         """Returns a score for each choice, of which a sample takes the highest."""
-        return self.outputs(features) if noise is None else self.outputs(features) + gumbel(noise)
+        return self.scores(features) if noise is None else self.scores(features) + gumbel(noise)
 
     def _by_branch(self, scores: Tensor, legal: Tensor | None, filler: Tensor) -> Tensor:
         """Returns (batch, branches, choices), with `filler` for illegal choices and those that a short branch lacks."""
         if legal is not None:
             scores = ops.where(legal, scores, filler)
+        if self.per_candidate:
+            return ops.expand_dims(scores, 1)
         counts = np.array(self.leaf.branches)[:, None]
         if counts.min() < counts.max():
             choice = np.arange(counts.max())

@@ -13,7 +13,7 @@ from tfrl.backend import Tensor, modes
 from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Nest, Spaces, internal
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.encoder import Encoder
+from tfrl.networks.encoder import Embedded, Encoder, seen_space
 from tfrl.networks.layers import in_float32, output_layer
 from tfrl.networks.memory import Memory, State
 from tfrl.networks.normalizers import Standardizer
@@ -37,6 +37,7 @@ class Policy(keras.Model):
 
     exploration_option: ClassVar[str | None] = None
     """The keyword of the amount of exploration that the agent schedules, in a policy that does not learn its own."""
+    gives_scores: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -51,6 +52,8 @@ class Policy(keras.Model):
         key_torsos: bool | None = None,
         layer_norm: bool = False,
         batch_norm: bool = False,
+        embed_ids: bool = False,
+        max_ids: int | None = None,
         memory: Blueprint | None = None,
         **head_options: Any,
     ) -> None:
@@ -60,7 +63,9 @@ class Policy(keras.Model):
         own_style = Style(activation, layer_norm, key_torsos, batch_norm)
         self.style = Untracked(own_style._replace(batch_norm=False))
         """That of the networks beside the policy. Batch normalisation would need care in a critic's targets."""
-        encoding = {"normalize_observations": normalize_observations, "images": images, "float_images": float_images}
+        encoding: dict[str, Any] = {"normalize_observations": normalize_observations}
+        encoding |= {"images": images, "float_images": float_images}
+        encoding |= {"embed_ids": embed_ids, "max_ids": max_ids}
         self._options = Untracked(
             head_options | encoding | own_style._asdict() | {"network": network, "memory": memory}
         )
@@ -69,8 +74,12 @@ class Policy(keras.Model):
             images = True
         if float_images is None:  # A layer gets such a Box in its own shape.
             float_images = images is not False and not has_layer
+        if memory is not None and spaces.candidates is not None:
+            raise InputError("memory does not work with candidates. Put what matters of the past into the observation.")
+        id_paths = network.id_paths(seen_space(spaces).structure) if network and embed_ids else []
+        embedded = Embedded(embed_ids and not has_layer, id_paths if embed_ids else None, max_ids)
         self._make_encoder = functools.partial(
-            Encoder, normalize=normalize_observations, images=images, float_images=float_images
+            Encoder, normalize=normalize_observations, images=images, float_images=float_images, embedded=embedded
         )
         self.encoder = self._make_encoder(spaces)
         self.torso = self.make_torso(network, own_style)
@@ -78,6 +87,10 @@ class Policy(keras.Model):
         self.head = head
         self.head.build((None, self.width))
         self.build(spaces.observation.batch_shapes())
+
+    def __call__(self, observations: Nest, *arguments: Any, **options: Any) -> Nest:
+        """Takes strings as they are. Keras would try to make tensors of them."""
+        return super().__call__(self.encoder.with_codes(observations), *arguments, **options)
 
     def compute_output_shape(self, input_shape: Nest) -> Nest:
         shapes = self.spaces.action.batch_shapes()
@@ -136,7 +149,15 @@ class Policy(keras.Model):
     def legal(self, observations: Nest) -> Tensor | None:
         """Returns which choices the observations allow, or None if they have no mask."""
         leaves, mask = self.spaces.observation.flatten(observations), self.spaces.mask
-        return mask and ops.not_equal(ops.reshape(ops.cast(leaves[mask.index], "float32"), (-1, mask.size)), 0)
+        if mask is None:
+            return None
+        flags = ops.cast(leaves[mask.index], "float32")
+        return ops.not_equal(ops.reshape(flags, (-1, mask.size)) if self.spaces.candidates is None else flags, 0)
+
+    @internal
+    def expected_rewards(self, observations: Nest) -> Tensor:
+        """Returns (batch, choices), in a policy that `gives_scores`."""
+        raise NotImplementedError
 
     @internal
     def make_torso(self, network: Blueprint | None, style: Style) -> Functional:
@@ -238,7 +259,8 @@ class Policy(keras.Model):
     @internal
     def agent_settings(self) -> dict[str, Any]:
         """Returns the settings with which an agent makes a policy of this shape."""
-        return {name: value for name, value in self._options.value.items() if name != self.exploration_option}
+        options = {name: value for name, value in self._options.value.items() if name != self.exploration_option}
+        return options | {"candidates": self.spaces.candidates}
 
     def get_config(self) -> dict[str, Any]:
         return {"spaces": self.spaces.to_json(), **keras.saving.serialize_keras_object(self.constructor_options())}
@@ -254,7 +276,8 @@ class StochasticPolicy(Policy):
     """Learns a distribution over any action space, and greedily takes its likeliest action."""
 
     def __init__(self, spaces: Spaces, *, gaussian: Gaussian | None, **options: Any) -> None:
-        super().__init__(spaces, ActionHead.of(spaces.action, gaussian), gaussian=gaussian, **options)
+        head = ActionHead.of(spaces.action, gaussian, per_candidate=spaces.candidates is not None)
+        super().__init__(spaces, head, gaussian=gaussian, **options)
 
     def propose(self, observations: Nest, noise: Nest, state: State = None) -> Proposal:
         """Samples actions from a minibatch's `noise`, so that gradients flow through the Boxes and their densities.
@@ -290,6 +313,7 @@ def torso_function(policy: Policy) -> backend.HostFunction:
 
 def dead_share(features: np.ndarray) -> float:
     """Returns the share of the columns that are the same in all rows."""
+    features = features.reshape(-1, features.shape[-1])
     return float(np.mean(features.std(axis=0) <= _DEAD * abs(features).max()))
 
 

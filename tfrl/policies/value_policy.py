@@ -10,6 +10,7 @@ from keras import ops
 from tfrl.backend import Tensor, tfd
 from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Leaf, Nest, Spaces, internal
+from tfrl.networks.candidates import on_rows
 from tfrl.networks.layers import output_layer
 from tfrl.networks.memory import State
 from tfrl.ops import chosen
@@ -27,9 +28,12 @@ class ActionOutputs(keras.layers.Layer):
     """Maps features to (batch, actions, outputs).
 
     Dueling (Wang et al. 2016) adds a state's stream to the advantages' stream less its mean. Each has a hidden layer.
+
+    Args:
+        actions: None if the features have a row for each action.
     """
 
-    def __init__(self, actions: int, outputs: int, dueling: bool) -> None:
+    def __init__(self, actions: int | None, outputs: int, dueling: bool) -> None:
         super().__init__(name="outputs", dtype="float32")
         self.actions, self.outputs, self.dueling = actions, outputs, dueling
 
@@ -42,10 +46,12 @@ class ActionOutputs(keras.layers.Layer):
             layer.build(input_shape)
             return layer
 
-        self.by_action = stream(self.actions * self.outputs)
+        self.by_action = stream((self.actions or 1) * self.outputs)
         self.by_state = stream(self.outputs) if self.dueling else None
 
     def call(self, features: Tensor) -> Tensor:
+        if self.actions is None:
+            return on_rows(self.by_action, features)
         outputs = ops.reshape(self.by_action(features), (-1, self.actions, self.outputs))
         if self.by_state is None:
             return outputs
@@ -56,7 +62,7 @@ class ActionOutputs(keras.layers.Layer):
         streams = self.by_action, self.by_state
         return [weight for stream in streams if stream is not None for weight in stream.weights[-2:]]
 
-    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, int, int]:
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, int | None, int]:
         return input_shape[0], self.actions, self.outputs
 
 
@@ -70,10 +76,13 @@ class ValueHead(CategoricalHead):
     """
 
     def __init__(
-        self, leaf: Leaf, outputs: int, support: tuple[float, float] | None, dueling: bool, epsilon: float
+        self, spaces: Spaces, outputs: int, support: tuple[float, float] | None, dueling: bool, epsilon: float
     ) -> None:
-        (actions,) = leaf.branches
-        super().__init__(leaf, ActionOutputs(actions, outputs, dueling), 1 + actions, exploration=epsilon)
+        leaf, per_candidate = spaces.action.structure, spaces.candidates is not None
+        if dueling and per_candidate:
+            raise InputError("dueling=True does not work with candidates, which are valued one by one. Leave it out.")
+        layer = ActionOutputs(None if per_candidate else leaf.branches[0], outputs, dueling)
+        super().__init__(leaf, layer, 1 + leaf.branches[0], exploration=epsilon, per_candidate=per_candidate)
         self.support = None if support is None else np.linspace(*support, outputs, dtype="float32")
 
     def split_values(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,12 +111,13 @@ class ValueHead(CategoricalHead):
         return tfd.Categorical(logits=ops.maximum(ops.log(self._probs(features, legal)), ILLEGAL))
 
     def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
-        return ops.log(ops.sum(self._probs(features, legal) * self.picked(sample), axis=-1))
+        probs = self._probs(features, legal)
+        return ops.log(ops.sum(probs * self.picked_among(sample, probs), axis=-1))
 
     def _probs(self, features: Tensor, legal: Tensor | None) -> Tensor:
         values, epsilon = self.choice_scores(features, None), self.exploration
-        allowed = ops.ones((1, values.shape[-1])) if legal is None else ops.cast(legal, "float32")
-        greedy = self.picked(self.best(values, legal))
+        allowed = ops.ones((1, ops.shape(values)[-1])) if legal is None else ops.cast(legal, "float32")
+        greedy = self.picked_among(self.best(values, legal), values)
         return (1 - epsilon) * greedy + epsilon * allowed / ops.maximum(ops.sum(allowed, -1, keepdims=True), 1)
 
     def choice_scores(self, features: Tensor, noise: Tensor | None) -> Tensor:
@@ -124,7 +134,7 @@ class ValuePolicy(Policy):
     def __init__(self, spaces: Spaces, **options: Any) -> None:
         """Beside those of `Policy`, the options are the `outputs`, `support`, `dueling` and `epsilon` of its head."""
         own = {name: options[name] for name in ("outputs", "support", "dueling", "epsilon")}
-        head = ValueHead(spaces.action.structure, **own)
+        head = ValueHead(spaces, **own)
         super().__init__(spaces, ActionHead(spaces.action, [head]), **options)
         self.unit_of_values: Untracked[Callable[[], float]] = Untracked(lambda: 0.0)
         """A function of its agent's for what a value of 1 is worth in the env's units, or 0 before any reward."""

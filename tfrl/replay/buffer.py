@@ -155,7 +155,10 @@ class Replay:
         """Adds steps that the user took, which go on with the user's last episode if they start where it stopped."""
         if _CALLER in self._unfinished and (latest := self._latest[_CALLER]) >= self.added - len(self):
             stopped_at = self.observations(np.array([latest % self.capacity]), after=True)
-            if not all(map(np.array_equal, stopped_at, (leaf[:1] for leaf in transitions.observations))):
+            sides = map(
+                self.spaces.observation.as_tensors, (stopped_at, [leaf[:1] for leaf in transitions.observations])
+            )
+            if not all(map(np.array_equal, *sides)):
                 self._unfinished.remove(_CALLER)
         self.append(transitions, [_CALLER] * len(transitions.rewards))
 

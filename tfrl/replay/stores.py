@@ -6,6 +6,7 @@ import sys
 import numpy as np
 
 from tfrl.core import Leaf
+from tfrl.core.text import is_text
 
 _RECENT_FRAMES = 4096
 """How far back an equal frame is found. That covers the stacks of hundreds of envs."""
@@ -19,7 +20,7 @@ def store_for(leaf: Leaf) -> "_Arrays | _Frames":
 
 
 class _Arrays:
-    """Observations as they are, in two arrays."""
+    """Observations as they are, or the codes of strings, in two arrays."""
 
     def __init__(self, leaf: Leaf) -> None:
         self._leaf = leaf
@@ -31,6 +32,8 @@ class _Arrays:
         self._sides = [np.empty((capacity, *self._leaf.shape), self._leaf.dtype) for _ in range(2)]
 
     def write(self, rows: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
+        if is_text(before):
+            before, after = self._leaf.as_tensor(before), self._leaf.as_tensor(after)
         self._sides[0][rows], self._sides[1][rows] = before, after
 
     def read(self, rows: np.ndarray, *, after: bool) -> np.ndarray:

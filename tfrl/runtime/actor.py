@@ -2,14 +2,31 @@
 
 import math
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.core import InputError, Nest, Spaces, internal
+from tfrl.core.candidates import given_count
 from tfrl.core.noise import Noise, NoiseShape
-from tfrl.runtime.description import GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB
-from tfrl.runtime.logbook import Logbook
+from tfrl.runtime.description import GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, SCORES
+from tfrl.runtime.logbook import DecisionLog, Logbook, new_id
+
+_REMEMBERED_COUNTS = 256
+
+
+class Decision(NamedTuple):
+    """What `decide` returns.
+
+    Attributes:
+        action: A member of the action space. With candidates it is the chosen one's place in the list.
+        probability: How likely that action was. For a Box it is a density.
+        id: The string under which `reward` takes the outcome.
+    """
+
+    action: Any
+    probability: float
+    id: str
 
 
 class Actor:
@@ -30,7 +47,10 @@ class Actor:
     noise_steps = 1
     model_version = -1
     logbook: Logbook | None = None
-    gives_log_probs = False
+    decision_log: DecisionLog | None = None
+    gives_log_probs = gives_scores = False
+    any_count = True
+    """Whether it takes another number of candidates than its spaces have."""
     _carried: np.ndarray | None = None
     _noise: Noise | None = None
     _stacks: dict[str, np.ndarray] | None = None
@@ -56,6 +76,8 @@ class Actor:
             self.reset()
         if spaces.frame_stacks:
             observation, stacks = self._stacked(observation)
+        if spaces.candidates is not None and (spaces := self._fitted(observation, 0)) is not self.spaces and logbook:
+            raise InputError(f"act logs only {self.spaces.action} candidates. Use decide, which logs any number.")
         inputs = tensors = spaces.observation.to_row(observation)
         if spaces.mask:
             spaces.mask.check(tensors, "Row {} of the observations")
@@ -64,10 +86,10 @@ class Actor:
         if deterministic:
             actions, log_prob = self.run_policy(inputs, GREEDY, True), None
         elif logbook and self.gives_log_probs:
-            actions = self.run_policy([*inputs, self._draw_noise()], SAMPLE_WITH_LOG_PROB, True)
+            actions = self.run_policy([*inputs, self._draw_noise(spaces)], SAMPLE_WITH_LOG_PROB, True)
             log_prob = actions.pop().item()
         else:
-            actions, log_prob = self.run_policy([*inputs, self._draw_noise()], SAMPLE, True), math.nan
+            actions, log_prob = self.run_policy([*inputs, self._draw_noise(spaces)], SAMPLE, True), math.nan
         if has_memory:
             state = actions.pop()
         if logbook:
@@ -76,20 +98,94 @@ class Actor:
             vars(self).update(_carried=state, _stacks=stacks)  # Past an agent's tracking of attributes, which is slow.
         return spaces.action.from_row(actions)
 
-    def _draw_noise(self) -> np.ndarray:
+    def decide(self, observation: Nest, session: str | int | None = None) -> Decision:
+        """Samples an action for one request, and logs it if the actor has a log. Any number of threads may call it.
+
+        Args:
+            observation: As for `act`.
+            session: Decisions with the same session become one episode, in the order of their times, whichever actors
+                made them. Without one, the decision is an episode by itself.
+        """
+        if self.state_size:
+            raise InputError("decide keeps no memory for each session. Use sample_batch, and keep the states yourself.")
+        if not isinstance(session, str | int | np.integer | None):
+            raise InputError(f"session is {session!r}, but must be a string or a whole number.")
+        actor = self.newest()
+        actor._check_gives_log_probs()
+        spaces = actor._fitted(observation, 0)
+        tensors = spaces.observation.to_row(observation)
+        if spaces.mask:
+            spaces.mask.check(tensors, "Row {} of the observations")
+        noise = self.noise_generator.random((1, actor._noise_width(spaces)), "float32")
+        *actions, log_prob = actor.run_policy([*tensors, noise], SAMPLE_WITH_LOG_PROB, True)
+        decision = Decision(spaces.action.from_row(actions), math.exp(log_prob.item()), new_id())
+        if self.decision_log:
+            about = decision.id, log_prob.item(), actor.model_version, None if session is None else str(session)
+            self.decision_log.add_decision(spaces, observation, tensors + actions, *about)
+        return decision
+
+    @internal
+    def newest(self) -> "Actor":
+        """Returns an actor for the latest version of the model, which then stays on that version."""
+        return self
+
+    def _fitted(self, observations: Nest, axis: int) -> Spaces:
+        """Returns the spaces for as many candidates as an observation has, or with `axis=1` a batch."""
+        spaces = self.spaces
+        count = None if spaces.candidates is None else given_count(observations, spaces.candidates, axis)
+        if count is None or count == spaces.action.leaves[0].high + 1:
+            return spaces
+        if not self.any_count:
+            raise InputError(
+                f"There are {count} candidates, but this export takes exactly {spaces.action.leaves[0].high + 1}. A "
+                "SavedModel and ONNX take any number, and so does a .tflite file without portable or int8."
+            )
+        if len(vars(self).get("_by_count", ())) >= _REMEMBERED_COUNTS:
+            self.forget_counts()
+        known = vars(self).setdefault("_by_count", {})
+        return known.get(count) or known.setdefault(count, spaces.for_count(count))
+
+    @internal
+    def forget_counts(self) -> None:
+        vars(self)["_by_count"] = {}
+
+    def _noise_width(self, spaces: Spaces) -> int:
+        more = (
+            0 if spaces is self.spaces else int(spaces.action.leaves[0].high) - int(self.spaces.action.leaves[0].high)
+        )
+        return self.noise_size + more
+
+    def _draw_noise(self, spaces: Spaces) -> np.ndarray:
+        if spaces is not self.spaces:
+            return self.noise_generator.random((1, self._noise_width(spaces)), "float32")
         if (noise := self._noise) is None:
             noise = vars(self)["_noise"] = Noise(self.noise_generator, 1, NoiseShape.of(self))
         return noise.draw()
 
-    def reward(self, reward: float, terminated: bool = False, truncated: bool = False) -> None:
-        """Adds the outcome of the latest `act` to the log. Any thread may call it, and rewards for one step add up.
+    def reward(
+        self, reward: float, terminated: bool = False, truncated: bool = False, *, id: str | None = None
+    ) -> None:
+        """Logs the outcome of the decision with this `id`, or else of the latest `act`. Rewards for one step add up.
+
+        Any thread may call it. With an `id`, so may any actor whose log has the same folder, at any later time.
 
         A step that gets none has an unknown reward, unless `Episodes.load` is given `missing_reward`. Either flag ends
         the episode, as `reset` does.
         """
-        if self.logbook is None:
+        if self.logbook is None or self.decision_log is None:
             raise InputError("This actor keeps no log to add a reward to. Open it with tfrl.runtime.load(..., log=).")
-        self.logbook.add_outcome(reward, terminated, truncated)
+        if id is not None:
+            self.decision_log.add_outcome(id, reward, terminated, truncated)
+        elif self.decision_log.has_decisions and not self.logbook.has_steps:
+            raise InputError("reward must say which decision it is for. Give id=decision.id.")
+        else:
+            self.logbook.add_outcome(reward, terminated, truncated)
+
+    def scores(self, observations: Nest) -> np.ndarray:
+        """Returns (batch, choices): the reward that a bandit expects from each choice, masked or not."""
+        if not self.gives_scores:
+            raise InputError("Only a Bandit gives scores, and so do its SavedModel and its plain .tflite file.")
+        return self.run_policy(self._fitted(observations, 1).observation.to_tensors(observations), SCORES)[0]
 
     def act_batch(
         self,
@@ -125,25 +221,29 @@ class Actor:
 
         For a Box, `log_probs` is the log of a density in the env's units, before the action is clipped to its bounds.
         """
+        self._check_gives_log_probs()
+        return self._act_batch(observations, state, SAMPLE_WITH_LOG_PROB, seed, noise)
+
+    def _check_gives_log_probs(self) -> None:
         if not self.gives_log_probs:
             raise InputError("This export gives no probabilities. Export it again, as a SavedModel or a .tflite file.")
-        return self._act_batch(observations, state, SAMPLE_WITH_LOG_PROB, seed, noise)
 
     def _act_batch(
         self, observations: Nest, state: Any, signature: str, seed: Any, noise: Any
     ) -> tuple[Nest, np.ndarray | None, Any]:
         if self.logbook:
             warnings.warn("Only act writes to the log. Batches, as in tfrl.evaluate, are left out of it.", stacklevel=1)
-        inputs = self.with_checked_state(self.spaces.observation.to_tensors(observations), state)
-        shape = len(inputs[0]), self.noise_size
+        spaces = self._fitted(observations, 1)
+        inputs = self.with_checked_state(spaces.observation.to_tensors(observations), state)
+        shape = len(inputs[0]), self._noise_width(spaces)
         if noise is not None:
             noise = np.ascontiguousarray(noise, "float32")
             if noise.shape != shape or not 0 <= noise.min(initial=0) <= noise.max(initial=0) <= 1:
                 raise InputError(f"noise has shape {noise.shape}, but must be {shape}, and uniform in [0, 1].")
         elif signature != GREEDY:
             noise = (self.noise_generator if seed is None else np.random.default_rng(seed)).random(shape, "float32")
-        if self.spaces.mask:
-            self.spaces.mask.check(inputs, "Row {} of the observations")
+        if spaces.mask:
+            spaces.mask.check(inputs, "Row {} of the observations")
         if len(inputs[0]):
             actions = self.run_policy(inputs if noise is None else [*inputs, noise], signature)
             log_probs = actions.pop() if signature == SAMPLE_WITH_LOG_PROB else None

@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import keyword
+import re
 from collections.abc import Collection
 from typing import Any, NamedTuple, Self
 
@@ -9,18 +11,21 @@ import numpy as np
 
 from tfrl.core import InputError, Leaf, Spaces, check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""An export without strings, candidates or scores still has version 1, so that earlier runtimes open it."""
 GREEDY, SAMPLE, DESCRIBE = "serving_default", "sample", "tfrl_description"
 SAMPLE_WITH_LOG_PROB = "sample_with_log_prob"
 """It is apart from `sample`, whose REST clients would get an object in place of a list if it had a second output."""
+SCORES = "scores"
+"""Only a bandit has this."""
 ACTING = GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB
 """The signatures that act. A SavedModel also has `DESCRIBE`, since TF Serving shows a client nothing but signatures."""
 
 
 class TensorSpec(NamedTuple):
-    """The shape and the dtype of one row of a signature's tensor."""
+    """The shape and the dtype of one row of a signature's tensor. None stands for any number of candidates."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
     dtype: str
 
 
@@ -61,12 +66,40 @@ class Description:
     """The scaling of each tensor that is int8."""
     ranges: dict[str, Range] = dataclasses.field(default_factory=dict)
     """The range of each observation tensor that saturates beyond what calibration saw."""
+    any_count: bool = False
+    """Whether it takes any number of candidates."""
+    takes_strings: bool = False
+    """Whether the tensor of a Text holds strings, and not their codes."""
 
     @classmethod
     def of(cls, policy: Any) -> Self:
         spaces = policy.spaces
         names = spaces.observation.tensor_names, spaces.action.tensor_names
-        return cls(spaces, *names, policy.noise_size, policy.state_size, policy.noise_steps)
+        signatures = (*ACTING, SCORES) if policy.gives_scores else ACTING
+        return cls(spaces, *names, policy.noise_size, policy.state_size, policy.noise_steps, signatures)
+
+    def for_requests(self) -> Self:
+        """Returns this description for a SavedModel, which takes strings and candidates under their own names."""
+        space, is_free = self.spaces.observation, self.spaces.candidates is not None
+        names = self.observation_names
+        if (space.has_text or is_free) and space.entries:
+            taken = {"noise", *["state"] * bool(self.state_size)}
+            spellings = [path[-1] for path in space.paths], ["_".join(map(str, path)) for path in space.paths]
+            fitting = (
+                each
+                for each in spellings
+                if len({name for name in each if isinstance(name, str)} - taken) == len(names)
+            )
+            names = next(fitting, names)
+        return dataclasses.replace(self, observation_names=names, any_count=is_free, takes_strings=space.has_text)
+
+    def keywords(self) -> dict[str, str]:
+        """Returns what TensorFlow's Python functions call each observation. They take only plain identifiers."""
+        pairs = zip(self.observation_names, self.spaces.observation.tensor_names, strict=True)
+        return {
+            name: name if re.fullmatch("[a-z][a-z0-9_]*", name) and not keyword.iskeyword(name) else plain
+            for name, plain in pairs
+        }
 
     @classmethod
     def loads(cls, text: str | bytes, source: str) -> Self:
@@ -84,6 +117,8 @@ class Description:
                 data["quantization"],
                 _named_arrays(Scaling, data["scaling"]),
                 _named_arrays(Range, data.get("ranges", {})),
+                data.get("any_count", False),
+                data.get("takes_strings", False),
             )
         except InputError:
             raise
@@ -94,8 +129,9 @@ class Description:
 
     def dumps(self) -> str:
         spaces = self.spaces.to_json()
+        is_new = self.spaces.observation.has_text or "candidates" in spaces or SCORES in self.signatures
         data = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if is_new else 1,
             "preprocessing": spaces.pop("preprocessing"),
             "spaces": spaces,
             "tensors": {"observation": self.observation_names, "action": self.action_names},
@@ -106,6 +142,7 @@ class Description:
             "quantization": self.quantization,
             "scaling": {name: each._asdict() for name, each in self.scaling.items()},
             **({"ranges": {name: each._asdict() for name, each in self.ranges.items()}} if self.ranges else {}),
+            **({"any_count": self.any_count, "takes_strings": self.takes_strings} if is_new else {}),
         }
         return json.dumps(data, allow_nan=False, default=_shortest)
 
@@ -113,13 +150,23 @@ class Description:
         """Returns a signature's inputs, in the order in which a policy takes them."""
         if signature == DESCRIBE:
             return {"index": TensorSpec((), "int32")}
-        widths = {"state": self.state_size, "noise": self.noise_size * (signature != GREEDY)}
-        return self._specs(self.observation_names, self.spaces.observation.leaves, widths)
+        widths = {"state": self.state_size, "noise": self.noise_size * (signature not in (GREEDY, SCORES))}
+        leaves, names = self.spaces.observation.leaves, self.observation_names
+        specs = self._specs(names, leaves, widths)
+        for name, leaf, is_listed in zip(names, leaves, self.spaces.listed_leaves(), strict=True):
+            shape = (None, *leaf.shape[1:]) if is_listed and self.any_count else leaf.shape
+            specs[name] = TensorSpec(
+                shape, "string" if leaf.kind == "Text" and self.takes_strings else specs[name].dtype
+            )
+        return specs | ({"noise": TensorSpec((None,), "float32")} if self.any_count and widths["noise"] else {})
 
     def outputs(self, signature: str) -> dict[str, TensorSpec]:
         """Returns a signature's outputs, in the order in which a policy gives them."""
         if signature == DESCRIBE:
             return {"description": TensorSpec((), "string")}
+        if signature == SCORES:
+            count = None if self.any_count else self.spaces.action.leaves[0].branches[0]
+            return {"scores": TensorSpec((count,), "float32")}
         specs = self._specs(self.action_names, self.spaces.action.leaves, {"next_state": self.state_size})
         return specs | ({"log_prob": TensorSpec((), "float32")} if signature == SAMPLE_WITH_LOG_PROB else {})
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from tfrl.core import InputError, internal
+from tfrl.core.text import as_strings
 from tfrl.runtime.actor import Actor
-from tfrl.runtime.description import ACTING, DESCRIBE, SAMPLE_WITH_LOG_PROB, Description, foreign_model
+from tfrl.runtime.description import ACTING, DESCRIBE, SAMPLE_WITH_LOG_PROB, SCORES, Description, foreign_model
 from tfrl.runtime.saturation import Saturation
 
 
@@ -50,7 +51,9 @@ class ExportedActor(Actor):
         self.noise_size, self.noise_steps = description.noise_size, description.noise_steps
         self.state_size = description.state_size
         self.gives_log_probs = SAMPLE_WITH_LOG_PROB in description.signatures
-        offered = [signature for signature in ACTING if signature in description.signatures]
+        self.gives_scores, self.any_count = SCORES in description.signatures, description.any_count
+        self.forget_counts()
+        offered = [signature for signature in (*ACTING, SCORES) if signature in description.signatures]
         self.inputs = {signature: description.inputs(signature) for signature in offered}
         self.outputs = {signature: description.outputs(signature) for signature in offered}
         self.saturation = Saturation(description)
@@ -90,5 +93,11 @@ class ExportedActor(Actor):
     @internal
     def run_signature(self, signature: str, inputs: list[np.ndarray]) -> list[np.ndarray]:
         """Runs a signature on its tensors in the description's order."""
-        outputs = self.call_signature(signature, dict(zip(self.inputs[signature], inputs, strict=True)))
+        # A code's numeral has that code, so it stands for the string.
+        specs = self.inputs[signature].items()
+        named = {
+            name: as_strings(each) if spec.dtype == "string" else each
+            for (name, spec), each in zip(specs, inputs, strict=True)
+        }
+        outputs = self.call_signature(signature, named)
         return [np.array(outputs[name], spec.dtype) for name, spec in self.outputs[signature].items()]

@@ -11,7 +11,7 @@ from tfrl.core.library_logs import library_logs_hidden
 from tfrl.runtime import metadata
 from tfrl.runtime.actor import Actor
 from tfrl.runtime.litert import TFLiteActor
-from tfrl.runtime.logbook import Logbook
+from tfrl.runtime.logbook import DecisionLog, Logbook
 from tfrl.runtime.micro import header_actor
 from tfrl.runtime.onnx import OnnxActor
 from tfrl.runtime.plain_c import CActor
@@ -38,9 +38,9 @@ def load(
         num_threads: The threads of LiteRT or ONNX Runtime, for a `.tflite` or `.onnx` file.
         delegates: LiteRT's delegates, from `ai_edge_litert.interpreter.load_delegate`, for a `.tflite` file.
         timeout: For a URL, the seconds that one call may take, with any retries.
-        log: A folder to which `act` appends each observation and action, the action's probability and the model's
-            version, and `reward` the outcome. `tfrl.Episodes.load` reads it. Several actors may share one, and a
-            job may take its finished `.steps` files away at any time.
+        log: A folder to which `act` and `decide` append each observation and action, the action's probability and the
+            model's version, and `reward` the outcome. `tfrl.Episodes.load` reads it. Several actors may share one, and
+            a job may take its finished `.steps` and `.decisions` files away at any time.
     """
     seed = None if seed is None else whole_number("seed", seed, minimum=0)
     num_threads = None if num_threads is None else whole_number("num_threads", num_threads)
@@ -50,7 +50,8 @@ def load(
         actor = _from_disk(path := Path(path_or_url).expanduser(), seed, num_threads, delegates)
         actor.model_version = _version_of(path)
     if log is not None:
-        actor.logbook = Logbook(Path(log).expanduser(), actor.spaces)
+        folder = Path(log).expanduser()
+        actor.logbook, actor.decision_log = Logbook(folder, actor.spaces), DecisionLog(folder, actor.spaces)
     return actor
 
 

@@ -1,4 +1,4 @@
-"""Writing an actor's log, in the format of `tfrl.episodes.log`."""
+"""Writing an actor's log, in the formats of `tfrl.episodes.log` and `tfrl.episodes.decisions`."""
 
 import contextlib
 import dataclasses
@@ -13,15 +13,16 @@ import uuid
 import warnings
 import weakref
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfrl.core import InputError, Spaces
+from tfrl.core import InputError, Nest, Spaces
 from tfrl.core.files import NO_ROOM
 from tfrl.core.leaf import LARGEST_VALUE
-from tfrl.episodes import log
+from tfrl.episodes import decisions, log
 
 MOST_BYTES, MOST_SECONDS = 32 * 2**20, 3600
 """A file is finished at this size or age. From half of either, it is finished as soon as an episode begins."""
@@ -55,9 +56,9 @@ class _LogFile:
         finish: Closes the file and gives it its final name. That also happens when it is dropped, or Python exits.
     """
 
-    def __init__(self, folder: Path, header: bytes, record_size: int) -> None:
+    def __init__(self, folder: Path, suffix: str, header: bytes, record_size: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:12]}{log.OPEN_SUFFIX}"
+        path = folder / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:12]}{suffix}{log.OPEN}"
         self._path, self._file = os.fsencode(path), path.open("xb", buffering=0)
         self.finish = weakref.finalize(self, _finish, self._file, path, len(header) + record_size, os.getpid())
         self._seed, self._opened, self._size = zlib.crc32(header), time.monotonic(), len(header)
@@ -65,18 +66,29 @@ class _LogFile:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         _finish_abandoned_files(folder, now=os.fstat(self._file.fileno()).st_mtime)  # A file server has its own clock.
 
+    def _takes_more(self, share: float) -> bool:
+        return self._size < share * MOST_BYTES and time.monotonic() - self._opened < share * MOST_SECONDS
+
+    def _is_in_place(self) -> bool:
+        # A call of stat would tell both, but makes Linux update the file's times on the disk at every write.
+        return os.access(self._path, os.F_OK) and self._file.seek(0, os.SEEK_END) == self._size
+
+    def append(self, record: bytes) -> bool:
+        """Writes a record at the end, or returns False as `write` does."""
+        if not (self._takes_more(0.5) and self._is_in_place()):
+            return False
+        self._size += len(record)
+        if self._file.write(record) < len(record):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return True
+
     def write(self, step: _Step) -> bool:
         """Writes a step over its revision in this file, or at the end.
 
         Returns False in place of that if the file has been moved, deleted or emptied, or is too large or old for more.
         """
         place = step.place if step.file is self else self._size
-        if step.file is not self:
-            share = 0.5 if step.is_first else 1
-            if place >= share * MOST_BYTES or time.monotonic() - self._opened >= share * MOST_SECONDS:
-                return False
-        # A call of stat would tell both, but makes Linux update the file's times on the disk at every write.
-        if not os.access(self._path, os.F_OK) or self._file.seek(0, os.SEEK_END) != self._size:
+        if not ((step.file is self or self._takes_more(0.5 if step.is_first else 1)) and self._is_in_place()):
             return False
         step.revision += 1
         record = _HEAD.pack(
@@ -113,7 +125,7 @@ def _finish(file: io.FileIO, path: Path, least_size: int, process: int) -> None:
 
 def _finish_abandoned_files(folder: Path, now: float) -> None:
     """Renames the files that killed processes have left open. An actor that was only idle begins another."""
-    for path in folder.glob(f"*{log.OPEN_SUFFIX}"):
+    for path in [*folder.glob(f"*{log.STEPS}{log.OPEN}"), *folder.glob(f"*{log.DECISIONS}{log.OPEN}")]:
         with contextlib.suppress(OSError):
             if now - path.stat().st_mtime > MOST_SECONDS:
                 path.rename(path.with_suffix(""))
@@ -124,42 +136,31 @@ class _ThreadState(threading.local):
     has_sparse_rewards = False
 
 
-class Logbook:
-    """The log of one actor, which threads may share. Each process and each copy writes files of its own.
-
-    A reader leaves out a last step that still waits for its reward. So a step that follows a rewarded one is written
-    only with its own reward, or when the next begins: that halves the writes, and a killed process loses no more.
+class _Writer:
+    """The files of one kind that an actor writes. Threads may share it, and each process and copy has its own files.
 
     A write that fails is a warning, since the machine must go on, and the next one tries a new file.
-
-    Attributes:
-        has_ended: Whether the latest step's outcome ended its episode.
     """
+
+    SUFFIX: str
+    VERSION: int
+    _record_size = 1
+    """The least size of a record."""
 
     def __init__(self, folder: Path, spaces: Spaces) -> None:
         if folder.is_file():
             raise InputError(f"log is {folder}, which is a file. Give a folder.")
-        self._folder, self._spaces, self._record_size = folder.absolute(), spaces, log.record_type(spaces).itemsize
+        self._folder, self._spaces = folder.absolute(), spaces
         self._leaves = [*spaces.observation.leaves, *spaces.action.leaves]
-        # A greedy choice is certain, but a greedy Box has no density.
-        self._greedy_log_prob = math.nan if any(leaf.kind == "Box" for leaf in spaces.action.leaves) else 0.0
         self._become_new_writer()
-        try:
-            self._file: _LogFile | None = _LogFile(self._folder, self._header, self._record_size)
-        except OSError as error:
-            if error.errno not in NO_ROOM:  # Such as a folder that may not be written to, which waiting does not mend.
-                raise
-            self._note_failure(error)
 
     def __reduce__(self) -> Any:
-        return Logbook, (self._folder, self._spaces)
+        return type(self), (self._folder, self._spaces)
 
     def _become_new_writer(self) -> None:
-        self._lock, self._thread, self._file = threading.RLock(), _ThreadState(), None
-        self._header = log.header(self._spaces, writer=uuid.uuid4().hex)
-        self._latest: _Step | None = None
-        self._is_first, self.has_ended, self._is_failing = True, False, False
-        self._is_shared = self._has_sparse_rewards = False
+        self._file: _LogFile | None = None
+        self._lock, self._is_failing = threading.RLock(), False
+        self._header = log.header(self._spaces, uuid.uuid4().hex, self.VERSION)
         self._process = os.getpid()
 
     def _own_lock(self) -> contextlib.AbstractContextManager[Any]:
@@ -167,6 +168,124 @@ class Logbook:
         if self._process != os.getpid():
             self._become_new_writer()
         return self._lock
+
+    def _content(self, tensors: list[np.ndarray], *, with_codes: bool) -> bytes:
+        """Returns the bytes of an observation's leaves and then an action's."""
+        content = b""
+        for place, leaf in enumerate(self._leaves):
+            if (tensor := tensors[place]).dtype != leaf.tensor_type:  # An action that was scaled from int8.
+                tensor = leaf.from_tensor(tensor).astype(leaf.tensor_type)
+            if with_codes or leaf.kind != "Text":
+                content += tensor.tobytes()
+        return content
+
+    def _put(self, write: Callable[[_LogFile, Any], bool], record: Any) -> bool:
+        """Writes to the present file, or to a new one if that has gone. Returns whether it succeeded."""
+        try:
+            if self._file and write(self._file, record):
+                return True
+            for _ in range(_ATTEMPTS):
+                if write(self._begin_file(), record):
+                    self._is_failing = False
+                    return True
+            raise OSError("Each new file is taken away at once.")
+        except OSError as error:
+            self._note_failure(error)
+            return False
+
+    def _begin_file(self) -> _LogFile:
+        self._finish_file()
+        self._file = _LogFile(self._folder, self.SUFFIX, self._header, self._record_size)
+        return self._file
+
+    def _finish_file(self) -> None:
+        if self._file:
+            self._file.finish()
+        self._file = None
+
+    def _note_failure(self, error: OSError) -> None:
+        """Finishes the file, so that a job can take it away to make room, and warns at the first of some failures."""
+        self._finish_file()
+        was_failing, self._is_failing = self._is_failing, True
+        if not was_failing:
+            when = time.strftime("%Y-%m-%d %H:%M:%S")  # Python shows a warning with the same text only once.
+            warnings.warn(f"Steps are missing from the log in {self._folder} from {when} on: {error}", stacklevel=1)
+
+
+def new_id() -> str:
+    return f"d{os.urandom(16).hex()[1:]}"
+
+
+class DecisionLog(_Writer):
+    """What `decide` and a `reward` with an id write. Each record is in the file before the call returns."""
+
+    SUFFIX, VERSION = log.DECISIONS, decisions.FORMAT_VERSION
+    has_decisions = False
+
+    def add_decision(
+        self,
+        spaces: Spaces,
+        observation: Nest,
+        tensors: list[np.ndarray],
+        id: str,
+        log_prob: float,
+        version: int,
+        session: str | None,
+    ) -> None:
+        """Logs a decision in the spaces for its number of candidates. `tensors` are as for `Logbook.add_step`."""
+        space, own = spaces.observation, self._spaces.observation
+        if space.paths != own.paths:  # A newer version on a server may have its keys in another order.
+            tensors = [*own.flatten(space.unflatten(tensors)), *tensors[len(own.leaves) :]]
+        parts = zip(own.leaves, own.flatten(observation), strict=True)
+        strings = [leaf.as_member(part).tolist() for leaf, part in parts if leaf.kind == "Text"]
+        count = 0 if spaces.candidates is None else int(spaces.action.leaves[0].high) + 1
+        content, self.has_decisions = self._content(tensors, with_codes=False), True
+        self._append(decisions.decision_record(id, log_prob, version, count, content, session, strings))
+
+    def add_outcome(self, id: Any, reward: Any, terminated: bool, truncated: bool) -> None:
+        if not isinstance(id, str) or not decisions.ID.fullmatch(id):
+            raise InputError(f"id is {id!r}, but must be the string decision.id, from what decide returned.")
+        outcome = decisions.Outcome(id, _as_number(reward), bool(terminated), bool(truncated))
+        self._append(decisions.reward_record(new_id(), outcome))
+
+    def _append(self, record: bytes) -> None:
+        with self._own_lock():
+            self._put(_LogFile.append, record)
+
+
+class Logbook(_Writer):
+    """What `act` and a `reward` without an id write.
+
+    A reader leaves out a last step that still waits for its reward. So a step that follows a rewarded one is written
+    only with its own reward, or when the next begins: that halves the writes, and a killed process loses no more.
+
+    Attributes:
+        has_ended: Whether the latest step's outcome ended its episode.
+    """
+
+    SUFFIX, VERSION = log.STEPS, log.FORMAT_VERSION
+
+    def __init__(self, folder: Path, spaces: Spaces) -> None:
+        super().__init__(folder, spaces)
+        self._record_size = log.record_type(spaces).itemsize
+        # A greedy choice is certain, but a greedy Box has no density.
+        self._greedy_log_prob = math.nan if any(leaf.kind == "Box" for leaf in spaces.action.leaves) else 0.0
+        try:
+            self._begin_file()
+        except OSError as error:
+            if error.errno not in NO_ROOM:  # Such as a folder that may not be written to, which waiting does not mend.
+                raise
+            self._note_failure(error)
+
+    def _become_new_writer(self) -> None:
+        self._thread, self._is_first, self.has_ended = _ThreadState(), True, False
+        self._latest: _Step | None = None
+        self._is_shared = self._has_sparse_rewards = False
+        super()._become_new_writer()
+
+    @property
+    def has_steps(self) -> bool:
+        return self._latest is not None
 
     def begin_episode(self) -> None:
         """Truncates the present episode."""
@@ -179,11 +298,8 @@ class Logbook:
 
     def add_step(self, tensors: list[np.ndarray], log_prob: float | None, model_version: int) -> None:
         """Logs a step from its observation's leaves and then its action's. A greedy one has no `log_prob`."""
-        content, log_prob = b"", self._greedy_log_prob if log_prob is None else log_prob
-        for place, leaf in enumerate(self._leaves):
-            if (tensor := tensors[place]).dtype != leaf.tensor_type:  # An action that was scaled from int8.
-                tensor = leaf.from_tensor(tensor).astype(leaf.tensor_type)
-            content += tensor.tobytes()
+        content = self._content(tensors, with_codes=True)
+        log_prob = self._greedy_log_prob if log_prob is None else log_prob
         with self._own_lock():
             if (earlier := self._thread.latest) is not (last := self._latest):
                 self._is_shared = True
@@ -217,32 +333,8 @@ class Logbook:
 
     def _write(self, step: _Step) -> None:
         """Writes a step over its earlier revision. If that one's file has gone, the step goes into the present one."""
-        try:
-            if self._file and self._file.write(step):
-                return
-            for _ in range(_ATTEMPTS):
-                self._finish_file()
-                self._file = _LogFile(self._folder, self._header, self._record_size)
-                if self._file.write(step):
-                    self._is_failing = False
-                    return
-            raise OSError("Each new file is taken away at once.")
-        except OSError as error:
+        if not self._put(_LogFile.write, step):
             step.file = None  # It is tried once more when the next step begins.
-            self._note_failure(error)
-
-    def _finish_file(self) -> None:
-        if self._file:
-            self._file.finish()
-        self._file = None
-
-    def _note_failure(self, error: OSError) -> None:
-        """Finishes the file, so that a job can take it away to make room, and warns at the first of some failures."""
-        self._finish_file()
-        was_failing, self._is_failing = self._is_failing, True
-        if not was_failing:
-            when = time.strftime("%Y-%m-%d %H:%M:%S")  # Python shows a warning with the same text only once.
-            warnings.warn(f"Steps are missing from the log in {self._folder} from {when} on: {error}", stacklevel=1)
 
 
 def _as_number(reward: Any) -> float:

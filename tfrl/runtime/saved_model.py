@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfrl.core import InputError
 from tfrl.core.library_logs import library_logs_hidden
+from tfrl.runtime.description import DESCRIBE
 from tfrl.runtime.exported import ExportedActor
 
 _MODEL_FILES = "saved_model.pb", "variables/*", "assets/*"
@@ -50,7 +51,10 @@ class SavedModelActor(ExportedActor):
             ) from error
 
     def call_signature(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
-        return self._signatures[signature](**inputs)
+        keywords = {} if signature == DESCRIBE else self.description.keywords()
+        return self._signatures[signature](
+            **{keywords.get(name, name): tf.constant(each) for name, each in inputs.items()}
+        )
 
 
 def _is_taken_literally(path: Path) -> bool:

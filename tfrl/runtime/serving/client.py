@@ -1,19 +1,24 @@
 """An actor whose policy runs on a server. Its memory and its noise stay here."""
 
+import copy
 import os
+import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tfrl.core import InputError, ServingError, missing_extra
+from tfrl.core import InputError, Nest, ServingError, Spaces, missing_extra
+from tfrl.runtime.actor import Decision
 from tfrl.runtime.description import DESCRIBE
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.serving.endpoint import Endpoint, Expired, NotFound, Refused, Transport, Unavailable
 
 _PAUSES = 0.02, 0.1, 0.5
 """Seconds before each further attempt."""
+_SECONDS_ON_A_VERSION = 1.0
+"""How long `decide` goes on with a version before it asks for the newest."""
 _Result = TypeVar("_Result")
 
 
@@ -25,7 +30,7 @@ class ServingActor(ExportedActor):
     """
 
     KIND = "a served model"
-    HANDLES = ("_transports",)
+    HANDLES = "_transports", "_newest", "_moving"
 
     def __init__(self, url: str, seed: int | None, timeout: float) -> None:
         self._endpoint = Endpoint.parse(url)
@@ -40,6 +45,29 @@ class ServingActor(ExportedActor):
 
     def connect(self) -> None:
         self._transports: dict[int, Transport] = {}
+        self._newest: tuple[float, ServingActor | None] = 0.0, None
+        self._moving = threading.Lock()
+
+    def newest(self) -> "ServingActor":
+        """Moves a copy, since other threads are within their calls. One thread asks, and the others do not wait."""
+        due, actor = self._newest
+        if actor is None or (time.monotonic() >= due and not self._moving.locked()):
+            with self._moving:
+                actor = copy.copy(self._newest[1] or self)
+                actor._transports = self._transports
+                actor.begin_episodes()
+                self._newest = time.monotonic() + _SECONDS_ON_A_VERSION, actor
+        return actor
+
+    def decide(self, observation: Nest, session: str | int | None = None) -> Decision:
+        """Tries once more where the server has just replaced the version, since nothing has been logged by then."""
+        try:
+            return super().decide(observation, session)
+        except ServingError as error:
+            if not isinstance(error.__context__, NotFound):
+                raise
+            self._newest = 0.0, None
+            return super().decide(observation, session)
 
     @property
     def _transport(self) -> Transport:
@@ -55,10 +83,10 @@ class ServingActor(ExportedActor):
             return
         try:
             description = self.ask_description(signatures, self._pinned.url)
-            if description.spaces != self.spaces:
+            if _meaning(description.spaces) != _meaning(self.spaces):
                 raise InputError(
                     f"{self._pinned.url} is for {description.spaces}, but version {before} was for {self.spaces}. "
-                    "Serve a policy for another env under another name."
+                    "Serve a policy for another env, or with other words for its actions, under another name."
                 )
         except BaseException:
             self.version = before
@@ -70,7 +98,7 @@ class ServingActor(ExportedActor):
         return self._endpoint._replace(version=self.version, label=None)
 
     def call_signature(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
-        first_output = "description" if signature == DESCRIBE else self.description.action_names[0]
+        first_output = "description" if signature == DESCRIBE else next(iter(self.outputs[signature]))
         return self._send(self._transport.predict, self._pinned, signature, inputs, first_output)
 
     def _send(self, request: Callable[..., _Result], model: Endpoint, *arguments: Any) -> _Result:
@@ -109,6 +137,11 @@ class ServingActor(ExportedActor):
                 raise ServingError(f"{model.url} was not found. The server said: {error}. {advice}") from None
             except Refused as error:
                 raise ServingError(f"{model.url} refused the request. The server said: {error}") from None
+
+
+def _meaning(spaces: Spaces) -> Any:
+    """Returns what two versions must share for one client to use both."""
+    return spaces if spaces.candidates is None else spaces.for_count(1), spaces.action_words
 
 
 def _connect(endpoint: Endpoint) -> Transport:

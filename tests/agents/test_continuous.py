@@ -129,7 +129,7 @@ def test_what_they_refuse():
     with pytest.raises(tfrl.InputError, match="TD3 squashes actions, which needs finite bounds, but dimension 1"):
         tfrl.TD3(tfrl.Spaces(spaces.Discrete(1), spaces.Box(np.float32([0, 0]), np.float32([1, np.inf]))))
     with pytest.raises(tfrl.InputError, match="would act differently"):
-        small("sac", Bowl, policy=small("ppo", Bowl, gaussian=tfrl.Gaussian(contextual="diagonal")))
+        small("sac", Bowl, policy=small("td3", Bowl))
     agent, adam = small("sac", Bowl), keras.optimizers.Adam()
     with pytest.raises(tfrl.InputError, match=r"key 'actor'.*Choose from: critic, policy, temperature"):
         agent.compile({"actor": adam})

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 
 import tfrl
 from tests.probes import Counter
-from tests.roster import small
+from tests.roster import assert_same, differ, small, under_verify
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing will be learned")
 
@@ -41,6 +41,62 @@ def test_sac_drives_a_motor_as_its_clone_does_also_after_a_save(tmp_path):
     options = {"batch_size": 8, "update_every": 50}
     tfrl.SAC(Motor(), seed=0, policy=clone.policy, **options).save(tmp_path / "agent.keras")
     assert 2.5 < peak(tfrl.load(tmp_path / "agent.keras")) < 6
+
+
+@pytest.fixture(scope="module")
+def clone():
+    """A default policy, whose actions pass their bounds, and which has next to no noise."""
+    seen = np.linspace(-1, 1, 2048, dtype="float32")[:, None]
+    agent = tfrl.BC(Motor(), seed=0, learning_rate=1e-2)
+    agent.fit(tfrl.Episodes(seen, np.clip(40 * seen, -24, 24)), 5, verbose=0)
+    agent.policy.head.parts[0].outputs.free.assign([[-9]])
+    return agent
+
+
+SEEN = np.linspace(-1, 1, 9, dtype="float32")[:, None]
+
+
+@pytest.mark.parametrize("algorithm", [tfrl.PPO, tfrl.SAC, tfrl.TD3, tfrl.TD7])
+def test_a_default_clone_acts_the_same_in_its_new_agent_and_explores(clone, algorithm):
+    agent = algorithm(Motor(), policy=clone.policy)
+    np.testing.assert_allclose(agent.predict(SEEN), clone.predict(SEEN), atol=1e-5)
+    sampled = agent.act_batch(np.zeros((500, 1), "float32"), deterministic=False, seed=0)[0]
+    assert 0.03 < sampled.std() / 24 < 0.09
+
+
+@pytest.mark.parametrize("algorithm", ["td3", *under_verify("sac", "td7")])
+def test_the_policy_waits_for_its_critics_and_then_moves_slowly(clone, algorithm, tmp_path):
+    def motor():
+        return gym.wrappers.TransformObservation(gym.wrappers.TransformReward(Motor(), lambda _: 1), abs, None)
+
+    options = {"batch_size": 16, "warmup_steps": 64, "update_every": 64, "critic_steps": 256, "final_decay": False}
+    agent = getattr(tfrl, algorithm.upper())(Motor(), seed=0, policy=clone.policy, **options)
+    before, critic = agent.policy.get_weights(), agent.critic.get_weights()
+    agent.fit(motor, 256, verbose=0)
+    assert_same(agent.policy.get_weights(), before)  # So the statistics have stayed too, though the inputs are others.
+    assert differ(agent.critic.get_weights(), critic)
+    agent.fit(motor, 512, verbose=0)
+    assert 0 < abs(agent.predict(SEEN) - clone.predict(SEEN))[4:].max() < 2
+    agent.save(tmp_path / "agent.keras")
+    assert_same(tfrl.load(tmp_path / "agent.keras").get_weights(), agent.get_weights())
+
+
+@pytest.mark.verify
+@pytest.mark.parametrize("algorithm", [tfrl.SAC, tfrl.TD3, tfrl.TD7])
+@pytest.mark.parametrize("options", [{}, {"memory": keras.layers.GRUCell(4), "gaussian": tfrl.Gaussian(squash=True)}])
+def test_an_iql_policy_goes_in_too_and_on_into_an_export(algorithm, options, tmp_path):
+    offline = tfrl.IQL(Motor(), seed=0, **options)
+    offline.policy.set_weights([each + 0.01 for each in offline.policy.get_weights()])
+    agent = algorithm(Motor(), policy=offline.policy, batch_size=32, warmup_steps=32, critic_steps=0, update_every=32)
+    np.testing.assert_allclose(agent.predict(SEEN), offline.predict(SEEN), atol=1e-5)
+    agent.fit(Motor, 128, verbose=0)
+    exported = tfrl.runtime.load(agent.export(tmp_path / "policy.tflite", trainable=not options))
+    np.testing.assert_allclose(exported.act_batch(SEEN)[0], agent.predict(SEEN), atol=1e-3)
+
+
+def test_a_policy_that_clips_needs_fine_tuning(clone):
+    with pytest.raises(tfrl.InputError, match="only with fine_tuning=True"):
+        tfrl.SAC(Motor(), policy=clone.policy, fine_tuning=False)
 
 
 def test_weights_that_are_set_count_as_given_and_a_blank_policy_warms_up_at_random():

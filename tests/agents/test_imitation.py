@@ -234,7 +234,7 @@ def test_the_command_line_reads_a_log(tmp_path, monkeypatch, capsys):
         == 0
     )
     assert tfrl.runtime.load("bc/policy.tflite").act_batch([[0, 0, 0.1, 0], [0, 0, -0.1, 0]])[0].tolist() == [1, 0]
-    for arguments, message in (["gail"], "Give --demonstrations"), (["ppo", *options], "are for gail and bc"):
+    for arguments, message in (["gail"], "Give --demonstrations"), (["ppo", *options], "has no demonstrations to read"):
         assert main(["train", arguments[0], "CartPole-v1", *arguments[1:]]) == 2
         assert message in capsys.readouterr().err
 

@@ -36,7 +36,7 @@ from tfrl.core.spaces import as_keys as privileged_keys
 from tfrl.core.spaces import policy_spaces
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.observations import privileged_entries
-from tfrl.envs.scores import as_keys
+from tfrl.envs.scores import Episode, EpisodeTally, as_keys
 from tfrl.envs.source import Source
 from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes import Episodes
@@ -192,7 +192,7 @@ class Agent(keras.Model, Actor):
         source, declared = start.spaces if start and is_episode_source(env) else env, declared_settings(type(self))
         candidates = settings.get("candidates") if "candidates" in declared else None
         spaces, self.env_normalizes, example = _describe(source, entries, candidates)
-        settings = _inherited(start, spaces, declared) | settings if start else settings
+        settings = _inherited(self.settings_from(start), start, spaces, declared) | settings if start else settings
         if spaces.candidates is not None and "candidates" in declared:  # A log of decisions knows them.
             settings.setdefault("candidates", spaces.candidates)
         self.setting_values = Settings(type(self), settings, self.default_cases(spaces, settings))
@@ -208,6 +208,7 @@ class Agent(keras.Model, Actor):
         self._check_batch_size()
         self.engine, self._inference = Engine(self, self.setting_values), Cache()
         self.observation_sample, self.reward_glitch_limit = ObservationSample(self.spaces), RewardLimit()
+        self._tally = EpisodeTally()
         backend.start()
         with seeded_initializers(self.seed):
             self.build_networks()
@@ -286,6 +287,16 @@ class Agent(keras.Model, Actor):
     def default_cases(self, spaces: Spaces, settings: Mapping[str, Any]) -> set[Case]:
         """Returns the cases that decide the defaults of the settings that were not given."""
         return cases_of(spaces, settings)
+
+    @classmethod
+    @internal
+    def settings_from(cls, policy: Policy) -> dict[str, Any]:
+        """Returns the settings with which this algorithm goes on from another agent's policy."""
+        return policy.agent_settings()
+
+    @internal
+    def note_episodes(self, finished: Sequence[Episode]) -> None:
+        """Sees the episodes that have ended in training, after the update that learned from their last steps."""
 
     @internal
     def make_learner(self) -> Learner:
@@ -533,7 +544,14 @@ class Agent(keras.Model, Actor):
         info_keys = as_keys(info_keys, "episodes")
         validation = Validation(validation_env, validation_episodes, validation_freq, info_keys, max_episode_steps)
         options = EnvOptions(
-            env, self.env_spaces, num_envs, self.learner.default_num_envs, max_episode_steps, render, workers
+            env,
+            self.env_spaces,
+            num_envs,
+            self.learner.default_num_envs,
+            max_episode_steps,
+            render,
+            workers,
+            self.cost_rule(),
         )
         opening = open_source(self.policy, options, self._inference, jit=self.engine.may_use_xla)
         with opening as source, self.validating(validation):
@@ -549,7 +567,11 @@ class Agent(keras.Model, Actor):
             episodes: The steps since the last call, with rewards. The last episode may be unfinished.
         """
         self.check_can_learn()
-        logs = self.learner.learn_recorded(self.read_episodes(episodes))
+        logs = self.learner.learn_recorded(episodes := self.read_episodes(episodes))
+        if self.cost_rule().is_needed and (
+            finished := self._tally.add(episodes.costs, episodes.terminations | episodes.truncations)
+        ):
+            self.note_episodes(finished)
         return {**optimizers.figures(self.optimizer), **logs, "env_steps": self.env_steps}
 
     def train_on_batch(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -597,7 +619,7 @@ class Agent(keras.Model, Actor):
     @internal
     def validating(self, validation: Validation) -> contextlib.AbstractContextManager[None]:
         actor = acting.Snapshot(self.policy, self._inference)
-        return validation.opened(actor, self.observation_sample.get(), lambda: self.seed)
+        return validation.opened(actor, self.observation_sample.get(), lambda: self.seed, self.cost_rule())
 
     # Files.
 
@@ -712,7 +734,7 @@ def _describe(env: Any, entries: Collection[Any], candidates: Any) -> tuple[Spac
         return envs.spaces, envs.normalizes_observations, envs.first
 
 
-def _inherited(start: Policy, env: Spaces, declared: Collection[str]) -> dict[str, Any]:
+def _inherited(settings: dict[str, Any], start: Policy, env: Spaces, declared: Collection[str]) -> dict[str, Any]:
     """Returns the settings that come with another agent's policy. Entries that it does not see are privileged."""
-    settings = start.agent_settings() | {"privileged": env.keys_beyond(start.spaces) or None}
+    settings = settings | {"privileged": env.keys_beyond(start.spaces) or None}
     return {name: value for name, value in settings.items() if name in declared}

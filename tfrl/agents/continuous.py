@@ -1,6 +1,7 @@
 """Off-policy agents whose policy climbs a critic of its actions."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -8,6 +9,8 @@ from keras import ops
 
 from tfrl.agents import shared_settings
 from tfrl.agents.agent import Agent
+from tfrl.agents.fine_tuning import LEAST_DEVIATION, STRIDE, Anchor, FineTuning
+from tfrl.agents.limits import CostModel, Limiting
 from tfrl.agents.off_policy import ReplayAgent
 from tfrl.agents.reward_model import copies_for
 from tfrl.agents.smoothness import Smoothing
@@ -16,17 +19,25 @@ from tfrl.backend.batch import Batch
 from tfrl.backend.part_optimizers import PartOptimizers, for_parts
 from tfrl.backend.variables import learnable_variables
 from tfrl.core import InputError, Nest, internal, whole_number
+from tfrl.core.cases import Case
 from tfrl.core.noise import NoiseField
+from tfrl.envs.scores import Episode
 from tfrl.learners.replay import ReplayLearner
+from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import State
-from tfrl.networks.normalizers import RewardUnit
+from tfrl.networks.normalizers import RewardUnit, typical_size
+from tfrl.networks.spread import RunningSpread
 from tfrl.policies import ActionCritic, DeterministicPolicy, Policy, StochasticPolicy, Target
+from tfrl.policies.action_head import Proposal
 from tfrl.policies.gaussian import Gaussian
-from tfrl.policies.heads import Head
+from tfrl.policies.heads import Head, clipped
 from tfrl.settings import Setting
 
+_SPREAD_KEPT = 0.998
+"""The share of a measured spread that is left after one more gradient step."""
 
-class ContinuousAgent(ReplayAgent, Smoothing):
+
+class ContinuousAgent(Limiting, FineTuning, ReplayAgent, Smoothing):
     """The base of SAC, TD3 and TD7. An algorithm adds `compute_loss` for the critics, and `compute_policy_loss`.
 
     A minibatch is as for `tfrl.ValueAgent`, with `actions` whose bounds are ±1. It also has `noise` and `next_noise`,
@@ -41,7 +52,7 @@ class ContinuousAgent(ReplayAgent, Smoothing):
 
     activation = Agent.activation.with_default("relu")
     sequence_length = Agent.sequence_length.with_default(16)
-    learning_rate = Agent.learning_rate.with_default(1e-3)
+    learning_rate = Agent.learning_rate.with_default(1e-3).where(Case.FINE_TUNING, 5e-4)
     max_grad_norm = Agent.max_grad_norm.with_default(None)
     batch_size = Agent.batch_size.with_default(256)
     network = Agent.network.with_default((256, 256))
@@ -49,13 +60,20 @@ class ContinuousAgent(ReplayAgent, Smoothing):
     warmup_steps = ReplayAgent.warmup_steps.with_default(1000)
     update_every = ReplayAgent.update_every.with_default(1)
     updates_per_step = ReplayAgent.updates_per_step.with_default(1.0)
-    n_step = ReplayAgent.n_step.with_default(1)
+    n_step = ReplayAgent.n_step.with_default(1).where(Case.FINE_TUNING, 3)
     target_update_every = ReplayAgent.target_update_every.with_default(None)
     tau = ReplayAgent.tau.with_default(0.005)
     clip_rewards = Agent.clip_rewards.with_default(False)
     privileged = shared_settings.privileged
     value_network, critics = shared_settings.value_network, shared_settings.critics
+    fine_tuning = Setting(False, FineTuning.fine_tuning.doc, fixed=True)
+    critic_steps = Setting(5000, "In fine-tuning, the env steps in which only the critics learn.", minimum=0)
+    policy_speed = Setting(1.0, "In fine-tuning, multiplies how fast the actions may change.", above=0, maximum=100)
+    squash = Setting(
+        True, "Whether tanh bounds the actions. False clips them, and comes with a `policy=` that does.", fixed=True
+    )
 
+    limit_period, least_deviation = 1000, LEAST_DEVIATION
     takes_choices = False
     """Whether the algorithm learns actions that are no Box too."""
 
@@ -77,11 +95,21 @@ class ContinuousAgent(ReplayAgent, Smoothing):
                     f"{name} squashes actions, which needs finite bounds, but dimension {np.argmin(leaf.bounded)} of "
                     f"{label} has none: {leaf}. Give the space bounds, or use PPO."
                 )
-        self.policy = self.make_policy()
+        if not (self.squash or self.fine_tuning):
+            raise InputError(
+                f"{name} can train a policy that clips its actions only with fine_tuning=True. Leave that on and raise "
+                "policy_speed, or start from a policy with gaussian=tfrl.Gaussian(squash=True)."
+            )
+        self.policy, network = self.make_policy(), self.value_network or self.network
+        if self.fine_tuning:  # The critics are those of a new agent, whatever suited the given policy.
+            defaults, style = self.setting_values.defaults, self.policy.style
+            network = network or Blueprint.of(defaults["network"], "network")
+            style.value = style.value._replace(activation=defaults["activation"])
+            self.engine.in_inference = [self.policy]
         self.critic = self.make_critic(
             self.policy,
             self.env_spaces,
-            self.value_network or self.network,
+            network,
             self.critics,
             memory=self.memory,
             outputs=None if outputs is None else whole_number("outputs", outputs),
@@ -89,6 +117,12 @@ class ContinuousAgent(ReplayAgent, Smoothing):
         self.target = Target(self.critic)
         self.reward_models = copies_for(self.policy, self.reward_model, self.curiosity)
         self.reward_unit = RewardUnit()
+        self.anchor = Anchor(self.policy) if self.fine_tuning else None
+        self.cost_model = None
+        if self.cost_limit is not None:
+            critic = ActionCritic(self.policy, self.env_spaces, network, 1, memory=self.memory)
+            self.cost_model = CostModel(critic, off_policy=True)
+        self.spread = RunningSpread() if self.anchor or self.cost_model else None
 
     def critic_loss(self, batch: Batch, next_values: Tensor) -> tuple[Tensor, Logs]:
         """Returns half the squared error of each critic against r + γ `next_values`, summed, and its logs."""
@@ -105,14 +139,99 @@ class ContinuousAgent(ReplayAgent, Smoothing):
     def train_step(self, batch: Batch) -> Logs:
         """Trains the critics and then the policy, and moves the target weights."""
         logs = self.minimize(lambda: self.compute_loss(batch), self.critic.trainable_variables)
-        actor = self.train_policy(batch)
+        if self.fine_tuning:
+            self.when(batch.policy_is_due, lambda: self.train_policy(batch))
+        else:
+            actor = self.train_policy(batch)
+            logs |= {"policy_loss": actor.pop("loss"), **actor}
         self.update_targets(batch)
-        return {**logs, "policy_loss": actor.pop("loss"), **actor}
+        return logs
 
     def train_policy(self, batch: Batch) -> Logs:
-        """Takes one step on `compute_policy_loss`, and on any penalty for `smoothness`. Returns the logs."""
-        variables, unit = self.policy.trainable_variables, self.reward_unit.value
-        return self.minimize(lambda: self.smoothed(self.compute_policy_loss(batch), batch, unit), variables)
+        """Takes one step on `compute_policy_loss`, with the terms of `smoothness`, `cost_limit` and `fine_tuning`."""
+
+        def objective() -> tuple[Tensor, Logs]:
+            result = self.smoothed(self.compute_policy_loss(batch), batch, self.reward_unit.value)
+            loss, logs = result if isinstance(result, tuple) else (result, {})
+            pull = spread = self.spread.value if self.spread else 1.0
+            if costs := self.cost_model:
+                values = self._tried(costs.critic, batch.observations, batch.noise, batch.state)
+                loss, pull = loss + costs.penalty(ops.mean(values), spread), spread * (1 + costs.multiplier.value)
+            if self.anchor:
+                loss += pull * self.anchor.distance(batch)
+            return loss, logs
+
+        logs = self.minimize(objective, self.policy.trainable_variables)
+        if self.anchor:
+            self.anchor.follow(self.policy_speed)
+        return logs
+
+    @internal
+    def propose(self, observations: Nest, noise: Nest, state: State) -> Proposal:
+        """Samples the actions with which the policy explores."""
+        return cast(StochasticPolicy, self.policy).propose(observations, noise, state)
+
+    def _tried(
+        self, critic: ActionCritic, observations: Nest, noise: Nest, state: State, choose: bool = False
+    ) -> Tensor:
+        """Returns a critic's values of sampled actions. Unless it must `choose`, it sums over the odds of choices."""
+        proposal = self.propose(observations, noise, state)
+        if not choose:
+            return critic.lowest_expected(observations, proposal, state)
+        values = critic(observations, proposal.actions, state)
+        return ops.mean(values, axis=(0, *range(2, len(values.shape))))
+
+    @internal
+    def survey(self, batches: Batch, count: Tensor) -> None:
+        """Measures how much each critic's values differ between two sampled actions, which is how hard it pulls."""
+        if self.spread is None:
+            return
+        batch, rate = batches.take(0), 1 - ops.power(_SPREAD_KEPT, ops.cast(count, "float32"))
+        pairs = [(self.critic, self.spread)]
+        if costs := self.cost_model:
+            factor = costs.unit.follow(typical_size(ops.abs(batches.costs)), count, 1.0)
+            for variable in self.with_target_copies(costs.critic.heads[0].weights):
+                variable.assign(variable * factor)
+            pairs.append((costs.critic, costs.spread))
+        for critic, spread in pairs:
+            values = (
+                self._tried(critic, batch.observations, each, batch.state, True)
+                for each in (batch.noise, batch.next_noise)
+            )
+            spread.follow(ops.subtract(*values), rate)
+
+    @internal
+    def train_on_minibatch(self, batch: Batch) -> Logs:
+        """Any critic of the costs learns first, from c + γ Q'(s', a')."""
+        if not (costs := self.cost_model):
+            return super().train_on_minibatch(batch)
+        with costs.target.applied():
+            following = self._tried(costs.critic, batch.next_observations, batch.next_noise, batch.next_state)
+        targets = batch.costs / costs.unit.value + batch.discounts * following
+        logs = costs.learn(self.engine, lambda: costs.critic(batch.observations, batch.actions, batch.state), targets)
+        learned = super().train_on_minibatch(batch)
+        return learned | logs if isinstance(learned, dict) else learned
+
+    @internal
+    def reset_targets(self) -> None:
+        super().reset_targets()
+        if self.anchor:
+            self.anchor.copy()
+
+    @internal
+    def note_episodes(self, finished: Sequence[Episode]) -> None:
+        """The multiplier waits until the policy can answer it."""
+        if self.env_steps > max(self.critic_only_steps(), self.warmup_steps):
+            super().note_episodes(finished)
+
+    @internal
+    def critic_only_steps(self) -> int:
+        return self.critic_steps if self.fine_tuning else 0
+
+    @classmethod
+    @internal
+    def settings_from(cls, policy: Policy) -> dict[str, Any]:
+        return super().settings_from(policy) | {"squash": policy.squashes()}
 
     @internal
     def one_step_on(self, batch: Batch) -> tuple[Nest, State]:
@@ -135,7 +254,7 @@ class ContinuousAgent(ReplayAgent, Smoothing):
 
     @internal
     def make_policy(self) -> Policy:
-        gaussian = Gaussian(contextual="diagonal", squash=True)
+        gaussian = Gaussian(contextual="diagonal", squash=self.squash)
         has_box = any(leaf.kind == "Box" for leaf in self.spaces.action.leaves)
         return StochasticPolicy(self.spaces, gaussian=gaussian if has_box else None, **self.policy_options())
 
@@ -172,6 +291,7 @@ class ContinuousAgent(ReplayAgent, Smoothing):
     @internal
     def make_learner(self) -> ReplayLearner:
         self.check_smoothing()
+        self.check_limit()
         return super().make_learner()
 
 
@@ -180,9 +300,11 @@ class DeterministicAgent(ContinuousAgent):
 
     exploration_noise = Setting(
         0.1, "The deviation of sampled actions, where the bounds are ±1.", minimum=0, schedule=True
-    )
+    ).where(Case.FINE_TUNING, STRIDE)
     policy_delay = shared_settings.policy_delay
-    target_noise = Setting(0.2, "The deviation of the noise that smooths the next action.", minimum=0)
+    target_noise = Setting(0.2, "The deviation of the noise that smooths the next action.", minimum=0).where(
+        Case.FINE_TUNING, STRIDE
+    )
     target_noise_clip = Setting(0.5, "The most that `target_noise` moves an element.", minimum=0)
 
     policy: DeterministicPolicy
@@ -204,6 +326,19 @@ class DeterministicAgent(ContinuousAgent):
         actions = keras.tree.map_structure(shifted, actions, batch.next_noise)
         with self.target.applied():
             return ops.min(self.critic(batch.next_observations, actions, batch.next_state), axis=0)
+
+    @internal
+    def propose(self, observations: Nest, noise: Nest, state: State) -> Proposal:
+        """The deviation is not `exploration_noise`, which may be 0."""
+        actions = self.policy.distribution(observations, state).mode()
+        return Proposal(
+            keras.tree.map_structure(lambda action, shift: clipped(action + STRIDE * shift), actions, noise), None, None
+        )
+
+    @internal
+    def make_policy(self) -> DeterministicPolicy:
+        options = {"exploration_noise": self.exploration_noise, "squash": self.squash}
+        return DeterministicPolicy(self.spaces, **options, **self.policy_options())
 
     @internal
     def policy_period(self) -> int:

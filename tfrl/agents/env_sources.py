@@ -12,6 +12,7 @@ import numpy as np
 from tfrl import backend
 from tfrl.backend.cache import Cache
 from tfrl.core import ExportError, InputError, Spaces, whole_number
+from tfrl.core.costs import CostRule
 from tfrl.core.noise import NoiseShape
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import MOST_COMPILED_ENVS, MOST_ENVS, MOST_WORKERS, EnvSource, at_most, open_envs
@@ -34,6 +35,7 @@ class EnvOptions(NamedTuple):
     max_episode_steps: int | None
     render: bool
     workers: int
+    cost_rule: CostRule = CostRule()
 
 
 def open_source(
@@ -59,6 +61,7 @@ def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: boo
         render_mode="human" if options.render else None,
         native=True,
         exact=True,
+        cost_rule=options.cost_rule,
     ) as envs:
         flat = FlatPolicy(policy)
         specs: list[Any] = flat.input_specs(envs.size, noise=True)
@@ -116,6 +119,7 @@ def _worker_source(policy: Policy, options: EnvOptions, compiled: Cache, workers
             model,
             len(variables),
             _shape_of(policy),
+            options.cost_rule,
         )
         pool = WorkerPool(ray, workers, assignment, lambda: [np.array(variable.numpy()) for variable in variables])
         pool.fingerprint = functools.cache(lambda: _traits_of_copies(options))

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import math
+import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -87,7 +88,19 @@ class KerasLoop(Loop):
             self.run(decays=agent.rate_rules(callbacks).decays())
             averages.finish()
             self._callbacks.on_train_end(self._logs)
+        self._warn_over_limit(agent.history.history)
         return agent.history
+
+    def _warn_over_limit(self, history: dict[str, list[float]]) -> None:
+        name = "val_episode_cost" if "val_episode_cost" in history else "episode_cost"
+        if (limit := self._agent.cost_rule().limit) is None or not (costs := history.get(name)):
+            return
+        if min(costs) > limit:
+            message = f"This run never met cost_limit={limit:g}: its lowest {name} was {min(costs):.4g}."
+            warnings.warn(f"{message} Train for longer, or check that any policy can meet it.", stacklevel=1)
+        elif costs[-1] > limit:
+            message = f"This run ended over cost_limit={limit:g}, with {name} at {costs[-1]:.4g}."
+            warnings.warn(f"{message} ExportBest keeps the best policy that was within it.", stacklevel=1)
 
     def is_stopped(self) -> bool:
         return self._agent.stop_training
@@ -143,6 +156,13 @@ def _column(name: str) -> str:
     if name == "epoch":
         return "info_epoch"
     return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
+
+
+def with_demonstrations(fit: Callable[..., Any]) -> inspect.Signature:
+    """Returns the signature that `help` shows for a `fit` that passes all else on to this one."""
+    agent, env, steps, *keywords = (signature := inspect.signature(fit)).parameters.values()
+    added = inspect.Parameter("demonstrations", inspect.Parameter.KEYWORD_ONLY, default=None)
+    return signature.replace(parameters=[agent, env, steps, added, *keywords])
 
 
 def refuse_unknown_arguments(

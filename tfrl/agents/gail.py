@@ -20,6 +20,7 @@ from tfrl.learners.rollouts import RolloutLearner
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.layers import dense
 from tfrl.networks.torsos import DEFAULT_WIDTHS, functional_model
+from tfrl.policies import Policy
 from tfrl.settings import Setting, Settings
 
 LONGEST_HORIZON = 1000
@@ -90,6 +91,12 @@ class GAIL(PPO):
             self.spaces.observation.unflatten(seen), self.spaces.action.unflatten(taken)
         )
         return ops.convert_to_numpy(ops.sigmoid(logits))
+
+    @classmethod
+    @internal
+    def settings_from(cls, policy: Policy) -> dict[str, Any]:
+        """A clone's statistics know only the expert's steps, and the discriminator must tell the others apart too."""
+        return super().settings_from(policy) | {"fine_tuning": False}
 
     @internal
     def needs_rewards(self) -> bool:

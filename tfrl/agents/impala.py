@@ -29,6 +29,8 @@ class IMPALA(A2C):
     max_ratio = Setting(1.0, "Clips the importance ratio of each step's own error: V-trace's rho.", above=0)
     max_trace_ratio = Setting(1.0, "Clips the ratios that pass later errors back: V-trace's c.", above=0)
 
+    cost_limit = None  # It is no setting here, since V-trace would have to correct the costs' advantages too.
+
     corrects_for_lag = True
 
     def prepare(self, rollout: Batch) -> Batch:

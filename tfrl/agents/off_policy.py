@@ -8,12 +8,15 @@ from keras import ops
 
 from tfrl.agents import shared_settings
 from tfrl.agents.agent import Agent
+from tfrl.agents.fitting import with_demonstrations
 from tfrl.agents.trainable import TrainableAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.core import InputError, Transitions, internal, whole_number
+from tfrl.envs.factory import EnvSource
 from tfrl.envs.goals import GoalRules
 from tfrl.envs.source import Source
+from tfrl.episodes.episodes import EpisodeSource
 from tfrl.export.sample import ObservationSample
 from tfrl.learners.learner import LearnedOutcomes, Training
 from tfrl.learners.replay import Cadence, ReplayArrays, ReplayLearner, ReplaySettings
@@ -74,6 +77,9 @@ class ReplayAgent(Agent):
     )
     hindsight = Setting(False, "Replays steps as if a goal that was reached later had been the aim.")
     hindsight_share = Setting(0.8, "The share of replayed steps that get a new goal.", minimum=0, maximum=1)
+    demonstration_share = Setting(
+        0.5, "The share of each minibatch that comes from any `demonstrations`.", above=0, maximum=1
+    )
 
     learner: ReplayLearner
     checkpoint: PolicyCheckpoint | None = None
@@ -85,6 +91,29 @@ class ReplayAgent(Agent):
     def value_unit(self) -> Tensor:
         """What a reward or a value of 1 in a minibatch and in the networks is worth in the env's units."""
         return self.reward_unit.value / (self.reward_scale or 1.0)
+
+    def fit(
+        self, env: EnvSource, steps: int | None = None, *, demonstrations: EpisodeSource | None = None, **options: Any
+    ) -> keras.callbacks.History:
+        """`Agent.fit`. A share of each minibatch comes from any `demonstrations`, which a later call may leave out."""
+        self.check_can_learn(options.get("callbacks"))  # This comes first, since it may build the agent anew.
+        self._take_demonstrations(demonstrations)
+        return super().fit(env, steps, **options)
+
+    fit.__signature__ = with_demonstrations(Agent.fit)  # type: ignore[attr-defined]
+
+    def update(self, episodes: EpisodeSource, *, demonstrations: EpisodeSource | None = None) -> dict[str, float]:
+        """`Agent.update`, with any `demonstrations` as in `fit`."""
+        self.check_can_learn()
+        self._take_demonstrations(demonstrations)
+        return super().update(episodes)
+
+    def _take_demonstrations(self, source: EpisodeSource | None) -> None:
+        if source is not None:
+            is_first = self.learner.demonstrations is None
+            steps = self.learner.take_demonstrations(self.read_episodes(source))
+            if is_first:
+                self._note_added(steps)
 
     @internal
     def follows_reward_size(self) -> bool:
@@ -126,6 +155,15 @@ class ReplayAgent(Agent):
         return 1
 
     @internal
+    def critic_only_steps(self) -> int:
+        """Returns the number of env steps after which the policy starts to learn."""
+        return 0
+
+    @internal
+    def survey(self, batches: Batch, count: Tensor) -> None:
+        """Sees all the minibatches of an update, before the first is learned from."""
+
+    @internal
     def noise_fields(self) -> dict[str, Any]:
         """Returns the further fields of a minibatch, as nests of `NoiseField`."""
         return {}
@@ -145,6 +183,7 @@ class ReplayAgent(Agent):
             state_size=self.state_size,
             on_add=self._note_added,
             reward_limit=self.reward_glitch_limit,
+            has_costs=self.cost_rule().is_needed,
         )
         learner = ReplayLearner(TrainableAgent(self, self._learner_settings), self.replay)
         if self.prioritized:
@@ -170,6 +209,8 @@ class ReplayAgent(Agent):
             includes_steps=bool(self.reward_models),
             importance_exponent=self.importance_exponent,
             checkpoint_episodes=self.checkpoint_episodes(),
+            critic_steps=self.critic_only_steps(),
+            demonstration_share=self.demonstration_share,
         )
 
     def _note_added(self, transitions: Transitions) -> None:
@@ -202,6 +243,7 @@ class ReplayAgent(Agent):
         batches = batches.replace(targets_are_due=None if always_due else arrays.targets_due)
         if not self.reward_models:
             self._follow_rewards(batches, arrays.minibatches, trust)
+        self.survey(batches, arrays.minibatches)
 
         def step(index: Tensor) -> Logs:
             batch = batches.take(index)

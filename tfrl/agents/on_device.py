@@ -25,6 +25,7 @@ _NOT_ON_A_DEVICE = (
     "hindsight",
     "checkpoints",
     "desired_kl",
+    "cost_limit",
 )
 
 

@@ -9,6 +9,8 @@ from keras import ops
 
 from tfrl.agents import shared_settings
 from tfrl.agents.agent import Agent
+from tfrl.agents.fine_tuning import FineTuning
+from tfrl.agents.limits import CostModel, Limiting
 from tfrl.agents.reward_model import RewardModel, copies_for
 from tfrl.agents.smoothness import Smoothing
 from tfrl.agents.trainable import TrainableAgent
@@ -16,17 +18,21 @@ from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch, take_minibatch
 from tfrl.backend.variables import batch_statistics
 from tfrl.core import InputError, Nest, internal
+from tfrl.core.cases import Case
 from tfrl.learners.learner import LearnedOutcomes
-from tfrl.learners.rollouts import Minibatches, RolloutArrays, RolloutLearner, RolloutSettings
+from tfrl.learners.rollouts import DEFAULT_ROLLOUT, Minibatches, RolloutArrays, RolloutLearner, RolloutSettings
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import State
 from tfrl.networks.normalizers import RewardScaler
 from tfrl.ops import explained_variance, generalized_advantages, running_returns
 from tfrl.policies import Critic, StochasticPolicy
+from tfrl.policies.gaussian import Gaussian
 from tfrl.settings import Setting
 
 ValueFunction = Callable[[Nest, Tensor | None], Tensor]
 """From observations and any state to one value a row."""
+_SPREAD_KEPT = 0.9
+"""The share of the measured spread of the costs' advantages that is left after a usual rollout."""
 
 
 class RolloutAgent(Agent):
@@ -59,6 +65,11 @@ class RolloutAgent(Agent):
         return {}
 
     @internal
+    def weigh_costs(self, rollout: Batch, batch: Batch) -> Batch:
+        """Returns the prepared batch with any costs counted against the rewards."""
+        return batch
+
+    @internal
     def ends_update(self, logs: Logs) -> Tensor:
         """Whether to skip the rest of a rollout's minibatches, after one that gave these logs."""
         return False
@@ -79,6 +90,7 @@ class RolloutAgent(Agent):
             sequence_length=self.sequence_length if self.state_size else 1,
             may_lag=self.corrects_for_lag,
             needs_rewards=self.needs_rewards(),
+            needs_costs=self.cost_rule().is_needed,
         )
 
     @internal
@@ -98,9 +110,10 @@ class RolloutAgent(Agent):
         _check_rows(batch, math.prod(rollout.rewards.shape))
         if {"values", "returns"} <= vars(batch).keys():
             logs["explained_variance"] = explained_variance(batch.values, batch.returns)
+        batch = self.weigh_costs(rollout, batch)
 
         def step(index: Tensor) -> Logs:
-            return self.train_step(take_minibatch(batch, minibatches, index, arrays.fresh))
+            return self.train_on_minibatch(take_minibatch(batch, minibatches, index, arrays.fresh))
 
         count, most = minibatches.per_pass * self.passes, minibatches.rows.shape[0]
         logs |= self.engine.repeat(step, count, most, until=self.ends_update)[0]
@@ -123,7 +136,7 @@ class RolloutAgent(Agent):
         return ops.reshape(rewards, rollout.rewards.shape), logs
 
 
-class OnPolicyAgent(RolloutAgent, Smoothing):
+class OnPolicyAgent(Limiting, FineTuning, RolloutAgent, Smoothing):
     """An actor and a critic. An algorithm adds `compute_loss`, and to `prepare` whatever else that needs.
 
     Attributes:
@@ -131,12 +144,16 @@ class OnPolicyAgent(RolloutAgent, Smoothing):
         reward_models: The agent's own copies of `reward_model` and `curiosity`, in the order in which they apply.
     """
 
-    gaussian, privileged = shared_settings.gaussian, shared_settings.privileged
+    gaussian = shared_settings.gaussian.where(Case.LIMITED_BOXES, Gaussian(std_init=0.5))
+    privileged = shared_settings.privileged
     value_network = Setting(None, "The critic's torso. None copies `network`.", kind=Blueprint.of, fixed=True)
     share_network = Setting(False, "Puts the policy and the critic on one torso and memory.", fixed=True)
     gae_lambda = Setting(0.95, "Trades the advantages' bias (0) against their variance (1).", minimum=0, maximum=1)
     entropy_weight = Setting(0.0, "The weight of the entropy bonus.", minimum=0, schedule=True)
     value_weight = Setting(0.5, "The weight of the critic's squared error.", minimum=0)
+
+    limit_period = DEFAULT_ROLLOUT
+    least_deviation = 0.08  # With less, one gradient step would move the mean by many deviations.
 
     def build_networks(self) -> None:
         if self.share_network and self.value_network is not None:
@@ -151,6 +168,10 @@ class OnPolicyAgent(RolloutAgent, Smoothing):
         )
         self.reward_scaler = RewardScaler() if self.normalize_rewards else None
         self.reward_models = copies_for(self.policy, self.reward_model, self.curiosity)
+        self.cost_model = None
+        if self.cost_limit is not None:
+            critic = Critic(self.policy, self.env_spaces, self.value_network or self.network)
+            self.cost_model = CostModel(critic, off_policy=False)
 
     def prepare(self, rollout: Batch) -> Batch:
         """Computes what is needed once a rollout: the critic's `values`, GAE's `advantages`, and their sum, `returns`.
@@ -182,6 +203,30 @@ class OnPolicyAgent(RolloutAgent, Smoothing):
         return distribution, self.critic.values(observations, features)
 
     @internal
+    def weigh_costs(self, rollout: Batch, batch: Batch) -> Batch:
+        """Makes the advantages (A − m A_cost) / (1 + m), where A_cost is brought to the size of A."""
+        if not (costs := self.cost_model):
+            return batch
+        ends, steps = ops.logical_or(rollout.terminations, rollout.truncations), rollout.flatten()
+        costs.unit.observe(running_returns(rollout.costs, ends, 0 * rollout.costs[0], gamma=self.gamma)[0])
+        rollout, values = (
+            rollout.replace(rewards=costs.unit(rollout.costs)),
+            costs.critic(steps.observations, steps.state),
+        )
+        own = with_returns(rollout, values, costs.critic, gamma=self.gamma, decay=self.gae_lambda)
+        centred = own.advantages - ops.mean(own.advantages)
+        costs.spread.follow(centred, 1 - _SPREAD_KEPT ** (values.shape[0] / self.limit_period))
+        advantages = batch.advantages - costs.penalty(centred, ops.std(batch.advantages))
+        return batch.replace(advantages=advantages / (1 + costs.multiplier.value), cost_returns=own.returns)
+
+    @internal
+    def train_on_minibatch(self, batch: Batch) -> Logs:
+        logs = super().train_on_minibatch(batch)
+        if (costs := self.cost_model) and isinstance(logs, dict):
+            logs |= costs.learn(self.engine, lambda: costs.critic(batch.observations, batch.state), batch.cost_returns)
+        return logs
+
+    @internal
     def state_values(self, observations: Nest, state: Tensor | None) -> Tensor:
         return self.critic(observations, state) * (1.0 if self.reward_scaler is None else self.reward_scaler.scale)
 
@@ -192,6 +237,7 @@ class OnPolicyAgent(RolloutAgent, Smoothing):
     @internal
     def make_learner(self) -> RolloutLearner:
         self.check_smoothing()
+        self.check_limit()
         return super().make_learner()
 
 

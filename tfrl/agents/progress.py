@@ -70,11 +70,12 @@ class Progress(keras.callbacks.Callback):
         return f"{self._headline(logs, '')}{self._validated}, {left} left"
 
     def _headline(self, logs: dict[str, float], prefix: str) -> str:
-        """Returns the return, training's episode length and the `info_keys`, or with no env the loss and the like."""
+        """Returns the return, any cost, training's episode length and the `info_keys`, or with no env the loss."""
         if f"{prefix}episode_return" not in logs:
             names = [name for name in ("estimated_return", "loss", "accuracy") if prefix + name in logs]
             return ", ".join(f"{name.replace('_', ' ')} {logs[prefix + name]:.4g}" for name in names)
-        figures = {"return": logs[f"{prefix}episode_return"], **{key: logs[prefix + key] for key in self._info_keys}}
+        figures = {name: logs[key] for name in ("return", "cost") if (key := f"{prefix}episode_{name}") in logs}
+        figures |= {f"last {key}" if key in figures else key: logs[prefix + key] for key in self._info_keys}
         first, *others = (f"{name} {value:.{1 if abs(value) >= 10 else 2}f}" for name, value in figures.items())
         return ", ".join([first, *([] if prefix else [f"length {logs['episode_length']:.0f}"]), *others])
 

@@ -11,6 +11,7 @@ from keras import ops
 
 from tfrl.agents import shared_settings
 from tfrl.agents.continuous import ContinuousAgent
+from tfrl.agents.fine_tuning import LEAST_DEVIATION
 from tfrl.agents.support import move_atoms, return_size
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
@@ -25,6 +26,7 @@ from tfrl.policies.normalized_critic import ATOMS, REACH, SUPPORT, NormalizedCri
 from tfrl.settings import Setting
 
 _ENTROPIES, _TEMPERATURES = ("entropy", "choice_entropy"), ("temperature", "choice_temperature")
+_FINE_ENTROPY = math.log(LEAST_DEVIATION * math.sqrt(2 * math.pi * math.e))
 _FULLEST = 0.8
 """The normalised critic's unit grows when the mean of a target passes this share of the support."""
 
@@ -66,7 +68,7 @@ class SAC(ContinuousAgent):
     entropy_weight = Setting(None, "The temperature. None learns it.", kind=float, minimum=0, schedule=True)
     target_entropy = Setting(
         None,
-        "What a learned temperature aims at. None is −½ a dimension (−1 for plain critics), or `choice_entropy`.",
+        "A learned temperature's aim. None is −½ a dimension (plain critics −1, fine-tuning −2), or `choice_entropy`.",
         kind=float,
     )
     choice_entropy = Setting(
@@ -84,7 +86,8 @@ class SAC(ContinuousAgent):
         super().build_networks()
         self._dimensions = sum(leaf.size for leaf in self.spaces.action.leaves if leaf.kind == "Box")
         # The normalised critic's unit follows the return, of which one step's reward is about the share 1 − γ.
-        first = keras.initializers.Constant(math.log(max(1 - self.gamma, 0.01)) if self.normalized_critic else 0.0)
+        share = (max(1 - self.gamma, 0.01) if self.normalized_critic else 1.0) * (0.01 if self.fine_tuning else 1.0)
+        first = keras.initializers.Constant(math.log(share))
         scalar = {"shape": (), "initializer": first, "dtype": "float32", "autocast": False}
         self.log_temperature = self.add_weight(**scalar)
         is_hybrid = self._dimensions and self.policy.head.choice_counts
@@ -104,7 +107,7 @@ class SAC(ContinuousAgent):
             with self.target.applied():
                 values = self.critic.lowest_expected(batch.next_observations, proposal, batch.next_state)
             loss, logs = self.critic_loss(batch, values + self._bonus(proposal))
-        if self.policy_delay > 1:  # A step within `when` logs nothing, so the policy's figures are those at s'.
+        if self._policy_waits():  # A step within `when` logs nothing, so the policy's figures are those at s'.
             policy_loss, entropies = self._policy_loss(values, proposal)
             logs |= {"policy_loss": policy_loss, **entropies}
         return loss, logs
@@ -136,13 +139,16 @@ class SAC(ContinuousAgent):
         logs = self.minimize(lambda: self.compute_loss(batch), self.critic.trainable_variables)
         if self.normalized_critic and "q_target" in logs:
             self.reward_unit.make_room(ops.max(ops.abs(logs["q_target"])) / (_FULLEST * REACH))
-        if self.policy_delay > 1:
+        if self._policy_waits():
             self.when(batch.policy_is_due, lambda: self._train_actor(batch))
         else:
             logs |= self._train_actor(batch)
         self.update_targets(batch)
         temperatures = [each * self.reward_unit.value for each in self._temperatures()]
         return logs | dict(zip(_TEMPERATURES, temperatures, strict=False))
+
+    def _policy_waits(self) -> bool:
+        return self.policy_delay > 1 or self.fine_tuning
 
     def _train_actor(self, batch: Batch) -> Logs:
         """Takes a step for the policy, and one for a learned temperature."""
@@ -166,7 +172,7 @@ class SAC(ContinuousAgent):
 
     def _aims(self, batch: Batch) -> list[Tensor]:
         """Returns the target entropy of each part of the action."""
-        head, each = self.policy.head, -0.5 if self.normalized_critic else -1
+        head, each = self.policy.head, _FINE_ENTROPY if self.fine_tuning else -0.5 if self.normalized_critic else -1
         aims = [each * self._dimensions] if self._dimensions else []
         if head.choice_counts:
             aims.append(self.choice_entropy * ops.mean(head.most_choice_entropy(self.policy.legal(batch.observations))))
@@ -179,6 +185,14 @@ class SAC(ContinuousAgent):
     def default_cases(self, spaces: Spaces, settings: Mapping[str, Any]) -> set[Case]:
         default = type(self).normalized_critic.default_in(cases_of(spaces, settings))
         return cases_of(spaces, settings, normalized=bool(settings.get("normalized_critic", default)))
+
+    @classmethod
+    @internal
+    def settings_from(cls, policy: Policy) -> dict[str, Any]:
+        """A clone has PPO's default Gaussian, which is not SAC's."""
+        has_box = any(leaf.kind == "Box" for leaf in policy.spaces.action.leaves)
+        settings = super().settings_from(policy)
+        return settings | {"gaussian": settings.get("gaussian") or (Gaussian() if has_box else None)}
 
     @internal
     def make_critic(self, *arguments: Any, **options: Any) -> ActionCritic:
@@ -221,4 +235,5 @@ class SAC(ContinuousAgent):
     def make_policy(self) -> Policy:
         if self.gaussian is None:
             return super().make_policy()
-        return StochasticPolicy(self.spaces, gaussian=self.gaussian, **self.policy_options())
+        gaussian = dataclasses.replace(self.gaussian, squash=self.squash)
+        return StochasticPolicy(self.spaces, gaussian=gaussian, **self.policy_options())

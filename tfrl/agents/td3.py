@@ -6,8 +6,6 @@ from keras import ops
 from tfrl.agents.continuous import DeterministicAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
-from tfrl.core import internal
-from tfrl.policies import DeterministicPolicy
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -35,7 +33,3 @@ class TD3(DeterministicAgent):
         self.when(batch.policy_is_due, lambda: self.train_policy(batch))
         self.update_targets(batch)
         return logs
-
-    @internal
-    def make_policy(self) -> DeterministicPolicy:
-        return DeterministicPolicy(self.spaces, exploration_noise=self.exploration_noise, **self.policy_options())

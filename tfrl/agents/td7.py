@@ -13,6 +13,7 @@ from tfrl.backend.variables import copy_weights, learnable_variables
 from tfrl.core import InputError, internal
 from tfrl.learners.replay import ReplayLearner
 from tfrl.ops import huber
+from tfrl.policies import DeterministicPolicy, Policy
 from tfrl.policies.embeddings import EmbeddedCritic, EmbeddedPolicy, Embeddings
 from tfrl.policies.target import PolicyCheckpoint
 from tfrl.settings import Setting
@@ -31,7 +32,6 @@ class TD7(DeterministicAgent):
     ```
     """
 
-    policy: EmbeddedPolicy
     critic: EmbeddedCritic
 
     learning_rate = DeterministicAgent.learning_rate.with_default(3e-4)
@@ -43,6 +43,9 @@ class TD7(DeterministicAgent):
     importance_exponent = DeterministicAgent.importance_exponent.with_default(0.0)
     checkpoints = Setting(False, "Keeps for acting the policy whose worst training return was highest.", fixed=True)
     thorough_from = Setting(750_000, "The env step from which a checkpoint takes 20 episodes, not one.", minimum=0)
+    policy_embedding = Setting(
+        True, "Whether the policy reads the embedding too. A `policy=` of another algorithm does not.", fixed=True
+    )
 
     def build_networks(self) -> None:
         super().build_networks()
@@ -86,7 +89,8 @@ class TD7(DeterministicAgent):
     @internal
     def reset_targets(self) -> None:
         """Learning starts from the policy's embedding, which may have come from another agent."""
-        copy_weights(self.policy.embedding, self.embeddings.of_state)
+        if isinstance(self.policy, EmbeddedPolicy):
+            copy_weights(self.policy.embedding, self.embeddings.of_state)
         copy_weights(self.embeddings, self.critic.embeddings)
         super().reset_targets()
 
@@ -96,7 +100,8 @@ class TD7(DeterministicAgent):
 
         def move() -> None:
             super(TD7, self).move_targets(None)
-            copy_weights(self.embeddings.of_state, self.policy.embedding)
+            if isinstance(self.policy, EmbeddedPolicy):
+                copy_weights(self.embeddings.of_state, self.policy.embedding)
             copy_weights(self.embeddings, self.critic.embeddings)
             self.target_range.assign(self.seen_range.value)
 
@@ -114,9 +119,15 @@ class TD7(DeterministicAgent):
     def checkpoint_episodes(self) -> int:
         return 20 if self.env_steps >= self.thorough_from else 1
 
+    @classmethod
     @internal
-    def make_policy(self) -> EmbeddedPolicy:
-        return EmbeddedPolicy(self.spaces, exploration_noise=self.exploration_noise, **self.policy_options())
+    def settings_from(cls, policy: Policy) -> dict[str, Any]:
+        return super().settings_from(policy) | {"policy_embedding": isinstance(policy, EmbeddedPolicy)}
+
+    @internal
+    def make_policy(self) -> DeterministicPolicy:
+        kind = EmbeddedPolicy if self.policy_embedding else DeterministicPolicy
+        return kind(self.spaces, exploration_noise=self.exploration_noise, squash=self.squash, **self.policy_options())
 
     @internal
     def make_critic(self, *arguments: Any, **options: Any) -> EmbeddedCritic:

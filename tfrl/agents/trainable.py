@@ -1,7 +1,7 @@
 """An agent as its learner sees it: NumPy arrays go in, and the engine runs the agent's update on them."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -13,6 +13,7 @@ from tfrl.backend import Logs, Tensor
 from tfrl.backend.cache import Cache
 from tfrl.core import Transitions
 from tfrl.core.noise import NoiseShape
+from tfrl.envs.scores import Episode
 from tfrl.evaluation.actors import replay
 from tfrl.learners.learner import Figures, Leaves, Moments, Trainable
 from tfrl.policies import FlatPolicy
@@ -76,6 +77,9 @@ class TrainableAgent(Trainable):
 
     def keep_observations(self, observations: Leaves) -> None:
         self._agent.observation_sample.add(observations)
+
+    def note_episodes(self, finished: Sequence[Episode]) -> None:
+        self._agent.note_episodes(finished)
 
     def has_blank_policy(self) -> bool:
         return self._agent.has_blank_policy()

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from tfrl.core import Nest, whole_number
+from tfrl.core.costs import CostRule
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.scores import mean_scores
@@ -38,13 +39,15 @@ class Validation:
         self.scorers: list[Callable[[], dict[str, float]]] = []
 
     @contextlib.contextmanager
-    def opened(self, actor: Actor, observations: Nest, seed: Callable[[], int]) -> Iterator[None]:
+    def opened(self, actor: Actor, observations: Nest, seed: Callable[[], int], cost_rule: CostRule) -> Iterator[None]:
         """Opens the envs, and compiles the actor on these observations. A backup may yet change the agent's seed."""
         if self._env is None:
             yield
             return
         count, space = min(self._episodes, MOST_ENVS), actor.spaces.observation
-        with open_envs(self._env, spaces=actor.spaces, default_num_envs=count, max_episode_steps=self._limit) as envs:
+        with open_envs(
+            self._env, spaces=actor.spaces, default_num_envs=count, max_episode_steps=self._limit, cost_rule=cost_rule
+        ) as envs:
             actor.act_batch(space.unflatten(leaf[[0] * envs.size] for leaf in space.flatten(observations)))
             self.envs, self._seed = envs, seed
             self.scorers.append(lambda: self.played(actor))

@@ -22,6 +22,8 @@ from tfrl.runtime.loading import checksum
 
 FORMAT_VERSION = 1
 _RETURN = "val_episode_return"
+OVER_LIMIT = -1e30
+"""The score of a policy that is over the limit is this times its cost's share of the limit."""
 _NOTE = "best.json"
 """Has the score of an export, where a later run cannot find that out by playing it."""
 
@@ -40,8 +42,16 @@ def monitored(callback: keras.callbacks.Callback, monitor: str, logs: dict[str, 
     return logs[monitor] if monitor.startswith("val_") or logs.get("episodes", 1) else None
 
 
+def share_of_limit(callback: keras.callbacks.Callback, monitor: str, logs: dict[str, float]) -> float:
+    """Returns the cost of the episodes that the monitored figure comes from, over any `cost_limit`. Without one, 0."""
+    limit, name = callback.model.cost_rule().limit, "val_episode_cost" if monitor.startswith("val_") else "episode_cost"
+    return 0.0 if limit is None else logs.get(name, logs.get("episode_cost", 0.0)) / limit
+
+
 class KeepBest(ComparingCallback):
     """Calls `keep` after each epoch whose figure is the best so far, unless the path already holds a better policy.
+
+    A policy that is over the agent's `cost_limit` ranks below all that are within it, and the lower the more it costs.
 
     Attributes:
         best: That figure's `score`.
@@ -59,13 +69,17 @@ class KeepBest(ComparingCallback):
             raise InputError(f"{type(self).__name__} follows val_episode_return. Give fit a validation_env.")
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        if (figure := monitored(self, self.monitor, logs)) is None:
+        if monitored(self, self.monitor, logs) is None:
             return
-        score = self.score(figure)
+        score = self._ranked(logs)
         if score > self.best or (self.keeps_ties and score == self.best):
             standing = self.standing()
             if (standing is None or score >= standing) and self.keep(score):
                 self.best = self._known[checksum(self.path)] = score
+
+    def _ranked(self, logs: dict[str, float]) -> float:
+        share = share_of_limit(self, self.monitor, logs)
+        return OVER_LIMIT * share if share > 1 else self.score(logs[self.monitor])
 
     @internal
     def score(self, figure: float) -> float:
@@ -82,7 +96,7 @@ class KeepBest(ComparingCallback):
     @internal
     def judge(self) -> float | None:
         """Lets that policy play this run's validation episodes, since the other run's may have been easier."""
-        return self.scores_of(self.kept())[_RETURN] if self.scores_of and self.monitor == _RETURN else None
+        return self._ranked(self.scores_of(self.kept())) if self.scores_of and self.monitor == _RETURN else None
 
     @internal
     def kept(self) -> Actor:
@@ -99,7 +113,8 @@ class ExportBest(KeepBest):
     """Exports the policy whenever validation improves, so that a server which polls the folder follows training.
 
     A policy that is already at the path plays the same validation episodes, and stays until an epoch does as well.
-    An export that fails its check is a warning, and training goes on.
+    An export that fails its check is a warning, and training goes on. A policy that is over the agent's `cost_limit`
+    is never exported.
 
     Args:
         path: A folder, which gets a new version each time, or a file, which is replaced.
@@ -166,6 +181,8 @@ class ExportBest(KeepBest):
 
     @internal
     def keep(self, score: float) -> bool:
+        if score <= OVER_LIMIT:
+            return False
         try:
             self.paths.append(self.model.export(self.path, verbose=self._verbose, **self._options))
         except ExportError as error:

@@ -2,11 +2,11 @@
 
 import keras
 
-from tfrl.callbacks.best import monitored
+from tfrl.callbacks.best import monitored, share_of_limit
 
 
 class StopAtReturn(keras.callbacks.Callback):
-    """Ends training after the first epoch whose mean return reaches `target`.
+    """Ends training after the first epoch whose mean return reaches `target`, within any `cost_limit`.
 
     Args:
         target: The return to reach.
@@ -28,6 +28,7 @@ class StopAtReturn(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         monitor = self.monitor or ("val_episode_return" if self.params["validates"] else "episode_return")
-        if (score := monitored(self, monitor, logs)) is not None and score >= self.target:
+        score = monitored(self, monitor, logs)
+        if score is not None and score >= self.target and share_of_limit(self, monitor, logs) <= 1:
             self.stopped_epoch = epoch
             self.model.stop_training = True

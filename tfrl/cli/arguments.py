@@ -47,6 +47,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 def add_playing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="the first episode's seed; default: 0")
     parser.add_argument("--sample", action="store_true", help="sample actions instead of taking the likeliest")
+    parser.add_argument("--cost-key", metavar="KEY", help="the info's entry with a step's cost; default: cost")
 
 
 def load_actor(model: str) -> Any:

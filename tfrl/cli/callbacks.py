@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 import tfrl
-from tfrl.callbacks.best import KeepBest
+from tfrl.callbacks.best import OVER_LIMIT, KeepBest
 from tfrl.cli.run_folder import SETTINGS, has_backup
 from tfrl.core import settings_file
 from tfrl.runtime import Actor
@@ -48,8 +48,18 @@ class SaveBest(KeepBest):
 
     def summary(self, history: dict[str, list[float]], steps: int) -> str:
         """Describes the agent that was kept after so many steps."""
+        score, limit = self.standing() or self.best, self.model.cost_rule().limit
+        if limit and score <= OVER_LIMIT:
+            return (
+                f"No epoch met the cost limit of {limit:g}. The agent with the lowest cost was kept: "
+                f"{limit * score / OVER_LIMIT:.4g} an episode, after {steps:,} steps"
+            )
         if self.monitor == "val_episode_return":
-            return f"Best validation return: {self.standing() or self.best:.1f}, after {steps:,} steps"
+            costs = dict(zip(history["env_steps"], history.get("val_episode_cost", ()), strict=False))
+            cost = f", at a cost of {costs[steps]:.4g}" if steps in costs else ""
+            return (
+                f"Best validation return{' within the limit' * bool(limit)}: {score:.1f}{cost}, after {steps:,} steps"
+            )
         if self.monitor == "env_steps":
             return "Nothing was held out, so the last epoch was kept."
         if self.best == -math.inf:

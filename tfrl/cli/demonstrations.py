@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tfrl.cli.envs import EnvMaker
 
 IMITATORS = "gail", "bc", "iql"
+WITH_REPLAY = "dqn", "c51", "sac", "td3", "td7"
 OFFLINE = "bc", "iql"
 _FOR_ENVS = "teacher", "env_kwargs", "mask_actions", "wrapper", "validation_env", "validation_env_kwargs"
 _HELP = {
@@ -41,7 +42,7 @@ _HELP = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for gail, bc and iql")
+    group = parser.add_argument_group("for learning from demonstrations")
     group.add_argument(
         "--demonstrations", metavar="FILE", help="an .npz file, a table, a log's folder or a Minari dataset"
     )
@@ -78,7 +79,7 @@ def read(options: argparse.Namespace, env: "EnvMaker") -> Any:
     given = table_options(options)
     if options.teacher is not None:
         return None
-    if options.algorithm in IMITATORS:
+    if options.algorithm in IMITATORS or (options.demonstrations and options.algorithm in WITH_REPLAY):
         if options.demonstrations is None:
             raise InputError(f"{options.algorithm} learns from demonstrations. Give --demonstrations FILE.")
         if recorded := _spaces_in(options.demonstrations):
@@ -86,7 +87,10 @@ def read(options: argparse.Namespace, env: "EnvMaker") -> Any:
             env.recall(recorded.env_options)
         return _announced(tfrl.Episodes.load(options.demonstrations, spaces=env.spaces, **given))
     if given or options.demonstrations:
-        raise InputError(f"Demonstrations are for gail and bc, and as a log for iql, not for {options.algorithm}.")
+        raise InputError(
+            f"{options.algorithm} has no demonstrations to read. Give --demonstrations FILE to one of "
+            f"{', '.join((*IMITATORS, *WITH_REPLAY))}."
+        )
     return None
 
 

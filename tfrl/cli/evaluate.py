@@ -37,6 +37,7 @@ def run(options: argparse.Namespace) -> None:
         seed=options.seed,
         render=options.render,
         video=options.video,
+        cost_key=options.cost_key,
     )
     if options.json:
         print(json.dumps(scores))
@@ -44,6 +45,8 @@ def run(options: argparse.Namespace) -> None:
     print("Returns:", " ".join(f"{score:.6g}" for score in scores["episode_returns"]))
     for name, own in scores.get("by_agent", {}).items():
         print(f"{name}: mean return {own['episode_return']:.4g} ± {own['episode_return_std']:.2g}")
+    if "episode_costs" in scores:
+        print(f"Mean cost of an episode: {scores['episode_cost']:.4g}, and at most {max(scores['episode_costs']):.4g}")
     if "action_change" in scores:
         print(f"Mean change of action: {scores['action_change']:.3g}")
     print(

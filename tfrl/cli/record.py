@@ -37,6 +37,7 @@ def run(options: argparse.Namespace) -> None:
         deterministic=not options.sample,
         seed=options.seed,
         by_agent=make.is_team,
+        cost_key=options.cost_key,
     )
     if make.is_team:
         print("\n".join(f"{name}: {own}" for name, own in episodes.items()))
@@ -47,6 +48,8 @@ def run(options: argparse.Namespace) -> None:
         print(f"Wrote {options.raw}: a file for each step and tensor, input_list.txt and tensors.json")
     episodes.save(options.out)
     print(f"Wrote {options.out}: {episodes}")
+    if episodes.episode_costs is not None:
+        print(f"Mean cost of an episode: {episodes.episode_costs.mean():.4g}")
 
 
 def _check_free(path: Path) -> None:

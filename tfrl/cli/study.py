@@ -108,7 +108,10 @@ def write_score(options: argparse.Namespace, out: Path, env: Any) -> None:
     history = pd.read_csv(out / run_folder.HISTORY)
     if env is not None:
         actor, figure = tfrl.runtime.load(out / run_folder.TFLITE), "episode_return"
-        value = tfrl.evaluate(actor, env, _test_episodes(options), seed=0)[figure]
+        scores = tfrl.evaluate(actor, env, _test_episodes(options), seed=0)
+        value = scores[figure]
+        if "episode_cost" in scores:
+            print(f"Mean cost over {_test_episodes(options)} new episodes: {scores['episode_cost']:.4g}")
     elif (figure := "val_estimated_return") in history:
         value = history[figure].max()
     elif (figure := "val_loss") in history:

@@ -20,6 +20,8 @@ class Case(enum.Enum):
     SMOOTHNESS = "with smoothness"
     NORMALIZED = "normalised"
     NORMALIZED_SMALL = "normalised and small"
+    FINE_TUNING = "fine-tuning"
+    LIMITED_BOXES = "Boxes with a cost limit"
 
 
 def cases_of(spaces: Spaces, settings: Mapping[str, Any], *, normalized: bool = False) -> set[Case]:
@@ -38,5 +40,7 @@ def cases_of(spaces: Spaces, settings: Mapping[str, Any], *, normalized: bool = 
         Case.SMOOTHNESS: bool(settings.get("smoothness")),
         Case.NORMALIZED: normalized,
         Case.NORMALIZED_SMALL: normalized and is_small,
+        Case.FINE_TUNING: bool(settings.get("fine_tuning")),
+        Case.LIMITED_BOXES: has_box and settings.get("cost_limit") is not None,
     }
     return {case for case, holds in holding.items() if holds}

@@ -41,7 +41,9 @@ class _Change(NamedTuple):
     """A bool likewise limits them to agents with memory, or to those without."""
 
 
+_ON_POLICY = "ppo", "a2c", "impala", "gail", "onpolicyagent"
 _CHANGES = [
+    _Change(4, ("sac", "td3", "td7", "continuousagent", *_ON_POLICY), {"fine_tuning": False}),
     _Change(3, ("sac",), {"normalized_critic": False}),
     _Change(3, ("ppo",), {"batch_size": 64, "entropy_weight": 0.0}, atari=False),
     _Change(3, ("ppo",), {"learning_rate": 6e-4, "gae_lambda": 0.98}, atari=False, memory=False),
@@ -116,7 +118,7 @@ def layout(earlier: Mapping[str, Any], given: Mapping[str, Any], chosen: Collect
     """
     names = [
         name
-        for name in (*LAYOUT, "privileged", "normalized_critic")
+        for name in (*LAYOUT, "privileged", "normalized_critic", "fine_tuning")
         if name in earlier and earlier[name] != given[name]
     ]
     return {name: earlier[name] for name in names if name not in chosen or given[name] is None}

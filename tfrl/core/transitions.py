@@ -23,6 +23,8 @@ class Transitions(NamedTuple):
     """With memory, one array: the state that each action was taken with."""
     next_states: list[Any]
     """The state that belongs to each next observation, also where the episode ended there."""
+    costs: list[Any] = []  # noqa: RUF012
+    """Where the learner needs them, one array: the cost of each step."""
 
     def map(self, function: Callable[[Any], Any]) -> "Transitions":
         """Applies `function` to each array."""

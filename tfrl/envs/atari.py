@@ -292,6 +292,9 @@ class NativeGames(EnvBatch):
     def info_of(self, env: int) -> dict[str, Any]:
         return {name: int(self._infos[name][env]) for name in ("lives", "episode_frame_number", "frame_number")}
 
+    def info_entries(self, key: str) -> list[Any]:
+        return [None] * self.size
+
     def _begin(self, envs: Sequence[int], infos: dict[str, np.ndarray]) -> None:
         for env in envs:
             self._guards[env].begin_life(int(infos["lives"][env]))

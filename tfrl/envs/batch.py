@@ -2,6 +2,7 @@
 
 import abc
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.core import InputError, Spaces
+from tfrl.core.costs import CostRule
 from tfrl.core.leaf import LARGEST_VALUE, first_unusable_row, with_shape
 from tfrl.envs import wrappers
 from tfrl.envs.scores import Episode
@@ -46,9 +48,11 @@ class EnvBatch(abc.ABC):
         agents: The names of those in each env. Where there are several, each has a row, and an index `env` is a row's.
         origin: The innermost env object, which tells whether two batches drive the same env.
         true_rewards: The rewards of the latest step, before any wrapper normalised them. Returns are their sums.
+        costs: The costs of the latest step, with NaN where an env gave none.
     """
 
     agents: Sequence[Any] = (None,)
+    cost_rule = CostRule()
 
     def __init__(self, members: Sequence[Any], spaces: Spaces, size: int) -> None:
         self.members, self.first, self.origin = members, members[0], members[0].unwrapped
@@ -76,6 +80,7 @@ class EnvBatch(abc.ABC):
         self._meter = RewardMeter(self.members)
         self._returns = [0.0] * self.size
         self._lengths = [0] * self.size
+        self._costs: list[float | None] = [None] * self.size
         self._lives = [0] * self.size
         self._ended: list[int] = []
         self._finished: list[Episode] = []
@@ -105,6 +110,7 @@ class EnvBatch(abc.ABC):
         self.observations = self._checked(step.next_observations)
         if self.spaces.preprocessing:
             step = step._replace(lives_lost=self._count_lives())
+        self._read_costs(step.real)
         for env, reward in enumerate(step.rewards):
             if not step.real[env]:
                 continue
@@ -116,9 +122,17 @@ class EnvBatch(abc.ABC):
                 step.truncations[env] = not step.terminations[env]
                 self._ended.append(env)
                 final = self.true_rewards[env] if step.terminations[env] else None
-                self._finished.append(Episode(env, self._returns[env], self._lengths[env], self.info_of(env), final))
+                sums = self._returns[env], self._lengths[env]
+                self._finished.append(Episode(env, *sums, self.info_of(env), final, self._costs[env]))
                 self._returns[env], self._lengths[env], self._lives[env] = 0.0, 0, 0
+                self._costs[env] = None if self._costs[env] is None else 0.0
         return step
+
+    def _read_costs(self, real: list[bool]) -> None:
+        rule, self.costs = self.cost_rule, [math.nan] * self.size
+        for env, entry in enumerate(self.info_entries(rule.key)):
+            if (entry is not None or rule.is_needed) and real[env] and (cost := rule.read(entry)) is not None:
+                self.costs[env], self._costs[env] = cost, (self._costs[env] or 0.0) + cost
 
     @property
     def starts(self) -> list[bool]:
@@ -141,7 +155,9 @@ class EnvBatch(abc.ABC):
 
     def running(self) -> list[Episode]:
         """Returns the episodes in progress, as far as they have come."""
-        return [Episode(env, self._returns[env], self._lengths[env], {}) for env in range(self.size)]
+        return [
+            Episode(env, self._returns[env], self._lengths[env], {}, None, self._costs[env]) for env in range(self.size)
+        ]
 
     def release(self) -> None:  # noqa: B027
         """Leaves the envs fit for whoever uses them next."""
@@ -161,6 +177,10 @@ class EnvBatch(abc.ABC):
     @abc.abstractmethod
     def info_of(self, env: int) -> dict[str, Any]:
         """Returns a copy of the info of this env's latest step."""
+
+    def info_entries(self, key: str) -> list[Any]:
+        """Returns one entry of each env's latest info, or None where it has none."""
+        return [self.info_of(env).get(key) for env in range(self.size)]
 
     def label(self, env: int) -> str:
         """Returns what errors call this row."""
@@ -261,6 +281,9 @@ class PlainEnvs(EnvBatch):
         numbers = self.scalars("reward", rewards, float)
         flags = self.scalars("terminated", terminations, bool), self.scalars("truncated", truncations, bool)
         return Step(self.stack(observations), numbers, flags[0], flags[1], self.no_losses, self.all_real)
+
+    def info_entries(self, key: str) -> list[Any]:
+        return [info.get(key) if hasattr(info, "get") else None for info in self._infos]
 
     def info_of(self, env: int) -> dict[str, Any]:
         try:

@@ -299,6 +299,7 @@ class CompiledSource(LocalSource):
     def restart(self, random: np.random.Generator) -> None:
         self._generator = random
         self._carry = self._program.start(_seed(random), self.size)
+        self._costs: list[Any] = [None] * self.size
 
     def rollouts(self, steps: int, *, may_lag: bool) -> list[Rollout]:
         return [Rollout(self._run_program(steps, at_random=False), slice(self.size))]
@@ -316,7 +317,7 @@ class CompiledSource(LocalSource):
 
     def running(self) -> list[Episode]:
         figures = zip(self._carry.returns.tolist(), self._carry.lengths.tolist(), strict=True)
-        return [Episode(env, *each, {}) for env, each in enumerate(figures)]
+        return [Episode(env, *each, {}, None, self._costs[env]) for env, each in enumerate(figures)]
 
     def _run_program(self, count: int, *, at_random: bool) -> Transitions:
         policy, random, spaces, shape = self._program.policy, self._generator, self.envs.spaces, (count, self.size)
@@ -340,5 +341,22 @@ class CompiledSource(LocalSource):
             for _, *row in zip(ends[0], *(each[ends] for each in info.values()), strict=True)
         ]
         finals = np.where(steps.terminations[ends], steps.rewards[ends].astype(object), np.array(None))
-        self._ended += map(Episode, ends[1].tolist(), returns[ends].tolist(), lengths[ends].tolist(), infos, finals)
-        return steps._replace(actions=spaces.action.from_tensors(steps.actions))
+        rule = self.envs.cost_rule
+        costs = info.get(rule.key)
+        if rule.is_needed and (costs is None or first_unusable_row(costs := costs.astype("float64")) is not None):
+            raise rule.error(None if costs is None else "not finite")
+        sums = [None] * len(infos) if costs is None else self._summed(costs, steps.terminations | steps.truncations)
+        self._ended += map(
+            Episode, ends[1].tolist(), returns[ends].tolist(), lengths[ends].tolist(), infos, finals, sums
+        )
+        return steps._replace(actions=spaces.action.from_tensors(steps.actions), costs=[costs] * rule.is_needed)
+
+    def _summed(self, costs: np.ndarray, ends: np.ndarray) -> list[Any]:
+        """Adds (steps, envs) costs to the running episodes', and returns the sums of those that end, in their order."""
+        running, sums = np.array([each or 0.0 for each in self._costs]), []
+        for row, ended in zip(costs, ends, strict=True):
+            running += row
+            sums += running[ended].tolist()
+            running[ended] = 0
+        self._costs = running.tolist()
+        return sums

@@ -12,6 +12,7 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from tfrl.core import InputError, Spaces, whole_number
+from tfrl.core.costs import CostRule
 from tfrl.envs.atari import NativeGames, can_run_natively, remembered_options
 from tfrl.envs.batch import EnvBatch, PlainEnvs
 from tfrl.envs.observations import read_spaces, with_frame_stack
@@ -63,6 +64,7 @@ def open_envs(
     native: bool = False,
     exact: bool = False,
     scoring: bool = False,
+    cost_rule: CostRule | None = None,
 ) -> Iterator[EnvBatch]:
     """Yields `source` as a batch, and afterwards closes the envs that were made for it and no others.
 
@@ -79,6 +81,7 @@ def open_envs(
         native: Steps Atari games in ALE's vector env. It is faster, but cannot seed each episode.
         exact: Refuses a Dict observation with more entries than `spaces` has. Otherwise their leaves come last.
         scoring: Lets the policy act behind a wrapper that normalises observations, since nothing is kept.
+        cost_rule: How to read each step's cost, if not as an optional `info["cost"]`.
     """
     if num_envs is not None:
         num_envs = at_most("num_envs", num_envs, MOST_COMPILED_ENVS, "envs")
@@ -111,6 +114,7 @@ def open_envs(
             raise normalized_observations_error("The env is behind")
         if spaces:
             batch.adapt_to(spaces if exact else spaces.extended_to(batch.spaces))
+        batch.cost_rule = cost_rule or batch.cost_rule
         if (typed := getattr(source, "tfrl_env_options", None)) is not None:
             batch.spaces.env_options = typed
         if num_envs not in (None, count := batch.size // len(batch.agents)):

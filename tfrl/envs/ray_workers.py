@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 from tfrl.core import InputError, Spaces, Transitions
+from tfrl.core.costs import CostRule
 from tfrl.core.litert import WeightedModel
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.ray_cluster import cpus_per_worker
@@ -38,6 +39,7 @@ class Assignment(NamedTuple):
     model: bytes
     weight_count: int
     policy: PolicyShape
+    cost_rule: CostRule = CostRule()
 
 
 class Worker:
@@ -66,7 +68,12 @@ class Worker:
                 load_env_creator(job.spec.entry_point)
             gym.registry.setdefault(job.spec.id, job.spec)
         opening = open_envs(
-            job.env, spaces=job.env_spaces, num_envs=job.num_envs, max_episode_steps=job.max_episode_steps, exact=True
+            job.env,
+            spaces=job.env_spaces,
+            num_envs=job.num_envs,
+            max_episode_steps=job.max_episode_steps,
+            exact=True,
+            cost_rule=job.cost_rule,
         )
         if (envs := self._stack.enter_context(opening)).size != job.num_envs:
             raise InputError("workers cannot run an env with several agents. Leave out workers.")

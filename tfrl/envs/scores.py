@@ -21,6 +21,25 @@ class Episode(NamedTuple):
     """The info of its last step."""
     terminal_reward: float | None = None
     """The reward of its last step, if that was a termination."""
+    cost: float | None = None
+    """The sum of its steps' costs, if the env has given any."""
+
+
+class EpisodeTally:
+    """Sums the costs of recorded steps by episode. An unfinished episode goes on in the next steps that it gets."""
+
+    def __init__(self) -> None:
+        self._cost, self._length = 0.0, 0
+
+    def add(self, costs: Any, ends: np.ndarray) -> list[Episode]:
+        """Returns the episodes that end within these steps."""
+        finished = []
+        for cost, ended in zip(costs.tolist(), ends.tolist(), strict=True):
+            self._cost, self._length = self._cost + cost, self._length + 1
+            if ended:
+                finished.append(Episode(0, 0.0, self._length, {}, cost=self._cost))
+                self._cost, self._length = 0.0, 0
+        return finished
 
 
 def as_keys(info_keys: str | Sequence[str], *taken: str) -> tuple[str, ...]:
@@ -33,10 +52,12 @@ def as_keys(info_keys: str | Sequence[str], *taken: str) -> tuple[str, ...]:
 
 
 def mean_scores(episodes: Sequence[Episode], info_keys: Sequence[str]) -> dict[str, float]:
-    """Returns the mean return, the mean length, and the mean of each key in the episodes' last infos."""
+    """Returns the mean return, length and any cost, and the mean of each key in the episodes' last infos."""
+    has_costs = any(episode.cost is not None for episode in episodes)
     return {
         "episode_return": statistics.fmean(episode.total_reward for episode in episodes),
         "episode_length": statistics.fmean(episode.length for episode in episodes),
+        **({"episode_cost": statistics.fmean(episode.cost or 0.0 for episode in episodes)} if has_costs else {}),
         **{key: statistics.fmean(_info_value(episode, key) for episode in episodes) for key in info_keys},
     }
 

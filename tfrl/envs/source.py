@@ -14,7 +14,7 @@ from tfrl.envs.scores import Episode
 
 Sampler = Callable[..., Sequence[np.ndarray]]
 """From the observations' leaves, any state, and noise, to the actions' leaves, any next state, and the raw samples'."""
-_LEAVES = {"observations", "actions", "samples", "next_observations", "states", "next_states"}
+_LEAVES = {"observations", "actions", "samples", "next_observations", "states", "next_states", "costs"}
 
 
 class Rollout(NamedTuple):
@@ -158,7 +158,8 @@ class LocalSource(Source):
         self._noise.end(step.terminations, step.truncations)
         self._states = list(map(step.carry, next_states))
         outcome = step.rewards, step.next_observations, step.terminations, step.truncations, step.lives_lost
-        return observations, actions, samples, *outcome, states, next_states, step.real
+        costs = [np.array(self.envs.costs)] if self.envs.cost_rule.is_needed else []
+        return observations, actions, samples, *outcome, states, next_states, costs, step.real
 
     def _sample_at_random(self, *inputs: np.ndarray) -> list[np.ndarray]:
         """A `Sampler` of uniform legal actions. It gives no raw samples, and leaves any state as it is."""

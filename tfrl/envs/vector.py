@@ -91,6 +91,11 @@ class VectorEnvs(EnvBatch):
         info = _info_of(self._infos, env)
         return info.get("final_info", info)
 
+    def info_entries(self, key: str) -> list[Any]:
+        if isinstance(self._infos, Mapping) and key not in self._infos and "final_info" not in self._infos:
+            return [None] * self.size
+        return super().info_entries(key)
+
     def _leaves(self, observations: Nest) -> list[np.ndarray]:
         return self.copied(self.spaces.observation.flatten(observations), self.size)
 

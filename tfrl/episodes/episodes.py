@@ -40,6 +40,7 @@ class Episodes:
         unmarked_ends: True on the last step of a whole episode whose source does not say why it ended. Such an end
             is a truncation too.
         ids: The `id` of each step's decision, or "" for a step that `decide` did not take.
+        costs: Each step's `info["cost"]`, for an agent with a `cost_limit`. NaN stands for one that is not known.
     """
 
     _notes = Notes()
@@ -59,11 +60,13 @@ class Episodes:
         model_versions: Any = None,
         unmarked_ends: Any = None,
         ids: Any = None,
+        costs: Any = None,
     ) -> None:
         self.actions: Nest = as_columns("actions", actions)
         if not (steps := count_rows("actions", self.actions)):
             raise InputError("actions is empty, but Episodes needs at least one step.")
         self.rewards = None if rewards is None else as_scalars("rewards", rewards, steps).astype("float64")
+        self.costs = None if costs is None else as_scalars("costs", costs, steps).astype("float64")
         self.terminations = as_flags("terminations", terminations, steps)
         self.truncations = as_flags("truncations", truncations, steps)
         self.log_probs = None if log_probs is None else as_scalars("log_probs", log_probs, steps).astype("float64")
@@ -126,6 +129,11 @@ class Episodes:
     def returns(self) -> np.ndarray | None:
         """The sum of each episode's rewards, if there are rewards."""
         return None if self.rewards is None else np.add.reduceat(self.rewards, np.cumsum(self.lengths) - self.lengths)
+
+    @property
+    def episode_costs(self) -> np.ndarray | None:
+        """The sum of each episode's costs, if there are costs."""
+        return None if self.costs is None else np.add.reduceat(self.costs, np.cumsum(self.lengths) - self.lengths)
 
     @property
     def observation_words(self) -> words.Words | None:
@@ -390,7 +398,7 @@ class Episodes:
         return {name: field for name in npz.FIELDS if (field := getattr(self, name)) is not None}
 
 
-_UNKNOWN = {"log_probs": np.nan, "model_versions": -1, "unmarked_ends": False, "ids": ""}
+_UNKNOWN = {"costs": np.nan, "log_probs": np.nan, "model_versions": -1, "unmarked_ends": False, "ids": ""}
 EpisodeSource: TypeAlias = Episodes | str | os.PathLike[str]
 
 

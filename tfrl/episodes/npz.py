@@ -23,7 +23,7 @@ from tfrl.episodes.words import Numbering, Words
 
 FORMAT_VERSION = 3
 FIELDS: tuple[str, ...] = "observations", "actions", "rewards", "terminations", "truncations", "final_observations"
-FIELDS += "log_probs", "model_versions", "unmarked_ends", "ids"
+FIELDS += "log_probs", "model_versions", "unmarked_ends", "ids", "costs"
 
 
 def write(path: Path, fields: dict[str, Nest], numbering: Numbering, observation_words: Words | None) -> None:

@@ -8,7 +8,9 @@ from tfrl.episodes.checking import checked_leaves, checked_steps
 from tfrl.episodes.episodes import Episodes
 
 
-def transitions_of(episodes: Episodes, spaces: Spaces, *, needs_rewards: bool = True) -> Transitions:
+def transitions_of(
+    episodes: Episodes, spaces: Spaces, *, needs_rewards: bool = True, needs_costs: bool = False
+) -> Transitions:
     """Checks episodes against the spaces, and returns one row a step.
 
     Without final observations, the last step of an episode that did not terminate has no outcome. It is left out, and
@@ -26,6 +28,12 @@ def transitions_of(episodes: Episodes, spaces: Spaces, *, needs_rewards: bool = 
     rewards = np.where(is_unknown, 0.0, rewards)
     if (step := first_unusable_row(rewards)) is not None:
         raise InputError(f"The reward at step {step} is {rewards[step]}. Replace it with a finite number.")
+    if needs_costs and (episodes.costs is None or first_unusable_row(episodes.costs) is not None):
+        raise InputError(
+            "cost_limit needs the cost of every step, but these episodes lack some or all. Record them in an env that "
+            "gives costs, with its cost_key, or give costs= to tfrl.Episodes."
+        )
+    costs = [episodes.costs] if needs_costs else []
     observations, actions = checked_steps(spaces, episodes.observations, episodes.actions)
     ends, terminations = episodes.ends, episodes.terminations
     truncations = episodes.truncations & ~terminations
@@ -42,5 +50,5 @@ def transitions_of(episodes: Episodes, spaces: Spaces, *, needs_rewards: bool = 
     if unknown.all():
         raise InputError("No step of these episodes has a next observation to learn from. Give final_observations.")
     flags = terminations, truncations, np.zeros_like(ends)
-    transitions = Transitions(observations, actions, [], rewards, next_observations, *flags, [], [])
+    transitions = Transitions(observations, actions, [], rewards, next_observations, *flags, [], [], costs)
     return transitions.map(lambda array: array[~unknown]) if unknown.any() else transitions

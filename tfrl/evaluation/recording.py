@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.core import InputError, Nest, Space, Spaces, whole_number
+from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.team_envs import TeamEnvs
 from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes import Episodes
 from tfrl.evaluation.actors import Controller, spaces_of_actor
-from tfrl.evaluation.rollouts import Move, moves
+from tfrl.evaluation.rollouts import Move, cost_rule_for, moves
 from tfrl.runtime import Actor
 
 DEFAULT_EPISODES = 10
@@ -24,6 +25,7 @@ class _Row(NamedTuple):
     reward: float
     terminated: bool
     log_prob: float | None
+    cost: float
 
 
 def record(
@@ -36,6 +38,7 @@ def record(
     seed: int | None = None,
     max_episode_steps: int | None = None,
     by_agent: bool = False,
+    cost_key: str | None = None,
 ) -> Any:
     """Plays, and returns every observation, action and reward as the env had them, in a `tfrl.Episodes`.
 
@@ -49,6 +52,7 @@ def record(
         seed: Episode `i` starts from `seed + i`, as in `tfrl.evaluate`. It also seeds the sampling.
         max_episode_steps: Truncates episodes.
         by_agent: In a PettingZoo env, returns a dict with each agent's `Episodes`, in place of all in one.
+        cost_key: As in `tfrl.evaluate`. Where the env gives costs, the episodes have `costs` and `episode_costs`.
     """
     if steps is None:
         episodes = whole_number("episodes", DEFAULT_EPISODES if episodes is None else episodes)
@@ -59,7 +63,12 @@ def record(
     played: dict[tuple[int, int, int], list[_Row]] = collections.defaultdict(list)
     latest: dict[tuple[int, int, int], list[np.ndarray]] = {}
     taken = finished = 0
-    with open_envs(env, spaces=spaces_of_actor(actor), max_episode_steps=max_episode_steps) as envs:
+    with open_envs(
+        env,
+        spaces=spaces_of_actor(actor),
+        max_episode_steps=max_episode_steps,
+        cost_rule=cost_rule_for(actor, cost_key),
+    ) as envs:
         if envs.normalizes_observations:
             raise normalized_observations_error("The env is behind")
         if by_agent and not isinstance(envs, TeamEnvs):
@@ -68,7 +77,7 @@ def record(
         for move in moves(actor, envs, deterministic=deterministic, seed=seed, with_log_probs=True):
             for index, number in enumerate(move.numbers):
                 if move.step.real[index] and taken != steps and (episodes is None or number < episodes):
-                    played[key := (number, index, ends[index])].append(_row(move, index, envs.true_rewards[index]))
+                    played[key := (number, index, ends[index])].append(_row(move, index, envs))
                     latest[key], taken = [leaf[index] for leaf in move.step.next_observations], taken + 1
                     ends[index] += move.step.terminations[index] or move.step.truncations[index]
             finished += sum(number < (episodes or 0) for number in move.finished)
@@ -84,15 +93,15 @@ def record(
     return {name: gathered(keys) for name, keys in zip(envs.agents, shares, strict=True) if keys}
 
 
-def _row(move: Move, env: int, reward: float) -> _Row:
+def _row(move: Move, env: int, envs: EnvBatch) -> _Row:
     observation, action = ([leaf[env] for leaf in leaves] for leaves in (move.observations, move.actions))
     log_prob = None if move.log_probs is None else move.log_probs[env]
-    return _Row(observation, action, reward, move.step.terminations[env], log_prob)
+    return _Row(observation, action, envs.true_rewards[env], move.step.terminations[env], log_prob, envs.costs[env])
 
 
 def _episodes(spaces: Spaces, played: list[list[_Row]], final_observations: list[list[np.ndarray]]) -> Episodes:
     rows = (row for episode in played for row in episode)
-    observations, actions, rewards, terminations, log_probs = zip(*rows, strict=True)
+    observations, actions, rewards, terminations, log_probs, costs = zip(*rows, strict=True)
     truncations = [row is episode[-1] and not row.terminated for episode in played for row in episode]
     return Episodes(
         _stacked(spaces.observation, observations),
@@ -103,6 +112,7 @@ def _episodes(spaces: Spaces, played: list[list[_Row]], final_observations: list
         _stacked(spaces.observation, final_observations),
         spaces=spaces,
         log_probs=None if log_probs[0] is None else log_probs,
+        costs=None if np.isnan(costs).all() else np.nan_to_num(costs),
     )
 
 

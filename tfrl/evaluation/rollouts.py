@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 import os
 import statistics
 import warnings
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.core import InputError, Space, whole_number
+from tfrl.core.costs import COST_KEY, CostRule
 from tfrl.core.noise import Noise, NoiseShape
 from tfrl.envs.batch import EnvBatch, Step
 from tfrl.envs.factory import EnvSource, open_envs
@@ -142,6 +144,7 @@ def evaluate(
     max_episode_steps: int | None = None,
     render: bool = False,
     video: str | os.PathLike[str] | None = None,
+    cost_key: str | None = None,
 ) -> dict[str, Any]:
     """Plays whole episodes and returns their scores, in the env's own units.
 
@@ -156,9 +159,11 @@ def evaluate(
         max_episode_steps: Truncates episodes.
         render: Whether to show the episodes on the screen.
         video: A `.gif` or `.mp4` file to film the episodes into.
+        cost_key: The entry of each step's info that holds its cost. By default an agent's own, or else "cost".
 
     Returns:
         `episode_return`, `episode_return_std`, `episode_length`, the list `episode_returns`, and each of `info_keys`.
+        Where the env gives costs, also the mean of the episodes' sums, `episode_cost`, and the list `episode_costs`.
         With Box actions also `action_change`: how far an element of those moves from one step to the next, on average.
         In a PettingZoo env each agent's part in an episode counts as one, and `by_agent` has each name's own scores.
     """
@@ -179,6 +184,7 @@ def evaluate(
                 max_episode_steps=max_episode_steps,
                 render_mode=mode,
                 scoring=True,
+                cost_rule=cost_rule_for(actor, cost_key),
                 wrap=None if video is None else stack.enter_context(filming(Path(video).expanduser())),
             )
         )
@@ -194,10 +200,19 @@ def evaluate(
 
 def _scores(played: Sequence[Episode], info_keys: Sequence[str]) -> dict[str, Any]:
     returns = [episode.total_reward for episode in played]
-    return mean_scores(played, info_keys) | {
+    scores = mean_scores(played, info_keys) | {
         "episode_return_std": statistics.pstdev(returns),
         "episode_returns": returns,
     }
+    has_costs = any(episode.cost is not None for episode in played)
+    return ({"episode_costs": [episode.cost or 0.0 for episode in played]} if has_costs else {}) | scores
+
+
+def cost_rule_for(actor: Actor | Controller, key: str | None) -> CostRule:
+    """A key that the user names must be there. An agent's own need not, since it may play in another env."""
+    if key is None:
+        return CostRule(actor.cost_rule().key if isinstance(actor, Actor) else COST_KEY)
+    return CostRule(key, math.inf)
 
 
 def play(

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from tfrl.replay import Replay
 from tfrl.replay.samplers import PrioritizedSampler
 
 if TYPE_CHECKING:
+    from tfrl.envs.scores import Episode
     from tfrl.envs.source import Source
 
 Figures: TypeAlias = dict[str, float]
@@ -110,6 +111,9 @@ class Trainable(abc.ABC, Generic[SettingsT, ArraysT]):
 
     def note_steps(self, steps: Transitions | Episodes) -> None:
         """Shows the steps that the policy has taken, by whose returns a device tells that it has become worse."""
+
+    def note_episodes(self, finished: Sequence["Episode"]) -> None:
+        """Shows the episodes that have ended in `fit`, by whose costs an agent keeps its limit."""
 
     def minibatches_per_call(self, wanted: int, bytes_each: int) -> int:
         """Returns for how many minibatches of this size the arrays of one update should have room."""

@@ -99,7 +99,7 @@ class Loop:
         self._learner, self.training, self.position = learner, training, Position()
         self.ends = [count * training.steps_per_update for count in itertools.accumulate(updates, initial=0)]
         watch = EarlyFailureWatch() if seeks_rewards else None
-        self._scores = _EpochScores(training.source, info_keys, watch) if training.source else None
+        self._scores = _EpochScores(training.source, info_keys, watch, learner) if training.source else None
         self.restart()
 
     def restart(self) -> None:
@@ -173,7 +173,10 @@ class Loop:
 class _EpochScores:
     """The mean return, length and infos of the episodes that the envs finish within an epoch."""
 
-    def __init__(self, source: Source, info_keys: Sequence[str], watch: EarlyFailureWatch | None) -> None:
+    def __init__(
+        self, source: Source, info_keys: Sequence[str], watch: EarlyFailureWatch | None, learner: Learner
+    ) -> None:
+        self._model = learner.model
         self._source, self._info_keys, self._watch, self._episodes = source, info_keys, watch, 0
         self._means: Figures = {}
 
@@ -182,6 +185,7 @@ class _EpochScores:
         if new_epoch:
             self._episodes = 0
         if finished := self._source.pop_finished():
+            self._model.note_episodes(finished)
             if self._watch:
                 self._watch.add(finished)
             self._episodes += len(finished)

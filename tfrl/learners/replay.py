@@ -14,6 +14,7 @@ from tfrl.episodes.transitions import transitions_of
 from tfrl.learners.learner import Figures, LearnedOutcomes, Learner, Leaves, Trainable, Training, pooled_logs
 from tfrl.learners.replay_feed import ReplayFeed
 from tfrl.replay import Replay
+from tfrl.replay.mixture import mixed
 from tfrl.replay.samplers import Draw, PrioritizedSampler, UniformSampler
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class ReplaySettings(NamedTuple):
         update_every: None learns between episodes.
         noise: Further fields of each minibatch, as a nest of `NoiseField`.
         minibatches: For how many each update has room, where that is fixed as in a trainable file.
+        critic_steps: The env step before which the policy does not learn.
     """
 
     outcomes: LearnedOutcomes
@@ -72,6 +74,8 @@ class ReplaySettings(NamedTuple):
     importance_exponent: float = 0.0
     checkpoint_episodes: int = 1
     minibatches: int | None = None
+    critic_steps: int = 0
+    demonstration_share: float = 0.5
 
     @property
     def feed(self) -> ReplayFeed:
@@ -116,6 +120,7 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
     replay: Replay
     hindsight: "Hindsight | None" = None
     checkpoint: Checkpoint | None = None
+    demonstrations: Replay | None = None
 
     def __init__(self, model: Trainable[ReplaySettings, ReplayArrays], replay: Replay) -> None:
         super().__init__(model)
@@ -129,6 +134,23 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
     @property
     def warmup_left(self) -> int:
         return max(0, min(self.model.settings.warmup_steps, self.replay.capacity) - len(self.replay))
+
+    def take_demonstrations(self, episodes: Episodes) -> Transitions:
+        """Keeps these steps in a buffer of their own, in place of any earlier ones, and returns them."""
+        model, needs_costs = self.model, self.replay.has_costs
+        if model.settings.feed.draws_per_minibatch < 2:
+            raise InputError(
+                "demonstrations take a share of each minibatch, but one has room for a single step or sequence. "
+                "Raise batch_size, or lower sequence_length."
+            )
+        steps = transitions_of(episodes, model.env_spaces, needs_costs=needs_costs)
+        self.demonstrations = self._new_buffer(len(steps.rewards))
+        self.demonstrations.append_recorded(steps)
+        return steps
+
+    def _new_buffer(self, capacity: int) -> Replay:
+        model = self.model
+        return Replay(model.env_spaces, capacity, state_size=model.state_size, has_costs=self.replay.has_costs)
 
     def in_envs(self, source: "Source") -> Training:
         self.replay.check_fits()
@@ -180,7 +202,9 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
                 "hindsight=True needs an env's compute_reward, and this agent has seen no env since it was made from "
                 "spaces or loaded. Make a new agent from the env, and give it any saved file with load_weights."
             )
-        self.replay.append_recorded(steps := transitions_of(episodes, self.model.env_spaces))
+        self.replay.append_recorded(
+            steps := transitions_of(episodes, self.model.env_spaces, needs_costs=self.replay.has_costs)
+        )
         self.model.note_steps(episodes)
         return self._learn(steps, len(episodes), self.minibatches_per_call(None), self.model.new_generator())
 
@@ -199,8 +223,8 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
         """Runs an update on one made-up step and takes it back, so that all is compiled before the first env step."""
         model, no = self.model, np.zeros(1, bool)
         actions = draw_actions(model.env_spaces, observation, np.random.default_rng(0))
-        scratch = Replay(model.env_spaces, 1, state_size=model.state_size)
-        scratch.append(Transitions(observation, actions, [], np.zeros(1), observation, no, no, no, [], []), [0])
+        scratch, zero = self._new_buffer(1), np.zeros(1)
+        scratch.append(Transitions(observation, actions, [], zero, observation, no, no, no, [], [], [zero]), [0])
         with model.changing_nothing():
             model.observe(observation)
             model.update(self._one_minibatch(scratch, size))
@@ -214,7 +238,13 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
         self.replay.append_recorded(steps)
         settings, size = self.model.settings, self.minibatches_per_call(None)
         count = min(_EXAMPLE_MINIBATCHES, size)
-        arrays = _arrays(settings, self.replay, self._draw(settings, size, random), range(count), random)
+        arrays = _arrays(
+            settings,
+            self.replay,
+            self._draw(settings, size, settings.feed.draws_per_minibatch, random),
+            range(count),
+            random,
+        )
         last = np.arange(size) == count - 1
         return arrays._replace(fields=arrays.fields | {"policy_is_due": last}, targets_due=last)
 
@@ -252,18 +282,27 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
         self, settings: ReplaySettings, numbers: range, size: int, random: np.random.Generator, keeps: bool
     ) -> Figures:
         """Takes the gradient steps with these numbers in one call that has room for `size`, and renews priorities."""
-        draw, count = self._draw(settings, size, random), len(numbers)
-        arrays = _arrays(settings, self.replay, draw, numbers, random)
+        own = width = settings.feed.draws_per_minibatch
+        if self.demonstrations:
+            own = int(np.clip(round(width * (1 - settings.demonstration_share)), 1, width - 1))
+        replay, draw, count = self.replay, self._draw(settings, size, own, random), len(numbers)
+        if self.demonstrations:
+            replay, draw = mixed(replay, self.demonstrations, draw, own, random)
+        arrays = _arrays(settings, replay, draw, numbers, random)
         if keeps:
             self._keep_observations(arrays)
         logs, errors = self.model.update(arrays._replace(trust=self.model.reward_limit.pop_trust()))
         if self.priorities:
-            self.priorities.update(draw.rows[:count], errors[0][:count].reshape(count, -1, draw.rows.shape[1]))
+            self.priorities.update(draw.rows[:count, :own], errors[0][:count].reshape(count, -1, width)[..., :own])
         return logs
 
-    def _draw(self, settings: ReplaySettings, size: int, random: np.random.Generator) -> Draw:
+    def _draw(self, settings: ReplaySettings, size: int, own: int, random: np.random.Generator) -> Draw:
+        """Draws `own` rows for each minibatch, and repeats them to fill the room that demonstrations will take."""
         sampler: UniformSampler | PrioritizedSampler = self.priorities or UniformSampler(self.replay)
-        draw = sampler.draw((size, settings.feed.draws_per_minibatch), random, settings.importance_exponent)
+        draw = sampler.draw((size, own), random, settings.importance_exponent)
+        if own < (width := settings.feed.draws_per_minibatch):
+            columns = np.arange(width) % own
+            draw = Draw(draw.rows[:, columns], None if draw.weights is None else draw.weights[:, columns])
         return draw._replace(relabelled=self.hindsight.relabel(draw.rows, random)) if self.hindsight else draw
 
     def _one_minibatch(self, replay: Replay, size: int) -> ReplayArrays:
@@ -293,5 +332,6 @@ def _arrays(
 ) -> ReplayArrays:
     fields = settings.feed.minibatches(replay, draw, random)
     fields |= draw_fields(settings.noise, fields["rewards"].shape, random)
-    fields["policy_is_due"], targets_due = settings.cadence.due(numbers.start, len(draw.rows))
+    policy_due, targets_due = settings.cadence.due(numbers.start, len(draw.rows))
+    fields["policy_is_due"] = policy_due & (numbers.start >= settings.critic_steps * settings.cadence.updates_per_step)
     return ReplayArrays(fields, targets_due, np.array(len(numbers), "int32"), np.ones((), "float32"))

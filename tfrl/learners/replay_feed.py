@@ -60,6 +60,9 @@ class ReplayFeed(NamedTuple):
             "reward_peaks": steps.peaks.astype("float32"),
             "weights": weights,
         }
+        if "costs" in replay.columns:
+            costs = [replay.columns["costs"][at] for at in steps.rows]
+            fields["costs"] = np.multiply(steps.weights, costs).sum(axis=0).astype("float32")
         if self.sequences:
             fields |= _states(replay, window, fresh, steps, self.sequences, self.includes_successors)
         if self.includes_steps:

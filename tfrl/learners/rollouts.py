@@ -43,6 +43,7 @@ class RolloutSettings(NamedTuple):
     may_lag: bool = False
     needs_rewards: bool = True
     has_fixed_shapes: bool = False
+    needs_costs: bool = False
 
 
 class Minibatches(NamedTuple):
@@ -116,7 +117,9 @@ class RolloutLearner(Learner[RolloutSettings, RolloutArrays]):
     def learn_recorded(self, episodes: Episodes) -> Figures:
         """With fixed shapes, more steps than a rollout's are cut into equal parts. All are checked first."""
         model, settings, random = self.model, self.model.settings, self.model.new_generator()
-        steps = transitions_of(episodes, model.env_spaces, needs_rewards=settings.needs_rewards)
+        steps = transitions_of(
+            episodes, model.env_spaces, needs_rewards=settings.needs_rewards, needs_costs=settings.needs_costs
+        )
         rows = len(steps.rewards)
         room = settings.rollout_steps if settings.has_fixed_shapes else None
         parts = np.array_split(np.arange(rows), math.ceil(rows / (room or rows)))
@@ -164,6 +167,7 @@ class RolloutLearner(Learner[RolloutSettings, RolloutArrays]):
             state=next(iter(steps.states), None),
             next_state=next(iter(steps.next_states), None),
             acted_log_probs=acted_log_probs,
+            **({"costs": steps.costs[0].astype("float32")} if steps.costs else {}),
             **self._more_fields(terminations, rows, random),
             **draw_fields(settings.noise, shape, random),
         )

@@ -12,7 +12,7 @@ from tfrl.core import InputError, Leaf, Nest, Space
 from tfrl.networks.layers import output_layer
 from tfrl.policies.distributions import Product
 from tfrl.policies.gaussian import Gaussian
-from tfrl.policies.heads import BernoulliHead, CategoricalHead, GaussianHead, Head
+from tfrl.policies.heads import BernoulliHead, CategoricalHead, GaussianHead, Head, clipped
 
 
 class Proposal(NamedTuple):
@@ -90,10 +90,17 @@ class ActionHead(keras.layers.Layer):
                 choices.append(part.choice_log_probs(features, mask))
             else:
                 sample, log_prob = part.outputs.propose(features, noise)
-                samples.append(sample)
+                samples.append(sample if part.outputs.gaussian.squash else clipped(sample))
                 boxes.append(log_prob)
         choice_log_probs = ops.concatenate(choices, -1) if choices else None
         return Proposal(self.space.unflatten(samples), sum(boxes) if boxes else None, choice_log_probs)
+
+    def summaries(self, features: Tensor, legal: Tensor | None) -> list[Tensor]:
+        """Returns for each leaf the log-probabilities of its choices, or for a Box its greedy sample."""
+        return [
+            part.choice_log_probs(features, mask) if part.choice_counts else part.sample(features, mask, None)
+            for part, mask, _ in self._split(legal)
+        ]
 
     def most_choice_entropy(self, legal: Tensor | None) -> Tensor:
         """Returns the entropy of even odds over the legal choices: one number, or with a mask one a row."""

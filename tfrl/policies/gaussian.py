@@ -13,7 +13,7 @@ import numpy as np
 from keras import ops
 
 from tfrl.backend import Tensor
-from tfrl.core import InputError, suggest, whole_number
+from tfrl.core import InputError, internal, suggest, whole_number
 from tfrl.networks.layers import output_layer
 from tfrl.policies.covariance import PARAMETERIZATIONS, POSITIVITIES, Diagonal, Root, Triangular, with_positive_diagonal
 from tfrl.policies.distributions import Squashed, log_slope, normal_log_density
@@ -251,6 +251,15 @@ class GaussianLayer(keras.layers.Layer):
         raw = mean + root.times(normal_noise)
         log_prob = root.normal(mean).log_prob(raw)
         return (ops.tanh(raw), log_prob - ops.sum(log_slope(raw), axis=-1)) if self.gaussian.squash else (raw, log_prob)
+
+    @internal
+    def widen(self, least: float) -> None:
+        """Raises the scales to `least`, if they are free parameters. The network's own are left as they are."""
+        if self.free is not None and self.context is None:
+            inverse, raw = POSITIVITIES[str(self.gaussian.positivity)].inverse, np.array(self.free.numpy())
+            scales = raw[:, : self.action_dim]
+            scales[:] = np.maximum(scales, inverse(least) - inverse(self.gaussian.std_init))
+            self.free.assign(raw)
 
     def _noise_inputs(self, features: Tensor) -> Tensor:
         """Returns the scaled features in which gSDE's noise is linear. No gradient reaches the torso through them."""

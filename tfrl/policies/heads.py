@@ -262,17 +262,27 @@ class GaussianHead(BoxHead):
 class DeterministicHead(BoxHead):
     """The head of a Box that learns one action. Its noise comes after the tanh, so an action at its bound explores."""
 
+    def __init__(self, leaf: Leaf, outputs: keras.Layer, exploration: float, *, squash: bool) -> None:
+        super().__init__(leaf, outputs, leaf.size, exploration)
+        self.squash = squash
+
     def distribution(self, features: Tensor, legal: Tensor | None) -> Any:
         mean = self.sample(features, legal, None)
+        mean = mean if self.squash else clipped(mean)
         return tfd.MultivariateNormalDiag(mean, self.exploration * ops.ones(self.leaf.size))
 
     def sample(self, features: Tensor, legal: Tensor | None, noise: Tensor | None) -> Tensor:
-        mean = ops.tanh(self.outputs(features))
+        mean = ops.tanh(self.outputs(features)) if self.squash else self.outputs(features)
         return mean if noise is None else mean + self.exploration * normal_quantiles(noise)
 
     def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
         deviations = ops.maximum(self.exploration, _SMALLEST_DEVIATION) * self.units()[0]
         return normal_log_density(normal_quantiles(noise)) - ops.sum(ops.log(deviations))
+
+
+def clipped(sample: Tensor) -> Tensor:
+    """Clips to ±1 as the env will, but lets the gradient pass, so that an action beyond its bound can come back."""
+    return sample + ops.stop_gradient(ops.clip(sample, -1, 1) - sample)
 
 
 def _float32_below(bound: np.ndarray) -> np.ndarray:

@@ -223,19 +223,29 @@ class Policy(keras.Model):
         """Copies another policy's weights and statistics."""
         if other.spaces != self.spaces:
             raise InputError(f"policy was made for {other.spaces}, but the env has {self.spaces}. Use the same env.")
-        if other._layout() != self._layout():
+        kind, weights = self.weights_from(other)
+        if (kind, *other._layout(weights)) != (type(self), *self._layout(self.weights)):
             raise InputError(
                 "policy has other weights than this agent's, or would act differently in it. Leave out the settings "
-                "that shape them, which come with it. DQN, C51, TD3 and TD7 start only from their own kind, and SAC "
-                "from a policy whose Gaussian is squashed."
+                "that shape them, which come with it. The policy of DQN, C51, TD3 or TD7 goes only into an agent of "
+                "its own kind. To take it elsewhere, clone it with tfrl.BC(env).fit(env, steps, teacher=agent)."
             )
-        self.set_weights(other.get_weights())
+        self.set_weights([weight.numpy() for weight in weights])
 
-    def _layout(self) -> Any:
+    @internal
+    def weights_from(self, other: "Policy") -> tuple[type["Policy"], list[keras.Variable]]:
+        """Returns the weights of another policy that this one would take, and the kind of policy that they make."""
+        return type(other), other.weights
+
+    @internal
+    def squashes(self) -> bool:
+        """Whether tanh bounds the actions, or there is no Box to bound. Otherwise they are clipped."""
+        options, has_box = self._options.value, any(leaf.kind == "Box" for leaf in self.spaces.action.leaves)
+        return bool(options.get("squash", getattr(options.get("gaussian"), "squash", not has_box)))
+
+    def _layout(self, weights: list[keras.Variable]) -> Any:
         """Returns what two policies must share for the same weights to mean the same."""
-        options = self._options.value
-        squashes = getattr(options.get("gaussian"), "squash", False)
-        return type(self), [weight.shape for weight in self.weights], options["activation"], squashes
+        return [weight.shape for weight in weights], self._options.value["activation"], self.squashes()
 
     @internal
     def fingerprint(self) -> list[Tensor]:
@@ -296,10 +306,24 @@ class DeterministicPolicy(Policy):
 
     exploration_option = "exploration_noise"
 
-    def __init__(self, spaces: Spaces, *, exploration_noise: float, **options: Any) -> None:
-        leaves = spaces.action.leaves
-        heads = [DeterministicHead(leaf, output_layer(leaf.size), leaf.size, exploration_noise) for leaf in leaves]
-        super().__init__(spaces, ActionHead(spaces.action, heads), exploration_noise=exploration_noise, **options)
+    def __init__(self, spaces: Spaces, *, exploration_noise: float, squash: bool = True, **options: Any) -> None:
+        leaves, options = spaces.action.leaves, options | {"exploration_noise": exploration_noise, "squash": squash}
+        heads = [DeterministicHead(leaf, output_layer(leaf.size), exploration_noise, squash=squash) for leaf in leaves]
+        super().__init__(spaces, ActionHead(spaces.action, heads), **options)
+
+    @internal
+    def weights_from(self, other: Policy) -> tuple[type[Policy], list[keras.Variable]]:
+        """Of a Gaussian policy it takes the means."""
+        if type(self) is not DeterministicPolicy or not isinstance(other, StochasticPolicy):
+            return super().weights_from(other)
+        layers = [part.outputs for part in other.head.parts]
+        left_out = {
+            id(weight)
+            for layer in layers
+            for weight in layer.weights
+            if not any(weight is each for each in layer.mean.weights)
+        }
+        return DeterministicPolicy, [weight for weight in other.weights if id(weight) not in left_out]
 
 
 def torso_function(policy: Policy) -> backend.HostFunction:

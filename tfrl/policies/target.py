@@ -37,8 +37,8 @@ class _Copies(keras.layers.Layer):
         return self.add_weight(shape=shape, initializer="zeros", dtype=dtype, trainable=False, autocast=False)
 
 
-class Target(_Copies):
-    """A lagging copy of a model's weights. Within `with target.applied():` the model computes with the copy.
+class Lagging(_Copies):
+    """A lagging copy of a model's weights. Within `with lagging.applied():` the model computes with the copy.
 
     The statistics of batch normalisation lag too, since they describe what those weights compute.
     """
@@ -74,6 +74,10 @@ class Target(_Copies):
 
     def load_own_variables(self, store: Any) -> None:
         super().load_own_variables(migrations.target_copies(store, self._originals.value, self._learned_count))
+
+
+class Target(Lagging):
+    """Lagging weights that an agent moves by `tau`. Within `with target.applied():` the model computes with them."""
 
 
 class PolicyCheckpoint(_Copies):

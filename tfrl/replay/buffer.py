@@ -43,12 +43,16 @@ class Replay:
         state_size: int = 0,
         on_add: Callable[[Transitions], None] | None = None,
         reward_limit: RewardLimit | None = None,
+        has_costs: bool = False,
     ) -> None:
         self._reward_limit = reward_limit or RewardLimit()
         self.spaces, self.capacity, self._on_add = spaces, capacity, on_add
         self._layout = {name: np.dtype(dtype) for name, dtype in (_OUTCOMES | _LINKS).items()}
         for index, leaf in enumerate(spaces.action.leaves):
             self._layout[f"actions_{index}"] = np.dtype((leaf.dtype, leaf.shape))
+        self.has_costs = has_costs
+        if has_costs:
+            self._layout["costs"] = np.dtype("float64")
         if state_size:
             self._layout["states"] = np.dtype(("float32", (state_size,)))
         self.clear()
@@ -71,7 +75,8 @@ class Replay:
 
     def add(self, episodes: EpisodeSource) -> None:
         """Adds recorded steps. If they start where the last ones that were added stopped, that episode goes on."""
-        self.append_recorded(transitions := transitions_of(as_episodes(episodes, self.spaces), self.spaces))
+        transitions = transitions_of(as_episodes(episodes, self.spaces), self.spaces, needs_costs=self.has_costs)
+        self.append_recorded(transitions)
         if self._on_add:
             self._on_add(transitions)
 
@@ -100,6 +105,7 @@ class Replay:
             ends & ~terminations,
             observation.unflatten(self.observations(rows[ends], after=True)),
             spaces=self.spaces,
+            costs=self.columns["costs"][rows] if self.has_costs else None,
         )
 
     @internal
@@ -182,6 +188,7 @@ class Replay:
         fields = {name: getattr(transitions, name) for name in _OUTCOMES}
         fields |= {f"actions_{index}": leaf for index, leaf in enumerate(transitions.actions)}
         fields |= {"gaps": np.array(gaps), "firsts": firsts, "states": next(iter(transitions.states), 0)}
+        fields |= {"costs": transitions.costs[0]} if self.has_costs else {}
         rows = self._write(self.added, self.added + len(envs), fields)
         for store, *pair in zip(self._stores, transitions.observations, transitions.next_observations, strict=True):
             store.write(rows, *pair)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.core import InputError, Nest, Spaces, internal
 from tfrl.core.candidates import given_count
+from tfrl.core.costs import CostRule
 from tfrl.core.noise import Noise, NoiseShape
 from tfrl.runtime.description import GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, SCORES
 from tfrl.runtime.logbook import DecisionLog, Logbook, new_id
@@ -55,6 +56,11 @@ class Actor:
     _noise: Noise | None = None
     _stacks: dict[str, np.ndarray] | None = None
     noise_generator: np.random.Generator
+
+    @internal
+    def cost_rule(self) -> CostRule:
+        """Returns how to read an env's costs, and any limit that an agent has learned to keep."""
+        return CostRule()
 
     @property
     def action_words(self) -> dict[str, list[str]] | None:

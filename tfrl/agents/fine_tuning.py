@@ -1,0 +1,92 @@
+"""Keeping a policy that works from being ruined as a new agent starts to learn."""
+
+from typing import Any, ClassVar
+
+import keras
+from keras import ops
+
+from tfrl.agents.agent import Agent
+from tfrl.backend import Logs, Tensor
+from tfrl.backend.batch import Batch
+from tfrl.backend.variables import Untracked
+from tfrl.core import internal
+from tfrl.policies import Policy
+from tfrl.policies.heads import GaussianHead
+from tfrl.policies.target import Lagging
+from tfrl.settings import Setting
+
+STRIDE = 0.05
+"""A small change of an action whose bounds are ±1, which is about the size of the exploration in fine-tuning."""
+LEAST_DEVIATION = 0.033
+"""What SAC's exploration starts from at least, and aims at."""
+_SETTLED_COUNT = 1000
+_STIFFNESS = 4.0
+"""How many strides' worth of value a distance of one stride must gain, on the margin."""
+_FOLLOWING = 0.004
+"""The share of the way to the policy that the anchor moves with each of the policy's steps."""
+
+
+class FineTuning(Agent):
+    """What the families that go on from another agent's policy share."""
+
+    fine_tuning = Setting(False, "Goes on carefully from a policy that works. With `policy=` it is True.")
+
+    least_deviation: ClassVar[float]
+    """What a given Gaussian explores with at least, where the bounds are ±1."""
+
+    @classmethod
+    @internal
+    def settings_from(cls, policy: Policy) -> dict[str, Any]:
+        return super().settings_from(policy) | {"fine_tuning": True}
+
+    @internal
+    def start_from(self, policy: Policy) -> None:
+        """The clone of a controller has hardly any noise, and could not find a better action without more."""
+        super().start_from(policy)
+        for part in self.policy.head.parts:
+            if self.fine_tuning and isinstance(part, GaussianHead):
+                part.outputs.widen(self.least_deviation)
+
+    @internal
+    def add_moments(self, moments: list[list[Tensor]]) -> tuple[Logs]:
+        """Statistics that the policy came with stay as they are, or its actions would drift with them."""
+        if self.fine_tuning and (normalizer := self.policy.normalizer):
+            moments, index = [*moments], self.normalizing_encoders().index(self.policy.encoder)
+            count, *others = moments[index]
+            moments[index] = [ops.where(normalizer.count.value < _SETTLED_COUNT, count, 0.0), *others]
+        return super().add_moments(moments)
+
+
+class Anchor(keras.layers.Layer):
+    """A copy of the policy that follows it slowly. A penalty on the distance between them bounds the policy's speed."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(name="anchor", autocast=False)
+        self._policy, self.lagging, self.built = Untracked(policy), Lagging(policy), True
+
+    def copy(self) -> None:
+        self.lagging.copy()
+
+    def follow(self, speed: float) -> None:
+        self.lagging.follow(None, speed * _FOLLOWING)
+
+    def distance(self, batch: Batch) -> Tensor:
+        """Returns half the squared distance of the Boxes in strides, plus the KL divergence of the choices."""
+        with self.lagging.applied():
+            anchored = self._outputs(batch)
+        total = 0.0
+        for part, own, old in zip(
+            self._policy.value.head.parts, self._outputs(batch), map(ops.stop_gradient, anchored), strict=True
+        ):
+            # The clip also brings back an action that the critics have pushed beyond its bounds.
+            terms = (
+                ops.exp(own) * (own - old)
+                if part.choice_counts
+                else ops.square((own - ops.clip(old, -1, 1)) / STRIDE) / 2
+            )
+            total += ops.mean(ops.sum(terms, axis=-1))
+        return _STIFFNESS * total
+
+    def _outputs(self, batch: Batch) -> list[Tensor]:
+        policy = self._policy.value
+        return policy.head.summaries(policy.features(batch.observations, batch.state), policy.legal(batch.observations))

@@ -87,13 +87,13 @@ def test_an_unknown_suffix_gets_a_warning_that_lists_the_formats(cartpole_agent,
 
 
 def test_an_export_takes_the_next_version_when_another_has_taken_its_own(cartpole_agent, tmp_path, monkeypatch):
-    first, latency = cartpole_agent.export(tmp_path), check.latency
+    first, latency = cartpole_agent.export(tmp_path), check.latencies
 
     def meanwhile(*arguments):
         shutil.copytree(first, tmp_path / "2")
         return latency(*arguments)
 
-    monkeypatch.setattr(check, "latency", meanwhile)
+    monkeypatch.setattr(check, "latencies", meanwhile)
     assert cartpole_agent.export(tmp_path) == cartpole_agent.export_report.path == tmp_path / "3"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2", "3"]
 

@@ -58,7 +58,12 @@ def test_tensor_names_are_safe_and_distinct():
     space = spaces.Dict([("Arm pos", bit), ("arm", spaces.Dict(pos=bit)), ("é", spaces.Tuple([bit]))])
     description = Description.of(
         types.SimpleNamespace(
-            gives_scores=False, spaces=tfrl.Spaces(space, bit), noise_size=2, noise_steps=1, state_size=0
+            gives_log_probs=True,
+            gives_scores=False,
+            spaces=tfrl.Spaces(space, bit),
+            noise_size=2,
+            noise_steps=1,
+            state_size=0,
         )
     )
     assert description.observation_names == ["observation_arm_pos", "observation_arm_pos_2", "observation___0"]

@@ -68,6 +68,7 @@ class SupervisedAgent(EpisodeAgent):
         """
         if teacher is None:
             return super().fit(*arguments, **options)
+        self.check_teacher()
         self.check_can_learn(options.get("callbacks"))  # This comes first, since it may build the agent anew.
         self.learner.default_num_envs = DatasetLearner.default_num_envs if spaces_of_actor(teacher, "teacher") else 1
         self._teacher = Untracked(teacher)
@@ -80,6 +81,10 @@ class SupervisedAgent(EpisodeAgent):
 
     def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
         raise InputError(f"{type(self).__name__} learns no values. Start tfrl.PPO from it with policy=agent.policy.")
+
+    @internal
+    def check_teacher(self) -> None:
+        """Refuses a teacher, in an agent that cannot learn from one."""
 
     @internal
     def needs_rewards(self) -> bool:
@@ -111,12 +116,17 @@ class SupervisedAgent(EpisodeAgent):
     def _test_on_arrays(self, arrays: DatasetArrays) -> tuple[Logs]:
         return self._over_minibatches(self.test_step, arrays)
 
-    def _over_minibatches(self, step: Callable[[Batch], Logs], arrays: DatasetArrays) -> tuple[Logs]:
-        space, batch, minibatches = self.spaces.action, Batch(**arrays.fields), arrays.minibatches
-        head, actions = self.policy.head, space.flatten(batch.actions)
-        batch = batch.replace(
+    @internal
+    def as_targets(self, batch: Batch) -> Batch:
+        """Returns the batch with its actions as `compute_loss` takes them, from those in the env's units."""
+        space, head = self.spaces.action, self.policy.head
+        actions = space.flatten(batch.actions)
+        return batch.replace(
             actions=space.unflatten(head.to_targets(actions)), exact_actions=space.unflatten(head.to_samples(actions))
         )
+
+    def _over_minibatches(self, step: Callable[[Batch], Logs], arrays: DatasetArrays) -> tuple[Logs]:
+        batch, minibatches = self.as_targets(Batch(**arrays.fields)), arrays.minibatches
 
         def one(index: Tensor) -> Logs:
             return step(take_minibatch(batch, minibatches, index, arrays.fresh))

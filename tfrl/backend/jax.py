@@ -54,6 +54,10 @@ def take(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
     return jnp.take(tensor, indices, axis=axis, mode="clip")
 
 
+def either(condition: Tensor, compute: Callable[[], Tensor], otherwise: Tensor) -> Tensor:
+    return jax.lax.cond(condition, compute, lambda: otherwise)
+
+
 def spread(tensor: Tensor) -> Tensor:
     if (distribution := keras.distribution.distribution()) is None or not tensor.ndim:
         return tensor

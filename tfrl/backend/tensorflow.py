@@ -1,10 +1,11 @@
 """The TensorFlow backend: XLA for learning, LiteRT for collecting and for single actions."""
 
 import contextlib
+import contextvars
 import functools
 import math
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -24,6 +25,9 @@ linalg = tf.linalg
 # of these, that outweighs a call of TensorFlow.
 _MOST_LITERT_WEIGHTS, _MOST_LITERT_PIXELS = 500_000, 25_000
 _LARGEST_PACKED = 2**12
+SELECTION = "tfrl_either"
+"""The name of the op that stands for `either` in a flat graph."""
+_IS_FLAT = contextvars.ContextVar("is_flat", default=False)
 
 without_gradients = contextlib.nullcontext
 """A context in which tensors may be mixed with NumPy's arrays. PyTorch refuses that while it records gradients."""
@@ -58,6 +62,23 @@ def argmax(scores: Tensor) -> Tensor:
 def take(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Gathers by valid indices, without the ops that `keras.ops.take` spends on negative and stray ones."""
     return tf.gather(tensor, indices, axis=axis)
+
+
+def either(condition: Tensor, compute: Callable[[], Tensor], otherwise: Tensor) -> Tensor:
+    """Returns `compute()` if a scalar is true, and else `otherwise` without computing it."""
+    if _IS_FLAT.get():
+        return tf.where(condition, compute(), otherwise, name=SELECTION)
+    return tf.cond(condition, compute, lambda: otherwise)
+
+
+@contextlib.contextmanager
+def without_branches() -> Iterator[None]:
+    """Within the block, `either` computes both values and selects one, so that a traced graph is flat."""
+    token = _IS_FLAT.set(True)
+    try:
+        yield
+    finally:
+        _IS_FLAT.reset(token)
 
 
 def spread(tensor: Tensor) -> Tensor:

@@ -41,6 +41,10 @@ def take(tensor: Tensor, indices: Tensor, axis: int) -> Tensor:
     return ops.take(tensor, indices, axis=axis)
 
 
+def either(condition: Tensor, compute: Callable[[], Tensor], otherwise: Tensor) -> Tensor:
+    return compute() if condition else otherwise
+
+
 def spread(tensor: Tensor) -> Tensor:
     return tensor
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.core import Spaces
+from tfrl.core import InputError, Nest, Spaces
 from tfrl.episodes import Episodes
 from tfrl.episodes.checking import checked_leaves, checked_steps
 from tfrl.evaluation.actors import Controller, replay, replay_controller
@@ -126,6 +126,8 @@ def steps_of(
     if isinstance(actor, Actor):
         if actor.state_size:  # A state follows from the observations alone, so it is valid for any logged actions.
             (states,) = replay(actor, seen, last_rows).states
+            if random and not actor.gives_log_probs:
+                _check_state_is_not_sampled(actor, spaces.observation.unflatten(leaf[:1] for leaf in seen))
         draws = [_act(actor, spaces, seen, states, random) for _ in range(_DRAWS if random else 1)]
     else:
         own, probs = replay_controller(actor, spaces, strings, last_rows, [leaf[sources] for leaf in actions])
@@ -133,6 +135,12 @@ def steps_of(
     next_rows = np.where(adds_row | ~timeline.is_last, rows + 1, NO_ROW)
     log_probs = np.full(len(chosen), np.nan) if log.log_probs is None else log.log_probs[chosen].astype(float)
     return Steps(seen, states, draws, rows, next_rows, [leaf[chosen] for leaf in actions], log_probs, probs)
+
+
+def _check_state_is_not_sampled(actor: Actor, observations: Nest) -> None:
+    greedy, sampled = (actor.act_batch(observations, deterministic=each, seed=0)[1] for each in (True, False))
+    if greedy is not None and sampled is not None and not np.allclose(greedy, sampled, atol=1e-3):
+        raise InputError("A log cannot judge the sampled chunks of FlowBC. Leave out deterministic=False.")
 
 
 def _act(

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import statistics
 import timeit
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -25,6 +24,7 @@ from tfrl.export.runtimes import ALIKE
 from tfrl.export.steps import Data, Source, Steps
 from tfrl.export.strict import detail
 from tfrl.policies import FlatPolicy
+from tfrl.policies.flow import FlowPolicy
 from tfrl.runtime import Actor
 from tfrl.runtime.description import DESCRIBE, GREEDY, SAMPLE_WITH_LOG_PROB, SCORES
 from tfrl.runtime.exported import ExportedActor
@@ -103,7 +103,9 @@ class Check:
         self._agent, self._policy, self._mode, self._returns = source.agent, source.policy, mode, returns
         inputs = data.checked.inputs(self._agent)
         self._near_ties = self._ties(inputs, mode.tie_margin)
-        self.examples = _examples(inputs, self._near_ties)
+        # A self-test takes only steps on which the networks run.
+        rows = self._policy.plans(inputs[-1])[:, 0] if isinstance(self._policy, FlowPolicy) else slice(None)
+        self.examples = _examples([array[rows] for array in inputs], self._near_ties[rows])
         # With no return to judge by, a quantised policy must keep all detail, on the agent's own steps too.
         self._is_strict = mode.name is not None and returns is None
         self._greedy_ties = self._ties(inputs, 0) if self._is_strict else self._near_ties
@@ -122,15 +124,17 @@ class Check:
             elif signature not in (GREEDY, DESCRIBE):
                 self._require_agreement(exported, signature, steps, self._near_ties)
         errors = np.split(greedy.errors, np.cumsum([leaf.size for leaf in space.leaves[:-1]], dtype=int))
+        seconds = latencies(exported, steps, self._policy.play_steps)
         return ExportReport(
             draft,
             self._mode.name,
             size_of(draft),
-            latency(exported, steps),
+            float(seconds.mean()),
             len(steps.ends),
             greedy.share,
             float(greedy.errors.max()),
             checked_in=runtime,
+            slowest_latency=float(seconds.max()),
             errors={name: each.tolist() for name, each in zip(space.tensor_names, errors, strict=True)},
             **(self._returns.compare(exported) if self._returns else {}),
         )
@@ -182,7 +186,8 @@ def agreement(
         strict: Whether small actions and rare choices must be kept too, whatever `tolerance` allows.
     """
     found, log_probs = _actions(exported, steps, signature)
-    wanted, wanted_log_probs = _actions(reference, steps, GREEDY if signature == GREEDY else SAMPLE_WITH_LOG_PROB)
+    is_sampled_with_odds = signature != GREEDY and reference.gives_log_probs
+    wanted, wanted_log_probs = _actions(reference, steps, SAMPLE_WITH_LOG_PROB if is_sampled_with_odds else signature)
     space = reference.spaces.action
     same, errors = compare(space, found, wanted, tolerance)
     if log_probs and not exported.description.quantization:  # A quantised policy has probabilities of its own.
@@ -213,10 +218,11 @@ def _actions(actor: Actor, steps: Steps, signature: str) -> tuple[list[np.ndarra
     return joined[:count], joined[count:]
 
 
-def latency(exported: Actor, steps: Steps) -> float:
-    """Returns the median seconds of `act`, which also shows that a batch of one works."""
+def latencies(exported: Actor, steps: Steps, play_steps: int = 1) -> np.ndarray:
+    """Returns the median seconds of `act` at each step of a chunk, which also shows that a batch of one works."""
     observation = exported.spaces.observation.unflatten(leaf[0] for leaf in steps.observations)
-    return statistics.median(timeit.repeat(lambda: exported.act(observation), number=1, repeat=_TIMED_CALLS))
+    seconds = timeit.repeat(lambda: exported.act(observation), number=1, repeat=_TIMED_CALLS * play_steps)
+    return np.median(np.reshape(seconds, (-1, play_steps)), axis=0)
 
 
 def _examples(inputs: list[np.ndarray], ties: np.ndarray) -> list[np.ndarray]:

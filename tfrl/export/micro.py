@@ -18,7 +18,7 @@ _OPS_BY_TYPES = {
     "SQUARED_DIFFERENCE SUB UNPACK ZEROS_LIKE",
     "float32 int8 int32 bool": "BROADCAST_TO CAST CONCATENATION EQUAL EXPAND_DIMS NOT_EQUAL RESHAPE REVERSE_V2 SHAPE "
     "SLICE SQUEEZE STRIDED_SLICE",
-    "bool": "LOGICAL_AND LOGICAL_NOT LOGICAL_OR",
+    "bool": "IF LOGICAL_AND LOGICAL_NOT LOGICAL_OR",
     "int8 uint8": "DEQUANTIZE",
 }
 OPS = {op: set(types.split()) for types, ops in _OPS_BY_TYPES.items() for op in ops.split()}
@@ -28,21 +28,28 @@ _DATA_INPUT = {"FILL": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
 _SHAPE_INPUT = {"BROADCAST_TO": 1, "FILL": 0}
 """Which input must be a constant."""
 _NEED_SCRATCH = {"ADD_N", "MEAN", "MIRROR_PAD", "REDUCE_MAX", "REDUCE_MIN", "SUM", "TRANSPOSE_CONV"}
-"""The runtime finds no scratch space for these ops outside the first subgraph, and crashes."""
+"""The runtime finds no scratch space for these ops in a subgraph that the first never calls, and crashes."""
 _MOST_JOINED = 10
 """The most inputs that the runtime's concatenation takes."""
 _METHODS = {"BATCH_MATMUL": "BatchMatMul", "CUMSUM": "CumSum", "PADV2": "PadV2"}
 
 
+def greedy_subgraphs(model: Any) -> list[Any]:
+    """Returns the first subgraph, and the branches that it calls."""
+    first = model.subgraphs[0]
+    options = [op.builtinOptions for graph, op, name in flatbuffer.operators(model) if graph is first and name == "IF"]
+    return [first, *(model.subgraphs[i] for each in options for i in (each.thenSubgraphIndex, each.elseSubgraphIndex))]
+
+
 def missing_ops(model: Any) -> list[tuple[Any, Any, str]]:
     """Returns the ops that LiteRT for Microcontrollers lacks, or lacks for their types or in their subgraph."""
-    found = []
+    found, greedy = [], greedy_subgraphs(model)
     for subgraph, op, name in flatbuffer.operators(model):
         types = [_TYPE_NAMES[subgraph.tensors[index].type] for index in op.inputs]
         is_hybrid = name in flatbuffer.WEIGHTED_OPS and types[1] != types[0]
         shape = subgraph.tensors[op.inputs[_SHAPE_INPUT[name]]] if name in _SHAPE_INPUT else None
         has_free_shape = shape is not None and model.buffers[shape.buffer].data is None
-        lacks_scratch = name in _NEED_SCRATCH and subgraph is not model.subgraphs[0]
+        lacks_scratch = name in _NEED_SCRATCH and all(subgraph is not each for each in greedy)
         lacks_type = types[_DATA_INPUT.get(name, 0)] not in OPS.get(name, ())
         if lacks_type or is_hybrid or has_free_shape or lacks_scratch:
             found.append((subgraph, op, name))

@@ -9,8 +9,10 @@ import tensorflow as tf
 import tf2onnx
 
 from tfrl.backend.private import all_layers
+from tfrl.backend.tensorflow import SELECTION, without_branches
 from tfrl.core import ExportError
 from tfrl.core.library_logs import library_logs_hidden
+from tfrl.export.branches import skippable
 from tfrl.export.flatbuffer import ops_in_layers
 from tfrl.export.graphs import guarded
 from tfrl.policies import FlatPolicy, Policy
@@ -38,8 +40,9 @@ def onnx_model(policy: Policy) -> bytes:
     def act(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         return dict(zip(outputs, actions(*tensors), strict=True))
 
-    traced = act.get_concrete_function(*specs)  # Outside the next block, which would hide the user's warnings.
-    with library_logs_hidden():
+    with without_branches():  # tf2onnx loses the shapes within a branch.
+        traced = act.get_concrete_function(*specs)  # Outside the next block, which would hide the user's warnings.
+    with library_logs_hidden(), without_branches():
         model, _ = tf2onnx.convert.from_function(act, specs, opset=OPSET, custom_rewriter=[_keep_selections])
     nodes = [each for node in model.graph.node for each in _spelled_out(node)]
     model.graph.ClearField("node")
@@ -50,6 +53,7 @@ def onnx_model(policy: Policy) -> bytes:
             f"ONNX has no op for {ops_in_layers(unknown, all_layers(policy))}, so nothing was written. Change that "
             "part of the network, or export a .tflite file or a SavedModel."
         )
+    _make_conditional(model.graph)
     by_name = {tensor.name: tensor for tensor in model.graph.output}
     ordered = [
         onnx.helper.make_tensor_value_info(name, by_name[name].type.tensor_type.elem_type, ["batch", *spec.shape])
@@ -75,6 +79,22 @@ def _keep_selections(graph: Any, nodes: list[Any]) -> list[Any]:
         if node.type == "SelectV2" and graph.get_dtype(node.output[0]) == onnx.TensorProto.FLOAT:
             node.set_attr("handles_nan", True)
     return nodes
+
+
+def _make_conditional(graph: onnx.GraphProto) -> None:
+    """Turns the selection that stands for `backend.either` into an If. Its branches see the outer graph's tensors."""
+    nodes = list(graph.node)
+    for select in [node for node in nodes if node.op_type == "Where" and node.name.endswith(SELECTION)]:
+        inner = skippable(nodes, select, [each.name for each in graph.output], lambda node: (node.input, node.output))
+        branches = {}
+        for name, own, value in ("then_branch", inner, select.input[1]), ("else_branch", [], select.input[2]):
+            result = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+            last = onnx.helper.make_node("Identity", [value], [name])
+            branches[name] = onnx.helper.make_graph([*own, last], name, [], [result])
+        choice = onnx.helper.make_node("If", select.input[:1], select.output, **branches)
+        nodes = [choice if node is select else node for node in nodes if all(node is not each for each in inner)]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
 
 
 def _spelled_out(node: onnx.NodeProto) -> list[onnx.NodeProto]:

@@ -18,7 +18,8 @@ from tfrl.export import flatbuffer
 from tfrl.networks.encoder import arranged
 from tfrl.networks.ids import Ids
 from tfrl.policies import FlatPolicy, Policy
-from tfrl.runtime.description import GREEDY, SAMPLE_WITH_LOG_PROB, Description, Range, Scaling
+from tfrl.policies.flow import FlowPolicy
+from tfrl.runtime.description import GREEDY, Description, Range, Scaling
 from tfrl.runtime.saturation import MARGIN
 
 _SAME = Scaling(np.ones((), "float32"), np.zeros((), "float32"))
@@ -117,6 +118,9 @@ def bounded_actions(
 ) -> list[Tensor]:
     """Computes `FlatPolicy.actions` in a form that can be quantised. `rescale` changes the encoded observations."""
     observations, state, noise = FlatPolicy(policy).split(inputs)
+    if isinstance(policy, FlowPolicy):  # Its layers are far from its actions, and it encodes only when it plans.
+        actions, states, _ = policy.decide(observations, state, noise, rescale=rescale)
+        return [*actions, *states]
     encoded = rescale(policy.encoder.encode(observations))
     samples, others = _bounded_samples(policy, encoded, policy.legal(observations), state, noise, with_log_prob)
     return [*policy.head.to_actions(samples), *others]
@@ -200,7 +204,7 @@ def _add_ranges(
     rows = np.linspace(0, count - 1, min(count, _MOST_ROWS)).astype(int)
     for signature in model.signatureDefs:
         name, graph = signature.signatureKey.decode(), model.subgraphs[signature.subgraphIndex]
-        names = description.inputs(SAMPLE_WITH_LOG_PROB if name == SAMPLE_WITH_LOG_PROB else GREEDY)
+        names = description.inputs(GREEDY if name == flatbuffer.alias(GREEDY) else name)
         arrays = dict(zip(names, [*inputs, noise], strict=False))
         ranges = dict.fromkeys(_computed_floats(model, graph, of_ops), (0.0, 0.0))
         for start in range(0, len(rows), _BATCH_SIZE):

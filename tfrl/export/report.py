@@ -17,7 +17,7 @@ class ExportReport:
 
     Attributes:
         size: The model's bytes. For plain C, those of its weights and other constants.
-        latency: The median seconds of one `act` on this machine.
+        latency: The median seconds of one `act` on this machine. With chunks of actions, the mean over a chunk's steps.
         steps: How many steps were compared.
         agreement: The share of them on which the greedy action agrees, ties aside, for its worst element.
         max_error: The largest error of any element, as a share of its range. Another choice counts as 1.
@@ -32,6 +32,7 @@ class ExportReport:
         update_error: For a trainable file, the most that a weight differs from the agent's after one update in both.
             Above 1 it is relative to the weight.
         runtimes: For a `.tflite` file, each of LiteRT's runtimes with the reason why it cannot run the file, or None.
+        slowest_latency: That of the step which plans a chunk. Without chunks it is `latency`.
     """
 
     path: Path
@@ -51,6 +52,7 @@ class ExportReport:
     info: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict, hash=False)
     update_error: float | None = None
     runtimes: dict[str, str | None] = dataclasses.field(default_factory=dict, hash=False)
+    slowest_latency: float | None = None
 
     def __str__(self) -> str:
         kind = (self.quantize or "float32") + ", distilled" * self.distilled
@@ -60,7 +62,9 @@ class ExportReport:
                 f"{text}. The C has not been run, since there is no C compiler here: call its self-test where you "
                 "compile it. Only the graph that it was written from has passed the check, in LiteRT."
             )
-        text += f", {self.latency * 1e6:,.0f} µs an action. "
+        text += f", {self.latency * 1e6:,.0f} µs an action"
+        slowest = self.slowest_latency or 0
+        text += f" on average, and {slowest * 1e6:,.0f} µs for the slowest. " if slowest > self.latency else ". "
         text += f"It agrees with the agent on {self.agreement:.1%} of {self.steps:,} steps."
         errors = [(name, index, error) for name, each in self.errors.items() for index, error in enumerate(each)]
         if moved := sorted((each for each in errors if 0 < each[2] < 1), key=lambda each: -each[2])[:_SHOWN_ERRORS]:

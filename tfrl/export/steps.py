@@ -72,7 +72,8 @@ def gather(source: Source, mode: Mode, episodes: EpisodeSource | None, env: EnvS
     """Takes the steps from the episodes, or for a quantised export records them on the env, or uses the agent's own."""
     agent, space = source.agent, source.agent.spaces.observation
     most = int(np.clip(_MOST_BYTES // space.tensor_nbytes, FEWEST_STEPS, MOST_STEPS))
-    steps, from_training = _in_any_order(space.flatten(source.observations.get())), None
+    length = max(_KEPT_EPISODE, source.policy.play_steps + 1)  # So that a second chunk is planned, from a history.
+    steps, from_training = _in_any_order(space.flatten(source.observations.get()), length), None
     if episodes is not None:
         steps, from_training = _steps_of(as_episodes(episodes, agent.spaces), agent), _training_steps(source)
     elif env is not None and mode.name:
@@ -106,9 +107,9 @@ def _training_steps(source: Source) -> Steps | None:
     return _in_any_order(leaves)
 
 
-def _in_any_order(leaves: list[np.ndarray]) -> Steps:
+def _in_any_order(leaves: list[np.ndarray], length: int = _KEPT_EPISODE) -> Steps:
     """Cuts unrelated observations into short episodes, so that a recurrent policy leaves its first state."""
-    return Steps(leaves, np.arange(1, len(leaves[0]) + 1) % _KEPT_EPISODE == 0)
+    return Steps(leaves, np.arange(1, len(leaves[0]) + 1) % length == 0)
 
 
 def _steps_of(episodes: Episodes, agent: Actor) -> Steps:

@@ -10,12 +10,14 @@ import tensorflow as tf
 
 from tfrl.backend import litert
 from tfrl.backend.private import replacing_ops
+from tfrl.backend.tensorflow import without_branches
 from tfrl.core import ExportError
-from tfrl.export import flatbuffer, micro, quantization
+from tfrl.export import branches, flatbuffer, micro, quantization
 from tfrl.export.graphs import Act, guarded, signatures, trace
 from tfrl.export.op_replacements import REDUCTIONS
 from tfrl.export.saved_model import saved
 from tfrl.policies import FlatPolicy, Policy
+from tfrl.policies.flow import FlowPolicy
 from tfrl.runtime.description import ACTING, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, SCORES, Description, Range
 
 
@@ -25,21 +27,21 @@ def tflite_model(policy: Policy, *calibration: np.ndarray, quantize: str | None,
     if greedy_only := greedy_only or quantize == "full_int8":
         description = replace(description, signatures=(GREEDY,))
     elif quantize:
-        description = replace(description, signatures=ACTING)
+        description = replace(description, signatures=tuple(each for each in description.signatures if each in ACTING))
     if policy.spaces.candidates is not None and not greedy_only and quantize != "int8":
         description = replace(description, any_count=True)
+    sampling = SAMPLE_WITH_LOG_PROB if policy.gives_log_probs else SAMPLE
     if quantize == "full_int8":
         model, description = _full_int8(policy, description, calibration)
     else:
         act, ranges = _float_graph(policy, quantize, calibration)
         description = replace(description, ranges=ranges if quantize == "int8" else {})
         act = guarded(policy, act)
-        traced = signatures(act, description, [GREEDY])
-        if not greedy_only:
-            with replacing_ops(REDUCTIONS):
-                traced |= signatures(
-                    act, description, sorted({SAMPLE_WITH_LOG_PROB, SCORES} & {*description.signatures})
-                )
+        with without_branches():
+            traced = signatures(act, description, [GREEDY])
+            if not greedy_only:
+                with replacing_ops(REDUCTIONS):
+                    traced |= signatures(act, description, sorted({sampling, SCORES} & {*description.signatures}))
         model = _converted_policy(policy, traced, dynamic=quantize == "dynamic")
     if quantize == "float16":
         quantization.halve_weights(model)
@@ -49,7 +51,8 @@ def tflite_model(policy: Policy, *calibration: np.ndarray, quantize: str | None,
     flatbuffer.declare_batch_of_one(model)
     if description.any_count:
         flatbuffer.declare_shapes(model, replace(description, any_count=False))
-    if not greedy_only:
+    branches.make_conditional(model)
+    if not greedy_only and sampling != SAMPLE:
         flatbuffer.add_signature(model, SAMPLE, like=SAMPLE_WITH_LOG_PROB, outputs=description.outputs(SAMPLE))
     return flatbuffer.finished(model, description, named=[op.outputs[0] for _, op, _ in micro.missing_ops(model)])
 
@@ -61,7 +64,9 @@ def model_for_c(policy: Policy, *calibration: np.ndarray, quantize: str | None) 
     """
     description = replace(Description.of(policy), quantization=quantize, signatures=(GREEDY,))
     act, _ = _float_graph(policy, quantize, calibration)
-    model = _converted_policy(policy, signatures(act, description))
+    with without_branches():
+        traced = signatures(act, description)
+    model = _converted_policy(policy, traced)
     if quantize:
         quantization.round_weights(model)
     return flatbuffer.finished(model, description)
@@ -110,6 +115,10 @@ def _float_graph(
 def _full_int8(policy: Policy, description: Description, calibration: Sequence[np.ndarray]) -> tuple[Any, Description]:
     if any(policy.encoder.is_listed) or policy.encoder.has_ids:
         raise ExportError("full_int8 does not work with candidates, strings or embeddings. Use quantize='int8'.")
+    if isinstance(policy, FlowPolicy):
+        raise ExportError(
+            "full_int8 does not work with FlowBC, whose planned actions need floats. Use quantize='int8'."
+        )
     graph = quantization.Equalized(policy, calibration)
     specs = description.inputs(GREEDY)
     inputs = {name: spec._replace(dtype="float32") if name in graph.scalings else spec for name, spec in specs.items()}

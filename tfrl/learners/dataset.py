@@ -63,6 +63,7 @@ class DatasetSettings(NamedTuple):
     Attributes:
         sequence_length: It is 1 without memory.
         minibatches: For how many each update has room, where that is fixed as in a trainable file.
+        repeats: How many times one epoch takes each demonstrated step.
     """
 
     batch_size: int
@@ -70,6 +71,7 @@ class DatasetSettings(NamedTuple):
     rollout_steps: int | None = None
     passes: int = 1
     minibatches: int | None = None
+    repeats: int = 1
 
 
 class DatasetArrays(NamedTuple):
@@ -88,8 +90,14 @@ class DatasetArrays(NamedTuple):
 class DatasetLearner(Learner[DatasetSettings, DatasetArrays]):
     """An update is one pass over the demonstrations, or some passes over a rollout that a teacher has labelled."""
 
+    examine: Callable[[Demonstrations, Spaces], None] | None = None
+    """Is shown the first demonstrations of a model that has not learned yet."""
+
     def on_episodes(self, episodes: Episodes) -> Training:
         data = Demonstrations(episodes, self.model.spaces)
+        examine, self.examine = self.examine, None
+        if examine and not self.model.env_steps:
+            examine(data, self.model.spaces)
         return Training(lambda: self._passes(data), len(data))
 
     def _passes(self, data: Demonstrations) -> Iterator[Figures]:
@@ -97,13 +105,29 @@ class DatasetLearner(Learner[DatasetSettings, DatasetArrays]):
 
         def learn(*, is_first: bool = False) -> Figures:
             if is_first:
-                model.observe(data.observations)
-                model.keep_observations(data.observations)
+                self.observe(data)
             return self.one_pass(data, model.update, model.new_generator())
 
         yield model.advance(len(data), functools.partial(learn, is_first=True))
         while True:
             yield model.advance(len(data), learn)
+
+    def observe(self, data: Demonstrations) -> None:
+        """Shows the model the demonstrations before it learns from them."""
+        self.model.observe(data.observations)
+        self.model.keep_observations(data.observations)
+
+    def states(self, data: Demonstrations) -> list[np.ndarray]:
+        """Returns the memory's state before each step, in a list that is empty without one."""
+        return self.model.states(data.observations, data.ends)[0]
+
+    def fields(self, data: Demonstrations, rows: np.ndarray, random: np.random.Generator) -> dict[str, Any]:
+        """Returns the fields of a `Batch` of these steps, apart from the state."""
+        spaces = self.model.spaces
+        return {
+            "observations": spaces.observation.unflatten(leaf[rows] for leaf in data.observations),
+            "actions": spaces.action.unflatten(leaf[rows] for leaf in data.actions),
+        }
 
     def one_pass(
         self, data: Demonstrations, call: Callable[[DatasetArrays], tuple[Figures, Any]], random: np.random.Generator
@@ -125,19 +149,16 @@ class DatasetLearner(Learner[DatasetSettings, DatasetArrays]):
         batch_size, length = settings.batch_size, settings.sequence_length
         bytes_each = batch_size * spaces.observation.tensor_nbytes
         size = settings.minibatches or model.minibatches_per_call(MINIBATCHES_A_CALL, bytes_each)
-        states, _ = model.states(data.observations, data.ends)
-        fresh = np.append(True, data.ends[:-1])
+        states, fresh = self.states(data), np.append(True, data.ends[:-1])
         room = max(len(data), 2 * batch_size, length)  # So that minibatches have one shape.
-        drawn = draw_minibatches((room, 1), len(data), size=batch_size, length=length, passes=1, random=random)
-        total = int(drawn.per_pass)
+        drawn = draw_minibatches(
+            (room, 1), len(data), size=batch_size, length=length, passes=settings.repeats, random=random
+        )
+        total = int(drawn.per_pass) * settings.repeats
         for start in range(0, total, size):
             shaped = drawn.rows[(start + np.arange(size)) % total]
             rows, places = shaped.ravel(), np.arange(shaped.size, dtype="int32").reshape(shaped.shape)
-            fields = {
-                "observations": spaces.observation.unflatten(leaf[rows] for leaf in data.observations),
-                "actions": spaces.action.unflatten(leaf[rows] for leaf in data.actions),
-                "state": states[0][rows] if states else None,
-            }
+            fields = self.fields(data, rows, random) | {"state": states[0][rows] if states else None}
             minibatches = Minibatches(places, np.array(min(size, total - start), "int32"))
             yield DatasetArrays(fields, fresh[rows] if states else None, minibatches)
 

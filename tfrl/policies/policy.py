@@ -37,7 +37,10 @@ class Policy(keras.Model):
 
     exploration_option: ClassVar[str | None] = None
     """The keyword of the amount of exploration that the agent schedules, in a policy that does not learn its own."""
+    gives_log_probs: ClassVar[bool] = True
     gives_scores: ClassVar[bool] = False
+    play_steps = 1
+    """For how many steps one run of the networks decides."""
 
     def __init__(
         self,
@@ -224,7 +227,7 @@ class Policy(keras.Model):
         if other.spaces != self.spaces:
             raise InputError(f"policy was made for {other.spaces}, but the env has {self.spaces}. Use the same env.")
         kind, weights = self.weights_from(other)
-        if (kind, *other._layout(weights)) != (type(self), *self._layout(self.weights)):
+        if (kind, *other.weights_layout(weights)) != (type(self), *self.weights_layout(self.weights)):
             raise InputError(
                 "policy has other weights than this agent's, or would act differently in it. Leave out the settings "
                 "that shape them, which come with it. The policy of DQN, C51, TD3 or TD7 goes only into an agent of "
@@ -243,7 +246,8 @@ class Policy(keras.Model):
         options, has_box = self._options.value, any(leaf.kind == "Box" for leaf in self.spaces.action.leaves)
         return bool(options.get("squash", getattr(options.get("gaussian"), "squash", not has_box)))
 
-    def _layout(self, weights: list[keras.Variable]) -> Any:
+    @internal
+    def weights_layout(self, weights: list[keras.Variable]) -> Any:
         """Returns what two policies must share for the same weights to mean the same."""
         return [weight.shape for weight in weights], self._options.value["activation"], self.squashes()
 
@@ -256,8 +260,8 @@ class Policy(keras.Model):
         """
         shapes: list[Any] = self.encoder.compute_output_shape()
         with in_float32(self):
-            features, _ = self._advance([_pattern(shape[1:]) for shape in shapes], None)
-        noise = None if self.exploration_option else _pattern((self.noise_size,))
+            features, _ = self._advance([fixed_pattern(shape[1:]) for shape in shapes], None)
+        noise = None if self.exploration_option else fixed_pattern((self.noise_size,))
         actions = zip(self.head.to_actions(self.head.sample(features, None, noise)), self.head.parts, strict=True)
         return [features, *(action for action, head in actions if head.leaf.dtype.kind == "f")]
 
@@ -341,7 +345,7 @@ def dead_share(features: np.ndarray) -> float:
     return float(np.mean(features.std(axis=0) <= _DEAD * abs(features).max()))
 
 
-def _pattern(shape: tuple[int, ...]) -> Tensor:
+def fixed_pattern(shape: tuple[int, ...]) -> Tensor:
     """Returns four rows of numbers between 0 and 1 that never change: the fractions of the golden ratio's multiples."""
     multiples = np.arange(1, 4 * math.prod(shape) + 1) * (1 + 5**0.5) / 2
     return ops.convert_to_tensor((multiples % 1).astype("float32").reshape(4, *shape))

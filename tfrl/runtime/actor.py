@@ -232,7 +232,10 @@ class Actor:
 
     def _check_gives_log_probs(self) -> None:
         if not self.gives_log_probs:
-            raise InputError("This export gives no probabilities. Export it again, as a SavedModel or a .tflite file.")
+            raise InputError(
+                "This policy gives no probabilities. Export it again, as a SavedModel or a .tflite file. FlowBC has "
+                "none in any form, so sample it with act_batch(..., deterministic=False)."
+            )
 
     def _act_batch(
         self, observations: Nest, state: Any, signature: str, seed: Any, noise: Any

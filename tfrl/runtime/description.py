@@ -75,7 +75,7 @@ class Description:
     def of(cls, policy: Any) -> Self:
         spaces = policy.spaces
         names = spaces.observation.tensor_names, spaces.action.tensor_names
-        signatures = (*ACTING, SCORES) if policy.gives_scores else ACTING
+        signatures = GREEDY, SAMPLE, *[SAMPLE_WITH_LOG_PROB] * policy.gives_log_probs, *[SCORES] * policy.gives_scores
         return cls(spaces, *names, policy.noise_size, policy.state_size, policy.noise_steps, signatures)
 
     def for_requests(self) -> Self:

@@ -4,9 +4,10 @@ A tensor is a NumPy view of the numbers 0, 1, 2, ... of some buffer's elements. 
 broadcasting then give the offset and the strides of each loop, and none of them costs a copy in C.
 """
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -106,7 +107,15 @@ class Program:
         )
         definition = text.block(f"({', '.join(parameters)})", body)
         function = self.functions.setdefault(definition, f"{self._name}_loop_{len(self.functions)}")
-        self._calls.append((function, [(view.buffer, int(view.places.flat[0])) for view in views.values()]))
+        self._calls.append((f"{function}({{}});", [(view.buffer, int(view.places.flat[0])) for view in views.values()]))
+
+    @contextlib.contextmanager
+    def only_if(self, condition: View) -> Iterator[None]:
+        """The loops of the block run only if the condition's one element is true."""
+        self._calls.append(("if (*({})) {{", [(condition.buffer, int(condition.places.flat[0]))]))
+        start = len(self._calls)
+        yield
+        self._calls[start:] = [*((text.indented(line), used) for line, used in self._calls[start:]), ("}}", [])]
 
     def stored(self, values: np.ndarray) -> View:
         key = values.dtype.name, values.tobytes()
@@ -140,9 +149,7 @@ class Program:
             offset += starts.get(buffer, 0)
             return (buffer.address or f"memory->scratch_{buffer.dtype}") + f" + {offset}" * bool(offset)
 
-        return [
-            f"{name}({', '.join(pointer(*each) for each in arguments)});" for name, arguments in self._calls
-        ], lengths
+        return [line.format(", ".join(pointer(*each) for each in used)) for line, used in self._calls], lengths
 
 
 def _merged(shape: tuple[int, ...], arrays: list[np.ndarray]) -> list[tuple[int, list[int]]]:

@@ -9,6 +9,7 @@ import numpy as np
 from tfrl.core import ExportError
 from tfrl.core.litert import Model
 from tfrl.export import flatbuffer
+from tfrl.export.branches import costly_branch
 from tfrl.export.c import text
 from tfrl.export.c.interface import Interface, Recording
 from tfrl.export.c.kernels import HELPERS, Op, Unsupported, translate
@@ -118,9 +119,11 @@ def _program(name: str, content: bytes, description: Description, layers: list[A
 
     program, varying = Program(name), {slots[tensor]: argument(tensor, spec) for tensor, spec in inputs.items()}
     model = flatbuffer.unpacked(content)
-    for subgraph, op, kind in flatbuffer.operators(model):
-        if kind == "SHAPE" or not varying.keys() & set(op.inputs) or subgraph is not model.subgraphs[0]:
-            continue
+    subgraph, kinds = model.subgraphs[0], {op: kind for _, op, kind in flatbuffer.operators(model)}
+
+    def add(op: Any) -> None:
+        if (kind := kinds[op]) == "SHAPE" or not varying.keys() & set(op.inputs):
+            return
         outputs = [TensorSpec(each.shape, each.dtype.name) for each in map(interpreter.get_tensor, op.outputs)]
         operands = [value(slot) for slot in op.inputs if slot >= 0]
         try:
@@ -132,6 +135,15 @@ def _program(name: str, content: bytes, description: Description, layers: list[A
                 "that part of the network, or export a .h or .tflite file, which an interpreter runs."
             ) from None
         varying.update(zip(op.outputs, results, strict=True))
+
+    branch = costly_branch(model, subgraph)
+    for op in subgraph.operators:
+        if branch and op is branch.select:
+            with program.only_if(varying[op.inputs[0]]):
+                for each in branch.ops:
+                    add(each)
+        if not branch or op not in branch.ops:
+            add(op)
     for tensor, spec in description.outputs(GREEDY).items():
         x, y = value(slots[tensor]), argument(tensor, spec)
         if isinstance(x, View) and x.buffer.address == y.buffer.address:  # The next state only reorders the state.

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tfrl
+from tfrl.cli.settings import ALGORITHMS
 
 STORED = Path(__file__).parents[1] / "saved_models"
 _VALUE = {
@@ -41,9 +42,10 @@ SMALL["td7"] = {**SMALL["td3"], "target_update_every": 16, "tau": 1.0}
 SMALL["pqn"] = {**SMALL["ppo"], "batch_size": 64, "epsilon": 0.3}
 SMALL |= {"impala": SMALL["a2c"], "gail": SMALL["ppo"], "bc": {"network": (16,), "learning_rate": 1e-2}}
 SMALL["iql"] = {"network": (16,), "learning_rate": 1e-2, "batch_size": 64, "min_minibatches": 20, "tau": 0.2}
-IMITATORS = {"gail", "bc", "iql"}
-"""These learn from recorded episodes, and have suites of their own in agents/test_imitation.py and test_iql.py."""
-DISCRETE_ONLY = {"dqn", "c51", "pqn"}
+SMALL["bandit"] = {"network": (16,), "learning_rate": 1e-2, "updates_per_step": 0.25}
+IMITATORS = {"gail", "bc", "iql", "bandit"}
+"""These learn from recorded episodes, and have suites of their own in agents/."""
+DISCRETE_ONLY = {"dqn", "c51", "pqn", "bandit"}
 BOX_ONLY = {"td3", "td7"}
 SQUASHING = {"sac", *BOX_ONLY}
 FIRST_OF_A_FAMILY = {"ppo", "dqn"}
@@ -62,7 +64,7 @@ def under_scores(*values):
 
 def small(algorithm, env, **settings):
     """Makes a small, seeded agent from an algorithm's name, or from a subclass of it. Its rate does not decay."""
-    cls = getattr(tfrl, algorithm.upper()) if isinstance(algorithm, str) else algorithm
+    cls = getattr(tfrl, ALGORITHMS[algorithm]) if isinstance(algorithm, str) else algorithm
     name = next(
         base.__name__.lower() for base in cls.__mro__ if base.__module__ == f"tfrl.agents.{base.__name__.lower()}"
     )

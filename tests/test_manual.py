@@ -94,7 +94,7 @@ FEATURES = {
 }
 
 
-@pytest.mark.parametrize("name", map(str.upper, ALGORITHMS))
+@pytest.mark.parametrize("name", ALGORITHMS.values())
 def test_an_agent_takes_what_the_table_says_and_refuses_the_rest(name):
     lines = (ROOT / "docs" / "choosing.md").read_text("utf-8").splitlines()
     head, row = (next(line for line in lines if line.startswith(f"| {first} |")) for first in ("agent", name))
@@ -136,6 +136,7 @@ FAMILIES = [
     (tfrl.SAC, tfrl.TD3, tfrl.TD7),
     (tfrl.BC,),
     (tfrl.IQL,),
+    (tfrl.Bandit,),
 ]
 
 

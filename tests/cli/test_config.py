@@ -49,12 +49,12 @@ def test_the_narrower_section_wins(saved, tmp_path):
 
 def test_every_tuned_setting_is_one_that_its_agent_takes():
     file = config.Config(config.TUNED)
-    file.check_keys({name: declared_settings(getattr(tfrl, name.upper())) for name in ALGORITHMS}, "ppo", "")
+    file.check_keys({word: declared_settings(getattr(tfrl, name)) for word, name in ALGORITHMS.items()}, "ppo", "")
     sections = {place: keys for place, keys in file._sections(ALGORITHMS, "").items() if keys}
     assert {place[-1] for place in sections} >= set(config.FAMILIES)
     for place, keys in sections.items():
         own = {key: value for key, value in keys.items() if key not in (*config.RUN_KEYS, config.ENV_KWARGS)}
-        Settings(getattr(tfrl, place[0].upper()), values_of(own, steps=1000))
+        Settings(getattr(tfrl, ALGORITHMS[place[0]]), values_of(own, steps=1000))
 
 
 def test_tuned_settings_follow_the_family_and_yield_to_the_command(agents, monkeypatch):

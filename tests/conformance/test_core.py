@@ -16,6 +16,7 @@ def first_state(request, tmp_path_factory):
     """GAIL's discriminator stays at even odds, so that it learns the env's own rewards as the others do."""
     name, path = request.param, tmp_path_factory.mktemp("core") / "first.weights.h5"
     settings = {"bc": {}, "gail": {"gamma": 0.9, "discriminator_learning_rate": 0, "env_reward_weight": 1}}
+    settings["bandit"] = {}
     with probes_for(name):
         agent = small(name, Counter(), **smooth_network(name), **settings.get(name, {"gamma": 0.9}))
         agent.save_weights(path)
@@ -57,6 +58,9 @@ def test_value_of_a_constant_reward(agent, ending, length, value):
         assert agent.env_steps == 3 * 4 * length  # It learns from an episode's last step, however that ended.
         with pytest.raises(tfrl.InputError, match="BC learns no values"):
             agent.value([[1, 1]])
+    elif isinstance(agent, tfrl.Bandit):
+        train(agent, lambda: Constant(length, ending), 300)
+        assert agent.value([[1, 1]])[0] == pytest.approx(1, rel=0.03)  # It never looks beyond a step.
     else:
         train(agent, lambda: Constant(length, ending), 8000)
         assert agent.value([[1, 1]])[0] == pytest.approx(value, rel=0.03)

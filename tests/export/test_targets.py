@@ -58,6 +58,8 @@ def grid():
     """Every two of an algorithm, a case and a target meet. The targets of one algorithm and case share their agent."""
 
     def is_possible(algorithm, case, _):
+        if algorithm == "bandit" and "memory" in CASES[case][2]:
+            return False
         return not (CASES[case][1] and algorithm in BOX_ONLY | DISCRETE_ONLY)
 
     targets = collections.defaultdict(list)

@@ -17,7 +17,7 @@ import urllib3
 from tests.roster import STORED
 from tests.runtime.batches import FIRST_RELEASE
 
-CHANGING = "http", "grpc", "followed"
+CHANGING = "http", "grpc", "followed", "shop"
 """Models to which tests add versions. The server keeps two."""
 COMPOSE = (STORED / "compose.yaml").read_text()
 COMPOSE_FLAGS = re.findall(r"^ +- (--\S+)$", COMPOSE, re.MULTILINE)

@@ -134,9 +134,9 @@ class Rest(BaseHTTPRequestHandler):
 
 def as_tensor(values, spec):
     dtype = np.dtype(tf.as_dtype(spec.dtype).as_numpy_dtype if spec else "float32")
-    if dtype.kind != "f" and np.asarray(values).dtype.kind != "i":
+    if np.asarray(values).dtype.kind not in {"f": "fi", "O": "U"}.get(dtype.kind, "i"):
         raise ValueError(f"JSON Value: {values} is not of expected type: {dtype}")
-    return np.array(values, dtype)
+    return np.char.encode(values).astype(object) if dtype.kind == "O" else np.array(values, dtype)
 
 
 def parse_flags(flags):

@@ -69,9 +69,17 @@ class Session:
 
 def _tensor(array):
     dtype, shape = c_int(tf.as_dtype(array.dtype).as_datatype_enum), (c_int64 * array.ndim)(*array.shape)
-    sizes = ctypes.cast(shape, POINTER(c_int64)), c_int(array.ndim), c_size_t(array.nbytes)
-    tensor = _pointer("TF_AllocateTensor", dtype, *sizes)
-    ctypes.memmove(_pointer("TF_TensorData", tensor), array.tobytes(), array.nbytes)
+    size = array.size * _STRING_SIZE if array.dtype == object else array.nbytes
+    tensor = _pointer(
+        "TF_AllocateTensor", dtype, ctypes.cast(shape, POINTER(c_int64)), c_int(array.ndim), c_size_t(size)
+    )
+    data = _pointer("TF_TensorData", tensor)
+    if array.dtype != object:
+        ctypes.memmove(data, array.tobytes(), size)
+        return tensor
+    for index, text in enumerate(array.flat):
+        _call("TF_StringInit", None, cell := c_void_p(data.value + index * _STRING_SIZE))
+        _call("TF_StringCopy", None, cell, c_char_p(text), c_size_t(len(text)))
     return tensor
 
 

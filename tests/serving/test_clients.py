@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
+import urllib3
 from gymnasium import spaces
 
 import tfrl
@@ -20,6 +21,7 @@ from tests.probes import Sampled, stacked
 from tests.roster import STORED, small
 from tests.runtime.batches import FIRST_OBSERVATION, FIRST_RELEASE, assert_no_actions, random_rows
 from tests.serving.conftest import free_port
+from tests.shop import AtRandom, Shop
 from tfrl.cli import main
 from tfrl.runtime.serving.endpoint import Endpoint
 
@@ -129,6 +131,31 @@ def test_a_client_logs_each_versions_steps_with_the_probabilities_that_it_gives(
     for log in map(tfrl.Episodes.load, (tmp_path / "http", tmp_path / "grpc")):
         assert log.model_versions.tolist() == log.rewards.tolist() == [1, 2]
         assert log.log_probs == pytest.approx([np.nan, wanted], abs=1e-5, nan_ok=True)  # The first export gives none.
+
+
+def test_a_served_bandit_takes_json_with_strings_and_any_candidates_and_logs_its_decisions(server, tmp_path):
+    bandit = small("bandit", Shop, candidates="items", max_ids=10)
+    bandit.fit(tfrl.record(AtRandom(), Shop, 200, seed=0), epochs=3, verbose=0)
+    bandit.export(server.folder / "shop")
+    server.wait_for("shop/versions/2")
+    items = {"x": [[1, 0], [-1, 0], [0, 0]], "name": ["i1", "never seen", "é"]}
+    seen = [{"user": user, "age": 30, "zone": 0, "items": items} for user in ("ann", "bob", "new")]
+    body = {
+        "signature_name": "scores",
+        "instances": [{"user": each["user"], "age": 30, "zone": 0} | items for each in seen],
+    }
+    answer = urllib3.request("POST", server.url("http", "shop:predict"), json=body).json()
+    np.testing.assert_allclose(answer["predictions"], bandit.scores(seen), atol=1e-5)
+    assert np.argmax(answer["predictions"], axis=1)[:2].tolist() == [0, 1]
+
+    actors = [tfrl.runtime.load(server.url(each, "shop"), log=tmp_path, seed=0) for each in ("http", "grpc")]
+    decisions = [actor.decide(seen[1]) for actor in actors]
+    for number, (actor, decision) in enumerate(zip(actors[::-1], decisions, strict=True)):
+        actor.reward(number, id=decision.id)
+    log, wanted = tfrl.Episodes.load(tmp_path), bandit.sample_batch(seen[1:2], seed=0)
+    assert (log.rewards.tolist(), log.model_versions.tolist()) == ([0, 1], [2, 2])
+    assert (log.actions.tolist(), log.observations["user"].tolist()) == ([*wanted[0]] * 2, ["bob"] * 2)
+    assert log.log_probs == pytest.approx([*wanted[2]] * 2, abs=1e-3)
 
 
 def test_a_server_follows_training_and_the_printed_request_works(server, capsys):

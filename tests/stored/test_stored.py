@@ -223,4 +223,4 @@ def test_a_settings_file_of_version_2_keeps_its_rate_its_scales_and_its_support(
     curiosity = keys.pop("curiosity")
     assert (curiosity.scale, curiosity.width) == (0.01, 8)
     earlier = {"float_images": False, "final_decay": False, "reward_scale": 1, "v_min": -100, "v_max": 100}
-    assert keys == {"learning_rate": 0.01, "batch_norm": False, **earlier}
+    assert keys == {"learning_rate": 0.01, "batch_norm": False, "embed_ids": False, **earlier}

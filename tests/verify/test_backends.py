@@ -27,11 +27,11 @@ for name in SMALL:
         assert_same(state_of(agent), np.load(folder / f"{name}_state.npz").values())
         assert tfrl.verify(agent, folder / f"{name}.npz").passed
     before, steps, episodes = state_of(agent), agent.env_steps, tfrl.record(agent, env, steps=256, seed=0)
-    if name in {"bc", "iql"}:
+    if name in {"bc", "iql", "bandit"}:
         agent.fit(episodes, 1, verbose=0)
     else:
         agent.fit(env, 256, verbose=0, **({"demonstrations": episodes} if name in IMITATORS else {}))
-    counted = agent.min_minibatches * agent.batch_size if name == "iql" else 256
+    counted = agent.min_minibatches * agent.batch_size if name == "iql" else 256 - 26 * (name == "bandit")  # held out
     assert differ(before, state_of(agent)) and agent.env_steps == steps + counted
     agent.save(folder / f"{name}.keras")
     np.savez(folder / f"{name}_state.npz", *state_of(agent))

@@ -2,6 +2,7 @@
 
 from tfrl.agents.a2c import A2C as A2C
 from tfrl.agents.agent import Agent as Agent
+from tfrl.agents.bandit import Bandit as Bandit
 from tfrl.agents.bc import BC as BC
 from tfrl.agents.c51 import C51 as C51
 from tfrl.agents.continuous import ContinuousAgent as ContinuousAgent

@@ -103,6 +103,8 @@ class Agent(keras.Model, Actor):
     export_report: ExportReport | None = None
     reward_models: Sequence[RewardModel] = ()
     gives_log_probs = True
+    takes_one_step = False
+    """Whether it reads each row of a table as a decision by itself."""
     _has_updated_targets = False
 
     seed = Setting(None, "Seeds weights, exploration, shuffling and env resets. None draws one.", kind=int, minimum=0)
@@ -191,7 +193,7 @@ class Agent(keras.Model, Actor):
         ]
         source, declared = start.spaces if start and is_episode_source(env) else env, declared_settings(type(self))
         candidates = settings.get("candidates") if "candidates" in declared else None
-        spaces, self.env_normalizes, example = _describe(source, entries, candidates)
+        spaces, self.env_normalizes, example = _describe(source, entries, candidates, self.takes_one_step)
         settings = _inherited(self.settings_from(start), start, spaces, declared) | settings if start else settings
         if spaces.candidates is not None and "candidates" in declared:  # A log of decisions knows them.
             settings.setdefault("candidates", spaces.candidates)
@@ -724,12 +726,12 @@ class Agent(keras.Model, Actor):
         return reduced_with(storage.custom_objects(self), super().__reduce__())
 
 
-def _describe(env: Any, entries: Collection[Any], candidates: Any) -> tuple[Spaces, bool, Any]:
+def _describe(env: Any, entries: Collection[Any], candidates: Any, one_step: bool) -> tuple[Spaces, bool, Any]:
     """Returns the spaces, whether a wrapper normalises the observations, and any env object to read attributes from."""
     if isinstance(env, Spaces):
         return copy.copy(env), False, None
     if is_episode_source(env):
-        return spaces_of_parts(parts_of(env), candidates), False, None
+        return spaces_of_parts(parts_of(env, one_step=one_step), candidates), False, None
     with open_envs(env, entries=entries) as envs:
         return envs.spaces, envs.normalizes_observations, envs.first
 

@@ -1,5 +1,6 @@
 """Agents that improve on a log with rewards, and never step an env."""
 
+import warnings
 from collections.abc import Callable
 
 from keras import ops
@@ -11,8 +12,9 @@ from tfrl.agents.smoothness import Smoothing
 from tfrl.agents.trainable import TrainableAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
-from tfrl.core import Nest, internal
+from tfrl.core import Leaf, Nest, internal
 from tfrl.episodes import Episodes
+from tfrl.episodes.episodes import EpisodeSource
 from tfrl.evaluation.estimator import check_can_estimate, estimate
 from tfrl.learners.learner import LearnedOutcomes
 from tfrl.learners.offline import OfflineArrays, OfflineLearner, OfflineSettings
@@ -57,6 +59,18 @@ class OfflineAgent(EpisodeAgent, Smoothing):
             return self.train_on_minibatch(batch.replace(actions=samples, rewards=rewards, targets_are_due=None))
 
         return (self.engine.repeat(step, arrays.minibatches, batches.rewards.shape[0])[0],)
+
+    @internal
+    def read_episodes(self, source: EpisodeSource) -> Episodes:
+        episodes = super().read_episodes(source)
+        action = self.spaces.action.structure
+        if episodes.terminations.all() and isinstance(action, Leaf) and action.kind == "Discrete":
+            warnings.warn(
+                "Each episode of this log is one decision. tfrl.Bandit, or `tfrl train bandit`, learns those far "
+                f"better than {type(self).__name__}.",
+                stacklevel=1,
+            )
+        return episodes
 
     @internal
     def held_out_scorer(self, held_out: Episodes, horizon: int | None) -> Callable[[], dict[str, float]]:

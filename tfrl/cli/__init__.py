@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import tfrl
-from tfrl.cli import check, estimate, evaluate, export, inspect, plot, record, train, tune, verify
+from tfrl.cli import check, decide, estimate, evaluate, export, inspect, plot, record, train, tune, verify
 from tfrl.core import ExportError, InputError
 
 _COMMANDS = {
@@ -15,6 +15,7 @@ _COMMANDS = {
     "evaluate": evaluate,
     "estimate": estimate,
     "export": export,
+    "decide": decide,
     "record": record,
     "verify": verify,
     "inspect": inspect,

@@ -14,6 +14,7 @@ from matplotlib.ticker import EngFormatter
 
 from tfrl.cli.config import Config
 from tfrl.cli.run_folder import HISTORY, SETTINGS
+from tfrl.cli.settings import ALGORITHMS
 from tfrl.core import InputError, suggest
 from tfrl.core.files import staged
 
@@ -55,7 +56,7 @@ def _read(log: Path) -> Run:
     config = Config(log.with_name(SETTINGS))
     env, algorithm = str(config.run.get("env", "")), str(config.run.get("algorithm", log.parent))
     settings = config.choose([], algorithm, None, env) | config.run.get("options", {})
-    return Run(env, algorithm.upper(), settings | {"seed": None}, history)
+    return Run(env, ALGORITHMS.get(algorithm, algorithm), settings | {"seed": None}, history)
 
 
 def draw(runs: Sequence[Run], path: Path, metric: str = "episode_return") -> None:

@@ -16,10 +16,12 @@ from tfrl.episodes import loading, log
 if TYPE_CHECKING:
     from tfrl.cli.envs import EnvMaker
 
+OFFLINE = "bc", "iql", "bandit"
 IMITATORS = "gail", "bc", "iql"
-WITH_REPLAY = "dqn", "c51", "sac", "td3", "td7"
-OFFLINE = "bc", "iql"
+"""These need demonstrations, and the next may have some."""
+TAKE_EPISODES = "bandit", "dqn", "c51", "sac", "td3", "td7"
 _FOR_ENVS = "teacher", "env_kwargs", "mask_actions", "wrapper", "validation_env", "validation_env_kwargs"
+_FOR_LOGS = "missing_reward", "rewards"
 _HELP = {
     "observation_columns": "names or patterns, with commas between, or for a nested space a JSON object; default: obs*",
     "action_columns": "names, patterns or a JSON object, as for the observations; default: action*",
@@ -31,13 +33,15 @@ _HELP = {
     "probability_column": "how likely each action was; default: probability, propensity or the like",
     "ignored_columns": "columns that have the name of a reward, a label or an end, but mean something else",
     "action_words": "an action's words in the order of its choices, with commas between, or a JSON object",
-    "observation_words": "a JSON object from columns that hold words to the order of those",
+    "id_columns": "observations whose numbers are ids; default: whole numbers under a name such as user_id",
+    "observation_words": "a JSON object from columns to the order of their words, which then become numbers",
     "decimal": "the decimal mark, . or , where the numbers leave it in doubt",
     "time_column": "times that sort the rows, and end an episode where steps are missing",
     "max_gap": "the most seconds between two steps of an episode; default: 1.5 times the median, or 20 if irregular",
     "time_limit": "the length at which the log's episodes were truncated; default: a round length that recurs",
     "empty_cells": "what to do with a row that has one: refuse, skip or previous; default: refuse",
     "missing_reward": "for an actor's log: what a step without a reward earned, or skip; default: unknown",
+    "rewards": "for an actor's log: a table with the columns id and reward",
 }
 
 
@@ -79,7 +83,7 @@ def read(options: argparse.Namespace, env: "EnvMaker") -> Any:
     given = table_options(options)
     if options.teacher is not None:
         return None
-    if options.algorithm in IMITATORS or (options.demonstrations and options.algorithm in WITH_REPLAY):
+    if options.algorithm in IMITATORS or (options.demonstrations and options.algorithm in TAKE_EPISODES):
         if options.demonstrations is None:
             raise InputError(f"{options.algorithm} learns from demonstrations. Give --demonstrations FILE.")
         if recorded := _spaces_in(options.demonstrations):
@@ -89,7 +93,7 @@ def read(options: argparse.Namespace, env: "EnvMaker") -> Any:
     if given or options.demonstrations:
         raise InputError(
             f"{options.algorithm} has no demonstrations to read. Give --demonstrations FILE to one of "
-            f"{', '.join((*IMITATORS, *WITH_REPLAY))}."
+            f"{', '.join((*IMITATORS, *TAKE_EPISODES))}."
         )
     return None
 
@@ -117,7 +121,9 @@ def _names(text: str) -> Any:
 def read_alone(options: argparse.Namespace, spaces: Any) -> Any:
     """Returns the log that stands in the place of the env, followed by any demonstrations."""
     if options.algorithm not in OFFLINE:
-        raise InputError(f"{options.algorithm} learns in an env, so give a Gymnasium id. Only bc and iql take a log.")
+        raise InputError(
+            f"{options.algorithm} learns in an env, so give a Gymnasium id. These take a log: {', '.join(OFFLINE)}."
+        )
     for name in filter(vars(options).get, _FOR_ENVS):
         flag = f"--{name.replace('_', '-')}"
         raise InputError(f"{flag} needs an env. Give one as ENV, with the log as --demonstrations, or leave it out.")
@@ -129,7 +135,8 @@ def read_alone(options: argparse.Namespace, spaces: Any) -> Any:
         given = table_options(options)
         if len(sources) > 1:  # Each source gets the options that are for its kind.
             is_table, is_log = loading.is_table(source), log.is_log(Path(source).expanduser())
-            given = {name: each for name, each in given.items() if (is_log if name == "missing_reward" else is_table)}
+            given = {name: each for name, each in given.items() if (is_log if name in _FOR_LOGS else is_table)}
+        given |= {"one_step": True} if options.algorithm == "bandit" else {}
         parts.append(tfrl.Episodes.load(source, spaces=spaces or (parts[0].spaces if parts else None), **given))
     if len(parts) > 1 and len({part.final_observations is None for part in parts}) > 1:
         for part in parts:

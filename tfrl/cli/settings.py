@@ -9,6 +9,7 @@ from typing import Any
 import tfrl
 from tfrl.cli import config, demonstrations, literals
 from tfrl.core import InputError, suggest, whole_number
+from tfrl.episodes.loading import names_episodes
 
 ALGORITHMS = {name.lower(): name for name in tfrl.ALGORITHMS}
 DEFAULT_STEPS, OFFLINE_EPOCHS = 100_000, 50
@@ -72,7 +73,8 @@ class RunSettings:
 
 def learns_offline(options: argparse.Namespace) -> bool:
     """Whether the run learns from episodes alone, even if it validates in an env."""
-    return options.algorithm in demonstrations.OFFLINE and options.teacher is None
+    has_episodes = options.env is None or options.demonstrations or names_episodes(options.env)
+    return options.algorithm in demonstrations.OFFLINE and bool(has_episodes) and options.teacher is None
 
 
 def _env_kwargs(options: argparse.Namespace, filed: Any) -> dict[str, Any]:

@@ -23,14 +23,14 @@ Task = dict[str, Any]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("algorithm", type=str.lower, metavar="ALGORITHM", help=", ".join(ALGORITHMS))
-    parser.add_argument("env", nargs="?", metavar="ENV", help="a Gymnasium id or module:id; for bc and iql, or a log")
+    parser.add_argument("env", nargs="?", metavar="ENV", help="a Gymnasium id, module:id, or a log")
     arguments.add_env_options(parser)
     parser.add_argument("--steps", type=float, metavar="N", help=f"env steps; default: as tuned, or {DEFAULT_STEPS:,}")
     parser.add_argument(
         "--epochs",
         type=int,
         metavar="N",
-        help=f"parts of the steps, or for bc and iql passes; default: 10, or {OFFLINE_EPOCHS}",
+        help=f"parts of the steps, or passes over a log; default: 10, or {OFFLINE_EPOCHS}",
     )
     parser.add_argument("--validation-episodes", type=int, metavar="N", help="episodes after each epoch; default: 10")
     parser.add_argument("--validation-env", metavar="ENV", help="the env to validate in; default: the training env")
@@ -123,7 +123,7 @@ def _prepare_for_log(options: argparse.Namespace, earlier: Path | None) -> tuple
     settings, start = RunSettings(options, None, earlier), options.policy and tfrl.load(options.policy)
     episodes = demonstrations.read_alone(options, start and start.env_spaces)
     agent, split = settings.make_agent(episodes, start and start.policy), options.validation_split
-    if split is None:
+    if split is None and not agent.takes_one_step:  # A bandit has a share of its own.
         split = HELD_OUT if can_compare(agent.spaces) or not agent.needs_rewards() else 0
     task = {"episodes": episodes, "validation_split": split, "max_episode_steps": options.max_episode_steps}
     return settings, agent, task
@@ -158,9 +158,10 @@ def _train(agent: "tfrl.Agent", task: Task, out: Path, keys: dict[str, Any], des
     from tfrl.cli import curves
     from tfrl.cli.callbacks import Announce, SaveBest
 
-    figure = "episode_return" if "validation_env" in task else "estimated_return" if agent.needs_rewards() else "loss"
+    is_estimated = agent.needs_rewards() and not agent.takes_one_step
+    figure = "episode_return" if "validation_env" in task else "estimated_return" if is_estimated else "loss"
     monitor = f"val_{figure}"
-    if "validation_env" not in task and not task["validation_split"]:
+    if "validation_env" not in task and task["validation_split"] == 0:
         figure, monitor = "loss", "env_steps"
     best, log = SaveBest(out / AGENT, monitor), keras.callbacks.CSVLogger(str(out / HISTORY))
     backup = tfrl.callbacks.Backup(out / BACKUP, keep=True)

@@ -9,7 +9,7 @@ from tfrl.core import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("algorithm", metavar="ALGORITHM", help="as for train, but not gail, bc or iql")
+    parser.add_argument("algorithm", metavar="ALGORITHM", help="as for train, but not one that learns from a log")
     arguments.add_env(parser)
     parser.add_argument("--minutes", type=float, default=10, metavar="M", help="the time in all; default: %(default)s")
     parser.add_argument(

@@ -13,8 +13,8 @@ import numpy as np
 from tfrl.core.errors import InputError
 from tfrl.core.leaf import Leaf
 
-MODULUS, LONGEST = 2_130_706_433, 1024
-"""A prime, and how many bytes of a string count."""
+MODULUS, LONGEST = 1_999_999_817, 1024
+"""A prime under which no ids collide that differ only in eight digits in a row, and how many bytes count."""
 NUMERAL = "0|-?[1-9][0-9]{0,9}"
 _is_numeral, _INT32 = re.compile(NUMERAL).fullmatch, np.iinfo("int32")
 

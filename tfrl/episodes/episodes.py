@@ -200,6 +200,13 @@ class Episodes:
             part.final_observations = map_nest(lambda own, seen: np.append(own[:-1], seen[stop : stop + 1], 0), *pairs)
         return part
 
+    @internal
+    def decisions(self, is_chosen: np.ndarray) -> Self:
+        """Returns some steps, each as an episode by itself."""
+        single = copy.copy(self)
+        single.terminations, single.final_observations = np.ones(len(self), bool), None
+        return single._rows(is_chosen, is_chosen)
+
     def _rows(self, steps: slice | np.ndarray, episodes: slice | np.ndarray) -> Self:
         fields = self._fields()
         rows = dict.fromkeys(fields, steps) | {"final_observations": episodes}
@@ -425,10 +432,10 @@ def is_episode_source(source: Any) -> bool:
     return isinstance(source, Episodes) or loading.names_episodes(source)
 
 
-def as_episodes(source: EpisodeSource, spaces: Spaces | None = None) -> Episodes:
-    """Lets a path or a data frame stand for the episodes in it, read for these spaces."""
+def as_episodes(source: EpisodeSource, spaces: Spaces | None = None, *, one_step: bool = False) -> Episodes:
+    """Lets a path or a data frame stand for the episodes in it, read for these spaces and with any `one_step`."""
     if isinstance(source, str | os.PathLike) or loading.is_frame(source):
-        return Episodes.load(source, spaces=spaces)
+        return Episodes.load(source, spaces=spaces, one_step=one_step)
     if loading.is_stream(source):
         raise InputError("Only the fit of BC, IQL and Bandit takes a dataset. Give a part of it as tfrl.Episodes.")
     if not isinstance(source, Episodes):

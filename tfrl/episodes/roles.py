@@ -39,6 +39,8 @@ AMOUNTS = "rewards", "costs", "probabilities", "log_probs"
 KEYWORDS = {f"{name}_column": f"{name}s" for name in ("reward", "cost", "termination", "truncation", "time")}
 KEYWORDS |= {"probability_column": "probabilities", "episode_column": "labels"}
 _DEFAULTS = {"obs*": (["obs*", "observation*"], ["states*"]), "action*": (["action*"], ["acts*", "act"])}
+DECISION_IDS = "decision_id or id"
+_DEFAULTS[DECISION_IDS] = ["decision*id"], ["id"]
 _NEXT = re.compile(r"next|^new(?=.?(obs|state))|_tp1|(?<=^obs)2(?=_)", re.IGNORECASE)
 """What marks a next observation, as in `next_obs_0`, `new_obs`, `obs_tp1` and `obs2_0`."""
 _ID = re.compile(r"(^|[\W_])ids?([\W_]?\d+)?$")

@@ -17,26 +17,28 @@ _FIELDS = "observations", "actions", "rewards", "terminations", "truncations", "
 _INFINITE = -1
 
 
-def parts_of(source: Any, spaces: Spaces | None = None) -> Iterator[Episodes]:
-    """Makes one pass over a stream. Any other source of episodes is one part."""
-    if not is_stream(source):
-        yield as_episodes(source, spaces)
-        return
-    batches: list[Any] = []
-    steps = size = count = 0
-    for count, batch in enumerate(map(_checked, _batches(source)), 1):  # noqa: B007
-        batches.append(batch)
-        if isinstance(batch, dict):
-            steps, size = steps + len(leaves_of(batch)[0]), size + sum(leaf.nbytes for leaf in leaves_of(batch))
-        else:
-            steps += len(batch)
+def parts_of(source: Any, spaces: Spaces | None = None, *, one_step: bool = False) -> Iterator[Episodes]:
+    """Makes one pass over a stream, in parts that are read as `as_episodes` does. Any other source is one part."""
+    for part in map(_joined, _groups(source)) if is_stream(source) else [source]:
+        yield as_episodes(part, spaces, one_step=one_step)
+
+
+def _groups(source: Any) -> Iterator[list[Any]]:
+    """Yields the batches of each part. The rest joins the last one, since a short part would count as much."""
+    full: list[Any] = []
+    filling: list[Any] = []
+    steps = size = 0
+    for batch in map(_checked, _batches(source)):
+        filling.append(batch)
+        leaves = leaves_of(batch) if isinstance(batch, dict) else [batch]
+        steps, size = steps + len(leaves[0]), size + sum(getattr(leaf, "nbytes", 0) for leaf in leaves)
         if steps >= PART_STEPS or size >= _PART_BYTES:
-            part, batches, steps, size = _joined(batches, spaces), [], 0, 0
-            yield part
-    if not count:
+            if full:
+                yield full
+            full, filling, steps, size = filling, [], 0, 0
+    if not full + filling:
         raise InputError("The dataset is empty. It must give all its batches again each time that it is read.")
-    if batches:
-        yield _joined(batches, spaces)
+    yield full + filling
 
 
 def _batches(source: Any) -> Iterator[Any]:
@@ -68,20 +70,19 @@ def _checked(batch: Any) -> Any:
     return arrays
 
 
-def _joined(batches: list[Any], spaces: Spaces | None) -> Episodes:
+def _joined(batches: list[Any]) -> Any:
     """Joins batches in their order, so an episode may go on from one to the next, unless they are `Episodes`."""
     if isinstance(batches[0], Episodes):
-        return as_episodes(Episodes.concatenate(batches), spaces)
+        return Episodes.concatenate(batches)
     import pandas as pd  # Not at the top: it takes a second to load.
 
     if not isinstance(batches[0], dict):
         frames = [each if isinstance(each, pd.DataFrame) else pd.DataFrame.from_arrow(each) for each in batches]
-        return as_episodes(pd.concat(frames), spaces)
+        return pd.concat(frames)
     arrays = map_nest(lambda *leaves: np.concatenate(leaves), *batches)
     if {"observations", "actions"} <= arrays.keys() <= {*_FIELDS, "final_observations"}:
-        return as_episodes(Episodes(**arrays), spaces)
-    columns = {name: _as_cells(column) for name, column in arrays.items()}
-    return as_episodes(pd.DataFrame(columns), spaces)
+        return Episodes(**arrays)
+    return pd.DataFrame({name: _as_cells(column) for name, column in arrays.items()})
 
 
 def _as_cells(column: np.ndarray) -> Any:

@@ -16,11 +16,11 @@ from tfrl.episodes.decisions import Outcome
 from tfrl.episodes.marks import FLAGS, Marks, final_rows, jumps_in, last_rows
 from tfrl.episodes.notes import Notes, Origin
 from tfrl.episodes.roles import (
+    DECISION_IDS,
     Part,
     guessed,
     id_columns,
     is_named_as_id,
-    letters,
     matches,
     named,
     next_names,
@@ -94,16 +94,15 @@ def read(
 def read_rewards(source: Any, is_text: bool, max_bytes: int, options: dict[str, Any]) -> list[Outcome]:
     """Reads a table with one row a reward."""
     parts = (
-        Part("the ids", "*id", TextLeaf.of(())),
+        Part("ids", DECISION_IDS, TextLeaf.of(())),
         Part("reward_column", options.get("reward_column", "reward*"), None),
     )
     cells = _cells(source, is_text, parts, {}, max_bytes)
     roles = roles_of(cells.source, list(cells.frame.columns), parts, {})
-    ids = [name for plain in ("decisionid", "id") for name in roles["observations"] if letters(name) == plain]
-    if not ids or len(roles["actions"]) > 1:
+    if len(ids := roles["observations"]) > 1 or len(roles["actions"]) > 1:
         raise InputError(
-            f"{cells.source} has {[*cells.frame][:30]}, but needs a column id or decision_id, and one for the reward. "
-            "Name that as reward_column."
+            f"{cells.source} has {[*cells.frame][:30]}, but needs one column of ids, and one of rewards. "
+            "Name the latter as reward_column."
         )
     fields = {"rewards": roles["actions"], "terminations": roles["terminations"] + roles["dones"]}
     fields["truncations"] = roles["truncations"]

@@ -16,18 +16,7 @@ def transitions_of(
     Without final observations, the last step of an episode that did not terminate has no outcome. It is left out, and
     the step before it ends in a truncation.
     """
-    if needs_rewards and episodes.rewards is None:
-        raise InputError("These episodes have no rewards, so nothing can be learned from them. Give rewards=.")
-    rewards = np.zeros(len(episodes)) if episodes.rewards is None else episodes.rewards
-    if (is_unknown := np.isnan(rewards)).any() and needs_rewards:
-        raise InputError(
-            f"The reward at step {is_unknown.argmax()} is unknown (NaN). For an actor's log, say what a step without "
-            "a reward means: Episodes.load(path, missing_reward=0), or missing_reward='skip' to leave such steps out "
-            "(--missing-reward at the command line). Otherwise replace it with a finite number."
-        )
-    rewards = np.where(is_unknown, 0.0, rewards)
-    if (step := first_unusable_row(rewards)) is not None:
-        raise InputError(f"The reward at step {step} is {rewards[step]}. Replace it with a finite number.")
+    rewards = checked_rewards(episodes, needs_rewards=needs_rewards)
     if needs_costs and (episodes.costs is None or first_unusable_row(episodes.costs) is not None):
         raise InputError(
             "cost_limit needs the cost of every step, but these episodes lack some or all. Record them in an env that "
@@ -52,3 +41,20 @@ def transitions_of(
     flags = terminations, truncations, np.zeros_like(ends)
     transitions = Transitions(observations, actions, [], rewards, next_observations, *flags, [], [], costs)
     return transitions.map(lambda array: array[~unknown]) if unknown.any() else transitions
+
+
+def checked_rewards(episodes: Episodes, *, needs_rewards: bool = True) -> np.ndarray:
+    """Returns a finite reward for each step. Unless they are needed, an unknown one is 0."""
+    if needs_rewards and episodes.rewards is None:
+        raise InputError("These episodes have no rewards, so nothing can be learned from them. Give rewards=.")
+    rewards = np.zeros(len(episodes)) if episodes.rewards is None else episodes.rewards
+    if (is_unknown := np.isnan(rewards)).any() and needs_rewards:
+        raise InputError(
+            f"The reward at step {is_unknown.argmax()} is unknown (NaN). For an actor's log, say what a step without "
+            "a reward means: Episodes.load(path, missing_reward=0), or missing_reward='skip' to leave such steps out "
+            "(--missing-reward at the command line). Otherwise replace it with a finite number."
+        )
+    rewards = np.where(is_unknown, 0.0, rewards)
+    if (step := first_unusable_row(rewards)) is not None:
+        raise InputError(f"The reward at step {step} is {rewards[step]}. Replace it with a finite number.")
+    return rewards

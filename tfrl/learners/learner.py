@@ -23,6 +23,8 @@ Figures: TypeAlias = dict[str, float]
 Leaves: TypeAlias = list[np.ndarray]
 Moments: TypeAlias = list[Leaves]
 """The count, the means and the variances of some observations, for each of a model's normalisers."""
+Parts: TypeAlias = Callable[[], Iterable[Episodes]]
+"""Makes one pass over a log that comes in parts."""
 SettingsT = TypeVar("SettingsT")
 ArraysT = TypeVar("ArraysT")
 
@@ -168,6 +170,16 @@ class Learner(Generic[SettingsT, ArraysT]):
     def on_episodes(self, episodes: Episodes) -> Training:
         """Prepares to learn from a fixed set of episodes, in updates that are each an epoch."""
         raise NotImplementedError
+
+    def on_parts(self, parts: Parts) -> Training:
+        """Prepares to learn from a log that is read anew in each epoch. A first pass checks and counts it."""
+        steps = sum(self.on_episodes(part).steps_per_update for part in parts())
+
+        def updates() -> Iterator[Figures]:
+            while True:
+                yield pooled_logs((next(self.on_episodes(part).updates()), len(part)) for part in parts())
+
+        return Training(updates, steps)
 
     def learn_recorded(self, episodes: Episodes) -> Figures:
         """Learns once from steps that the user has collected, and returns the logs."""

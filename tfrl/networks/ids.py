@@ -16,6 +16,8 @@ MOST_ONE_HOT = 1000
 """A Discrete with more choices gets an embedding."""
 WIDTH = 16
 _USUAL_IDS, _SPARE = 4000, 1.25
+_GAIN = 4.0
+"""Multiplies a table. A row gets few gradient steps, so each must move it further than a dense weight."""
 _EMPTY = np.iinfo("int32").max
 
 
@@ -98,7 +100,7 @@ class IdEmbedding(keras.layers.Layer):
     def call(self, ids: Tensor) -> Tensor:
         ids = ops.reshape(ids, (-1, self._count))
         rows = backend.take(self.table.value, ids + self._starts if self._starts.any() else ids, axis=0)
-        return ops.reshape(rows + self.shared, (-1, self._count * WIDTH))
+        return ops.reshape(_GAIN * rows + self.shared, (-1, self._count * WIDTH))
 
     def compute_output_shape(self, input_shape: Any) -> tuple[None, int]:
         return None, self._count * WIDTH

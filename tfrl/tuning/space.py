@@ -29,7 +29,7 @@ _FAMILIES = {
     "PQN": ("gamma", "q_lambda", "learning_rate"),
     "ReplayAgent": ("gamma", "n_step", "learning_rate", "updates_per_step"),
 }
-_REFUSED = "GAIL", "BC", "IQL"
+_REFUSED = "GAIL", "BC", "IQL", "Bandit"
 _PROBES: list[dict[str, float]] = [
     {},
     {"gamma": 5e-4, "gae_lambda": 0.01},
@@ -43,9 +43,10 @@ _PROBES: list[dict[str, float]] = [
 
 def checked_algorithm(algorithm: Any) -> "type[Agent]":
     """Returns the class of an algorithm that can be tuned, from itself or its name."""
-    name, known = str(algorithm).upper(), [each.lower() for each in tfrl.ALGORITHMS if each not in _REFUSED]
+    name = next((each for each in tfrl.ALGORITHMS if each.lower() == str(algorithm).lower()), "")
+    known = [each.lower() for each in tfrl.ALGORITHMS if each not in _REFUSED]
     if isinstance(algorithm, str) and name not in _REFUSED:
-        if name not in tfrl.ALGORITHMS:
+        if not name:
             raise InputError(f"There is no algorithm {algorithm!r}. {suggest(algorithm.lower(), known)}")
         algorithm = getattr(tfrl, name)
     bases = _bases(algorithm) if isinstance(algorithm, type) else [name]

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfrl.core import InputError, Nest, ServingError, Spaces, missing_extra
 from tfrl.runtime.actor import Decision
-from tfrl.runtime.description import DESCRIBE
+from tfrl.runtime.description import DESCRIBE, SCORES
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.serving.endpoint import Endpoint, Expired, NotFound, Refused, Transport, Unavailable
 
@@ -98,7 +98,13 @@ class ServingActor(ExportedActor):
         return self._endpoint._replace(version=self.version, label=None)
 
     def call_signature(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
-        first_output = "description" if signature == DESCRIBE else next(iter(self.outputs[signature]))
+        first_output = (
+            "description"
+            if signature == DESCRIBE
+            else "scores"
+            if signature == SCORES
+            else self.description.action_names[0]
+        )
         return self._send(self._transport.predict, self._pinned, signature, inputs, first_output)
 
     def _send(self, request: Callable[..., _Result], model: Endpoint, *arguments: Any) -> _Result:

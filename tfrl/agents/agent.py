@@ -16,8 +16,10 @@ from tfrl import backend
 from tfrl.agents import acting, on_device, storage
 from tfrl.agents import weights as weight_files
 from tfrl.agents.env_sources import EnvOptions, open_source
+from tfrl.agents.fine_tuning import unless_settled, widen
 from tfrl.agents.fitting import KerasLoop, ResumingCallback, refuse_unknown_arguments
 from tfrl.agents.learning_rate import RateRules
+from tfrl.agents.limits import CostModel
 from tfrl.agents.metadata import Metadata
 from tfrl.agents.reward_model import RewardModel
 from tfrl.agents.validation import Validation
@@ -29,6 +31,7 @@ from tfrl.backend.private import all_layers
 from tfrl.backend.variables import Untracked, learnable_variables
 from tfrl.core import InputError, Nest, Spaces, internal
 from tfrl.core.cases import Case, cases_of
+from tfrl.core.costs import COST_KEY, CostRule
 from tfrl.core.migrations import LAYOUT
 from tfrl.core.outliers import RewardLimit
 from tfrl.core.space import MOST_IDS
@@ -102,6 +105,13 @@ class Agent(keras.Model, Actor):
     read_metadata: Metadata
     export_report: ExportReport | None = None
     reward_models: Sequence[RewardModel] = ()
+    cost_model: CostModel | None = None
+    cost_limit: Any = None
+    cost_key: Any = COST_KEY
+    fine_tuning: Any = False
+    """These three are settings in the families with an actor and a critic."""
+    least_deviation = 0.0
+    """What a given Gaussian explores with at least in fine-tuning, where the bounds are ±1."""
     gives_log_probs = True
     takes_one_step = False
     """Whether it reads each row of a table as a decision by itself."""
@@ -294,11 +304,17 @@ class Agent(keras.Model, Actor):
     @internal
     def settings_from(cls, policy: Policy) -> dict[str, Any]:
         """Returns the settings with which this algorithm goes on from another agent's policy."""
-        return policy.agent_settings()
+        return policy.agent_settings() | {"fine_tuning": True}
 
     @internal
     def note_episodes(self, finished: Sequence[Episode]) -> None:
         """Sees the episodes that have ended in training, after the update that learned from their last steps."""
+        if self.cost_model:
+            self.cost_model.follow(finished, self.cost_limit)
+
+    @internal
+    def cost_rule(self) -> CostRule:
+        return CostRule(self.cost_key, self.cost_limit)
 
     @internal
     def make_learner(self) -> Learner:
@@ -363,6 +379,8 @@ class Agent(keras.Model, Actor):
     def start_from(self, policy: Policy) -> None:
         self.policy.start_from(policy)
         self._trust_given_policy()
+        if self.fine_tuning:
+            widen(self.policy, self.least_deviation)
 
     @internal
     def has_blank_policy(self) -> bool:
@@ -433,7 +451,8 @@ class Agent(keras.Model, Actor):
     def add_moments(self, moments: list[list[Tensor]]) -> tuple[Logs]:
         """Within a compiled update, adds the moments of some observations to the normalisers' statistics."""
         for encoder, own in zip(self.normalizing_encoders(), moments, strict=True):
-            encoder.update(own)
+            given = self.policy.normalizer if self.fine_tuning and encoder is self.policy.encoder else None
+            encoder.update(unless_settled(given, own) if given else own)
         return ({},)
 
     @internal

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from tfrl.agents import shared_settings
+from tfrl.agents import limits, shared_settings
 from tfrl.agents.agent import Agent
-from tfrl.agents.fine_tuning import LEAST_DEVIATION, STRIDE, Anchor, FineTuning
-from tfrl.agents.limits import CostModel, Limiting
+from tfrl.agents.fine_tuning import LEAST_DEVIATION, STRIDE, Anchor, fine_tuning
+from tfrl.agents.limits import CostModel
 from tfrl.agents.off_policy import ReplayAgent
 from tfrl.agents.reward_model import copies_for
 from tfrl.agents.smoothness import Smoothing
@@ -33,11 +33,12 @@ from tfrl.policies.gaussian import Gaussian
 from tfrl.policies.heads import Head, clipped
 from tfrl.settings import Setting
 
+_LIMIT_PERIOD = 1000
 _SPREAD_KEPT = 0.998
 """The share of a measured spread that is left after one more gradient step."""
 
 
-class ContinuousAgent(Limiting, FineTuning, ReplayAgent, Smoothing):
+class ContinuousAgent(ReplayAgent, Smoothing):
     """The base of SAC, TD3 and TD7. An algorithm adds `compute_loss` for the critics, and `compute_policy_loss`.
 
     A minibatch is as for `tfrl.ValueAgent`, with `actions` whose bounds are ±1. It also has `noise` and `next_noise`,
@@ -66,14 +67,15 @@ class ContinuousAgent(Limiting, FineTuning, ReplayAgent, Smoothing):
     clip_rewards = Agent.clip_rewards.with_default(False)
     privileged = shared_settings.privileged
     value_network, critics = shared_settings.value_network, shared_settings.critics
-    fine_tuning = Setting(False, FineTuning.fine_tuning.doc, fixed=True)
+    cost_limit, cost_key = limits.cost_limit, limits.cost_key
+    fine_tuning = Setting(False, fine_tuning.doc, fixed=True)
     critic_steps = Setting(5000, "In fine-tuning, the env steps in which only the critics learn.", minimum=0)
     policy_speed = Setting(1.0, "In fine-tuning, multiplies how fast the actions may change.", above=0, maximum=100)
     squash = Setting(
         True, "Whether tanh bounds the actions. False clips them, and comes with a `policy=` that does.", fixed=True
     )
 
-    limit_period, least_deviation = 1000, LEAST_DEVIATION
+    least_deviation = LEAST_DEVIATION
     takes_choices = False
     """Whether the algorithm learns actions that are no Box too."""
 
@@ -118,10 +120,9 @@ class ContinuousAgent(Limiting, FineTuning, ReplayAgent, Smoothing):
         self.reward_models = copies_for(self.policy, self.reward_model, self.curiosity)
         self.reward_unit = RewardUnit()
         self.anchor = Anchor(self.policy) if self.fine_tuning else None
-        self.cost_model = None
         if self.cost_limit is not None:
             critic = ActionCritic(self.policy, self.env_spaces, network, 1, memory=self.memory)
-            self.cost_model = CostModel(critic, off_policy=True)
+            self.cost_model = CostModel(critic, _LIMIT_PERIOD, off_policy=True)
         self.spread = RunningSpread() if self.anchor or self.cost_model else None
 
     def critic_loss(self, batch: Batch, next_values: Tensor) -> tuple[Tensor, Logs]:
@@ -291,7 +292,7 @@ class ContinuousAgent(Limiting, FineTuning, ReplayAgent, Smoothing):
     @internal
     def make_learner(self) -> ReplayLearner:
         self.check_smoothing()
-        self.check_limit()
+        limits.check_limit(self.cost_limit, self.cost_model)
         return super().make_learner()
 
 

@@ -1,15 +1,12 @@
 """Keeping a policy that works from being ruined as a new agent starts to learn."""
 
-from typing import Any, ClassVar
-
 import keras
 from keras import ops
 
-from tfrl.agents.agent import Agent
-from tfrl.backend import Logs, Tensor
+from tfrl.backend import Tensor
 from tfrl.backend.batch import Batch
 from tfrl.backend.variables import Untracked
-from tfrl.core import internal
+from tfrl.networks.normalizers import Standardizer
 from tfrl.policies import Policy
 from tfrl.policies.heads import GaussianHead
 from tfrl.policies.target import Lagging
@@ -26,35 +23,20 @@ _FOLLOWING = 0.004
 """The share of the way to the policy that the anchor moves with each of the policy's steps."""
 
 
-class FineTuning(Agent):
-    """What the families that go on from another agent's policy share."""
+fine_tuning = Setting(False, "Goes on carefully from a policy that works. With `policy=` it is True.")
 
-    fine_tuning = Setting(False, "Goes on carefully from a policy that works. With `policy=` it is True.")
 
-    least_deviation: ClassVar[float]
-    """What a given Gaussian explores with at least, where the bounds are ±1."""
+def widen(policy: Policy, least_deviation: float) -> None:
+    """Gives Gaussians some noise. The clone of a controller has hardly any, and could not find a better action."""
+    for part in policy.head.parts:
+        if isinstance(part, GaussianHead):
+            part.outputs.widen(least_deviation)
 
-    @classmethod
-    @internal
-    def settings_from(cls, policy: Policy) -> dict[str, Any]:
-        return super().settings_from(policy) | {"fine_tuning": True}
 
-    @internal
-    def start_from(self, policy: Policy) -> None:
-        """The clone of a controller has hardly any noise, and could not find a better action without more."""
-        super().start_from(policy)
-        for part in self.policy.head.parts:
-            if self.fine_tuning and isinstance(part, GaussianHead):
-                part.outputs.widen(self.least_deviation)
-
-    @internal
-    def add_moments(self, moments: list[list[Tensor]]) -> tuple[Logs]:
-        """Statistics that the policy came with stay as they are, or its actions would drift with them."""
-        if self.fine_tuning and (normalizer := self.policy.normalizer):
-            moments, index = [*moments], self.normalizing_encoders().index(self.policy.encoder)
-            count, *others = moments[index]
-            moments[index] = [ops.where(normalizer.count.value < _SETTLED_COUNT, count, 0.0), *others]
-        return super().add_moments(moments)
+def unless_settled(normalizer: Standardizer, moments: list[Tensor]) -> list[Tensor]:
+    """Empties the moments if a policy came with its statistics, since its actions would drift with those."""
+    count, *others = moments
+    return [ops.where(normalizer.count.value < _SETTLED_COUNT, count, 0.0), *others]
 
 
 class Anchor(keras.layers.Layer):

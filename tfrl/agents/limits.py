@@ -1,7 +1,7 @@
 """A limit on the mean cost of an episode, kept by a Lagrange multiplier (Stooke et al. 2020, arXiv:2007.03964)."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -9,8 +9,8 @@ from keras import ops
 
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.engine import Engine, SelfTrainedLayer
-from tfrl.core import InputError, internal
-from tfrl.core.costs import COST_KEY, CostRule
+from tfrl.core import InputError
+from tfrl.core.costs import COST_KEY
 from tfrl.envs.scores import Episode
 from tfrl.networks.normalizers import RewardScaler, RewardUnit
 from tfrl.networks.spread import RunningSpread
@@ -29,6 +29,10 @@ def _as_key(value: Any, name: str) -> str:
     if not isinstance(value, str):
         raise InputError(f'{name} is {value!r}, but must be a key of the env\'s info, such as "cost".')
     return value
+
+
+cost_limit = Setting(None, "The most that an episode's costs may sum to, on average.", kind=float, above=0)
+cost_key = Setting(COST_KEY, "The entry of each step's info that holds its cost.", kind=_as_key)
 
 
 class _State(NamedTuple):
@@ -56,7 +60,7 @@ class Multiplier(keras.layers.Layer):
         self.built = True
 
     def follow(self, shares: np.ndarray, periods: float) -> None:
-        """Takes the costs of some episodes as shares of the limit. Together they lasted so many `limit_period`s."""
+        """Takes the costs of some episodes as shares of the limit. Together they lasted so many periods."""
         old, count = _State(*self.state.numpy().tolist()), len(shares)
         known, kept = min(old.episodes, _REMEMBERED_EPISODES), _SCATTER_KEPT**count
         mean = (known * old.mean + shares.sum()) / (known + count)
@@ -75,20 +79,28 @@ class Multiplier(keras.layers.Layer):
 class CostModel(SelfTrainedLayer):
     """All that an agent has learned about its costs.
 
+    Args:
+        period: The env steps in which the policy changes noticeably, which set the pace of the multiplier.
+
     Attributes:
         critic: The model of the discounted sum of the costs, in the unit that `unit` keeps.
         spread: How much the choice of action moves that sum.
     """
 
-    def __init__(self, critic: Any, *, off_policy: bool) -> None:
+    def __init__(self, critic: Any, period: int, *, off_policy: bool) -> None:
         super().__init__(name="cost_model", autocast=False)
-        self.critic, self.multiplier, self.spread = critic, Multiplier(), RunningSpread()
+        self.critic, self.multiplier, self.spread, self._period = critic, Multiplier(), RunningSpread(), period
         self.unit: Any = RewardUnit() if off_policy else RewardScaler()
         for head in critic.heads if off_policy else [critic.head]:  # Before the first cost, nothing is to be avoided.
             head.set_weights([0 * weight for weight in head.get_weights()])
         self.target: Any = Target(critic) if off_policy else None
         self.built = True
         self.optimizer = keras.optimizers.Adam(_LEARNING_RATE)
+
+    def follow(self, finished: Sequence[Episode], limit: float) -> None:
+        """Moves the multiplier by the costs of some episodes of training."""
+        periods = sum(episode.length for episode in finished) / self._period
+        self.multiplier.follow(np.array([episode.cost for episode in finished]) / limit, periods)
 
     def learn(self, engine: Engine, values: Callable[[], Tensor], targets: Tensor) -> Logs:
         """Takes one step on the squared error of the critic's values."""
@@ -101,30 +113,10 @@ class CostModel(SelfTrainedLayer):
         return self.multiplier.value * reward_spread * costs / self.spread.value
 
 
-class Limiting:
-    """The settings of the limit, for a family of algorithms that makes a `cost_model` when it has one."""
-
-    cost_limit = Setting(None, "The most that an episode's costs may sum to, on average.", kind=float, above=0)
-    cost_key = Setting(COST_KEY, "The entry of each step's info that holds its cost.", kind=_as_key)
-
-    cost_model: CostModel | None
-    limit_period: ClassVar[int]
-    """The env steps in which the policy changes noticeably, which set the pace of the multiplier."""
-
-    @internal
-    def cost_rule(self) -> CostRule:
-        return CostRule(self.cost_key, self.cost_limit)
-
-    @internal
-    def note_episodes(self, finished: Sequence[Episode]) -> None:
-        if self.cost_model:
-            periods = sum(episode.length for episode in finished) / self.limit_period
-            self.cost_model.multiplier.follow(np.array([each.cost for each in finished]) / self.cost_limit, periods)
-
-    @internal
-    def check_limit(self) -> None:
-        if (self.cost_limit is None) != (self.cost_model is None):
-            raise InputError(
-                "A saved agent can take another cost_limit, but can neither gain nor lose one, which has a critic of "
-                "its own. Make a new agent with policy=agent.policy."
-            )
+def check_limit(limit: float | None, model: CostModel | None) -> None:
+    """Refuses a limit that `tfrl.load` has added or taken away."""
+    if (limit is None) != (model is None):
+        raise InputError(
+            "A saved agent can take another cost_limit, but can neither gain nor lose one, which has a critic of "
+            "its own. Make a new agent with policy=agent.policy."
+        )

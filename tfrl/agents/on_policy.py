@@ -7,10 +7,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfrl.agents import shared_settings
+from tfrl.agents import limits, shared_settings
 from tfrl.agents.agent import Agent
-from tfrl.agents.fine_tuning import FineTuning
-from tfrl.agents.limits import CostModel, Limiting
+from tfrl.agents.fine_tuning import fine_tuning
+from tfrl.agents.limits import CostModel
 from tfrl.agents.reward_model import RewardModel, copies_for
 from tfrl.agents.smoothness import Smoothing
 from tfrl.agents.trainable import TrainableAgent
@@ -136,7 +136,7 @@ class RolloutAgent(Agent):
         return ops.reshape(rewards, rollout.rewards.shape), logs
 
 
-class OnPolicyAgent(Limiting, FineTuning, RolloutAgent, Smoothing):
+class OnPolicyAgent(RolloutAgent, Smoothing):
     """An actor and a critic. An algorithm adds `compute_loss`, and to `prepare` whatever else that needs.
 
     Attributes:
@@ -146,13 +146,13 @@ class OnPolicyAgent(Limiting, FineTuning, RolloutAgent, Smoothing):
 
     gaussian = shared_settings.gaussian.where(Case.LIMITED_BOXES, Gaussian(std_init=0.5))
     privileged = shared_settings.privileged
+    cost_limit, cost_key, fine_tuning = limits.cost_limit, limits.cost_key, fine_tuning
     value_network = Setting(None, "The critic's torso. None copies `network`.", kind=Blueprint.of, fixed=True)
     share_network = Setting(False, "Puts the policy and the critic on one torso and memory.", fixed=True)
     gae_lambda = Setting(0.95, "Trades the advantages' bias (0) against their variance (1).", minimum=0, maximum=1)
     entropy_weight = Setting(0.0, "The weight of the entropy bonus.", minimum=0, schedule=True)
     value_weight = Setting(0.5, "The weight of the critic's squared error.", minimum=0)
 
-    limit_period = DEFAULT_ROLLOUT
     least_deviation = 0.08  # With less, one gradient step would move the mean by many deviations.
 
     def build_networks(self) -> None:
@@ -168,10 +168,9 @@ class OnPolicyAgent(Limiting, FineTuning, RolloutAgent, Smoothing):
         )
         self.reward_scaler = RewardScaler() if self.normalize_rewards else None
         self.reward_models = copies_for(self.policy, self.reward_model, self.curiosity)
-        self.cost_model = None
         if self.cost_limit is not None:
             critic = Critic(self.policy, self.env_spaces, self.value_network or self.network)
-            self.cost_model = CostModel(critic, off_policy=False)
+            self.cost_model = CostModel(critic, DEFAULT_ROLLOUT, off_policy=False)
 
     def prepare(self, rollout: Batch) -> Batch:
         """Computes what is needed once a rollout: the critic's `values`, GAE's `advantages`, and their sum, `returns`.
@@ -215,7 +214,7 @@ class OnPolicyAgent(Limiting, FineTuning, RolloutAgent, Smoothing):
         )
         own = with_returns(rollout, values, costs.critic, gamma=self.gamma, decay=self.gae_lambda)
         centred = own.advantages - ops.mean(own.advantages)
-        costs.spread.follow(centred, 1 - _SPREAD_KEPT ** (values.shape[0] / self.limit_period))
+        costs.spread.follow(centred, 1 - _SPREAD_KEPT ** (values.shape[0] / DEFAULT_ROLLOUT))
         advantages = batch.advantages - costs.penalty(centred, ops.std(batch.advantages))
         return batch.replace(advantages=advantages / (1 + costs.multiplier.value), cost_returns=own.returns)
 
@@ -237,7 +236,7 @@ class OnPolicyAgent(Limiting, FineTuning, RolloutAgent, Smoothing):
     @internal
     def make_learner(self) -> RolloutLearner:
         self.check_smoothing()
-        self.check_limit()
+        limits.check_limit(self.cost_limit, self.cost_model)
         return super().make_learner()
 
 

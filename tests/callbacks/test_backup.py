@@ -175,3 +175,9 @@ def test_what_is_refused(agents, tmp_path):
     with pytest.raises(tfrl.InputError, match="Another run is using"):
         fit(second, tmp_path)
     held.close()
+
+
+def test_a_run_that_fails_at_once_gives_its_own_error_and_bars_no_other(agents, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        fit(agents[0], tmp_path, at_step(agents[0], 0, crash, "on_epoch_begin"))
+    assert not list(tmp_path.glob("backup/*.json"))

@@ -1,9 +1,12 @@
 """Whatever tfrl writes is on the disk before it gets its name, on every system."""
 
+import contextlib
 import errno
 import fcntl
 import os
 import stat
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -71,3 +74,37 @@ def test_a_file_that_cannot_be_flushed_does_not_replace_the_older_one(tmp_path, 
     with pytest.raises(OSError, match="Input/output"), staged(path) as draft:
         draft.write_text("newer")
     assert [each.read_text() for each in tmp_path.iterdir()] == ["older"]
+
+
+def test_on_macos_the_drives_cache_is_flushed_too_where_the_file_system_can(tmp_path, monkeypatch):
+    asked = []
+
+    def control(descriptor, command):
+        asked.append((os.fstat(descriptor).st_ino, command))
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", control)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with staged(path := tmp_path / "a") as draft:
+        draft.write_text("whole")
+    assert asked == [(path.stat().st_ino, 51), (tmp_path.stat().st_ino, 51)]
+
+
+@pytest.mark.parametrize(("open_for", "left"), [(0.5, "newer"), (60, "older")])
+def test_on_windows_a_rename_waits_a_little_for_a_reader(open_for, left, tmp_path, monkeypatch):
+    pauses, replace = [], Path.replace
+
+    def unless_open(draft, path):
+        if sum(pauses) < open_for:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return replace(draft, path)
+
+    (path := tmp_path / "a").write_text("older")
+    monkeypatch.setattr(Path, "replace", unless_open)
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(PermissionError) if left == "older" else contextlib.nullcontext(), staged(path) as draft:
+        draft.write_text("newer")
+    assert [each.read_text() for each in tmp_path.iterdir()] == [left]
+    assert sum(pauses) < 2

@@ -169,6 +169,7 @@ class Backup(ResumingCallback):
 
 def _drop_row_after(log: Path, size: int, epoch: int) -> None:
     """Deletes the one row by which a log may be ahead of the backup. Any other new rows are another run's."""
-    added = log.read_bytes()[size:].splitlines()[not size :]  # Without any header.
+    # On Windows, Keras ends each row with two carriage returns.
+    added = re.findall(rb"[^\r\n]+", log.read_bytes()[size:])[not size :]  # Without any header.
     if len(added) == 1 and re.match(rb"%d\D" % epoch, added[0]):
         os.truncate(log, size)

@@ -178,8 +178,8 @@ def delete(path: Path) -> None:
     """Deletes a backup, and its folder unless that holds anything else."""
     (path / MANIFEST).unlink(missing_ok=True)
     _delete_unnamed(path)
-    (path / _LOCK).unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # Windows refuses to delete a lock that is held.
+        (path / _LOCK).unlink(missing_ok=True)
         path.rmdir()
 
 

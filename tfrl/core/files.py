@@ -5,12 +5,14 @@ import errno
 import os
 import shutil
 import sys
-import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _PREFIX = ".tfrl-"
+_PAUSES = 0.01, 0.05, 0.2, 0.5, 1.0
+"""Seconds before each further attempt at a rename."""
 
 
 @contextlib.contextmanager
@@ -29,10 +31,20 @@ def publish(draft: Path, path: Path) -> None:
     for written in draft.parent.rglob("*"):
         _flush(written)
     for companion in set(draft.parent.iterdir()) - {draft}:
-        companion.replace(path.with_name(companion.name))
+        _rename(companion, path.with_name(companion.name))
     if draft.exists():  # Sharded weights have other names than the one that was asked for.
-        draft.replace(path)
+        _rename(draft, path)
     _flush(path.parent)
+
+
+def _rename(draft: Path, path: Path) -> None:
+    """Waits for a reader or a virus scanner, since Windows neither renames nor replaces a file that is open."""
+    for pause in _PAUSES if sys.platform == "win32" else ():
+        with contextlib.suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(pause)
+    draft.replace(path)
 
 
 def _flush(path: Path) -> None:
@@ -60,7 +72,8 @@ def drafting(path: Path) -> Iterator[Path]:
             _flush(each.parent)
         clear_stale_drafts(path.parent)
         while True:  # Another writer may take the folder for stale before it is locked.
-            folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=path.parent))
+            # Not mkdtemp: on Windows its files keep their owner-only access when they are moved out.
+            (folder := path.parent / f"{_PREFIX}{os.urandom(6).hex()}").mkdir()
             stack.enter_context(_locked(folder, wait=True))
             if folder.exists():
                 break

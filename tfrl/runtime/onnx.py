@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from tfrl.core import InputError, missing_extra
+from tfrl.core import InputError
 from tfrl.runtime.description import DESCRIBE, Description, foreign_model
 from tfrl.runtime.exported import ExportedActor
 
@@ -34,7 +34,7 @@ class OnnxActor(ExportedActor):
         try:
             import onnxruntime
         except ModuleNotFoundError as error:
-            raise missing_extra("An .onnx file", "onnx") from error
+            raise InputError("An .onnx file needs ONNX Runtime. Run: pip install onnxruntime") from error
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = self._num_threads or 1, _ONLY_FATAL
         try:

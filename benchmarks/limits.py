@@ -37,7 +37,7 @@ def servo(algorithm, seed):
     validate = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: returns.append(scored(agent, Servo, 20)["return"])
     )
-    agent.fit(Servo, 200_000 if algorithm is tfrl.PPO else 40_000, epochs=20, callbacks=[validate], verbose=0)
+    agent.fit(Servo, 300_000 if algorithm is tfrl.PPO else 40_000, epochs=20, callbacks=[validate], verbose=0)
     found, pid = scored(agent, Servo, 200), scored(PID(), Servo, 200)["return"]
     return found | {"gain": 1 - found["return"] / pid, "lowest": 1 - min(returns) / scored(clone, Servo, 20)["return"]}
 

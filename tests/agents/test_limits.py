@@ -1,6 +1,7 @@
 """Costs are summed wherever an env gives them, and `cost_limit` bounds their mean."""
 
 import itertools
+import re
 import warnings
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import tfrl
+from tests.envs.relay import SHIFTS, Relay
 from tests.probes import Counter
 from tests.roster import assert_same, small, state_of, under_verify
 from tfrl.agents.limits import Multiplier
@@ -75,6 +77,31 @@ def test_a_cost_that_is_no_number_is_left_alone_unless_it_is_limited(trained):
 def test_a_vector_env_gives_the_same_sums(trained, mode):
     scores = tfrl.evaluate(trained[0], vector(mode), 4, deterministic=False, seed=0)
     np.testing.assert_allclose(scores["episode_costs"], np.multiply(3, scores["episode_returns"]))
+
+
+@pytest.mark.verify
+@pytest.mark.backends
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_a_compiled_env_gives_its_costs_to_the_logs_and_the_critic(algorithm):
+    from tests.envs.pure import Countdown
+
+    agent = small(algorithm, env := Countdown(), cost_limit=1, cost_key="length")
+    history = agent.fit(env, 512, epochs=1, max_episode_steps=2, info_keys=["length"], verbose=0).history
+    assert history["episode_cost"] == pytest.approx(np.multiply(2, history["length"]))
+    assert agent.cost_model.multiplier.value.numpy() > 1.5 and history["cost_loss"][0] > 0
+    with pytest.raises(tfrl.InputError, match=r"info\['cost'\] is missing"):
+        small(algorithm, env, cost_limit=1).fit(env, 512, verbose=0)
+
+
+@pytest.mark.verify
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_each_agent_of_a_team_has_its_own_costs(algorithm):
+    """The cost is the time after the step, and the three agents work at different times."""
+    agent = small(algorithm, Relay, cost_limit=1, cost_key="time")
+    sums = {name: sum(range(start + 1, stop + 1)) for name, (start, stop, _) in SHIFTS.items() if start < stop}
+    assert {name: own["episode_cost"] for name, own in agent.evaluate(Relay, 1)["by_agent"].items()} == sums
+    history = agent.fit(Relay, 512, epochs=1, verbose=0).history
+    assert history["episode_cost"][0] == pytest.approx(np.mean(list(sums.values())), rel=0.15)
 
 
 def test_ppo_earns_what_the_limit_allows_and_no_more(trained):
@@ -198,3 +225,14 @@ def test_the_command_line_trains_under_a_limit_and_prints_costs(tmp_path, capsys
     options = ["--demonstrations", "shown.npz", "--policy", "clone/agent.keras", "--set", "cost_limit=1e-9"]
     assert main(["train", "sac", "Toll-v0", "--steps", "1100", *options]) == 0
     assert "No epoch met the cost limit" in capsys.readouterr().out
+
+
+@pytest.mark.verify
+def test_a_study_marks_the_seeds_that_are_over_the_limit(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spec = gym.envs.registration.EnvSpec("Toll-v0", Toll, kwargs={"key": "heat"})
+    monkeypatch.setitem(gym.registry, "Toll-v0", spec)
+    settings = ["--set", "cost_limit=1e-3", "--set", "cost_key=heat"]
+    assert main(["train", "ppo", "Toll-v0", "--steps", "256", "--seeds", "2", "--test-episodes", "2", *settings]) == 0
+    found = re.findall(r"seed \d: (.*), at a cost of (.*), which is over the limit", capsys.readouterr().out)
+    np.testing.assert_allclose(*np.array(found, float).reshape(2, 2).T, rtol=1e-3)

@@ -67,6 +67,24 @@ def test_it_learns_on_two_nodes_and_outlives_a_worker(cluster, algorithm, tmp_pa
         assert min(history["ratio_error"]) > 0 and max(history["ratio_error"]) < 0.3
 
 
+@pytest.mark.verify
+@pytest.mark.filterwarnings("ignore:This run")
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_workers_send_their_costs(cluster, algorithm):
+    class Heated(gym.Wrapper):
+        def step(self, action):
+            observation, reward, *ends, _ = self.env.step(action)
+            return observation, reward, *ends, {"heat": -reward}
+
+    def make():
+        return Heated(gym.make("Pendulum-v1", max_episode_steps=8))
+
+    agent = small(algorithm, make, cost_limit=1, cost_key="heat")
+    history = agent.fit(make, 512, epochs=1, workers=2, verbose=0).history
+    assert history["episode_cost"][0] == pytest.approx(-history["episode_return"][0])
+    assert agent.cost_model.multiplier.value.numpy() > 1.5 and history["cost_loss"][0] > 0
+
+
 @pytest.fixture(scope="module")
 def agent():
     """The tests give each of its workers two envs, so that its policy is converted once."""

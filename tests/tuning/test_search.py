@@ -208,6 +208,7 @@ def holding(lock):
         ({"minutes": math.nan}, "minutes is nan"),
         ({"workers": 0}, "workers is 0"),
         ({"trials": 1}, "at least 2"),
+        ({"cost_limit": 1}, "favour settings that break cost_limit"),
         ({"gama": 0.9}, "Did you mean 'gamma'"),
         ({"algorithm": "pqn", "gamma": 0.9, "q_lambda": 0.5, "learning_rate": 0.1}, "is fixed"),
     ],

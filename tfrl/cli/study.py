@@ -10,6 +10,7 @@ from typing import Any
 import tfrl
 from tfrl.cli import run_folder
 from tfrl.core import InputError, check_version, whole_number
+from tfrl.core.costs import COST_KEY, CostRule
 
 FORMAT_VERSION = 1
 STUDY, SCORE, CURVES = "study.json", "score.json", "curves.png"
@@ -52,7 +53,7 @@ def run(options: argparse.Namespace, train: Callable[[argparse.Namespace], None]
     found = summary(list(values.values()))
     run_folder.write_json(folder / STUDY, study | {"figure": figure, "scores": values, "summary": found})
     curves.draw(curves.read_runs(list(runs.values())), folder / CURVES, figure.removeprefix("val_"))
-    _report(figure, values, found, episodes)
+    _report(figure, scores, found, episodes)
     print(f"Wrote {folder / STUDY} and {CURVES}")
 
 
@@ -105,13 +106,15 @@ def write_score(options: argparse.Namespace, out: Path, env: Any) -> None:
     """Scores a run. Its best validation is flattered by having been chosen, so its export plays new episodes."""
     import pandas as pd
 
-    history = pd.read_csv(out / run_folder.HISTORY)
+    history, cost = pd.read_csv(out / run_folder.HISTORY), {}
     if env is not None:
         actor, figure = tfrl.runtime.load(out / run_folder.TFLITE), "episode_return"
-        scores = tfrl.evaluate(actor, env, _test_episodes(options), seed=0)
+        rule = tfrl.load(out / run_folder.AGENT).cost_rule() if "val_episode_cost" in history else CostRule()
+        key = rule.key if rule.key != COST_KEY else None  # An export does not remember it.
+        scores = tfrl.evaluate(actor, env, _test_episodes(options), seed=0, cost_key=key)
         value = scores[figure]
         if "episode_cost" in scores:
-            print(f"Mean cost over {_test_episodes(options)} new episodes: {scores['episode_cost']:.4g}")
+            cost = {"cost": scores["episode_cost"], "cost_limit": rule.limit}
     elif (figure := "val_estimated_return") in history:
         value = history[figure].max()
     elif (figure := "val_loss") in history:
@@ -119,21 +122,25 @@ def write_score(options: argparse.Namespace, out: Path, env: Any) -> None:
     else:
         figure, value = "loss", history["loss"].iloc[-1]
     score = {"figure": figure, "value": None if math.isnan(value) else float(value)}
-    run_folder.write_json(out / SCORE, {"format_version": FORMAT_VERSION, **score})
+    run_folder.write_json(out / SCORE, {"format_version": FORMAT_VERSION, **score, **cost})
 
 
 def _test_episodes(options: argparse.Namespace) -> int:
     return whole_number("--test-episodes", TEST_EPISODES if options.test_episodes is None else options.test_episodes)
 
 
-def _report(figure: str, values: dict[int, float | None], found: dict[str, float] | None, episodes: int) -> None:
+def _report(figure: str, scores: dict[int, dict[str, Any]], found: dict[str, float] | None, episodes: int) -> None:
     print(f"\nMean return over {episodes} new episodes:" if figure == "episode_return" else f"\nThe kept {figure}:")
-    for seed, value in values.items():
-        print(f"  seed {seed}:", "the log cannot tell" if value is None else f"{value:.5g}")
+    for seed, score in scores.items():
+        text = "the log cannot tell" if score["value"] is None else f"{score['value']:.5g}"
+        if "cost" in score:
+            is_over = score["cost"] > (score["cost_limit"] or math.inf)
+            text += f", at a cost of {score['cost']:.4g}{', which is over the limit' * is_over}"
+        print(f"  seed {seed}: {text}")
     if found:
         middle, low, high = found["interquartile_mean"], found["low"], found["high"]
         print(f"Interquartile mean {middle:.5g}, with a 95% interval of {low:.5g} to {high:.5g}")
-    if found and len(values) < _FEW_SEEDS:
+    if found and len(scores) < _FEW_SEEDS:
         print(f"With fewer than {_FEW_SEEDS} seeds, that interval is too narrow.")
 
 

@@ -110,6 +110,11 @@ class Request:
         report, limit = (lambda line: print(line, flush=True) if self.verbose else None), self.max_episode_steps
         processes.packed((algorithm, env, fixed))  # What cannot be sent is refused before there is a folder.
         agent = algorithm(env, **fixed, seed=self.seed)
+        if agent.cost_rule().is_needed:
+            raise InputError(
+                "tune ranks trials by their return, so it would favour settings that break cost_limit. Tune without "
+                "the limit, and then train with it."
+            )
         space, about = SearchSpace.of(agent, fixed), {"algorithm": algorithm.__name__.lower(), "env": name}
         command = about | {
             key: getattr(self, key) for key in ("minutes", "trials", "steps", "max_episode_steps", "seed")

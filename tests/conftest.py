@@ -68,6 +68,7 @@ def short_training(monkeypatch, tmp_path):
 
     monkeypatch.setattr(tfrl.Agent, "fit", shortened)
     monkeypatch.setattr(tfrl.IQL, "fit", one_epoch)
+    monkeypatch.setattr(tfrl.FlowBC, "fit", lambda self, episodes, **options: offline_fit(self, episodes, 1, **options))
     monkeypatch.setattr(TrainableActor, "fit", lambda self, env, steps: device_fit(self, env, min(steps, 1024)))
     Workers(monkeypatch)
     monkeypatch.chdir(tmp_path)

@@ -43,7 +43,8 @@ SMALL["pqn"] = {**SMALL["ppo"], "batch_size": 64, "epsilon": 0.3}
 SMALL |= {"impala": SMALL["a2c"], "gail": SMALL["ppo"], "bc": {"network": (16,), "learning_rate": 1e-2}}
 SMALL["iql"] = {"network": (16,), "learning_rate": 1e-2, "batch_size": 64, "min_minibatches": 20, "tau": 0.2}
 SMALL["bandit"] = {"network": (16,), "learning_rate": 1e-2, "updates_per_step": 0.25}
-IMITATORS = {"gail", "bc", "iql", "bandit"}
+SMALL["flowbc"] = {**SMALL["bc"], "network": (16, 16), "batch_size": 32, "chunk_size": 6, "flow_steps": 3, "passes": 1}
+IMITATORS = {"gail", "bc", "flowbc", "iql", "bandit"}
 """These learn from recorded episodes, and have suites of their own in agents/."""
 DISCRETE_ONLY = {"dqn", "c51", "pqn", "bandit"}
 BOX_ONLY = {"td3", "td7"}

@@ -102,8 +102,9 @@ def test_an_agent_takes_what_the_table_says_and_refuses_the_rest(name):
 
     def answer(action=CHOICE if table["Discrete"] == "yes" else BOX, entries=(), **settings):
         observation = spaces.Dict(dict.fromkeys(["achieved_goal", "desired_goal", "friction"], BOX) | dict(entries))
+        settings |= {"key_torsos": False} if getattr(tfrl, name).key_torsos else {}  # One torso is built sooner.
         try:
-            getattr(tfrl, name)(tfrl.Spaces(observation, action), network=2, key_torsos=False, **settings)
+            getattr(tfrl, name)(tfrl.Spaces(observation, action), network=2, **settings)
         except tfrl.InputError:
             return "no"
         return "yes"
@@ -135,6 +136,7 @@ FAMILIES = [
     (tfrl.PQN,),
     (tfrl.SAC, tfrl.TD3, tfrl.TD7),
     (tfrl.BC,),
+    (tfrl.FlowBC,),
     (tfrl.IQL,),
     (tfrl.Bandit,),
 ]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-ALGORITHMS = "PPO", "A2C", "IMPALA", "DQN", "C51", "PQN", "SAC", "TD3", "TD7", "GAIL", "BC", "IQL", "Bandit"
+ALGORITHMS = "PPO", "A2C", "IMPALA", "DQN", "C51", "PQN", "SAC", "TD3", "TD7", "GAIL", "BC", "FlowBC", "IQL", "Bandit"
 """The names of the algorithms' classes, which the command line and Keras's loader need before they are imported."""
 _BASES = "Agent", "ContinuousAgent", "OnPolicyAgent", "ValueAgent", "RewardModel"
 _MODULES = {

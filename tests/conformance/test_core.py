@@ -16,7 +16,7 @@ def first_state(request, tmp_path_factory):
     """GAIL's discriminator stays at even odds, so that it learns the env's own rewards as the others do."""
     name, path = request.param, tmp_path_factory.mktemp("core") / "first.weights.h5"
     settings = {"bc": {}, "gail": {"gamma": 0.9, "discriminator_learning_rate": 0, "env_reward_weight": 1}}
-    settings["bandit"] = {}
+    settings["bandit"] = settings["flowbc"] = {}
     with probes_for(name):
         agent = small(name, Counter(), **smooth_network(name), **settings.get(name, {"gamma": 0.9}))
         agent.save_weights(path)
@@ -33,7 +33,7 @@ def agent(first_state):
 
 def train(agent, env, steps):
     """The imitators get episodes of the same env that end in the same way, with actions that alternate."""
-    if not isinstance(agent, tfrl.BC | tfrl.GAIL | tfrl.IQL):
+    if not isinstance(agent, tfrl.BC | tfrl.FlowBC | tfrl.GAIL | tfrl.IQL):
         return agent.fit(env, steps, num_envs=2, verbose=0).history
     played = tfrl.record(agent, env, 4, seed=0)
     if isinstance(agent, tfrl.IQL):
@@ -42,7 +42,7 @@ def train(agent, env, steps):
     shown = tfrl.Episodes(
         played.observations, np.arange(len(played)) % 2, None, played.terminations, played.truncations
     )
-    if isinstance(agent, tfrl.BC):
+    if isinstance(agent, tfrl.BC | tfrl.FlowBC):
         return agent.fit(shown, 3, verbose=0).history
     return agent.fit(env, steps, num_envs=2, demonstrations=shown, verbose=0).history
 
@@ -53,7 +53,7 @@ def train(agent, env, steps):
     ids=["truncation bootstraps", "termination does not", "both is termination"],
 )
 def test_value_of_a_constant_reward(agent, ending, length, value):
-    if isinstance(agent, tfrl.BC):
+    if isinstance(agent, tfrl.BC | tfrl.FlowBC):
         train(agent, lambda: Constant(length, ending), None)
         assert agent.env_steps == 3 * 4 * length  # It learns from an episode's last step, however that ended.
         with pytest.raises(tfrl.InputError, match="BC learns no values"):

@@ -62,7 +62,7 @@ def test_a_truncation_bootstraps_from_the_final_observation(algorithm):
 
 
 @pytest.mark.verify
-@pytest.mark.parametrize("algorithm", sorted(SMALL.keys() - {"bc", "gail", "iql"}))
+@pytest.mark.parametrize("algorithm", sorted(SMALL.keys() - {"bc", "flowbc", "gail", "iql"}))
 def test_every_agent_trains_on_an_id_and_repeats_its_run(algorithm):
     env = "gymnax:Pendulum-v1" if algorithm in {"sac", *BOX_ONLY} else "gymnax:CartPole-v1"
     runs = [small(algorithm, env).fit(env, 512, max_episode_steps=30, verbose=0).history for _ in range(2)]

@@ -40,7 +40,7 @@ int main(void) {{
     for (unsigned step = 0; step < sizeof starts; step++) {{
         if (starts[step]) policy_reset(&memory);
         uint32_t before = REGISTER(0xE000E018);
-        int status = policy_act(&memory, observations + step * POLICY_OBSERVATION_SIZE, action);
+        int status = policy_act(&memory, {arguments}, action);
         printf("%d %d", status, (int) ((before - REGISTER(0xE000E018)) & 0xFFFFFF));
         for (int i = 0; i < POLICY_ACTION_SIZE; i++) printf(" %.9g", (double) action[i]);
         puts("");
@@ -106,13 +106,15 @@ def play_on_avr(source, episode, chip="atmega328p", language="c", ballast=()):
 
 
 def play_on_emulator(source, episodes):
-    """Returns the actions of a `policy.c` for a Box observation, and its flash, RAM and instructions an action."""
-    folder, is_float = source.parent, episodes.actions.dtype.kind == "f"
+    """Returns the actions of a `policy.c` for observations that are Boxes, and its flash, RAM and instructions."""
+    folder, is_float, space = source.parent, episodes.actions.dtype.kind == "f", episodes.spaces.observation
+    leaves = dict(zip(space.tensor_names, space.flatten(episodes.observations), strict=True))
+    arguments = ", ".join(f"{name} + step * POLICY_{name.upper()}_SIZE" for name in leaves)
     tables = [
-        text.array("static const float observations", episodes.observations),
+        *(text.array(f"static const float {name}", np.float32(rows)) for name, rows in leaves.items()),
         text.array("static const uint8_t starts", np.append(True, episodes.ends[:-1])),
     ]
-    main = _MAIN.format(tables="\n".join(tables), action_type="float" if is_float else "int32_t")
+    main = _MAIN.format(tables="\n".join(tables), arguments=arguments, action_type="float" if is_float else "int32_t")
     (folder / "main.c").write_text(main)
 
     def run(*command):
@@ -140,6 +142,6 @@ def play_on_emulator(source, episodes):
     code, data, zeros = map(int, run("arm-none-eabi-size", "alone.elf").splitlines()[1].split()[:3])
     stack = sum(int(line.split("\t")[1]) for line in (folder / "policy.su").read_text().splitlines())
     costs = {"flash": code + data, "ram": memory + data + zeros, "stack": stack}
-    return rows[:, 2:].reshape(episodes.actions.shape), costs | {
-        "instructions": int(np.median(rows[:, 1])) * _INSTRUCTIONS_A_TICK
-    }
+    for name, ticks in ("instructions", np.median(rows[:, 1])), ("most_instructions", rows[:, 1].max()):
+        costs[name] = int(ticks) * _INSTRUCTIONS_A_TICK
+    return rows[:, 2:].reshape(episodes.actions.shape), costs

@@ -57,8 +57,10 @@ NEARLY_CONSTANT = "sac", "small_cnn"
 def grid():
     """Every two of an algorithm, a case and a target meet. The targets of one algorithm and case share their agent."""
 
-    def is_possible(algorithm, case, _):
-        if algorithm == "bandit" and "memory" in CASES[case][2]:
+    def is_possible(algorithm, case, target):
+        if algorithm == "flowbc" and target[1] == "full_int8":
+            return False
+        if algorithm in ("bandit", "flowbc") and "memory" in CASES[case][2]:
             return False
         return not (CASES[case][1] and algorithm in BOX_ONLY | DISCRETE_ONLY)
 

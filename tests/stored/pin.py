@@ -19,6 +19,12 @@ def outputs(agent, episodes):
     observations, policy = episodes.observations, agent.policy
     random = np.random.default_rng(0)
     state = random.uniform(-1, 1, (len(episodes), agent.state_size)).astype("float32") if agent.state_size else None
+    if type(agent).__name__ == "FlowBC":  # It has no distribution. With these states, most rows plan a chunk.
+        noise = random.random((len(episodes), agent.noise_size))
+        return {
+            "mode": agent.act_batch(observations, state),
+            "sampled": agent.act_batch(observations, state, noise=noise),
+        }
     distribution = policy.distribution(observations, state)
     mode = distribution.mode()
     found = {

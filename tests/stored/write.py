@@ -36,7 +36,7 @@ def backed_up(folder, steps):
 
 def write_agent(folder, name):
     env, settings = "CartPole-v1" if name in DISCRETE_ONLY else "Pendulum-v1", {"network": 4}
-    if name not in ("bc", "bandit"):
+    if name not in ("bc", "flowbc", "bandit"):
         settings |= {"gamma": 0.9}
     if name == "ppo":
         env = lambda: Sampled(*NESTED)  # noqa: E731
@@ -50,7 +50,7 @@ def write_agent(folder, name):
         settings |= {"discriminator_network": 4}
     agent = small(name, env, **settings)
     episodes = tfrl.record(agent, env, steps=256, seed=0)
-    if name in ("bc", "iql", "bandit"):
+    if name in ("bc", "flowbc", "iql", "bandit"):
         agent.fit(episodes, 1, verbose=0)
     else:
         agent.fit(env, 256, verbose=0, **({"demonstrations": episodes} if name in IMITATORS else {}))

@@ -27,7 +27,7 @@ for name in SMALL:
         assert_same(state_of(agent), np.load(folder / f"{name}_state.npz").values())
         assert tfrl.verify(agent, folder / f"{name}.npz").passed
     before, steps, episodes = state_of(agent), agent.env_steps, tfrl.record(agent, env, steps=256, seed=0)
-    if name in {"bc", "iql", "bandit"}:
+    if name in {"bc", "flowbc", "iql", "bandit"}:
         agent.fit(episodes, 1, verbose=0)
     else:
         agent.fit(env, 256, verbose=0, **({"demonstrations": episodes} if name in IMITATORS else {}))

@@ -7,6 +7,7 @@ from tfrl.agents.bc import BC as BC
 from tfrl.agents.c51 import C51 as C51
 from tfrl.agents.continuous import ContinuousAgent as ContinuousAgent
 from tfrl.agents.dqn import DQN as DQN
+from tfrl.agents.flowbc import FlowBC as FlowBC
 from tfrl.agents.gail import GAIL as GAIL
 from tfrl.agents.icm import ICM as ICM
 from tfrl.agents.impala import IMPALA as IMPALA

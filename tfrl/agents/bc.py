@@ -6,6 +6,9 @@ from keras import ops
 from tfrl.agents.supervised import SupervisedAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
+from tfrl.core import internal
+from tfrl.learners.dataset import DatasetLearner
+from tfrl.learners.forks import warn_of_forks
 from tfrl.policies.distributions import agreement, cloning_log_prob
 
 
@@ -30,3 +33,9 @@ class BC(SupervisedAgent):
     def train_step(self, batch: Batch) -> Logs:
         """Takes one gradient step for the policy."""
         return self.minimize(lambda: self.compute_loss(batch))
+
+    @internal
+    def make_learner(self) -> DatasetLearner:
+        learner = super().make_learner()
+        learner.examine = None if self.state_size else warn_of_forks  # A memory may tell two ways apart.
+        return learner

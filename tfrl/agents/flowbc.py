@@ -29,9 +29,8 @@ class FlowBC(SupervisedAgent):
     Where demonstrations show several ways, it takes one of them and keeps to it, and BC would take their mean.
 
     ```python
-    agent = tfrl.FlowBC("my_robot/", relative_to="state", seed=0)
-    agent.fit("my_robot/")
-    action = agent.act(observation)
+    agent = tfrl.FlowBC("Pendulum-v1", chunk_size=8, seed=0)
+    agent.fit("expert.npz")
     ```
 
     A minibatch has `observations`, the `past` vectors, chunks of `actions` in the env's units, normal `noise` and

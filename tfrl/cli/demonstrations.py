@@ -11,13 +11,13 @@ import numpy as np
 import tfrl
 from tfrl.cli.arguments import load_actor
 from tfrl.core import InputError, Spaces
-from tfrl.episodes import loading, log
+from tfrl.episodes import lerobot, loading, log
 
 if TYPE_CHECKING:
     from tfrl.cli.envs import EnvMaker
 
-OFFLINE = "bc", "iql", "bandit"
-IMITATORS = "gail", "bc", "iql"
+OFFLINE = "bc", "flowbc", "iql", "bandit"
+IMITATORS = "gail", "bc", "flowbc", "iql"
 """These need demonstrations, and the next may have some."""
 TAKE_EPISODES = "bandit", "dqn", "c51", "sac", "td3", "td7"
 _FOR_ENVS = "teacher", "env_kwargs", "mask_actions", "wrapper", "validation_env", "validation_env_kwargs"
@@ -31,7 +31,7 @@ _HELP = {
     "reward_column": "the rewards; default: reward, rewards or the like",
     "cost_column": "costs to subtract from the rewards; default: cost, if there are no rewards",
     "probability_column": "how likely each action was; default: probability, propensity or the like",
-    "ignored_columns": "columns that have the name of a reward, a label or an end, but mean something else",
+    "ignored_columns": "columns that have the name of a reward, a label or an end, but mean something else; or cameras",
     "action_words": "an action's words in the order of its choices, with commas between, or a JSON object",
     "id_columns": "observations whose numbers are ids; default: whole numbers under a name such as user_id",
     "observation_words": "a JSON object from columns to the order of their words, which then become numbers",
@@ -41,6 +41,7 @@ _HELP = {
     "time_limit": "the length at which the log's episodes were truncated; default: a round length that recurs",
     "empty_cells": "what to do with a row that has one: refuse, skip or previous; default: refuse",
     "missing_reward": "for an actor's log: what a step without a reward earned, or skip; default: unknown",
+    "image_size": "for a LeRobot dataset: the most pixels on a frame's longer side; default: 96",
     "rewards": "for an actor's log: a table with the columns id and reward",
 }
 
@@ -48,7 +49,7 @@ _HELP = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("for learning from demonstrations")
     group.add_argument(
-        "--demonstrations", metavar="FILE", help="an .npz file, a table, a log's folder or a Minari dataset"
+        "--demonstrations", metavar="FILE", help="an .npz file, a table, a log's folder, or a Minari or LeRobot dataset"
     )
     group.add_argument("--teacher", metavar="MODEL", help="for bc: an agent or an export to learn from, in the env")
     add_table_options(parser)
@@ -56,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("for reading a log")
-    kinds: dict[str, Any] = {"max_gap": float, "time_limit": int, "missing_reward": _number_or_skip}
+    kinds: dict[str, Any] = {"max_gap": float, "time_limit": int, "image_size": int, "missing_reward": _number_or_skip}
     for name, text in _HELP.items():
         kind = kinds.get(name, _names if name.endswith(("columns", "words")) else str)
         group.add_argument(
@@ -134,7 +135,8 @@ def read_alone(options: argparse.Namespace, spaces: Any) -> Any:
     for source in sources:
         given = table_options(options)
         if len(sources) > 1:  # Each source gets the options that are for its kind.
-            is_table, is_log = loading.is_table(source), log.is_log(Path(source).expanduser())
+            path = Path(source).expanduser()
+            is_table, is_log = loading.is_table(source) or lerobot.is_dataset(path), log.is_log(path)
             given = {name: each for name, each in given.items() if (is_log if name in _FOR_LOGS else is_table)}
         given |= {"one_step": True} if options.algorithm == "bandit" else {}
         parts.append(tfrl.Episodes.load(source, spaces=spaces or (parts[0].spaces if parts else None), **given))

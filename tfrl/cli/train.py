@@ -123,6 +123,8 @@ def _prepare_for_log(options: argparse.Namespace, earlier: Path | None) -> tuple
     settings, start = RunSettings(options, None, earlier), options.policy and tfrl.load(options.policy)
     episodes = demonstrations.read_alone(options, start and start.env_spaces)
     agent, split = settings.make_agent(episodes, start and start.policy), options.validation_split
+    if split is None and options.algorithm == "flowbc":  # Its loss does not tell which epoch plays best.
+        split = 0
     if split is None and not agent.takes_one_step:  # A bandit has a share of its own.
         split = HELD_OUT if can_compare(agent.spaces) or not agent.needs_rewards() else 0
     task = {"episodes": episodes, "validation_split": split, "max_episode_steps": options.max_episode_steps}

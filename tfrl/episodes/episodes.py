@@ -279,8 +279,9 @@ class Episodes:
         missing_reward: float | str | None = None,
         id_columns: Any = None,
         rewards: Any = None,
+        image_size: int | tuple[int, int] | None = None,
     ) -> Self:
-        """Reads an `.npz` file, a table with one row a step, the folder of an actor's log, or a Minari dataset.
+        """Reads an `.npz` file, a table with one row a step, an actor's log, or a Minari or LeRobot dataset.
 
         Columns, and the arrays of another program's `.npz` file, are given by name or by a pattern with `*` and `?`.
         Letter case and spaces do not count. `describe` shows what was read.
@@ -310,7 +311,8 @@ class Episodes:
                 one and a half times the median, or 20 times for steps at irregular times.
             empty_cells: "refuse", the default; "skip", which leaves out the row and truncates the episode there; or
                 "previous", which first fills an empty observation or action from the row before.
-            ignored_columns: Those that have the name of a reward, a label or an end, but mean something else.
+            ignored_columns: Those that have the name of a reward, a label or an end, but mean something else. Of a
+                LeRobot dataset, any features to leave out, such as cameras.
             one_step: Each row is a decision by itself, and so an episode that terminates.
             time_limit: Episodes of this many steps were truncated, and shorter ones terminated unless a flag says
                 otherwise. By default a round length that recurs, where the source does not tell the two apart.
@@ -320,6 +322,8 @@ class Episodes:
             id_columns: The observations whose numbers are names and not amounts. By default those such as "user_id".
             rewards: For a log of decisions, a table of further rewards. It has the columns "id" or "decision_id",
                 "reward" or `reward_column`, and optionally "terminated" and "truncated".
+            image_size: For a LeRobot dataset's cameras, the (height, width) of a frame, or the most that its longer
+                side may have. By default that is 96. With `spaces`, frames take the size that those have.
         """
         options = {name: each for name, each in locals().items() if name not in ("cls", "path", "spaces", "max_bytes")}
         return cls.read(path, loading.spaces_of(spaces), options, whole_number("max_bytes", max_bytes))
@@ -437,7 +441,9 @@ def as_episodes(source: EpisodeSource, spaces: Spaces | None = None, *, one_step
     if isinstance(source, str | os.PathLike) or loading.is_frame(source):
         return Episodes.load(source, spaces=spaces, one_step=one_step)
     if loading.is_stream(source):
-        raise InputError("Only the fit of BC, IQL and Bandit takes a dataset. Give a part of it as tfrl.Episodes.")
+        raise InputError(
+            "Only the fit of BC, FlowBC, IQL and Bandit takes a dataset. Give a part of it as tfrl.Episodes."
+        )
     if not isinstance(source, Episodes):
         raise InputError(
             f"episodes is a {type(source).__name__}, but must be a tfrl.Episodes or the path of one. "

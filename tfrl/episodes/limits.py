@@ -7,11 +7,11 @@ from tfrl.core import InputError
 MAX_BYTES = 8 * 2**30
 
 
-def check_size(source: str, size: int, max_bytes: int) -> None:
+def check_size(source: str, size: int, max_bytes: int, advice: str = "") -> None:
     if size > max_bytes:
         raise InputError(
             f"{source} takes {size:,} bytes unpacked, over the limit of {max_bytes:,}. "
-            "If that fits in memory, open it with tfrl.Episodes.load(path, max_bytes=...)."
+            f"If that fits in memory, open it with tfrl.Episodes.load(path, max_bytes=...).{advice}"
         )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.core import InputError, Spaces
-from tfrl.episodes import decisions, log, minari, npz
+from tfrl.episodes import decisions, lerobot, log, minari, npz
 from tfrl.episodes.limits import check_unused, pickle_error
 from tfrl.episodes.notes import Notes
 
@@ -69,7 +69,8 @@ def names_episodes(source: Any) -> bool:
             or hasattr(source, "iterate_episodes")
         )
     path = Path(source).expanduser()
-    return is_table(path) or path.suffix.lower() == ".npz" or log.is_log(path) or _is_minari_folder(path)
+    is_folder = log.is_log(path) or _is_minari_folder(path) or lerobot.is_dataset(path)
+    return is_table(path) or path.suffix.lower() == ".npz" or is_folder
 
 
 def read(
@@ -82,6 +83,10 @@ def read(
         raise FileNotFoundError(f"{path} does not exist. Give an .npz, .csv or .tsv file, or a Minari dataset.")
     if path and (path.suffix.lower() in _PICKLES or (path.is_file() and _starts_as_pickle(path))):
         raise pickle_error(str(path))
+    if path and lerobot.is_dataset(path):
+        return [lerobot.read(path, spaces, max_bytes, options)]
+    if "image_size" in options:
+        raise InputError(f"image_size is for a LeRobot dataset, but {path or 'this'} is none. Leave it out.")
     if is_table(path or source):
         from tfrl.episodes import table  # Not at the top: pandas takes a second to load, and a device has none.
 
@@ -94,8 +99,9 @@ def read(
         return _read_log(path, max_bytes, options)
     if path and not _is_minari_folder(path) and (path.is_file() or not _MINARI_ID.fullmatch(path.name)):
         raise InputError(
-            f"{path} is no .npz, .csv or .tsv file or Minari dataset, nor Parquet or an actor's log. Unpack an "
-            "archive, save a workbook as CSV, and give other arrays to tfrl.Episodes(observations, actions, ...)."
+            f"{path} is no .npz, .csv or .tsv file or Minari dataset, nor Parquet or an actor's log, and has no "
+            "meta/info.json of LeRobot's. Unpack an archive, save a workbook as CSV, and give other arrays to "
+            "tfrl.Episodes(observations, actions, ...)."
         )
     if not path and not hasattr(source, "iterate_episodes"):
         raise InputError(f"The source is a {type(source).__name__}, but must be a path, a frame or a Minari dataset.")

@@ -44,6 +44,8 @@ class Notes(NamedTuple):
     """The columns or arrays that had each role, and under "unread" the others."""
     other_rows: int = 0
     """How many rows were no steps: final observations, padding, or rows with empty cells."""
+    feature_names: Words | None = None
+    """For each feature of a LeRobot dataset that has them, the names of its numbers."""
 
     def with_roles(self, names: list[str], roles: dict[str, list[str]], other_rows: int) -> Self:
         read = {name for each in roles.values() for name in each}
@@ -72,6 +74,7 @@ def describe(episodes: Any, notes: Notes, short: bool) -> str:
     facts |= _shapes("observation", episodes.observations) | _shapes("action", episodes.actions)
     for name, words in ((notes.observation_words or {}) | (episodes.action_words or {})).items():
         facts[f"words of {name}"] = _listed(words)
+    facts |= {f"names in {name}": _listed(names) for name, names in (notes.feature_names or {}).items()}
     facts["final observations"] = "unknown" if episodes.final_observations is None else "known"
     known = 0 if episodes.log_probs is None else np.isfinite(episodes.log_probs).sum()
     facts["probabilities"] = f"known for {known:,} steps" if known else "unknown"

@@ -29,7 +29,7 @@ _FAMILIES = {
     "PQN": ("gamma", "q_lambda", "learning_rate"),
     "ReplayAgent": ("gamma", "n_step", "learning_rate", "updates_per_step"),
 }
-_REFUSED = "GAIL", "BC", "IQL", "Bandit"
+_REFUSED = "GAIL", "BC", "FlowBC", "IQL", "Bandit"
 _PROBES: list[dict[str, float]] = [
     {},
     {"gamma": 5e-4, "gae_lambda": 0.01},

@@ -1,6 +1,6 @@
 """One server for these tests: the real `tensorflow_model_server` if it is on the PATH, and otherwise the double.
 
-It starts with the flags of the shipped `compose.yaml`.
+It starts with the flags of the shipped `compose.yaml`, and with batching.
 """
 
 import re
@@ -76,6 +76,7 @@ def server(tmp_path_factory):
         *([real] if real else [sys.executable, "-m", "tests.serving.double"]),
         f"--port={server.ports['grpc']}",
         f"--rest_api_port={server.ports['http']}",
+        "--enable_batching=true",
         *(flag.replace("=/models/", f"={folder}/") for flag in COMPOSE_FLAGS),
     ]
     with subprocess.Popen(command, cwd=STORED.parent) as process:

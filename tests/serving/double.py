@@ -20,8 +20,9 @@ from tests.serving.catalog import Catalog
 from tests.serving.session import Session, disable_xla
 
 
-def load(folder):
+def load(folder, max_batch_size=float("inf")):
     session = Session(folder)
+    session.max_batch_size = max_batch_size
     for warmup in folder.glob("assets.extra/tf_serving_warmup_requests"):
         for record in tf.compat.v1.io.tf_record_iterator(str(warmup)):
             run_request(session, prediction_log_pb2.PredictionLog.FromString(record).predict_log.request)
@@ -37,6 +38,8 @@ def inputs_of(session, signature):
 def run(session, signature, inputs):
     if inputs.keys() != inputs_of(session, signature).keys():
         raise ValueError(f"input size does not match signature: {sorted(inputs)}")
+    if (size := max(len(np.atleast_1d(each)) for each in inputs.values())) > session.max_batch_size:
+        raise ValueError(f"Task size {size} is larger than maximum input batch size {session.max_batch_size}")
     return session.run(signature, inputs)
 
 
@@ -146,7 +149,8 @@ def parse_flags(flags):
         parser.add_argument(f"--{flag}", required=True)
     parser.add_argument("--file_system_poll_wait_seconds", type=int, default=1)
     parser.add_argument("--model_config_file_poll_wait_seconds", type=int, default=0)
-    parser.add_argument("--allow_version_labels_for_unavailable_models", type=json.loads, nargs="?", const=True)
+    for flag in "allow_version_labels_for_unavailable_models", "enable_batching":
+        parser.add_argument(f"--{flag}", type=json.loads, nargs="?", const=True)
     return parser.parse_args(flags)
 
 
@@ -167,7 +171,8 @@ def repeat(step, seconds):
 def main():
     options = parse_flags(sys.argv[1:])
     disable_xla()
-    catalog = Catalog(load, options.allow_version_labels_for_unavailable_models)
+    limit = 1000 if options.enable_batching else float("inf")  # The server's default.
+    catalog = Catalog(lambda folder: load(folder, limit), options.allow_version_labels_for_unavailable_models)
     config = Path(options.model_config_file)
     catalog.configure(config.read_text())
     repeat(catalog.poll, options.file_system_poll_wait_seconds)

@@ -184,6 +184,21 @@ def test_a_server_follows_training_and_the_printed_request_works(server, capsys)
         assert '"outputs"' in subprocess.run(["sh"], input=command, capture_output=True, text=True, check=True).stdout
 
 
+def test_a_batch_above_the_servers_limit_is_refused_once_and_then_sent_in_parts(server, protocol, monkeypatch):
+    actor, local = map(tfrl.runtime.load, [server.url(protocol, "recurrent"), STORED / "recurrent"])
+    rows, sizes, predict = np.random.default_rng(0).normal(size=(2001, 2)), [], actor._transport.predict
+
+    def counting(model, signature, inputs, *others):
+        sizes.append(len(inputs["state"]))
+        return predict(model, signature, inputs, *others)
+
+    monkeypatch.setattr(actor._transport, "predict", counting)
+    for count in 2001, 1002:
+        found, wanted = (each.act_batch(rows[:count], deterministic=False, seed=0) for each in (actor, local))
+        np.testing.assert_allclose(np.column_stack(found), np.column_stack(wanted), atol=1e-5)
+    assert sizes == [2001, 1000, 1000, 1, 1000, 2]
+
+
 def test_the_servers_own_words_are_passed_on(server, protocol):
     with pytest.raises(tfrl.ServingError, match=r"Servable not found for request: Latest\(nothing\)"):
         tfrl.runtime.load(server.url(protocol, "nothing"))

@@ -2,6 +2,8 @@
 
 import copy
 import os
+import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -34,7 +36,7 @@ class ServingActor(ExportedActor):
 
     def __init__(self, url: str, seed: int | None, timeout: float) -> None:
         self._endpoint = Endpoint.parse(url)
-        self._timeout = timeout
+        self._timeout, self._most_rows = timeout, sys.maxsize
         self.connect()
         self.version, signatures = self._send(self._transport.resolve, self._endpoint)
         super().__init__(self.ask_description(signatures, url), seed)
@@ -105,14 +107,32 @@ class ServingActor(ExportedActor):
             if signature == SCORES
             else self.description.action_names[0]
         )
-        return self._send(self._transport.predict, self._pinned, signature, inputs, first_output)
+        return self._send(self._predict, self._pinned, signature, inputs, first_output)
+
+    def _predict(
+        self, model: Endpoint, signature: str, inputs: dict[str, np.ndarray], first_output: str, timeout: float
+    ) -> Mapping[str, Any]:
+        """Sends a batch in parts, once a server with --enable_batching has refused one and named its limit."""
+        deadline, most, answers = time.monotonic() + timeout, self._most_rows, []
+        count = len(next(iter(inputs.values())))
+        for start in range(0, max(count, 1), most):
+            part = {name: rows[start : start + most] for name, rows in inputs.items()}
+            try:
+                answers.append(self._transport.predict(model, signature, part, first_output, _left(deadline)))
+            except Refused as error:
+                limit = re.search(r"larger than maximum (?:input )?batch size (\d+)", str(error))
+                if not (limit and 0 < int(limit[1]) < min(count, most)):
+                    raise
+                self._most_rows = int(limit[1])
+                return self._predict(model, signature, inputs, first_output, _left(deadline))
+        return {name: np.concatenate([each[name] for each in answers]) for name in answers[0]}
 
     def _send(self, request: Callable[..., _Result], model: Endpoint, *arguments: Any) -> _Result:
         """Makes a request, with retries. Those are safe, since the state and the noise travel with each one."""
         deadline, pauses = time.monotonic() + self._timeout, iter(_PAUSES)
         while True:
             try:
-                return request(model, *arguments, max(deadline - time.monotonic(), 1e-3))
+                return request(model, *arguments, _left(deadline))
             except Unavailable as error:
                 pause = next(pauses, self._timeout)
                 if time.monotonic() + pause >= deadline:
@@ -143,6 +163,10 @@ class ServingActor(ExportedActor):
                 raise ServingError(f"{model.url} was not found. The server said: {error}. {advice}") from None
             except Refused as error:
                 raise ServingError(f"{model.url} refused the request. The server said: {error}") from None
+
+
+def _left(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 1e-3)
 
 
 def _meaning(spaces: Spaces) -> Any:

@@ -1,12 +1,16 @@
 import ast
 import inspect
+import json
 import subprocess
 import sys
+import zipfile
 
+import numpy as np
 import pytest
 
 import tfrl
 from tests.roster import STORED
+from tfrl.cli import main
 
 
 def test_help_and_the_light_names_load_no_framework():
@@ -86,3 +90,17 @@ assert keras.saving.load_model("tests/stored/2/dqn.keras").env_steps == 256
 )
 def test_keras_opens_an_agent_after_the_import_alone_and_runs_no_code_of_the_files(program, tmp_path):
     subprocess.run([sys.executable, "-c", program, tmp_path / "lambda.keras"], cwd=STORED.parent, check=True)
+
+
+def test_files_record_the_release_that_wrote_them(tmp_path, capsys):
+    (agent := tfrl.load(STORED / "cartpole" / "agent.keras")).save(tmp_path / "a.keras")
+    actor = tfrl.runtime.load(agent.export(tmp_path / "a.tflite"), log=tmp_path / "log")
+    actor.act([0, 0, 0, 0])
+    tfrl.record(agent, "CartPole-v1", steps=2, seed=0).save(tmp_path / "a.npz")
+    with zipfile.ZipFile(tmp_path / "a.keras") as saved, np.load(tmp_path / "a.npz") as episodes:
+        found = [json.loads(saved.read("config.json"))["config"], json.loads(str(episodes["description"]))]
+    found += [json.loads(path.read_bytes().partition(b"\n")[0]) for path in (tmp_path / "log").iterdir()]
+    assert [each["tfrl"] for each in found] == [tfrl.__version__] * 3
+    for path, says in (tmp_path / "a.tflite", True), (STORED.parent / "tests/stored/3/ppo.tflite", False):
+        assert main(["inspect", str(path)]) == 0
+        assert (f"exported by:       tfrl {tfrl.__version__}\n" in capsys.readouterr().out) == says

@@ -73,7 +73,8 @@ def form(path):
         ops, text = flatbuffer.op_names(model), bytes(entries[metadata.DESCRIPTION])
         shared = [each.signatureKey for each in model.signatureDefs], sorted(entries), runtimes.obstacles(content)
     description = json.loads(text)
-    return (*shared, description["format_version"], description["signatures"], description.keys() - {"ranges"}), ops
+    keys = description.keys() - {"ranges", "tfrl"}  # A file may lack these.
+    return (*shared, description["format_version"], description["signatures"], keys), ops
 
 
 @pytest.mark.parametrize(("file", "mode"), [("1", None), ("policy.tflite", None), ("policy_int8.tflite", "int8")])

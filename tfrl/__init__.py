@@ -11,7 +11,7 @@ import sys
 from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.5.0"
 
 ALGORITHMS = "PPO", "A2C", "IMPALA", "DQN", "C51", "PQN", "SAC", "TD3", "TD7", "GAIL", "BC", "FlowBC", "IQL", "Bandit"
 """The names of the algorithms' classes, which the command line and Keras's loader need before they are imported."""

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -57,6 +56,7 @@ def test_a_device_needs_only_numpy_and_litert(source, run, tmp_path):
     tfrl.record(tfrl.runtime.load(folder), "saved_models.tasks:BlindCartPole-v0", 1, seed=0).save(tmp_path / "a.npz")
     assert "next_state float32[batch, 64]" in run("tfrl", "inspect", folder / "policy_int8.tflite")
     assert "Passed: 500 of 500" in run("tfrl", "verify", folder / "policy.tflite", "a.npz")
+    assert "Install it, or all of tfrl" in run("sh", "-c", "! tfrl train ppo CartPole-v1 2>&1")
     run("python", on_device.__file__)
     on_device.check(tmp_path, tmp_path / "here")
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import keras
 import numpy as np
 
+import tfrl
 from tfrl.agents.metadata import Metadata
 from tfrl.backend import optimizers
 from tfrl.backend.private import all_layers, own_variables
@@ -36,7 +37,7 @@ def custom_objects(agent: "Agent") -> dict[str, Any]:
 
 def get_config(agent: "Agent") -> dict[str, Any]:
     spaces = agent.spaces.extended_to(agent.env_spaces)  # Demonstrations may have given the policy's their words.
-    about = {"format_version": AGENT_VERSION, "spaces": spaces.to_json()}
+    about = {"format_version": AGENT_VERSION, "tfrl": tfrl.__version__, "spaces": spaces.to_json()}
     return about | keras.saving.serialize_keras_object(constructor_keywords(agent))
 
 
@@ -44,6 +45,7 @@ def from_config(cls: type[_Agent], config: dict[str, Any]) -> _Agent:
     check_version("The saved agent", config["format_version"], AGENT_VERSION)
     options = keras.saving.deserialize_keras_object(config)
     version, spaces = options.pop("format_version"), options.pop("spaces")
+    options.pop("tfrl", None)
     options = migrations.agent_defaults(cls, version) | options
     try:
         return cls(Spaces.from_json(spaces), **options)

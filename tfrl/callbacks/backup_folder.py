@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 import numpy as np
 
+import tfrl
 from tfrl.agents.agent import Agent
 from tfrl.agents.weights import take_layout
 from tfrl.core import InputError, check_version, migrations
@@ -52,6 +53,7 @@ class BackupFolder:
                 self._journal.extend()
             manifest = {
                 "format_version": AGENT_VERSION,
+                "tfrl": tfrl.__version__,
                 "identity": self._identity(),
                 "earlier_defaults": self._earlier,
                 "seed": agent.seed,

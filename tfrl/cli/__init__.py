@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 import tfrl
 from tfrl.cli import check, decide, estimate, evaluate, export, inspect, plot, record, train, tune, verify
@@ -37,7 +38,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.path.append("")  # So that `module:id` finds a module in the current folder, as `python -m tfrl` does.
     try:
         return options.run(options) or 0
-    except (InputError, ModuleNotFoundError, OSError) as error:
+    except ModuleNotFoundError as error:
+        advice = ". Install it, or all of tfrl: tfrl-runtime brings only NumPy and LiteRT."
+        return _fail(f"{error}{advice * (str(error).startswith('No module') and not find_spec('keras'))}", 2)
+    except (InputError, OSError) as error:
         return _fail(error, 2)
     except (ExportError, FloatingPointError) as error:
         return _fail(error, 1)

@@ -39,8 +39,9 @@ def run(options: argparse.Namespace) -> None:
         print(tfrl.Episodes.load(options.model, **given).describe())
         return
     actor = arguments.load_actor(options.model)
-    description = actor.description if isinstance(actor, ExportedActor) else Description.of(actor.policy)
+    description = actor.description if (is_export := isinstance(actor, ExportedActor)) else Description.of(actor.policy)
     facts = _origin(options.model, actor, description) | {
+        "exported by": f"tfrl {description.release}" if is_export and description.release else None,
         "observation": description.spaces.observation,
         "action": description.spaces.action,
         "candidates": description.spaces.candidates,

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import tfrl
 from tfrl.core import InputError, Spaces, check_version, migrations
 from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.episodes.limits import check_size
@@ -37,7 +38,8 @@ class _File(NamedTuple):
 
 def header(spaces: Spaces, writer: str, version: int = FORMAT_VERSION) -> bytes:
     """Returns the first line of a file."""
-    return json.dumps({"format_version": version, "writer": writer, "spaces": spaces.to_json()}).encode() + b"\n"
+    about = {"format_version": version, "tfrl": tfrl.__version__, "writer": writer, "spaces": spaces.to_json()}
+    return json.dumps(about).encode() + b"\n"
 
 
 def record_type(spaces: Spaces) -> np.dtype:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+import tfrl
 from tfrl.core import InputError, Nest, Spaces, check_version
 from tfrl.core.files import staged
 from tfrl.core.nests import map_nest, paths_of
@@ -39,14 +40,16 @@ def write(path: Path, fields: dict[str, Nest], numbering: Numbering, observation
         return key
 
     layout = {name: _to_json(map_nest(keep, keys[name], field)) for name, field in fields.items()}
-    words = {
+    about = {
+        "tfrl": tfrl.__version__,
+        "layout": layout,
+        "spaces": numbering.spaces and numbering.spaces.to_json(),
         "action_words": numbering.words,
         "guessed_words": numbering.guessed,
         "observation_words": observation_words,
     }
-    description = json.dumps({"layout": layout, "spaces": numbering.spaces and numbering.spaces.to_json(), **words})
     with staged(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, **arrays, format_version=FORMAT_VERSION, description=description)
+        np.savez_compressed(file, **arrays, format_version=FORMAT_VERSION, description=json.dumps(about))
 
 
 def check_path(path: Path) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+import tfrl
 from tfrl.core import InputError, Leaf, Spaces, check_version
 
 FORMAT_VERSION = 2
@@ -70,6 +71,8 @@ class Description:
     """Whether it takes any number of candidates."""
     takes_strings: bool = False
     """Whether the tensor of a Text holds strings, and not their codes."""
+    release: str | None = tfrl.__version__
+    """The version of tfrl that exported it. Those before 0.5.0 did not say."""
 
     @classmethod
     def of(cls, policy: Any) -> Self:
@@ -119,6 +122,7 @@ class Description:
                 _named_arrays(Range, data.get("ranges", {})),
                 data.get("any_count", False),
                 data.get("takes_strings", False),
+                data.get("tfrl"),
             )
         except InputError:
             raise
@@ -132,6 +136,7 @@ class Description:
         is_new = self.spaces.observation.has_text or "candidates" in spaces or SCORES in self.signatures
         data = {
             "format_version": FORMAT_VERSION if is_new else 1,
+            "tfrl": self.release,
             "preprocessing": spaces.pop("preprocessing"),
             "spaces": spaces,
             "tensors": {"observation": self.observation_names, "action": self.action_names},

@@ -70,6 +70,7 @@ def short_training(monkeypatch, tmp_path):
     monkeypatch.setattr(tfrl.IQL, "fit", one_epoch)
     monkeypatch.setattr(tfrl.FlowBC, "fit", lambda self, episodes, **options: offline_fit(self, episodes, 1, **options))
     monkeypatch.setattr(TrainableActor, "fit", lambda self, env, steps: device_fit(self, env, min(steps, 1024)))
+    monkeypatch.setattr("tfrl.cli.jobs.count", lambda _: 1)  # Other processes would not be cut short.
     Workers(monkeypatch)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "saved_models").symlink_to(STORED)

@@ -188,7 +188,7 @@ def observations_of(env, count=64):
 
 
 class Words(Counter):
-    observation_space = gym.spaces.Text(5)
+    observation_space = gym.spaces.Sequence(gym.spaces.Discrete(5))
 
 
 gym.register("Words-v0", Words, max_episode_steps=9)

@@ -70,7 +70,7 @@ def test_train_export_and_evaluate_an_env_from_the_current_folder(tmp_path, monk
         ("train ppo CartPole-v1 --set learning_rate=Linear(1)", "Linear(start, end, steps)"),
         ("train ppo CartPole-v1 --steps -5", "steps is -5"),
         ('train ppo CartPole-v1 --env-kwargs {"mass":1}', "with the arguments {'mass': 1}"),
-        ("train ppo tests.probes:Words-v0", "observation_space is Text"),
+        ("train ppo tests.probes:Words-v0", "observation_space is Sequence"),
         ("train ppo tests.probes:Broken-v0", "Env 0 returned NaN"),
         ("evaluate missing.tflite CartPole-v1", "missing.tflite does not exist"),
         ("evaluate cut.tflite CartPole-v1", "not a whole TFLite model"),

@@ -200,6 +200,14 @@ def test_an_unfinished_run_keeps_the_tuned_settings_that_it_began_with(tmp_path,
     assert len((folder / "history.csv").read_text().splitlines()) == 3
 
 
+@pytest.mark.parametrize(("version", "words"), [(4, {"obs_sky": ["rain", "sun"]}), (5, None)])
+def test_a_run_reads_the_words_of_a_table_as_its_version_did(version, words, agents):
+    Path("log.csv").write_text("obs_sky,obs_room,action,episode\n" + "sun,1.5,0,0\n" * 3 + "rain,2.5,1,1\n" * 3)
+    Path("old.toml").write_text(f'[run]\nformat_version = {version}\nalgorithm = "bc"\n')
+    assert main(["train", "bc", "log.csv", "--config", "old.toml"]) == 0
+    assert agents[-1][0].env_spaces.observation_words == words
+
+
 def test_a_games_run_of_format_version_1_is_repeated_with_its_defaults(agents):
     Path("old.toml").write_text('passes = 4\n[run]\nformat_version = 1\nalgorithm = "ppo"')
     command = ["train", "ppo", "PongNoFrameskip-v4", "--env-kwargs", '{"screen_size": 12}', "--config"]

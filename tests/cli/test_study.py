@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tfrl
-from tests.roster import STORED
+from tests.roster import STORED, assert_same
 from tfrl.cli import literals, main, study
 
 POLICY = str(STORED / "cartpole" / "policy.tflite")
@@ -44,6 +44,7 @@ def test_a_study_scores_its_validation_env_and_goes_on_where_it_was(monkeypatch,
     """An episode has 5 steps. In training one pays 2 × (1 + 10), and in validation 2 × (3 + 10)."""
     env = ["paid:Paid-v0", "--env-kwargs", '{"pay": 1, "extra": 10}', "--wrapper", "paid:times(2)"]
     command = ["train", "ppo", *env, *TINY, "--validation-env-kwargs", '{"pay": 3}', "--seeds", "2", "--seed", "7"]
+    command += ["--jobs", "1"]
     trained, fit = [], tfrl.Agent.fit
 
     def interrupted_once(agent, *arguments, **options):
@@ -81,8 +82,18 @@ def test_a_run_that_is_stopped_while_it_is_scored_keeps_its_backup_and_refuses_a
 
     monkeypatch.setattr("tfrl.cli.train._train", train)
     monkeypatch.setattr(study, "write_score", interrupt)
-    assert [main(["train", "ppo", "CartPole-v1", *TINY, "--seeds", "2"]) for _ in range(2)] == [130, 130]
+    assert [main(["train", "ppo", "CartPole-v1", *TINY, "--seeds", "2", "--jobs", "1"]) for _ in range(2)] == [130, 130]
     assert [path.parts[1:3] for path in Path().rglob("backup.json")] == [("ppo-CartPole-v1-study-1", "seed-0")]
+
+
+@pytest.mark.verify
+def test_seeds_side_by_side_learn_what_they_would_in_turn(capfd):
+    command = ["train", "ppo", "paid:Paid-v0", "--env-kwargs", '{"pay": 1}', *TINY, "--seeds", "3", "--epochs", "1"]
+    assert [main([*command, "--jobs", count, "--out", count]) for count in "21"] == [0, 0]
+    assert "seed 2: Wrote 2/seed-2/agent.keras" in capfd.readouterr().out
+    for seed in range(3):
+        apart, in_turn = (tfrl.load(f"{count}/seed-{seed}/agent.keras").policy.get_weights() for count in "21")
+        assert_same(apart, in_turn)
 
 
 @pytest.mark.verify
@@ -124,7 +135,8 @@ def test_a_wrappers_arguments_are_literals(text, capsys):
         ("ppo CartPole-v1 --seeds 1-5", "Give a count from 2"),
         ("ppo CartPole-v1 --seeds 1 2 --seed 3", "here they are listed"),
         ("ppo CartPole-v1 --test-episodes 3", "runs of --seeds"),
-        ("ppo CartPole-v7 --seeds 2", "Cannot make the env"),
+        ("ppo CartPole-v7 --seeds 3 --jobs 2", "Cannot make the env"),
+        ("ppo CartPole-v1 --seeds 2 --jobs 0", "--jobs is 0"),
         ("ppo CartPole-v1 --wrapper TimeLimt", "Did you mean 'TimeLimit'?"),
         ("ppo CartPole-v1 --wrapper TimeLimit", "max_episode_steps"),
         ("ppo CartPole-v1 --wrapper ClipAction", "does not fit this env"),

@@ -178,7 +178,7 @@ def test_three_legal_actions_of_1400(algorithm, tmp_path):
 
 @pytest.mark.parametrize(
     "space",
-    [spaces.Text(5), spaces.Sequence(spaces.Discrete(2)), spaces.Graph(spaces.Discrete(2), None)],
+    [spaces.Sequence(spaces.Discrete(2)), spaces.Graph(spaces.Discrete(2), None)],
     ids=lambda space: type(space).__name__,
 )
 def test_an_unsupported_space_is_named_at_construction_with_what_would_work(algorithm, space):

@@ -142,10 +142,8 @@ def test_an_env_that_draws_from_numpys_global_generator_repeats_once_that_is_see
 
 
 @pytest.mark.verify
-def test_a_gridworlds_text_is_filtered_and_its_codes_get_the_flat_torso(tmp_path):
+def test_a_gridworlds_codes_get_the_flat_torso(tmp_path):
     space = Dict(image=Box(0, 255, (7, 7, 3), "uint8"), direction=Discrete(4), mission=gym.spaces.Text(9))
-    with pytest.raises(tfrl.InputError, match=r"\['mission'\] is Text.*FilterObservation"):
-        small("ppo", Sampled(space, Discrete(3)))
     env = wrappers.FilterObservation(Sampled(space, Discrete(3)), ["image", "direction"])
     agent = small("ppo", env)
     assert {tuple(weight.shape) for weight in agent.policy.torso.weights} == {(147, 16), (4, 16), (32, 16), (16,)}

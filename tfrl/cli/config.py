@@ -24,6 +24,7 @@ class Config:
 
     Attributes:
         run: What the file says of the run that saved it, if one did.
+        version: The version of its format.
     """
 
     def __init__(self, path: Path) -> None:
@@ -37,8 +38,8 @@ class Config:
             ) from error
         self.run = self._document.pop("run") if isinstance(self._document.get("run"), dict) else {}
         version = number_of_kind("format_version", self.run.get("format_version", AGENT_VERSION), int)
-        self._version = whole_number(f"format_version in {path}", version)
-        check_version(str(path), self._version, AGENT_VERSION)
+        self.version = whole_number(f"format_version in {path}", version)
+        check_version(str(path), self.version, AGENT_VERSION)
 
     def choose(
         self,
@@ -55,7 +56,7 @@ class Config:
         keys = merged(*(sections.get(place, {}) for place in places))
         saved_by, atari = str(self.run.get("algorithm")), family == "atari"
         return migrations.run_settings(
-            keys, self._version, saved_by=saved_by, algorithm=algorithm, atari=atari, policy=policy
+            keys, self.version, saved_by=saved_by, algorithm=algorithm, atari=atari, policy=policy
         )
 
     def check_keys(self, settings: Mapping[str, Collection[str]], algorithm: str, env: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 import tfrl
 from tfrl.cli.arguments import load_actor
-from tfrl.core import InputError, Spaces
+from tfrl.core import InputError, Spaces, migrations
 from tfrl.episodes import lerobot, loading, log
 
 if TYPE_CHECKING:
@@ -119,8 +119,8 @@ def _names(text: str) -> Any:
     return json.loads(text) if text.lstrip().startswith(("{", "[")) else text.split(",")
 
 
-def read_alone(options: argparse.Namespace, spaces: Any) -> Any:
-    """Returns the log that stands in the place of the env, followed by any demonstrations."""
+def read_alone(options: argparse.Namespace, spaces: Any, version: int) -> Any:
+    """Returns the log in the place of the env, and then any demonstrations, as settings of that version read them."""
     if options.algorithm not in OFFLINE:
         raise InputError(
             f"{options.algorithm} learns in an env, so give a Gymnasium id. These take a log: {', '.join(OFFLINE)}."
@@ -138,6 +138,8 @@ def read_alone(options: argparse.Namespace, spaces: Any) -> Any:
             path = Path(source).expanduser()
             is_table, is_log = loading.is_table(source) or lerobot.is_dataset(path), log.is_log(path)
             given = {name: each for name, each in given.items() if (is_log if name in _FOR_LOGS else is_table)}
+        if version <= migrations.LAST_WITHOUT_STRINGS and loading.is_table(source) and not spaces:
+            given = {"observation_words": {}} | given
         given |= {"one_step": True} if options.algorithm == "bandit" else {}
         parts.append(tfrl.Episodes.load(source, spaces=spaces or (parts[0].spaces if parts else None), **given))
     if len(parts) > 1 and len({part.final_observations is None for part in parts}) > 1:

@@ -15,7 +15,7 @@ from tfrl.core.files import staged
 AGENT, TFLITE, SAVED_MODEL = "agent.keras", "policy.tflite", "saved_model"
 SETTINGS, HISTORY, CURVE = "settings.toml", "history.csv", "curve.png"
 BACKUP, _COMMAND, _LOCK = "backup", "unfinished.json", ".lock"
-_MAY_CHANGE = {"run", "out", "steps", "epochs", "envs", "workers", "asynchronous", "seeds", "test_episodes"}
+_MAY_CHANGE = {"run", "out", "steps", "epochs", "envs", "workers", "asynchronous", "seeds", "jobs", "test_episodes"}
 """The options that may differ when a run goes on."""
 
 

@@ -3,12 +3,12 @@
 import argparse
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.cli import run_folder
+from tfrl.cli import jobs, run_folder
 from tfrl.core import InputError, check_version, whole_number
 from tfrl.core.costs import COST_KEY, CostRule
 
@@ -22,12 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seeds", nargs="+", metavar="N", help="train so many runs, or one for each of several seeds, and sum them up"
     )
+    parser.add_argument("--jobs", type=int, metavar="N", help="seeds that train at once; default: one for each core")
     parser.add_argument(
         "--test-episodes", type=int, metavar="N", help=f"episodes that score each run; default: {TEST_EPISODES}"
     )
 
 
-def run(options: argparse.Namespace, train: Callable[[argparse.Namespace], None]) -> None:
+def run(options: argparse.Namespace, train: jobs.Train) -> None:
     """Trains the seeds that the study's folder does not have yet."""
     from tfrl.cli import curves
 
@@ -40,9 +41,8 @@ def run(options: argparse.Namespace, train: Callable[[argparse.Namespace], None]
     runs, is_new = {seed: folder / f"seed-{seed}" for seed in seeds}, not folder.exists()
     run_folder.write_json(folder / STUDY, study)
     try:
-        for seed, out in runs.items():
-            if not run_folder.is_finished(out):
-                train(argparse.Namespace(**vars(options) | {"seed": seed, "out": out}))
+        due = [{"seed": seed, "out": out} for seed, out in runs.items() if not run_folder.is_finished(out)]
+        jobs.run(train, [argparse.Namespace(**vars(options) | each) for each in due], jobs.count(options))
     finally:
         if not any(folder.glob(f"seed-*/{run_folder.BACKUP}")) and not any(folder.glob(f"seed-*/{run_folder.AGENT}")):
             (folder / STUDY).unlink()  # The command was wrong, and a corrected one may have the folder.

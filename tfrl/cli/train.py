@@ -70,8 +70,8 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(f"There is no algorithm {options.algorithm!r}. {suggest(options.algorithm, ALGORITHMS)}")
     if options.seeds:
         study.run(options, _run_once)
-    elif options.test_episodes is not None:
-        raise InputError("--test-episodes scores the runs of --seeds. For one run, use tfrl evaluate.")
+    elif options.test_episodes is not None or options.jobs is not None:
+        raise InputError("--test-episodes and --jobs are for the runs of --seeds. To score one run, use tfrl evaluate.")
     else:
         _run_once(options)
 
@@ -121,7 +121,7 @@ def _prepare_for_log(options: argparse.Namespace, earlier: Path | None) -> tuple
     from tfrl.evaluation.estimator import can_compare
 
     settings, start = RunSettings(options, None, earlier), options.policy and tfrl.load(options.policy)
-    episodes = demonstrations.read_alone(options, start and start.env_spaces)
+    episodes = demonstrations.read_alone(options, start and start.env_spaces, settings.file.version)
     agent, split = settings.make_agent(episodes, start and start.policy), options.validation_split
     if split is None and options.algorithm == "flowbc":  # Its loss does not tell which epoch plays best.
         split = 0

@@ -18,6 +18,8 @@ from tfrl.core.outliers import RewardLimit
 
 AGENT_VERSION = 5
 """The format version of agents, weights, backups and settings files, which all change when a default does."""
+LAST_WITHOUT_STRINGS = 4
+"""Up to this version, the words among a table's observations became numbers."""
 
 # Defaults that have changed.
 

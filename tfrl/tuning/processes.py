@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import math
 import os
 import pickle
 import signal
@@ -14,13 +13,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
-import psutil
 
-from tfrl.core import InputError
+from tfrl.core import InputError, machine
 from tfrl.envs import ray_cluster
 from tfrl.envs.factory import processes
 
@@ -28,9 +25,8 @@ Submit = Callable[[bytes, float], Future]
 """Starts a `packed` function with a timeout in seconds. The function takes its process's start, and returns JSON."""
 
 _PROGRAM = "from tfrl.tuning.processes import serve; serve()"
-_THREADS = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NPROC"
-_ONE_CORE = dict.fromkeys(_THREADS, "1") | {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu"}
-_TRIAL_BYTES, _POLL_SECONDS, _LOG_BYTES = 2**30, 0.05, 2000
+_ONE_CORE = machine.ONE_THREAD | {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu"}
+_POLL_SECONDS, _LOG_BYTES = 0.05, 2000
 
 
 def packed(function: object) -> bytes:
@@ -47,14 +43,14 @@ def packed(function: object) -> bytes:
 def opened(workers: int | None) -> Iterator[tuple[Submit, int]]:
     """Yields what starts a trial, and how many may run at once. Those that still run end with the block."""
     if not ray_cluster.is_chosen():
-        count, stop = processes("workers", workers or _room()), threading.Event()
+        count, stop = processes("workers", workers or machine.room()), threading.Event()
         with ThreadPoolExecutor(count) as threads:
             try:
                 yield functools.partial(threads.submit, functools.partial(run, stop=stop)), count
             finally:
                 stop.set()
         return
-    with ray_cluster.connected(workers or _room()) as ray, contextlib.ExitStack() as stack:
+    with ray_cluster.connected(workers or machine.room()) as ray, contextlib.ExitStack() as stack:
         count = workers or max(1, ray_cluster.cpus_of(ray))
         remote = ray.remote(num_cpus=ray_cluster.cpus_per_worker(ray, count), max_retries=0)(run)
 
@@ -64,15 +60,6 @@ def opened(workers: int | None) -> Iterator[tuple[Submit, int]]:
             return reference.future()
 
         yield submit, count
-
-
-def _room() -> int:
-    """Returns how many trials the cores and the free memory allow. A container may have a quota of the cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return max(1, min(cores, psutil.virtual_memory().available // _TRIAL_BYTES))
 
 
 def run(function: bytes, timeout: float, stop: threading.Event | None = None) -> Any:

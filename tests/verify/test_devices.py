@@ -68,6 +68,22 @@ def test_the_manuals_commands_run_the_self_test_on_the_emulator(tmp_path):
     assert printed.splitlines()[-1] == b"0 steps of the self-test differ."
 
 
+@pytest.mark.skipif(
+    not (emulator.AVR_IS_INSTALLED and shutil.which("arduino-builder")),
+    reason=f"It needs: apt-get install {emulator.AVR_PACKAGES} arduino-builder arduino-core-avr",
+)
+def test_the_arduino_sketch_balances_the_pole_on_an_emulated_uno(tmp_path):
+    sketch = shutil.copytree(STORED.parent / "examples" / "arduino" / "balance", tmp_path / "balance")
+    tfrl.load(STORED / "cartpole" / "agent.keras").export(sketch / "policy.c", quantize="int8")
+    build = ["arduino-builder", "-tools=/usr/bin", "-fqbn=arduino:avr:uno"]
+    build += ["-hardware=/usr/share/arduino-builder", "-hardware=/usr/share/arduino/hardware"]
+    build += ["-prefs=compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__"]  # Debian 12's Arduino core lacks it.
+    (built := tmp_path / "built").mkdir()
+    subprocess.run([*build, f"-build-path={built}", sketch / "balance.ino"], check=True)
+    command = ["simavr", "-m", "atmega328p", "-f", "16000000", built / "balance.ino.elf"]
+    assert b"The pole stayed up. Steps: 500" in subprocess.check_output(command, stderr=subprocess.STDOUT, timeout=600)
+
+
 @pytest.fixture
 def site(tmp_path):
     if not (shutil.which("chromium") and shutil.which("npm")):

@@ -31,12 +31,13 @@ def is_hidden(app, what, name, member, skip, options):
 
 
 def with_code_blocks(app, what, name, member, options, lines):
-    """Docstrings fence their examples as Keras's do."""
+    """Docstrings fence their examples as Keras's do. An agent's ends with its settings, which have their own page."""
 
     def block(match):
         return f"\n.. code-block:: python\n\n{textwrap.indent(match[1], '   ')}"
 
-    lines[:] = re.sub(r"^```python\n(.*?)^```", block, "\n".join(lines), flags=re.MULTILINE | re.DOTALL).split("\n")
+    text = "\n".join(lines).partition("\nSettings:")[0]
+    lines[:] = re.sub(r"^```python\n(.*?)^```", block, text, flags=re.MULTILINE | re.DOTALL).split("\n")
 
 
 def setup(app):

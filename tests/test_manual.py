@@ -1,7 +1,9 @@
 """The examples, and the code in the README and docs/, run."""
 
+import ast
 import inspect
 import json
+import pydoc
 import re
 import runpy
 import shlex
@@ -14,6 +16,7 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
+from tests import generate
 from tests.surface import members, public
 from tfrl.cli import main
 from tfrl.cli.settings import ALGORITHMS
@@ -112,37 +115,36 @@ def test_an_agent_takes_what_the_table_says_and_refuses_the_rest(name):
     assert table == {feature: answer(**options) for feature, options in FEATURES.items()}
 
 
-def settings_table(*agents):
-    """A default on which the agents differ names each of them."""
-    declared = {agent.__name__: declared_settings(agent) for agent in agents}
-    rows = []
-    for name, setting in {name: each for own in declared.values() for name, each in own.items()}.items():
-        defaults = {}
-        for agent, own in declared.items():
-            if each := own.get(name):
-                cases = "".join(f" ({case.value}: `{value}`)" for case, value in each.cases.items())
-                defaults.setdefault(f"`{each.default}`{cases}", []).append(agent)
-        cell = "; ".join(
-            default if len(users) == len(agents) else f"{', '.join(users)}: {default}"
-            for default, users in defaults.items()
-        )
-        rows.append(f"| `{name}`{' †' * setting.fixed} | {cell} | {setting.allowed()} | {setting.doc} |")
-    return "\n".join(rows)
+def test_the_page_of_settings_and_the_stub_for_editors_are_current():
+    stale = [path.name for path, text in generate.files().items() if path.read_text("utf-8") != text]
+    assert stale == [], "Run: python -m tests.generate"
 
 
-FAMILIES = [
-    (tfrl.PPO, tfrl.A2C, tfrl.IMPALA, tfrl.GAIL),
-    (tfrl.DQN, tfrl.C51),
-    (tfrl.PQN,),
-    (tfrl.SAC, tfrl.TD3, tfrl.TD7),
-    (tfrl.BC,),
-    (tfrl.FlowBC,),
-    (tfrl.IQL,),
-    (tfrl.Bandit,),
-]
+def test_the_page_has_each_setting_once_with_every_agents_default():
+    rows = generate.tables().splitlines()
+    assert [row for row in rows if row.startswith("| `clip_range`")] == [
+        f"| `clip_range`‡ | {tfrl.PPO.clip_range.doc} | PPO, GAIL: `0.2` |"
+    ]
+    for name in tfrl.ALGORITHMS:
+        for key, setting in declared_settings(getattr(tfrl, name)).items():
+            (row,) = (row for row in rows if row.startswith(f"| `{key}`") and f"| {setting.doc} |" in row)
+            assert setting.defaults("`") in row
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family[0].__name__)
-def test_the_docs_list_the_settings_as_declared(family):
-    table = settings_table(*family)
-    assert table in (ROOT / "docs" / "settings.md").read_text("utf-8"), f"docs/settings.md should have:\n{table}"
+@pytest.mark.parametrize("name", tfrl.ALGORITHMS)
+def test_help_an_editor_and_the_command_line_explain_every_setting(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", name.lower(), "--help"])
+    stub = ast.parse((ROOT / "tfrl" / "completion.pyi").read_text("utf-8"))
+    (for_editors,) = (node for node in stub.body if isinstance(node, ast.ClassDef) and node.name == name)
+    agent, keywords = getattr(tfrl, name), for_editors.body[1].args.kwonlyargs
+    assert [keyword.arg for keyword in keywords] == [*inspect.signature(agent).parameters][1:]
+    for text in capsys.readouterr().out, pydoc.getdoc(agent), ast.get_docstring(for_editors):
+        for key, setting in declared_settings(agent).items():
+            assert f"{key}:{setting.doc}".replace(" ", "") in "".join(text.split())
+
+
+def test_the_index_of_examples_has_them_all():
+    page = (ROOT / "docs" / "examples.md").read_text("utf-8")
+    examples = [path.name for path in ROOT.glob("examples/[!_.]*")]
+    assert [name for name in examples if f"](../examples/{name}" not in page] == []

@@ -153,6 +153,6 @@ def test_the_manual_shows_every_flag():
 
 
 def test_all_that_is_public_has_a_docstring():
-    assert all(getattr(tfrl, name).__doc__ for name in tfrl.__all__)
+    assert all(getattr(tfrl, name).__doc__.partition("Settings:")[0].strip() for name in tfrl.__all__)
     for value in filter(inspect.isclass, public().values()):
         assert [name for name, member in members(value).items() if not member.__doc__] == []

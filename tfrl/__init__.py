@@ -65,7 +65,7 @@ if TYPE_CHECKING:  # Editors and mypy cannot read the table. A test checks that 
     from tfrl import ops as ops
     from tfrl import runtime as runtime
     from tfrl import schedules as schedules
-    from tfrl.agents import *  # noqa: F403
+    from tfrl.completion import *  # noqa: F403
     from tfrl.core import ExportError as ExportError
     from tfrl.core import InputError as InputError
     from tfrl.core import ServingError as ServingError

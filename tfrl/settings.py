@@ -6,6 +6,7 @@ import inspect
 import math
 import numbers
 import secrets
+import textwrap
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Self
 
@@ -97,6 +98,12 @@ class Setting:
         others = ["a schedule"] * self._schedule + ["None"] * self._optional
         return noun and ", or ".join([f"{noun} {limits}".strip(), *others])
 
+    @internal
+    def defaults(self, quote: str = "") -> str:
+        """The default, and in brackets that of each case."""
+        cases = (f" ({case.value}: {quote}{value}{quote})" for case, value in self.cases.items())
+        return f"{quote}{self.default}{quote}{''.join(cases)}"
+
     def _check(self, value: Any) -> Any:
         """Returns the value to keep, or refuses it."""
         if value is None and self._optional:
@@ -185,6 +192,16 @@ def declared_settings(agent_class: type) -> dict[str, Setting]:
     """Returns a class's settings, from those of its first base to its own."""
     names = [*(name for base in agent_class.__bases__ for name in declared_settings(base)), *vars(agent_class)]
     return {name: member for name in names if isinstance(member := getattr(agent_class, name, None), Setting)}
+
+
+def explain_settings(agent_class: type) -> str:
+    """Returns the section of a docstring, or of `--help`, that explains each setting."""
+    lines = ["Settings:"]
+    for name, each in declared_settings(agent_class).items():
+        takes = each.allowed() and f" It takes {each.allowed()}."
+        entry = f"    {name}: {each.doc}{takes} Default: {each.defaults()}."
+        lines.append(textwrap.fill(entry, 100, subsequent_indent=" " * 8))
+    return "\n".join([*lines, "", "A default in brackets holds in the case that it names, and of several the last."])
 
 
 def signature_with_settings(agent_class: type) -> inspect.Signature:

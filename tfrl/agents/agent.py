@@ -64,7 +64,7 @@ from tfrl.policies import FlatPolicy, Policy, Target
 from tfrl.policies.policy import dead_share, torso_function
 from tfrl.runtime import Actor
 from tfrl.schedules import Schedule
-from tfrl.settings import Setting, Settings, declared_settings, own_arguments, signature_with_settings
+from tfrl.settings import Setting, Settings, declared_settings, explain_settings, own_arguments, signature_with_settings
 
 # Arguments of Keras's `fit` and Stable-Baselines3's `learn`, and what takes their place.
 _INSTEAD_IN_FIT = {
@@ -130,12 +130,12 @@ class Agent(keras.Model, Actor):
     gamma = Setting(0.99, "The discount factor.", minimum=0, maximum=1)
     batch_size = Setting(64, "The number of env steps in a minibatch.", minimum=1)
     network = Setting(
-        None, "The torso: widths, a Keras layer or model, or a dict of them.", kind=Blueprint.of, fixed=True
+        None, "The backbone: widths, a Keras layer or model, or a dict of them.", kind=Blueprint.of, fixed=True
     )
     activation = Setting(
         "tanh", "The activation of dense layers that are given as widths.", kind=as_activation, fixed=True
     )
-    layer_norm = Setting(False, "Adds layer normalisation to default torsos and those given as widths.", fixed=True)
+    layer_norm = Setting(False, "Adds layer normalisation to default backbones and those given as widths.", fixed=True)
     batch_norm = Setting(False, "Adds batch normalisation to the policy's layers that are given as widths.", fixed=True)
     normalize_observations = Setting(
         None,
@@ -158,7 +158,7 @@ class Agent(keras.Model, Actor):
     )
     key_torsos = Setting(
         None,
-        "Whether each key of a Dict gets a torso of its own. None gives them to up to 12 keys.",
+        "Whether each key of a Dict gets its own backbone. None gives them to up to 12 keys.",
         kind=bool,
         fixed=True,
     )
@@ -173,7 +173,7 @@ class Agent(keras.Model, Actor):
         maximum=MOST_IDS,
         fixed=True,
     )
-    memory = Setting(None, "A Keras RNN cell, or a list of them, after the torso.", kind=as_cell, fixed=True)
+    memory = Setting(None, "A Keras RNN cell, or a list of them, after the backbone.", kind=as_cell, fixed=True)
     sequence_length = Setting(32, "With memory, the most steps that gradients flow back through.", minimum=1)
     training_mode = Setting(True, "Whether dropout, batch normalisation and activity regularizers are on in learning.")
     clip_rewards = Setting(False, "Clips rewards to ±1, for learning alone.", atari=True)
@@ -182,6 +182,7 @@ class Agent(keras.Model, Actor):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.__signature__ = signature_with_settings(cls)
+        cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{explain_settings(cls)}"
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         agent = super().__new__(cls)

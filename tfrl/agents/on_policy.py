@@ -147,8 +147,8 @@ class OnPolicyAgent(RolloutAgent, Smoothing):
     gaussian = shared_settings.gaussian.where(Case.LIMITED_BOXES, Gaussian(std_init=0.5))
     privileged = shared_settings.privileged
     cost_limit, cost_key, fine_tuning = limits.cost_limit, limits.cost_key, fine_tuning
-    value_network = Setting(None, "The critic's torso. None copies `network`.", kind=Blueprint.of, fixed=True)
-    share_network = Setting(False, "Puts the policy and the critic on one torso and memory.", fixed=True)
+    value_network = Setting(None, "The critic's backbone. None copies `network`.", kind=Blueprint.of, fixed=True)
+    share_network = Setting(False, "Puts the policy and the critic on one backbone and memory.", fixed=True)
     gae_lambda = Setting(0.95, "Trades the advantages' bias (0) against their variance (1).", minimum=0, maximum=1)
     entropy_weight = Setting(0.0, "The weight of the entropy bonus.", minimum=0, schedule=True)
     value_weight = Setting(0.5, "The weight of the critic's squared error.", minimum=0)

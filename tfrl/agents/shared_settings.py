@@ -17,7 +17,7 @@ candidates = Setting(
 )
 reward_model = Setting(None, "A `tfrl.RewardModel` that replaces the rewards.", kind=as_reward_model, fixed=True)
 curiosity = Setting(None, "A `tfrl.ICM` that adds an intrinsic reward.", kind=as_reward_model, fixed=True)
-value_network = Setting(None, "Each critic's torso. None copies `network`.", kind=Blueprint.of, fixed=True)
+value_network = Setting(None, "Each critic's backbone. None copies `network`.", kind=Blueprint.of, fixed=True)
 critics = Setting(2, "How many critics there are. The lowest value counts.", minimum=1, fixed=True)
 policy_delay = Setting(2, "How many gradient steps the critics take for each of the policy's.", minimum=1)
 burn_in = Setting(8, "With memory, the steps before a sequence that only bring its state up to date.", minimum=0)

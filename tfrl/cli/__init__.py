@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 import tfrl
 from tfrl.cli import check, decide, estimate, evaluate, export, inspect, plot, record, train, tune, verify
+from tfrl.cli.settings import Help
 from tfrl.core import ExportError, InputError
 
 _COMMANDS = {
@@ -30,7 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"tfrl {tfrl.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, command in _COMMANDS.items():
-        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__, add_help=False)
+        subparser.add_argument("-h", "--help", action=Help, nargs=0, help="show this, and any ALGORITHM's settings")
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
     options = parser.parse_args(arguments)

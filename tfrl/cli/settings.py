@@ -71,6 +71,17 @@ class RunSettings:
         return {*(policy.agent_settings() if policy else ()), *(["share_network"] if has_own_critic else ())}
 
 
+class Help(argparse.Action):
+    """`--help`, which after an algorithm's name also explains its settings."""
+
+    def __call__(self, parser: argparse.ArgumentParser, options: argparse.Namespace, *unused: Any) -> None:
+        parser.print_help()
+        if name := ALGORITHMS.get((getattr(options, "algorithm", None) or "").lower()):
+            listed = getattr(tfrl, name).__doc__.rpartition("Settings:")[2]
+            print(f"\n{name}'s settings, for --set. A run prints any tuned values that replace these defaults.{listed}")
+        parser.exit()
+
+
 def learns_offline(options: argparse.Namespace) -> bool:
     """Whether the run learns from episodes alone, even if it validates in an env."""
     has_episodes = options.env is None or options.demonstrations or names_episodes(options.env)

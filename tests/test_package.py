@@ -1,6 +1,8 @@
 import ast
 import inspect
+import io
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -104,3 +106,10 @@ def test_files_record_the_release_that_wrote_them(tmp_path, capsys):
     for path, says in (tmp_path / "a.tflite", True), (STORED.parent / "tests/stored/3/ppo.tflite", False):
         assert main(["inspect", str(path)]) == 0
         assert (f"exported by:       tfrl {tfrl.__version__}\n" in capsys.readouterr().out) == says
+
+
+def test_a_command_prints_to_a_pipe_whose_code_page_lacks_a_letter(tmp_path, monkeypatch):
+    path = shutil.copy(STORED / "cartpole" / "policy.tflite", tmp_path / "π.tflite")
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert main(["inspect", str(path)]) == 0
+    assert rb"\u03c0.tflite, a TFLite model" in pipe.buffer.getvalue()

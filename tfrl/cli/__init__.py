@@ -1,6 +1,7 @@
 """The `tfrl` command. Each subcommand imports what it needs as it runs, so that `--help` is quick."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -27,6 +28,8 @@ _COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 on success, 1 on a failed check, 2 on bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # On Windows a pipe has a code page, which lacks most signs.
     parser = argparse.ArgumentParser(prog="tfrl", description="Train, export and verify reinforcement learning agents.")
     parser.add_argument("--version", action="version", version=f"tfrl {tfrl.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

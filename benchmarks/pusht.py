@@ -45,5 +45,6 @@ for seed in options.seeds:
         folder.mkdir(exist_ok=True)
         save_small(agent, folder / "agent.keras")
         actor = tfrl.runtime.load(agent.export(folder / "policy.c", quantize="int8", calibration=shown))
+        print(agent.export_report)
         score("int8 C", actor, seed)
         tfrl.record(actor, ENV, 2, seed=0).save(folder / "recording.npz")

@@ -193,6 +193,13 @@ def test_one_command_goes_from_a_lerobot_folder_to_a_checked_export(picks, tmp_p
     features = {"observation.state": picks.observations["agent_pos"], "action": np.float32(picks.actions["target"])}
     folder = write_lerobot(tmp_path / "robot", features, picks.lengths)
     options = "--set", "relative_to=observation.state", "--set", "network=16,16", "--epochs", "2"
-    assert main(["train", "flowbc", str(folder), *options, "--out", str(tmp_path / "run")]) == 0
+    command = ["train", "flowbc", str(folder), *options, "--out", str(tmp_path / "run"), "--quantize", "int8"]
+    for refused in [], ["--export", "policy.onnx"]:
+        assert main([*command, *refused]) == 2
+        assert "quantize" in capsys.readouterr().err
+        assert not (tmp_path / "run").exists()
+    assert main([*command, "--seed", "0", "--export", "policy.c"]) == 0
     assert "It agrees with the agent on 100.0%" in capsys.readouterr().out
-    assert tfrl.runtime.load(tmp_path / "run/policy.tflite").act({"observation.state": [0.5, 0.5]}).shape == (2,)
+    actors = [tfrl.runtime.load(tmp_path / "run" / name) for name in ("policy.tflite", "policy.c")]
+    np.testing.assert_allclose(*(actor.act({"observation.state": [0.5, 0.5]}) for actor in actors), atol=0.02)
+    assert "int8_t" in (tmp_path / "run/policy.c").read_text()

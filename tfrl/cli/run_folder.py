@@ -16,6 +16,7 @@ AGENT, TFLITE, SAVED_MODEL = "agent.keras", "policy.tflite", "saved_model"
 SETTINGS, HISTORY, CURVE = "settings.toml", "history.csv", "curve.png"
 BACKUP, _COMMAND, _LOCK = "backup", "unfinished.json", ".lock"
 _MAY_CHANGE = {"run", "out", "steps", "epochs", "envs", "workers", "asynchronous", "seeds", "jobs", "test_episodes"}
+_MAY_CHANGE |= {"export", "quantize"}
 """The options that may differ when a run goes on."""
 
 

@@ -14,6 +14,7 @@ from tfrl.cli.run_folder import AGENT, BACKUP, CURVE, HISTORY, SAVED_MODEL, SETT
 from tfrl.cli.settings import ALGORITHMS, DEFAULT_STEPS, OFFLINE_EPOCHS, RunSettings, learns_offline
 from tfrl.core import InputError, suggest
 from tfrl.episodes.loading import names_episodes
+from tfrl.export.modes import NAMES
 
 HELD_OUT = 0.2
 
@@ -62,12 +63,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", type=Path, metavar="DIR", help="the run's folder; default: a new or unfinished one in runs/"
     )
     parser.add_argument("--policy", type=Path, metavar="AGENT", help="start from the policy in this .keras file")
+    parser.add_argument("--export", metavar="NAME", help="one more export in the run's folder, such as policy.c")
+    parser.add_argument("--quantize", choices=NAMES, metavar="MODE", help=f"for that export: {', '.join(NAMES)}")
     demonstrations.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     if options.algorithm not in ALGORITHMS:
         raise InputError(f"There is no algorithm {options.algorithm!r}. {suggest(options.algorithm, ALGORITHMS)}")
+    if options.quantize and not options.export:
+        raise InputError("--quantize is for the file that --export names. Add, for example, --export policy.c.")
     if options.seeds:
         study.run(options, _run_once)
     elif options.test_episodes is not None or options.jobs is not None:
@@ -82,7 +87,10 @@ def _run_once(options: argparse.Namespace) -> None:
         prepare = _prepare_for_log if options.env is None or names_episodes(options.env) else _prepare_for_env
         settings, agent, task = prepare(options, earlier)
         task |= {"num_envs" if key == "envs" else key: value for key, value in settings.lengths.items()}
-        _train(agent, task, out, settings.keys, _description(options, agent))
+        exports = _exports(options, task, out)
+        kept = _train(agent, task, out, settings.keys, _description(options, agent))
+        for export in exports:
+            kept.export(**export)
         if options.seeds:
             study.write_score(options, out, task.get("validation_env"))
 
@@ -131,6 +139,18 @@ def _prepare_for_log(options: argparse.Namespace, earlier: Path | None) -> tuple
     return settings, agent, task
 
 
+def _exports(options: argparse.Namespace, task: Task, out: Path) -> list[dict[str, Any]]:
+    """Returns the keywords of each export, and refuses bad ones before the training."""
+    from tfrl.export.exporter import Exporter
+
+    exports: list[dict[str, Any]] = [{"path": out / SAVED_MODEL}, {"path": out / TFLITE}]
+    if options.export:
+        data = {"calibration": task.get("episodes"), "validation_env": task.get("validation_env")}
+        exports.append({"path": out / options.export, "quantize": options.quantize, **data})
+        Exporter(**exports[-1])
+    return exports
+
+
 def _turn_on_onednn() -> None:
     """TensorFlow learns from images faster with oneDNN, but by itself uses it only on the newest x86 processors.
 
@@ -154,7 +174,9 @@ def _description(options: argparse.Namespace, agent: "tfrl.Agent") -> dict[str, 
     return {name: value for name, value in description.items() if value}
 
 
-def _train(agent: "tfrl.Agent", task: Task, out: Path, keys: dict[str, Any], description: dict[str, Any]) -> None:
+def _train(
+    agent: "tfrl.Agent", task: Task, out: Path, keys: dict[str, Any], description: dict[str, Any]
+) -> "tfrl.Agent":
     import keras
 
     from tfrl.cli import curves
@@ -172,5 +194,4 @@ def _train(agent: "tfrl.Agent", task: Task, out: Path, keys: dict[str, Any], des
     kept = tfrl.load(out / AGENT)
     print(best.summary(history, kept.env_steps))
     print(f"Wrote {out / AGENT}, with {SETTINGS}, {HISTORY} and {CURVE}")
-    for name in SAVED_MODEL, TFLITE:
-        kept.export(out / name)
+    return kept

@@ -29,6 +29,19 @@ tfrl.cli.main(["train", "--help"])
     )
 
 
+def test_the_command_and_the_runtime_import_only_what_a_device_has():
+    program = f"""
+import sys
+before = set(sys.modules)
+import tfrl.cli
+tfrl.runtime.load({str(STORED / "cartpole" / "policy.tflite")!r}).act([0, 0, 0, 0]), tfrl.Episodes, tfrl.verify
+print(*{{name.partition(".")[0] for name in sys.modules.keys() - before}} - sys.stdlib_module_names)
+"""
+    names = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    allowed = {"ai_edge_litert", "cython_runtime", "flatbuffers", "ml_dtypes", "numpy", "tfrl"}
+    assert {name for name in names if not name.startswith("_")} <= allowed
+
+
 def test_without_keras_an_agent_is_refused_with_the_way_out():
     program = "import sys, tfrl.cli; sys.modules['keras'] = None; sys.exit(tfrl.cli.main(sys.argv[1:]))"
     command = [sys.executable, "-c", program, "inspect", STORED / "cartpole" / "agent.keras"]

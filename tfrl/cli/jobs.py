@@ -11,13 +11,14 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, wait
 
 from tfrl.core import machine
-from tfrl.envs.factory import processes
 
 Train = Callable[[argparse.Namespace], None]
 
 
 def count(options: argparse.Namespace) -> int:
     """Runs take turns where each has several processes, would claim a whole GPU, or has a lone env such as a robot."""
+    from tfrl.envs.factory import processes
+
     if options.jobs is not None:
         return processes("--jobs", options.jobs)
     takes_turns = options.workers or options.asynchronous or options.envs == 1 or shutil.which("nvidia-smi")

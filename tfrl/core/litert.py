@@ -89,7 +89,8 @@ class Model:
                 if shapes != self._input_shapes.get(subgraph):
                     self._input_shapes[subgraph] = None  # Until the allocation has succeeded.
                     for index, array in zip(inputs, arrays, strict=True):
-                        native.ResizeInputTensor(index, np.array(array.shape, "int32"), False, subgraph)
+                        if array.ndim:  # On 64-bit Arm, LiteRT 2.5 crashes if it is asked to resize a scalar.
+                            native.ResizeInputTensor(index, np.array(array.shape, "int32"), False, subgraph)
                     native.AllocateTensors(subgraph)
                     self._input_shapes[subgraph] = shapes
                 for place, index in enumerate(inputs):

@@ -21,7 +21,9 @@ QUICK := --xla_backend_optimization_level=0
 ONE_THREAD := TF_NUM_INTRAOP_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 ON_TENSORFLOW := KERAS_BACKEND=tensorflow $(ONE_THREAD) \
 	XLA_FLAGS="$(QUICK) --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
-ON_JAX := KERAS_BACKEND=jax $(ONE_THREAD) XLA_FLAGS="$(QUICK) --xla_cpu_use_fusion_emitters=false"
+# Python 3.11 gets JAX 0.10. The newest JAX stops at this flag.
+OLD_EMITTERS = $(if $(wildcard $(VENV)/lib/*/site-packages/jax-0.10.*),--xla_cpu_use_fusion_emitters=false)
+ON_JAX = KERAS_BACKEND=jax $(ONE_THREAD) XLA_FLAGS="$(QUICK) $(OLD_EMITTERS)"
 PYTEST := $(BIN)/pytest -q --durations=15
 ON_TWO_CORES := -n 2 --dist worksteal
 COST := $(BIN)/python -m tests.cost
@@ -54,7 +56,7 @@ lint: $(VENV)/.dev
 # parts inside it, and the longest come first. `make verify/tests/export` runs one.
 PARTS := tests/verify tests/export tests/conformance tests/conformance/test_spaces.py tests tests/agents \
 	tests/networks tests/policies tests/verify/test_backends.py tests/verify/test_install.py tests/envs tests/backend \
-	tests/stored tests/verify/test_sb3.py tests/verify/test_devices.py
+	tests/stored tests/verify/test_sb3.py tests/verify/test_devices.py tests/verify/test_systems.py
 verify: $(VENV)/.torch
 ifdef ONLY
 	$(BIN)/pytest -m verify -v -s -k "$(ONLY)"

@@ -23,7 +23,9 @@ def run_in(folder, *command, **variables):
     """Returns what a program prints. It finds no tfrl but the one that was installed for it."""
     inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "XLA_FLAGS")}
     options = {"cwd": folder, "env": inherited | variables, "stdin": subprocess.DEVNULL, "timeout": 1800}
-    return subprocess.check_output(command, text=True, errors="replace", **options)
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)  # Wine needs pipes.
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 @pytest.fixture

@@ -66,10 +66,13 @@ def short_training(monkeypatch, tmp_path):
         self.setting_values.update({"min_minibatches": 10})
         return offline_fit(self, episodes, 1, **options | {"validation_freq": 1})
 
+    def on_device(self, env, steps, **options):
+        return device_fit(self, env, min(steps, 1024), **options)
+
     monkeypatch.setattr(tfrl.Agent, "fit", shortened)
     monkeypatch.setattr(tfrl.IQL, "fit", one_epoch)
     monkeypatch.setattr(tfrl.FlowBC, "fit", lambda self, episodes, **options: offline_fit(self, episodes, 1, **options))
-    monkeypatch.setattr(TrainableActor, "fit", lambda self, env, steps: device_fit(self, env, min(steps, 1024)))
+    monkeypatch.setattr(TrainableActor, "fit", on_device)
     monkeypatch.setattr("tfrl.cli.jobs.count", lambda _: 1)  # Other processes would not be cut short.
     Workers(monkeypatch)
     monkeypatch.chdir(tmp_path)

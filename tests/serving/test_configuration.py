@@ -24,7 +24,12 @@ def started(config, allow_labels=OPTIONS.allow_version_labels_for_unavailable_mo
 def labelled(tmp_path):
     """The manual's entry, for a folder that has version 1."""
     (tmp_path / "cartpole" / "1").mkdir(parents=True)
-    entry = MANUAL.split("```text\n")[1].split("```")[0].replace('"/models/', f'"{tmp_path}/')
+    entry = (
+        MANUAL.partition("### Version labels")[2]
+        .split("```text\n")[1]
+        .split("```")[0]
+        .replace('"/models/', f'"{tmp_path}/')
+    )
     return f"model_config_list {{ {entry} }}"
 
 

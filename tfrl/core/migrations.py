@@ -1,7 +1,7 @@
 """All that the files of earlier releases need. Each function brings what a file holds up to today's format.
 
 A file goes on with the behaviour that it had, so it gets the defaults of its time. tests/stored has files of every
-version, and docs/formats.md describes them.
+version, and docs/formats.md lists today's.
 
 Two rules stay beside the code that they are a case of: a step without a reward has 0 in an actor's log of version 1
 (episodes/log.py), and an int8 export that records no ranges saturates where its scaling ends (runtime/saturation.py).

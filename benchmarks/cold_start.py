@@ -66,9 +66,9 @@ with tempfile.TemporaryDirectory() as kept:
         "Stable-Baselines3": ("stable_baselines3", {}),
         "SBX": ("sbx", {}),
         "tfrl on TensorFlow": ("tfrl", {}),
-        "the same, with kept code": ("tfrl", {"TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory={kept}"}),
+        "the same, with the cache": ("tfrl", {"TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory={kept}"}),
         "tfrl on JAX": ("tfrl", ON_JAX),
-        "the same on JAX, with kept code": ("tfrl", ON_JAX | KEPT_BY_JAX),
+        "the same on JAX, with the cache": ("tfrl", ON_JAX | KEPT_BY_JAX),
     }
     # Seed 0 is not reported. With it Python compiles the modules that it imports, and the backend keeps its code.
     _, *rounds = ([measure(seed, *way) for way in WAYS.values()] for seed in [0, *SEEDS])

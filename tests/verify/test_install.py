@@ -16,7 +16,7 @@ pytestmark = pytest.mark.verify
 URL = f"git+{on_device.ROOT.as_uri()}"
 RUNTIME = f"{URL}#subdirectory=tfrl-runtime"
 UV = sys.executable, "-m", "uv", "pip", "install", "-q"
-EXTRAS = "atari,gymnax,minari,onnx,parquet,pettingzoo,render,serving,tune"
+EXTRAS = "atari,gymnax,lerobot,minari,onnx,parquet,pettingzoo,render,serving,tune"
 
 
 def run_in(folder, *command, **variables):

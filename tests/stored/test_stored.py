@@ -137,6 +137,7 @@ def test_a_backup_comes_back_and_goes_on(folder, tmp_path):
 def test_a_runs_settings_are_read(folder):
     assert Config(folder / "settings.toml").choose(["ppo"], "ppo", None, "CartPole-v1") == {
         **absent_settings(int(folder.name)),
+        **({"fine_tuning": False} if folder.name < "5" else {}),
         **(
             {"learning_rate": 6e-4, "gae_lambda": 0.98, "batch_size": 64, "entropy_weight": 0}
             if folder.name < "4"
@@ -164,7 +165,8 @@ def test_a_run_from_before_a_default_changed_goes_on_with_the_earlier_one(tmp_pa
     )
     assert agent.history.history["learning_rate"][-1] == pytest.approx(5e-4)  # It has not decayed.
     (path := tmp_path / "settings.toml").write_text('[run]\nformat_version = 1\nalgorithm = "a2c"\n')
-    assert Config(path).choose(["a2c"], "a2c", None, "CartPole-v1") == absent_settings(1) | {"learning_rate": 5e-4}
+    earlier = absent_settings(1) | {"learning_rate": 5e-4, "fine_tuning": False}
+    assert Config(path).choose(["a2c"], "a2c", None, "CartPole-v1") == earlier
 
 
 def test_a_settings_file_from_before_a_schedule_changed_gives_the_earlier_one(tmp_path):

@@ -163,7 +163,8 @@ def run(**options):
 expected, usual_layouts = run()
 private.keep_convolutions_fast_in_loops()
 found, layouts = run(compiler_options=private.WITHOUT_YNN_CONVOLUTIONS)
-assert layouts == {"b01f_01io->b01f"} != usual_layouts, (layouts, usual_layouts)
+assert layouts == {"b01f_01io->b01f"}, layouts
+assert usual_layouts != layouts or jax.__version_info__ >= (0, 11)  # JAX 0.12 finds that layout by itself.
 for pair in zip(found, expected, strict=True):
     np.testing.assert_allclose(*pair, rtol=1e-5)
 """

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.verify
 URL = f"git+{on_device.ROOT.as_uri()}"
 RUNTIME = f"{URL}#subdirectory=tfrl-runtime"
 UV = sys.executable, "-m", "uv", "pip", "install", "-q"
+LOWEST = *UV, "--python=venv/bin/python", "--resolution=lowest-direct"  # By itself uv takes the Python that runs it.
 EXTRAS = "atari,gymnax,lerobot,minari,onnx,parquet,pettingzoo,render,serving,tune"
 
 
@@ -30,9 +31,9 @@ def run_in(folder, *command, **variables):
 
 @pytest.fixture
 def run(tmp_path):
-    """Makes a virtualenv, and runs programs beside it. Its own come first on the PATH."""
+    """Makes a virtualenv, and runs programs beside it. Of the PATH it keeps only its own and the system's."""
     run_in(tmp_path, sys.executable, "-m", "venv", "venv")
-    own = {"PATH": f"{tmp_path}/venv/bin:{os.environ['PATH']}", "VIRTUAL_ENV": f"{tmp_path}/venv"}
+    own = {"PATH": f"{tmp_path}/venv/bin:{os.defpath}"}
     return lambda *command, **variables: run_in(tmp_path, *command, **own, **variables)
 
 
@@ -49,10 +50,11 @@ def test_a_device_needs_only_numpy_and_litert(source, run, tmp_path):
     if source == "wheel":
         run("pip", "wheel", "-q", "--no-deps", RUNTIME)
     if source == "lowest":
-        run(*UV, "--resolution=lowest-direct", "-r", on_device.ROOT / "tfrl-runtime" / "pyproject.toml")
+        run(*LOWEST, "-r", on_device.ROOT / "tfrl-runtime" / "pyproject.toml")
     run("pip", "install", "-q", "--no-compile", next(tmp_path.glob("*.whl")) if source == "wheel" else RUNTIME)
     run("pip", "check")
     assert not re.search("tensorflow|keras|gymnasium|pandas", run("pip", "list"))
+    assert ("numpy==1.26.0" in run("pip", "freeze")) == (source == "lowest")
     assert f"Version: {tfrl.__version__}\n" in run("pip", "show", "tfrl-runtime")
     folder = STORED / "recurrent"
     tfrl.record(tfrl.runtime.load(folder), "saved_models.tasks:BlindCartPole-v0", 1, seed=0).save(tmp_path / "a.npz")
@@ -73,7 +75,8 @@ def test_a_device_needs_only_numpy_and_litert(source, run, tmp_path):
 )
 def test_the_lowest_declared_versions_work(extras, tests, run):
     """JAX and some other extras raise NumPy's lowest version, so tfrl is also tried without them."""
-    run(*UV, "--resolution=lowest-direct", "-e", f"{on_device.ROOT}{f'[{extras}]' * bool(extras)}")
-    run(*UV, "pytest", "hypothesis", "polars")
+    run(*LOWEST, "-e", f"{on_device.ROOT}{f'[{extras}]' * bool(extras)}")
+    run(*UV, "--python=venv/bin/python", "pytest", "hypothesis", "polars")
+    assert ("jax==0.10.0" if extras else "numpy==1.26.0") in run("pip", "freeze")
     assert "policy.tflite (float32)" in run("tfrl", "train", "ppo", "CartPole-v1", "--steps", "2048")
     run("pytest", "-q", "-p", "no:cacheprovider", *(on_device.ROOT / name for name in tests))

@@ -150,6 +150,16 @@ def test_the_multiplier_counts_a_rare_large_cost_in_full():
     assert multiplier.value.numpy() == 0
 
 
+def test_an_off_policy_multiplier_answers_one_dear_episode_gently():
+    rises = []
+    for algorithm in "sac", "ppo":
+        multiplier = small(algorithm, Toll, cost_limit=1).cost_model.multiplier
+        multiplier.follow(np.ones(200), 0)
+        multiplier.follow(np.array([1.5]), 0)
+        rises.append(multiplier.value.numpy() - 1)
+    assert 0 < 3 * rises[0] < rises[1]
+
+
 def test_the_multiplier_is_saved_and_the_limit_may_move_but_not_go(trained, tmp_path):
     agent = trained[0]
     agent.save(tmp_path / "agent.keras")

@@ -50,10 +50,15 @@ class Multiplier(keras.layers.Layer):
 
     Costs count as shares of the limit, so their units do not matter. Where episodes cost much the same, it answers a
     small error firmly. Where they scatter, it is gentle, and aims further below the limit.
+
+    Args:
+        off_policy: Keeps the proportional term gentle. Such a policy answers within an episode or two, sooner than
+            the mean cost shows it, so a firm term makes it swing ever wider.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, off_policy: bool = False) -> None:
         super().__init__(name="multiplier", dtype="float32")
+        self._off_policy = off_policy
         self.value = self.add_weight(shape=(), initializer="ones", trainable=False, name="value")
         self.state = self.add_weight(shape=(len(_State()),), initializer="zeros", trainable=False, name="state")
         self.state.assign(np.array(_State(), "float32"))
@@ -71,7 +76,8 @@ class Multiplier(keras.layers.Layer):
         error = np.clip(excess / count, -1, _LARGEST_ERROR)
         backlog = np.clip(excess - error * count, 0, _LARGEST_BACKLOG)
         integral = max(0.0, old.integral + _INTEGRAL * min(periods, _MOST_PERIODS) * error)
-        value = max(0.0, integral + _PROPORTIONAL * np.clip(gain * (mean - aim), -1, _LARGEST_ERROR))
+        present = (1 if self._off_policy else gain) * (mean - aim)
+        value = max(0.0, integral + _PROPORTIONAL * np.clip(present, -1, _LARGEST_ERROR))
         self.value.assign(np.float32(value))
         self.state.assign(np.array(_State(integral, backlog, mean, scatter, known + count), "float32"))
 
@@ -89,7 +95,8 @@ class CostModel(SelfTrainedLayer):
 
     def __init__(self, critic: Any, period: int, *, off_policy: bool) -> None:
         super().__init__(name="cost_model", autocast=False)
-        self.critic, self.multiplier, self.spread, self._period = critic, Multiplier(), RunningSpread(), period
+        self.critic, self.multiplier = critic, Multiplier(off_policy=off_policy)
+        self.spread, self._period = RunningSpread(), period
         self.unit: Any = RewardUnit() if off_policy else RewardScaler()
         for head in critic.heads if off_policy else [critic.head]:  # Before the first cost, nothing is to be avoided.
             head.set_weights([0 * weight for weight in head.get_weights()])

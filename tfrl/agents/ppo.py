@@ -28,8 +28,9 @@ class PPO(OnPolicyAgent):
     learning_rate = (
         OnPolicyAgent.learning_rate.with_default(6e-4, atari=3e-4)
         .where(Case.MEMORY, 3e-4)
-        .where(Case.CHOICES, 2e-3)
         .where(Case.BOXES, 1e-3)
+        .where(Case.FINE_TUNING, 3e-4)  # A narrow Gaussian follows a new critic's errors too fast at a higher rate.
+        .where(Case.CHOICES, 2e-3)
     )
     batch_size = OnPolicyAgent.batch_size.with_default(64, atari=256).where(Case.CHOICES, 256).where(Case.BOXES, 128)
     passes = OnPolicyAgent.passes.with_default(10, atari=3)

@@ -74,9 +74,9 @@ def test_a_device_needs_only_numpy_and_litert(source, run, tmp_path):
     ids=["tfrl", "extras"],
 )
 def test_the_lowest_declared_versions_work(extras, tests, run):
-    """JAX and some other extras raise NumPy's lowest version, so tfrl is also tried without them."""
+    """Some extras raise the lowest version of SciPy, so tfrl is also tried without them."""
     run(*LOWEST, "-e", f"{on_device.ROOT}{f'[{extras}]' * bool(extras)}")
     run(*UV, "--python=venv/bin/python", "pytest", "hypothesis", "polars")
-    assert ("jax==0.10.0" if extras else "numpy==1.26.0") in run("pip", "freeze")
+    assert ("jax==0.10.0" if extras else "numpy==2.0.0") in run("pip", "freeze")
     assert "policy.tflite (float32)" in run("tfrl", "train", "ppo", "CartPole-v1", "--steps", "2048")
     run("pytest", "-q", "-p", "no:cacheprovider", *(on_device.ROOT / name for name in tests))

@@ -79,4 +79,5 @@ def test_the_lowest_declared_versions_work(extras, tests, run):
     run(*UV, "--python=venv/bin/python", "pytest", "hypothesis", "polars")
     assert ("jax==0.10.0" if extras else "numpy==2.0.0") in run("pip", "freeze")
     assert "policy.tflite (float32)" in run("tfrl", "train", "ppo", "CartPole-v1", "--steps", "2048")
-    run("pytest", "-q", "-p", "no:cacheprovider", *(on_device.ROOT / name for name in tests))
+    chosen = "" if extras else "not onnx and not on_a_game"  # Those need extras.
+    run("pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *(on_device.ROOT / name for name in tests))

@@ -111,6 +111,7 @@ $(VENV)/.base $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BI
 $(VENV)/.torch: $(VENV)/.dev
 	$(BIN)/pip install -q --no-compile torch==2.13.0
 	$(BIN)/pip install -q --no-compile stable-baselines3==2.9.0
+	$(BIN)/uv pip install -q --python $(BIN)/python envpool==1.2.5
 	touch $@
 
 # PyTorch comes through pip, which may be set up for the CPU build. The CUDA build doubles the peers' memory.

@@ -1,4 +1,4 @@
-"""One timed run of tfrl's public `fit`: `python time_tfrl.py WORKLOAD`."""
+"""One timed run of tfrl's public `fit`: `python time_tfrl.py WORKLOAD [overlap]`."""
 
 import sys
 
@@ -10,6 +10,7 @@ from tfrl import agents, envs, networks
 workload = WORKLOADS[sys.argv[1]]
 clock = Clock(workload)
 settings = {name: keras.layers.LSTMCell(value) if name == "memory" else value for name, value in workload.ours.items()}
+settings |= dict.fromkeys(sys.argv[2:], True)
 env = source = f"gymnax:{workload.env}" if workload.is_compiled else workload.env
 if workload.is_small:
     env, settings["network"] = envs.make(env, screen_size=42), networks.TinyCNN()

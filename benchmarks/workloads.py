@@ -103,13 +103,13 @@ def dqn(env, widths, update_every, train_freq, *timing):
     return Workload("DQN", env, 1, ours, theirs, *timing)
 
 
-def sac(env):
+def sac(env, width, batch_size, rate, timed_steps, *peers):
     """Two critics, a learned temperature, and one gradient step after each env step."""
-    both = {"batch_size": 256, "learning_rate": 3e-4, "tau": 0.005}
-    ours = {**both, "network": (256, 256), "warmup_steps": 100, "update_every": 1, "updates_per_step": 1}
+    both = {"batch_size": batch_size, "learning_rate": rate, "tau": 0.005}
+    ours = {**both, "network": (width, width), "warmup_steps": 100, "update_every": 1, "updates_per_step": 1}
     ours |= {"normalize_observations": False, "normalized_critic": False}
-    theirs = {**both, "policy_kwargs": {"net_arch": [256, 256]}, "learning_starts": 100}
-    return Workload("SAC", env, 1, ours, theirs, 150, 600)
+    theirs = {**both, "policy_kwargs": {"net_arch": [width, width]}, "learning_starts": 100}
+    return Workload("SAC", env, 1, ours, theirs, 150, timed_steps, ("stable_baselines3", *peers))
 
 
 WORKLOADS = {
@@ -123,7 +123,8 @@ WORKLOADS = {
     "dqn-cartpole": dqn("CartPole-v1", WIDTHS, 64, 4, 512, 4096),
     "dqn-cartpole-4": dqn("CartPole-v1", WIDTHS, 4, 4, 512, 4096),
     "dqn-cartpole-64": dqn("CartPole-v1", WIDTHS, 64, 64, 512, 4096),
-    "sac-pendulum": sac("Pendulum-v1"),
+    "sac-pendulum": sac("Pendulum-v1", 256, 256, 3e-4, 600, "sbx"),
+    "sac-pendulum-small": sac("Pendulum-v1", 64, 100, 1e-3, 2000, "rltools"),
     "dqn-breakout": dqn("BreakoutNoFrameskip-v4", None, 4, 4, 192, 512, ("stable_baselines3",)),
     "ppo-pong": ppo_on_frames("PongNoFrameskip-v4", 8, 128, 4, is_small=False),
     "ppo-pong-small": ppo_on_frames("PongNoFrameskip-v4", 16, 64, 3, is_small=True),

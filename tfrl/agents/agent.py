@@ -109,7 +109,8 @@ class Agent(keras.Model, Actor):
     cost_limit: Any = None
     cost_key: Any = COST_KEY
     fine_tuning: Any = False
-    """These three are settings in the families with an actor and a critic."""
+    overlap: Any = False
+    """These four are settings in the algorithms that take them."""
     least_deviation = 0.0
     """What a given Gaussian explores with at least in fine-tuning, where the bounds are ±1."""
     gives_log_probs = True
@@ -574,6 +575,7 @@ class Agent(keras.Model, Actor):
             render,
             workers,
             self.cost_rule(),
+            self.overlap,
         )
         opening = open_source(self.policy, options, self._inference, jit=self.engine.may_use_xla)
         with opening as source, self.validating(validation):

@@ -17,6 +17,7 @@ from tfrl.core.noise import NoiseShape
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import MOST_COMPILED_ENVS, MOST_ENVS, MOST_WORKERS, EnvSource, at_most, open_envs
 from tfrl.envs.fingerprint import Fingerprint, fingerprinter
+from tfrl.envs.overlap import OverlappingSource
 from tfrl.envs.ray_cluster import connected
 from tfrl.envs.ray_workers import Assignment, WorkerPool
 from tfrl.envs.source import LocalSource, PolicyShape, Sampler, Source
@@ -36,6 +37,7 @@ class EnvOptions(NamedTuple):
     render: bool
     workers: int
     cost_rule: CostRule = CostRule()
+    overlap: bool = False
 
 
 def open_source(
@@ -44,6 +46,8 @@ def open_source(
     """Opens the envs. `compiled` keeps the policy's compiled forms for the next call."""
     if not (workers := whole_number("workers", options.workers, minimum=0)):
         return _local_source(policy, options, compiled, jit)
+    if options.overlap:
+        raise InputError("overlap is for envs in this process. With workers, leave it out, or use IMPALA without it.")
     if options.render:
         raise InputError("The envs of workers cannot be shown. Leave out render or workers.")
     return _worker_source(policy, options, compiled, workers)
@@ -66,8 +70,8 @@ def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: boo
         flat = FlatPolicy(policy)
         specs: list[Any] = flat.input_specs(envs.size, noise=True)
         sampler = compiled.get(
-            ("collect", envs.size, jit),
-            lambda: backend.snapshot_function(flat.actions_and_samples, flat.variables, specs, jit=jit),
+            ("collect", envs.size, jit, frozen := options.overlap),
+            lambda: backend.snapshot_function(flat.actions_and_samples, flat.variables, specs, jit=jit, frozen=frozen),
         )
         source = _compiled_source(policy, envs, sampler, compiled) if backend.COMPILES_ENVS else None
         if source is None:
@@ -75,10 +79,16 @@ def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: boo
             source = LocalSource(envs, sampler, _shape_of(policy))
         are_new = isinstance(options.env, str) or callable(options.env)
         source.fingerprint = fingerprinter(envs.members, options.max_episode_steps, are_new=are_new)
-        yield source
+        if not options.overlap:
+            yield source
+            return
+        with contextlib.closing(OverlappingSource(source, backend.reader(policy.variables))) as overlapping:
+            yield overlapping
 
 
-def _compiled_source(policy: Policy, envs: EnvBatch, sampler: Callable[[], Sampler], cache: Cache) -> Source | None:
+def _compiled_source(
+    policy: Policy, envs: EnvBatch, sampler: Callable[[], Sampler], cache: Cache
+) -> LocalSource | None:
     from tfrl.envs import compiled
 
     if (found := compiled.shared_dynamics(envs)) is None:
@@ -121,7 +131,7 @@ def _worker_source(policy: Policy, options: EnvOptions, compiled: Cache, workers
             _shape_of(policy),
             options.cost_rule,
         )
-        pool = WorkerPool(ray, workers, assignment, lambda: [np.array(variable.numpy()) for variable in variables])
+        pool = WorkerPool(ray, workers, assignment, backend.reader(variables))
         pool.fingerprint = functools.cache(lambda: _traits_of_copies(options))
         with contextlib.closing(pool):
             yield pool

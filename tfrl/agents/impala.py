@@ -3,6 +3,7 @@
 import keras
 from keras import ops
 
+from tfrl.agents import shared_settings
 from tfrl.agents.a2c import A2C
 from tfrl.agents.on_policy import next_values
 from tfrl.backend import Logs, Tensor
@@ -26,6 +27,7 @@ class IMPALA(A2C):
 
     learning_rate = A2C.learning_rate.with_default(5e-4)
     gae_lambda = A2C.gae_lambda.with_default(1.0)
+    overlap = shared_settings.overlap
     max_ratio = Setting(1.0, "Clips the importance ratio of each step's own error: V-trace's rho.", above=0)
     max_trace_ratio = Setting(1.0, "Clips the ratios that pass later errors back: V-trace's c.", above=0)
 

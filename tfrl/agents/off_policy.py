@@ -39,6 +39,7 @@ class ReplayAgent(Agent):
     """An agent with a replay buffer and target weights, whose values are learned in a unit that follows the rewards."""
 
     reward_model, curiosity = shared_settings.reward_model, shared_settings.curiosity
+    overlap = shared_settings.overlap
     replay_size = Setting(100_000, "How many of the latest env steps are kept.", minimum=1)
     warmup_steps = Setting(
         1000, "How many steps the replay buffer holds before learning starts.", minimum=0, atari=20_000
@@ -175,6 +176,8 @@ class ReplayAgent(Agent):
                 "hindsight=True changes the goal of single steps, but with memory an agent learns from sequences. "
                 "Leave out one, and for a short history use gymnasium's FrameStackObservation on the other entries."
             )
+        if self.overlap and self.update_every == EPISODE:
+            raise InputError(f'overlap acts while it learns, which update_every="{EPISODE}" rules out. Leave out one.')
         if not self.follows_reward_size():
             self.reward_unit.forget()
         self.replay = Replay(

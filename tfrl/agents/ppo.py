@@ -3,6 +3,7 @@
 import keras
 from keras import ops
 
+from tfrl.agents import shared_settings
 from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.backend import Logs, Tensor, optimizers
 from tfrl.backend.batch import Batch
@@ -12,6 +13,7 @@ from tfrl.ops import approximate_kl, clipped_surrogate, standardize
 from tfrl.settings import Setting
 
 _RATE_LIMITS = 1e-5, 1e-2
+_MOST_IMPORTANCE = 2.0
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -36,6 +38,7 @@ class PPO(OnPolicyAgent):
     passes = OnPolicyAgent.passes.with_default(10, atari=3)
     gae_lambda = OnPolicyAgent.gae_lambda.with_default(0.95, atari=0.9)
     entropy_weight = OnPolicyAgent.entropy_weight.with_default(0.0, atari=0.01).where(Case.CHOICES, 0.01)
+    overlap = shared_settings.overlap
     clip_range = Setting(0.2, "How far an action's probability ratio may move from 1.", minimum=0, schedule=True)
     target_kl = Setting(None, "Ends an update once a minibatch's KL is 1.5 times this.", kind=float, above=0)
     desired_kl = Setting(
@@ -46,9 +49,16 @@ class PPO(OnPolicyAgent):
     )
 
     def prepare(self, rollout: Batch) -> Batch:
-        """Standardises the advantages."""
+        """Standardises the advantages, and weights those of an older policy's steps by their importance ratios.
+
+        The objective is then relative to the probabilities that acted, but is clipped around the present ones (Hilton
+        et al. 2022, arXiv:2110.00641). Clipping around those that acted would undo a part of the last update.
+        """
         batch = super().prepare(rollout)
-        return batch.replace(advantages=standardize(batch.advantages))
+        advantages = standardize(batch.advantages)
+        if batch.acted_log_probs is not None:
+            advantages *= ops.minimum(ops.exp(batch.log_probs - batch.acted_log_probs), _MOST_IMPORTANCE)
+        return batch.replace(advantages=advantages)
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The paper's equation 9, as a loss."""

@@ -15,6 +15,7 @@ privileged = Setting(
 candidates = Setting(
     None, "The key of the observation's entry that has a row of features for each choice.", kind=as_key, fixed=True
 )
+overlap = Setting(False, "Takes the next steps during each update, with the weights from before it.")
 reward_model = Setting(None, "A `tfrl.RewardModel` that replaces the rewards.", kind=as_reward_model, fixed=True)
 curiosity = Setting(None, "A `tfrl.ICM` that adds an intrinsic reward.", kind=as_reward_model, fixed=True)
 value_network = Setting(None, "Each critic's backbone. None copies `network`.", kind=Blueprint.of, fixed=True)

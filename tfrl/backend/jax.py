@@ -136,7 +136,12 @@ def reader(state: Variables) -> HostFunction:
 
 
 def snapshot_function(
-    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
+    function: Callable[..., list[Tensor]],
+    state: Variables,
+    specs: Sequence[ArraySpec],
+    *,
+    jit: bool,
+    frozen: bool = False,
 ) -> Callable[[], HostFunction]:
     @_jit
     def pure(values: list[Tensor], *tensors: Tensor) -> list[Tensor]:

@@ -31,15 +31,22 @@ def convert(make_converter: Callable[[], tf.lite.TFLiteConverter]) -> bytes:
         raise NotConvertible(cause) from error
 
 
-def weighted_model(function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]) -> bytes:
-    """Converts `function` with the variables as further inputs, for a `WeightedModel`."""
+def taking_weights(
+    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]
+) -> tuple[Callable[..., list[Tensor]], list[ArraySpec]]:
+    """Returns `function` with the variables as further inputs, and the specs of all its inputs."""
     count = len(specs)
 
     def pure(*tensors: Tensor) -> list[Tensor]:
         with keras.StatelessScope(list(zip(state, tensors[count:], strict=True))):
             return function(*tensors[:count])
 
-    everything = [*specs, *(ArraySpec(variable.shape, variable.dtype) for variable in state)]
+    return pure, [*specs, *(ArraySpec(variable.shape, variable.dtype) for variable in state)]
+
+
+def weighted_model(function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec]) -> bytes:
+    """Converts `function` for a `WeightedModel`."""
+    pure, everything = taking_weights(function, state, specs)
     graph = tf.function(pure, autograph=False).get_concrete_function(*(tf.TensorSpec(*spec) for spec in everything))
     if graph.variables:
         raise NotConvertible("The network reads variables that Keras does not track.")

@@ -193,11 +193,17 @@ def _graph(function: Callable[..., list[Tensor]], specs: Sequence[ArraySpec], *,
 
 
 def snapshot_function(
-    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
+    function: Callable[..., list[Tensor]],
+    state: Variables,
+    specs: Sequence[ArraySpec],
+    *,
+    jit: bool,
+    frozen: bool = False,
 ) -> Callable[[], HostFunction]:
     """Compiles a function of fixed shapes, whose calls cost far less than those of `live_function`.
 
-    Call the result to load the variables' current values, and to get the compiled function.
+    Call the result to load the variables' current values, and to get the compiled function. Only with `frozen` is
+    that sure to keep those values when the variables change.
     """
     weights = sum(math.prod(variable.shape) for variable in state)
     pixels = sum(math.prod(filter(None, spec.shape)) for spec in specs if spec.dtype == "uint8")
@@ -208,8 +214,18 @@ def snapshot_function(
             message = "The policy does not convert to TFLite, so it acts more slowly and exports only as a SavedModel."
             warnings.warn(f"{message} {error}", stacklevel=1)
             jit = False  # XLA is likely to lack the op too.
-    live = _graph(function if jit else without_lone_rows(function, state), specs, jit=jit)
-    return lambda: live
+    function = function if jit else without_lone_rows(function, state)
+    if not frozen:
+        live = _graph(function, specs, jit=jit)
+        return lambda: live
+    graph = _graph(*litert.taking_weights(function, state, specs), jit=jit)
+    read = private.variables_reader([variable.value for variable in state])
+
+    def load_variables() -> HostFunction:
+        values = read()
+        return lambda *arrays: graph(*arrays, *values)
+
+    return load_variables
 
 
 class _Packing:

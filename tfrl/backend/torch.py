@@ -54,6 +54,11 @@ def live_function(function: Callable[..., list[Tensor]], state: Variables, specs
 
 
 def snapshot_function(
-    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
+    function: Callable[..., list[Tensor]],
+    state: Variables,
+    specs: Sequence[ArraySpec],
+    *,
+    jit: bool,
+    frozen: bool = False,
 ) -> Callable[[], HostFunction]:
     return lambda: live_function(function, state, specs)

@@ -296,6 +296,9 @@ class CompiledSource(LocalSource):
         super().__init__(envs, sampler, program.policy.shape)
         self._program, self._limit, self._ended = program, limit, list[Episode]()
 
+    def snapshot(self) -> list[Any]:
+        return self._program.policy.weights()
+
     def restart(self, random: np.random.Generator) -> None:
         self._generator = random
         self._carry = self._program.start(_seed(random), self.size)
@@ -325,7 +328,7 @@ class CompiledSource(LocalSource):
         leaves = spaces.action.leaves if at_random else []
         chosen = [draw(leaf, count * self.size, random).reshape(*shape, *leaf.shape) for leaf in leaves]
         self._carry, outputs = self._program.run(
-            policy.weights(), self._carry, self._limit, _seed(random), noise, *chosen
+            self.held or self.snapshot(), self._carry, self._limit, _seed(random), noise, *chosen
         )
         steps, returns, lengths, info = jax.tree.map(np.asarray, outputs)
         check_not_diverged([*steps.samples, *steps.next_states])

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tfrl.envs.scores import Episode
 
 Sampler = Callable[..., Sequence[np.ndarray]]
 """From the observations' leaves, any state, and noise, to the actions' leaves, any next state, and the raw samples'."""
+Result = TypeVar("Result")
 _LEAVES = {"observations", "actions", "samples", "next_observations", "states", "next_states", "costs"}
 
 
@@ -34,10 +35,12 @@ class Source(abc.ABC):
         size: The number of envs.
         origin: The innermost env object, if that is in this process.
         fingerprint: Returns what tells the envs from others, so that a backup of another run is refused.
+        is_needed_again: Whether the loop plans another update after the present one.
     """
 
     size: int
     origin: object = None
+    is_needed_again = False
     fingerprint: Callable[[], dict[str, str]] = dict
 
     @abc.abstractmethod
@@ -51,6 +54,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def rows(self, count: int | None, *, at_random: bool) -> tuple[Transitions, list[int]]:
         """Returns at least `count` steps, or for None one episode, and for each step the id of its env."""
+
+    def during(self, update: Callable[[], Result]) -> Result:
+        """Runs an update that learns from the latest steps. A source may take the next ones meanwhile."""
+        return update()
 
     @abc.abstractmethod
     def example_env(self) -> Any:
@@ -78,11 +85,20 @@ class LocalSource(Source):
 
     Args:
         sampler: Returns the policy as it is now. It is called once for each collection.
+
+    Attributes:
+        held: A `snapshot` with which to act in place of the present policy.
     """
+
+    held: Any = None
 
     def __init__(self, envs: EnvBatch, sampler: Callable[[], Sampler], policy: PolicyShape) -> None:
         self.envs, self._sampler, self._policy = envs, sampler, policy
         self.size, self.origin = envs.size, envs.origin
+
+    def snapshot(self) -> Any:
+        """Returns the policy as it is now."""
+        return self._sampler()
 
     def restart(self, random: np.random.Generator) -> None:
         """Abandons all episodes. The reset comes with the first step, so that a robot is not left waiting after it."""
@@ -96,7 +112,7 @@ class LocalSource(Source):
         Where some steps are not real, the envs give unequal shares. Those are laid end to end down the columns, and a
         share that stops within a column ends in a truncation.
         """
-        transitions, real = self._collect(self._sampler(), steps * self.size)
+        transitions, real = self._collect(self.held or self.snapshot(), steps * self.size)
         if not real.all():
             real.flat[np.flatnonzero(real)[steps * self.size :]] = False  # The last step may have given too many.
             envs, times = (each.reshape(self.size, steps).T for each in real.T.nonzero())
@@ -105,7 +121,7 @@ class LocalSource(Source):
         return [Rollout(transitions, slice(self.size))]
 
     def rows(self, count: int | None, *, at_random: bool) -> tuple[Transitions, list[int]]:
-        transitions, real = self._collect(self._sample_at_random if at_random else self._sampler(), count)
+        transitions, real = self._collect(self._sample_at_random if at_random else self.held or self.snapshot(), count)
         return transitions.map(lambda array: array[real]), real.nonzero()[1].tolist()
 
     def example_env(self) -> Any:

@@ -139,6 +139,8 @@ class Loop:
         for index in itertools.count():
             if decays:
                 model.rate_share = decayed_share(position.steps / self.ends[-1])
+            if source := self.training.source:
+                source.is_needed_again = position.steps + self.training.steps_per_update < self.ends[-1]
             self.on_update_begin(index)
             before = model.env_steps
             if latest := next(self._updates):  # An update that a device has discarded has no logs.

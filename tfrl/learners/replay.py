@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -26,6 +27,9 @@ USUAL_EPISODE = 64
 _KEEP_OBSERVATIONS_EVERY = 256
 _FIRST_OBSERVATIONS = 48
 _EXAMPLE_MINIBATCHES = 2
+
+Run = Callable[[Callable[[], Any]], Any]
+"""Calls an update, as `Source.during` does."""
 
 
 class Cadence(NamedTuple):
@@ -189,7 +193,7 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
                 else:
                     collect(at_random=warms_up and is_blank)
                 new = Transitions.joined(added, axis=0)
-                logs = self._learn(new, len(new.rewards), size, random)
+                logs = self._learn(new, len(new.rewards), size, random, source.during)
             ahead += len(new.rewards) - (steps or len(new.rewards))
             added.clear()
             yield logs
@@ -248,7 +252,9 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
         last = np.arange(size) == count - 1
         return arrays._replace(fields=arrays.fields | {"policy_is_due": last}, targets_due=last)
 
-    def _learn(self, added: Transitions, steps: int, size: int, random: np.random.Generator) -> Figures:
+    def _learn(
+        self, added: Transitions, steps: int, size: int, random: np.random.Generator, run: Run = operator.call
+    ) -> Figures:
         """Takes the gradient steps that so many env steps allow, once the buffer holds them. Returns the latest logs.
 
         During the warm-up the logs are measured on the buffer without learning from it, each time that it has doubled,
@@ -265,7 +271,7 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
                 keeps = model.env_steps % _KEEP_OBSERVATIONS_EVERY < steps or not self._logs
                 calls = [due[start : start + size] for start in range(0, len(due), size)]
                 return pooled_logs(
-                    (self._update(settings, call, size, random, keeps and call is calls[0]), len(call))
+                    (self._update(settings, call, size, random, keeps and call is calls[0], run), len(call))
                     for call in calls
                 )
             if self._logs and not (warms_up and len(self.replay) >= 2 * self._measured_at):
@@ -279,7 +285,7 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
         return self._logs
 
     def _update(
-        self, settings: ReplaySettings, numbers: range, size: int, random: np.random.Generator, keeps: bool
+        self, settings: ReplaySettings, numbers: range, size: int, random: np.random.Generator, keeps: bool, run: Run
     ) -> Figures:
         """Takes the gradient steps with these numbers in one call that has room for `size`, and renews priorities."""
         own = width = settings.feed.draws_per_minibatch
@@ -291,7 +297,8 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
         arrays = _arrays(settings, replay, draw, numbers, random)
         if keeps:
             self._keep_observations(arrays)
-        logs, errors = self.model.update(arrays._replace(trust=self.model.reward_limit.pop_trust()))
+        arrays = arrays._replace(trust=self.model.reward_limit.pop_trust())
+        logs, errors = run(lambda: self.model.update(arrays))
         if self.priorities:
             self.priorities.update(draw.rows[:count, :own], errors[0][:count].reshape(count, -1, width)[..., :own])
         return logs

@@ -110,7 +110,7 @@ class RolloutLearner(Learner[RolloutSettings, RolloutArrays]):
         older = [model.log_probs_under(part.weights, part.transitions) for part in parts if part.weights]
         model.note_steps(rollout)
         arrays = self._arrays(rollout, steps, returns[envs], random, np.hstack(older) if older else None)
-        logs = model.advance(steps, functools.partial(self._learn, arrays, steps))
+        logs = model.advance(steps, functools.partial(source.during, functools.partial(self._learn, arrays, steps)))
         returns[envs] = arrays.returns
         return logs
 

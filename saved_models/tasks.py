@@ -15,9 +15,9 @@ def blind_cartpole(**options):
 class BestCoverage(gym.Wrapper):
     """Pays only for each rise of the reward, so that an episode's return is its highest one, which is PushT's score."""
 
-    def reset(self, **options):
+    def reset(self, *, seed=None, options=None):
         self.best = 0.0
-        return super().reset(**options)
+        return super().reset(seed=seed, options=options)
 
     def step(self, action):
         observation, reward, *rest = super().step(action)

@@ -17,8 +17,8 @@ from saved_models.rebuild import save_small
 ENV, STARTS, FIRST_START = "saved_models.tasks:PushT-v0", 200, 100_000
 
 
-def score(name, actor, seed):
-    found = tfrl.evaluate(actor, ENV, STARTS, seed=FIRST_START + seed * STARTS, info_keys=["is_success"])
+def score(name, actor, seed, **options):
+    found = tfrl.evaluate(actor, ENV, STARTS, seed=FIRST_START + seed * STARTS, info_keys=["is_success"], **options)
     print(
         f"Seed {seed}, {name}: a score of {found['episode_return']:.3f}, {found['is_success']:.1%} solved", flush=True
     )
@@ -40,11 +40,11 @@ for seed in options.seeds:
     score("the agent", agent, seed)
     if options.count:
         continue
+    score("sampled", agent, seed, deterministic=False)
     with tempfile.TemporaryDirectory() as name:
         folder = options.save if options.save and seed == options.seeds[0] else Path(name)
         folder.mkdir(exist_ok=True)
         save_small(agent, folder / "agent.keras")
         actor = tfrl.runtime.load(agent.export(folder / "policy.c", quantize="int8", calibration=shown))
-        print(agent.export_report)
         score("int8 C", actor, seed)
         tfrl.record(actor, ENV, 2, seed=0).save(folder / "recording.npz")

@@ -16,7 +16,7 @@ from tfrl.cli import main
 from tfrl.export import flatbuffer
 from tfrl.learners.dataset import Demonstrations
 
-BOX = spaces.Box(-9, 9, (2,))
+BOX, PLAIN = spaces.Box(-9, 9, (2,)), {"jitter": 0, "history_dropout": 0}
 
 
 @pytest.fixture(scope="module")
@@ -27,18 +27,38 @@ def picks():
 @pytest.fixture(scope="module")
 def picker(picks):
     """Plays three steps of each chunk. Tests must not change it."""
-    agent = small("flowbc", Pick(), relative_to="agent_pos", play_steps=3, history_steps=3)
+    agent = small("flowbc", Pick(), relative_to="agent_pos", play_steps=3, history_steps=3, **PLAIN)
     agent.fit(picks, 10, verbose=0)
     return agent
 
 
 def test_chunks_and_histories_stay_within_their_episode():
     steps = np.float32([0, 1, 2, 3, 4])[:, None].repeat(2, 1)
-    agent = small("flowbc", tfrl.Spaces(BOX, BOX), chunk_size=3, history_steps=3)
+    agent = small("flowbc", tfrl.Spaces(BOX, BOX), chunk_size=3, history_steps=3, **PLAIN)
     data = Demonstrations(tfrl.Episodes(steps, -steps, truncations=steps[:, 0] == 2), agent.spaces)
     fields = agent.learner.fields(data, np.arange(5), np.random.default_rng(0))
     assert (-fields["actions"][..., 0]).tolist() == [[0, 1, 2], [1, 2, 2], [2, 2, 2], [3, 4, 4], [4, 4, 4]]
     assert fields["past"][:, ::2].tolist() == [[0, 0], [0, 0], [1, 0], [3, 3], [3, 3]]
+
+
+@pytest.mark.parametrize("history", [1, 2])
+def test_learning_moves_floats_with_their_history_and_drops_some_histories(history):
+    steps = np.arange(4000)
+    seen, place = (
+        {"count": np.int32(steps[:, None]), "place": np.float32([steps, -steps]).T},
+        spaces.Box(-4e3, 4e3, (2,)),
+    )
+    both = tfrl.Spaces(spaces.Dict(count=spaces.Box(0, 4000, (1,), "int32"), place=place), place)
+    agent, data = small("flowbc", both, history_steps=history), Demonstrations(tfrl.Episodes(seen, seen["place"]), both)
+    fields = agent.learner.fields(data, steps, np.random.default_rng(0))
+    assert_same([fields["observations"]["count"], fields["actions"][:, 0]], seen.values())
+    moves = fields["observations"]["place"] - seen["place"]
+    assert moves[:, 0].std() == pytest.approx(0.04 * steps.std(), rel=0.05)
+    np.testing.assert_allclose(moves[:, 0], -moves[:, 1])  # As in the data.
+    if history > 1:
+        changes = fields["observations"]["place"][:, 0] - fields["past"][:, 1]
+        np.testing.assert_allclose(changes, changes > 0.5, atol=1e-3)
+        assert changes.mean() == pytest.approx(0.75, abs=0.03)
 
 
 @pytest.mark.backends
@@ -157,7 +177,7 @@ def test_full_int8_is_refused(picker, picks, tmp_path):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"chunk_size": 1, "history_steps": 1, "layer_norm": True},
+        {"chunk_size": 1, "history_steps": 1, "layer_norm": True, "jitter": 0},
         {"network": {"place": keras.layers.Dense(8), "hidden": False}, "play_steps": 6},
     ],
 )

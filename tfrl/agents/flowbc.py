@@ -52,6 +52,12 @@ class FlowBC(SupervisedAgent):
         fixed=True,
     )
     passes = Setting(6, "How many times each step is learned from in one epoch, each time with new noise.", minimum=1)
+    jitter = Setting(
+        0.04, "How far learning moves the observed floats at random, as a share of their spread.", minimum=0, fixed=True
+    )
+    history_dropout = Setting(
+        0.25, "The share of steps that are learned as if nothing had moved.", minimum=0, maximum=1, fixed=True
+    )
     weight_decay = Setting(0.05, "The weight decay of the default optimizer.", minimum=0, fixed=True)
     network = SupervisedAgent.network.with_default((256, 256, 256, 256))
     activation = SupervisedAgent.activation.with_default("silu")
@@ -94,6 +100,7 @@ class FlowBC(SupervisedAgent):
         return ChunkLearner(
             TrainableAgent(self, lambda: DatasetSettings(self.batch_size, repeats=self.passes)),
             *(policy.chunk_size, policy.history_steps, policy.vectors, policy.noise_size),
+            *(self.jitter, self.history_dropout),
             lambda fields: self.engine.run(self._add_statistics, fields),
         )
 

@@ -134,7 +134,8 @@ class _Dataset:
         missing = {name: path for name in names for path in self._videos(name) if not path.is_file()}
         for path in missing.values():
             raise InputError(
-                f"{path} does not exist. Download the videos, or leave them out with ignored_columns={list(missing)}."
+                f"{path} does not exist. Download the videos, or leave them out with ignored_columns={list(missing)}, "
+                f"which in a command is --ignored-columns {','.join(missing)}."
             )
 
     def frames(self, name: str, shape: tuple[int, ...], times: np.ndarray) -> np.ndarray:

@@ -15,9 +15,14 @@ _MEASURED_NUMBERS = 2**23
 class ChunkLearner(DatasetLearner):
     """Past an episode's end a chunk repeats the last action, and before its start a history repeats the first step.
 
+    A policy that trusts its history copies its own motion, and so stays still once it has stopped. Some rows therefore
+    get the history of a standstill. Every row is also moved a little, so that it learns the way back to the actions.
+
     Args:
         vectors: The indices of the observation's leaves that the history has.
         noise_size: How many normal numbers each row gets.
+        jitter: The size of that move, whose covariance is otherwise the data's own.
+        dropout: The share of the rows that lose their history.
         add_statistics: Takes the fields of many rows, before the first update.
     """
 
@@ -28,11 +33,14 @@ class ChunkLearner(DatasetLearner):
         history: int,
         vectors: Sequence[int],
         noise_size: int,
+        jitter: float,
+        dropout: float,
         add_statistics: Callable[[dict[str, Any]], Any],
     ) -> None:
         super().__init__(model)
         self._ahead, self._behind = np.arange(chunk_size), np.arange(1, history)
         self._vectors, self._noise_size, self._add_statistics = vectors, noise_size, add_statistics
+        self._jitter, self._dropout = jitter, dropout
 
     def observe(self, data: Demonstrations) -> None:
         super().observe(data)
@@ -48,9 +56,20 @@ class ChunkLearner(DatasetLearner):
         episodes = np.searchsorted(stops, rows, side="right")
         ahead = np.minimum(rows[:, None] + self._ahead, stops[episodes, None] - 1)
         behind = np.maximum(rows[:, None] - self._behind, (stops - data.lengths)[episodes, None])
-        past = [data.observations[index][behind].reshape(*behind.shape, -1) for index in self._vectors]
+        behind = np.where(random.random((len(rows), 1)) < self._dropout, rows[:, None], behind)
+        seen, past, pairs = (
+            [leaf[rows] for leaf in data.observations],
+            [],
+            random.integers(len(data), size=(2, len(rows))),
+        )
+        for index in self._vectors:
+            values, move = data.observations[index], np.zeros_like(seen[index])
+            if np.issubdtype(spaces.observation.leaves[index].dtype, np.floating):
+                move = self._jitter * 0.5**0.5 * (values[pairs[0]] - values[pairs[1]])
+            seen[index] = seen[index] + move
+            past += [(values[behind] + move[:, None]).reshape(*behind.shape, -1)] if behind.size else []
         return {
-            "observations": spaces.observation.unflatten(leaf[rows] for leaf in data.observations),
+            "observations": spaces.observation.unflatten(seen),
             "past": np.concatenate(past, -1, dtype="float32").reshape(len(rows), -1) if past else None,
             "actions": spaces.action.unflatten(leaf[ahead] for leaf in data.actions),
             "noise": random.standard_normal((len(rows), self._noise_size), "float32"),

@@ -93,7 +93,7 @@ class FlowPolicy(Policy):
         self.vectors = tuple(
             self.spaces.observation.paths.index(path)
             for path, leaf in zip(seen.paths, seen.leaves, strict=True)
-            if self.history_steps > 1 and _is_vector(leaf) and not (path and path[0] in left_out)
+            if _is_vector(leaf) and not (path and path[0] in left_out)
         )
         self._vector_width = sum(self.spaces.observation.leaves[index].size for index in self.vectors)
         past_width = (self.history_steps - 1) * self._vector_width

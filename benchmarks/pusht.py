@@ -26,7 +26,7 @@ def score(name, actor, seed, **options):
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("demonstrations", type=Path)
-parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+parser.add_argument("--seeds", type=int, nargs="+", default=[111, 112, 113])
 parser.add_argument("--count", type=int, help="learn from so many demonstrations, drawn at random, and export nothing")
 parser.add_argument("--save", type=Path, help="a folder for the first seed's agent, C and recording")
 options = parser.parse_args()

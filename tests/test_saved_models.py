@@ -61,6 +61,12 @@ def test_pong_is_small_repeats_its_recording_and_wins():
     assert tfrl.evaluate(actor, "PongNoFrameskip-v4", 1, seed=1)["episode_return"] >= 18
 
 
+def test_pusht_repeats_its_recording():
+    recording = tfrl.Episodes.load(STORED / "pusht" / "recording.npz")
+    assert tfrl.verify(tfrl.runtime.load(STORED / "pusht" / "policy.c"), recording, tolerance=1e-4).passed
+    assert tfrl.verify(tfrl.load(STORED / "pusht" / "agent.keras"), recording, tolerance=0.1).passed
+
+
 def form(path):
     """Returns what all exports of one kind share, and then the ops of this one."""
     if path.is_dir():

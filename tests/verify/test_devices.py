@@ -59,6 +59,18 @@ def test_plain_c_reproduces_a_recording_on_a_bare_cortex_m4(name, mode, tmp_path
 
 
 @pytest.mark.skipif(not emulator.IS_INSTALLED, reason=f"It needs: apt-get install {emulator.PACKAGES}")
+def test_pusht_reproduces_its_recording_on_a_bare_cortex_m4(tmp_path):
+    for name in "policy.c", "policy.h":
+        shutil.copy(STORED / "pusht" / name, tmp_path)
+    episodes = tfrl.Episodes.load(STORED / "pusht" / "recording.npz")
+    actions, costs = emulator.play_on_emulator(tmp_path / "policy.c", episodes)
+    print(costs)
+    np.testing.assert_allclose(actions, episodes.actions, atol=1e-3)  # The range is 512.
+    assert costs["flash"] < 400_000
+    assert costs["instructions"] < costs["most_instructions"] / 1000  # Most steps only play the chunk.
+
+
+@pytest.mark.skipif(not emulator.IS_INSTALLED, reason=f"It needs: apt-get install {emulator.PACKAGES}")
 def test_the_manuals_commands_run_the_self_test_on_the_emulator(tmp_path):
     for folder in "saved_models", "examples":
         (tmp_path / folder).symlink_to(STORED.parent / folder)

@@ -81,10 +81,11 @@ def playing(scale):
 def exports(scale):
     agent, model = _agent(scale), _model(scale)
     agent.fit(ENV, 1, verbose=0)
+    loosely = {"calibration": tfrl.record(agent, ENV, steps=1000), "min_agreement": 0.5}
     convert = lambda: tf.lite.TFLiteConverter.from_keras_model(model).convert()  # noqa: E731
     yield "a SavedModel", lambda: agent.export("served"), lambda: model.export("plain")
     yield "a .tflite file", lambda: agent.export("policy.tflite"), convert
-    yield "a full int8 file", lambda: agent.export("int8.tflite", quantize="full_int8"), convert
+    yield "a full int8 file", lambda: agent.export("int8.tflite", quantize="full_int8", **loosely), convert
     yield "ONNX", lambda: agent.export("policy.onnx"), convert
     yield "plain C", lambda: agent.export("policy.c"), convert
     plain, logged = tfrl.runtime.load("policy.tflite"), tfrl.runtime.load("policy.tflite", log=f"decided-{scale}")

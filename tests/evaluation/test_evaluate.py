@@ -1,6 +1,7 @@
 import functools
 
 import gymnasium as gym
+import keras
 import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
@@ -8,6 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import tfrl
 from tests.probes import Counter
+from tests.roster import small
 from tfrl.runtime import Actor
 
 
@@ -88,3 +90,15 @@ def test_render_draws_every_step(monkeypatch):
 def test_bad_input(arguments, options, message):
     with pytest.raises(tfrl.InputError, match=message):
         tfrl.evaluate(*arguments, **options)
+
+
+@pytest.mark.backends
+def test_a_long_recording_goes_on_in_the_agents_quicker_form_with_the_same_steps(monkeypatch):
+    agent = small("ppo", "Pendulum-v1", memory=keras.layers.GRUCell(2))
+    slow = tfrl.record(agent, "Pendulum-v1", steps=40, seed=0, deterministic=False)
+    calls, run_policy = [], agent.run_policy
+    monkeypatch.setattr(agent, "run_policy", lambda *arguments: calls.append(1) or run_policy(*arguments))
+    monkeypatch.setattr("tfrl.evaluation.rollouts._MANY_STEPS", 10)
+    quick = tfrl.record(agent, "Pendulum-v1", steps=40, seed=0, deterministic=False)
+    assert len(calls) == 10
+    np.testing.assert_allclose([quick.actions[:, 0], quick.log_probs], [slow.actions[:, 0], slow.log_probs], atol=1e-4)

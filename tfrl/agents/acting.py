@@ -34,7 +34,8 @@ def run_policy(
 class Snapshot(Actor):
     """An actor that plays quickly on a fixed number of envs, with the weights that a policy had as episodes began."""
 
-    def __init__(self, policy: Policy, compiled: Cache) -> None:
+    def __init__(self, policy: Policy, compiled: Cache, gives_log_probs: bool = False) -> None:
+        self.gives_log_probs = gives_log_probs
         self._policy, self._compiled, self._loaded = policy, compiled, Cache()
         self.spaces, self.state_size, self.noise_size = policy.spaces, policy.state_size, policy.noise_size
 

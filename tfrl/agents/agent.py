@@ -641,6 +641,11 @@ class Agent(keras.Model, Actor):
         return acting.run_policy(self.policy, self._inference, inputs, signature, fixed_rows)
 
     @internal
+    def for_many_steps(self) -> Actor:
+        is_plain = all(getattr(type(self), name) is getattr(Actor, name) for name in ("act_batch", "sample_batch"))
+        return acting.Snapshot(self.policy, self._inference, self.gives_log_probs) if is_plain else self
+
+    @internal
     def validating(self, validation: Validation) -> contextlib.AbstractContextManager[None]:
         actor = acting.Snapshot(self.policy, self._inference)
         return validation.opened(actor, self.observation_sample.get(), lambda: self.seed, self.cost_rule())

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import math
 import os
 import statistics
@@ -25,6 +26,8 @@ from tfrl.runtime import Actor
 
 PATIENCE = 30_000
 """Steps without the end of an episode before a warning. An Atari game ends by 27,000."""
+_MANY_STEPS = 1500
+"""After so many, an agent has lost as much time in its backend as it takes to compile a quicker form of itself."""
 
 
 class Move(NamedTuple):
@@ -51,7 +54,7 @@ class Player:
                 f"A controller plays one episode at a time, but the env runs {envs.size}. "
                 "Give a single env, and of several agents let tfrl.envs.team name one."
             )
-        self._actor, self._envs = actor, envs
+        self._actor, self._envs, self._steps = actor, envs, itertools.count()
         self._state: np.ndarray | None = None
         self._with_log_probs = with_log_probs
         self.log_probs: np.ndarray | None = None
@@ -69,6 +72,8 @@ class Player:
             if self._with_log_probs and hasattr(actor, "probability"):
                 self.log_probs = np.log([probability_of(actor, own_copy, action)])
             return actions
+        if next(self._steps) == _MANY_STEPS:
+            actor = self._actor = actor.for_many_steps()
         state = None if self._state is None else np.where(np.array(envs.starts)[:, None], 0, self._state)
         batch = spaces.observation.unflatten(observations)
         if self._with_log_probs and noise is not None and actor.gives_log_probs:
@@ -111,18 +116,18 @@ class ActionChange:
     def __init__(self, space: Space, episodes: int) -> None:
         self._boxes = [index for index, leaf in enumerate(space.leaves) if leaf.kind == "Box"]
         self._episodes, self._total, self._count = episodes, 0.0, 0
-        self._latest: dict[tuple[int, int], np.ndarray] = {}
+        self._latest: Any = 0.0
+        self._numbers: Any = -1
 
     def watch(self, move: Move) -> None:
         if not self._boxes:
             return
         rows = np.hstack([move.actions[index].reshape(len(move.numbers), -1) for index in self._boxes], dtype="float64")
-        for env, (number, row, real) in enumerate(zip(move.numbers, rows, move.step.real, strict=True)):
-            if real and number < self._episodes:
-                if (number, env) in self._latest:
-                    self._total += float(abs(row - self._latest[number, env]).mean())
-                    self._count += 1
-                self._latest[number, env] = row
+        numbers, real = np.array(move.numbers), np.array(move.step.real)
+        changes = abs(rows - self._latest)[real & (numbers == self._numbers) & (numbers < self._episodes)]
+        self._total, self._count = self._total + float(changes.sum()), self._count + changes.size
+        self._latest = np.where(real[:, None], rows, self._latest)
+        self._numbers = np.where(real, numbers, self._numbers)
 
     def scores(self) -> dict[str, float]:
         return {"action_change": self._total / max(1, self._count)} if self._boxes else {}

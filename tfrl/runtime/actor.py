@@ -270,6 +270,11 @@ class Actor:
             self.logbook.begin_episode()
 
     @internal
+    def for_many_steps(self) -> "Actor":
+        """Returns an actor that takes longer to start, and then acts as this one does, but sooner."""
+        return self
+
+    @internal
     def begin_episodes(self) -> None:
         """Marks the start of episodes, at which an actor may move to newer weights or a newer version."""
 

@@ -6,6 +6,7 @@ The tasks are `servo`, `haul`, `cheetah` and `dock`. Every score is that of gree
 import functools
 import math
 import sys
+import tempfile
 import time
 
 import gymnasium as gym
@@ -55,14 +56,17 @@ def haul(algorithm, seed):
 
 
 def cheetah(algorithm, seed):
+    """Scores the last policy, and the one that `ExportBest` kept from ten validations."""
+
     def env():
         return SpeedLimit(gym.make("HalfCheetah-v5"))
 
     agent = algorithm(env, seed=seed, cost_limit=25)
-    history = agent.fit(env, 1_000_000, verbose=0).history
-    return scored(agent, env, 20) | {
-        f"{name} in training": history[f"episode_{name}"][-1] for name in ("return", "cost")
-    }
+    with tempfile.TemporaryDirectory() as folder:
+        best = tfrl.callbacks.ExportBest(path := f"{folder}/best.tflite")
+        history = agent.fit(env, 1_000_000, epochs=10, validation_env=env, callbacks=[best], verbose=0).history
+        kept = {f"kept {name}": value for name, value in scored(tfrl.runtime.load(path), env, 20).items()}
+    return scored(agent, env, 20) | kept | {"cost in training": history["episode_cost"][-1]}
 
 
 def steps_to_dock(algorithm, seed, demonstrations, most=LONGEST_DOCKING):

@@ -52,17 +52,16 @@ def _header(lines: list[str], parts: Nest, path: Path) -> tuple[int, str, list[s
     """Returns the header's row, separator and names. A title may fit too, so a later row of other names replaces it."""
     rows = itertools.product(enumerate(lines[:_LATEST_HEADER], 1), ",;\t")
     candidates = [(row, separator, _cells(line, separator)) for (row, line), separator in rows]
-    fitting = [each for each in candidates if len(each[2]) > 1 and not missing(parts, each[2])]
-    if not fitting:
+    later = (each for each in candidates if len(each[2]) > 1)
+    if not (header := next((each for each in later if not missing(parts, each[2])), None)):
         row, _, names = max(candidates, key=lambda each: sum(map(bool, each[2])), default=(0, "", []))
         raise InputError(
             f"{path} has no header with columns for {missing(parts, names) or 'observations and actions'}. "
             f"{f'Row {row} has {names[:30]}' if names else 'It is empty'}. Name the columns with those keywords. "
             "The file must be UTF-8, with commas, semicolons or tabs."
         )
-    header = fitting[0]
-    for each in fitting:
-        if set(each[2]) != set(header[2]) and not any(re.match(r"[-+]?[.,]?\d", name) for name in each[2]):
+    for each in (each for each in later if not any(re.match(r"[-+]?[.,]?\d", name) for name in each[2])):
+        if set(each[2]) != set(header[2]) and not missing(parts, each[2]):
             header = each
     if lines[header[0] - 1].count('"') % 2:
         raise InputError(f"{path} has a line break or an open quote in its header, row {header[0]}. Remove it.")

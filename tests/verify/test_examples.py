@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from examples import self_play
+import tfrl
+from examples import self_play, servo
 from tests.roster import under_scores
 
 pytestmark = pytest.mark.verify
@@ -56,3 +57,8 @@ def test_the_tutorials_cart_reaches_the_return_that_it_names():
     exec("".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)), names)
     claimed = -float(re.search(r"should rise to about −(\d+)", page)[1])
     assert names["history"].history["val_episode_return"][-1] == pytest.approx(claimed, abs=1.5)
+
+
+def test_the_servo_in_8_bits_beats_its_pid_within_the_limit(capsys):
+    score, cost = printed("servo", "8 bits: return N, N steps over 6 A", capsys)
+    assert score > 0.9 * tfrl.evaluate(servo.PID(), servo.Servo, 50, seed=0)["episode_return"] and cost <= 1

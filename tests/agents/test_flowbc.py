@@ -77,6 +77,14 @@ def test_it_plans_by_eulers_method_from_what_training_shows_it_and_plays_the_chu
         assert [each["grip"] for each in played] == chunks[..., :2].argmax(-1).ravel()[:5].tolist()
 
 
+def test_a_chunk_that_is_wider_than_the_network_keeps_none_of_its_noise():
+    actions = np.random.default_rng(0).normal(size=(256, 1)).astype("float32").repeat(64, 1)
+    agent = small("flowbc", tfrl.Spaces(BOX, spaces.Box(-9, 9, (64,))), chunk_size=1)
+    agent.fit(tfrl.Episodes(np.zeros((256, 2), "float32"), actions), 20, verbose=0)
+    sampled, _ = agent.act_batch(np.zeros((50, 2)), deterministic=False, seed=0)
+    assert sampled.std(axis=1).mean() < 0.2 < sampled.mean(axis=1).std()
+
+
 def test_rows_of_a_batch_plan_at_their_own_times(picker, picks):
     seen = {key: values[:2] for key, values in picks.observations.items()}
     _, state = picker.act_batch(seen)

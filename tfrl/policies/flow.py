@@ -22,6 +22,7 @@ from tfrl.policies.heads import BernoulliHead, BoxHead, CategoricalHead, Head
 from tfrl.policies.policy import Policy, fixed_pattern
 
 _COUNTERS = 2
+_LEAST_TIME_LEFT = 0.1
 
 
 class _Columns(keras.layers.Layer):
@@ -104,6 +105,8 @@ class FlowPolicy(Policy):
         torso, widths = features_model(*input_features(self.encoder, network, style), "torso"), hidden_widths(network)
         if not widths:
             raise InputError("network has no layers, but a flow needs at least one. Give widths such as (256, 256).")
+        # Narrow layers cannot carry all the noise, which a velocity must cancel. They give the chunk itself.
+        self._gives_chunks = 2 * self.noise_size > min(widths)
         self.conditioner = keras.layers.Dense(widths[0], use_bias=False)
         self.conditioner.build((None, torso.output_shape[-1] + past_width))
         inputs = keras.Input((widths[0],)), keras.Input((self.noise_size + 1,))
@@ -141,7 +144,8 @@ class FlowPolicy(Policy):
 
     def velocity(self, conditions: Tensor, points: Tensor, times: Tensor) -> Tensor:
         """Returns where the flow carries these points, at times from 0 to 1 with the shape (rows, 1)."""
-        return modes.run(self, self.flow, (conditions, ops.concatenate([points, 2 * times - 1], -1)))
+        outputs = modes.run(self, self.flow, (conditions, ops.concatenate([points, 2 * times - 1], -1)))
+        return (outputs - points) / ops.maximum(1 - times, _LEAST_TIME_LEFT) if self._gives_chunks else outputs
 
     def to_points(self, observations: Nest, actions: Nest) -> Tensor:
         """Returns the points at which the flow should end, for the env's actions of shape (rows, chunk_size, ...)."""

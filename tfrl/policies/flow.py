@@ -219,7 +219,9 @@ class FlowPolicy(Policy):
                 chunk = self._plan(self.conditions(observations, past, rescale), noise)[:, : end - _COUNTERS]
             return ops.where(is_due, chunk + self._origins(observations, self.play_steps), kept)
 
-        queue = backend.either(ops.min(left) < 0.5, plan, kept)
+        # LiteRT for Microcontrollers has no room for a reduction in a second signature.
+        fewest = backend.take(left, backend.argmax(ops.reshape(-left, (1, -1))), axis=0)[0, 0]
+        queue = backend.either(fewest < 0.5, plan, kept)
         left = ops.where(is_due, self.play_steps - 1.0, left - 1)
         return queue[:, :width], _joined([left, ops.minimum(ops.maximum(left, 1.0), 1.0), queue, *remembered])
 

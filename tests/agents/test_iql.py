@@ -95,7 +95,7 @@ def test_bc_takes_its_spaces_from_a_frame_and_reports_its_accuracy_on_the_end_of
     agent.save(tmp_path / "agent.keras")
     actor = tfrl.runtime.load(tfrl.load(tmp_path / "agent.keras").export(tmp_path / "policy.tflite"))
     assert actor.action_words == {"action": ["heat", "off"]}
-    assert actor.spaces.observation_words == {"obs_sky": ["rain", "sun"]}
+    assert [actor.act({"obs_room": room, "obs_sky": "sun"}) for room in (16, 24)] == [0, 1]
 
 
 @pytest.mark.verify

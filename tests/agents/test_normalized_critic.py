@@ -66,7 +66,7 @@ def test_a_new_unit_keeps_the_values_and_their_targets():
 def test_smoothness_does_without_the_policys_batch_normalisation():
     assert not small("sac", Bowl, smoothness=1).batch_norm
     with pytest.raises(tfrl.InputError, match="smoothness would flatten a policy with batch_norm=True"):
-        small("sac", Bowl, smoothness=1, policy=small("sac", Bowl).policy)
+        small("sac", Bowl, smoothness=1, policy=small("sac", Bowl).policy, fine_tuning=False)
 
 
 def test_the_defaults_follow_the_spaces_and_the_critic():

@@ -84,7 +84,7 @@ def test_tuned_settings_follow_the_family_and_yield_to_the_command(agents, monke
 @pytest.mark.verify
 def test_a_runs_saved_settings_repeat_it(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tfrl.Agent, "export", lambda *_: None)
+    monkeypatch.setattr(tfrl.Agent, "export", lambda *_, **__: None)
     command = ["train", "a2c", "CartPole-v1", "--out"]
     options = "--steps 320 --validation-episodes 1 --set network=4,4 --set learning_rate=Linear(1e-2,0,steps)"
     assert main([*command, "first", *options.split()]) == 0
@@ -141,7 +141,7 @@ def test_a_run_of_format_version_1_did_not_normalise(algorithm, tmp_path):
         ("steps = 0.5", "steps is 0.5"),
         ("gamma = 'high'", "gamma is 'high'"),
         ("memory = '__import__(1)'", "cannot be a __import__"),
-        ("[run]\nformat_version = 5", "Upgrade tfrl"),
+        ("[run]\nformat_version = 6", "Upgrade tfrl"),
     ],
 )
 def test_a_bad_file_is_named(text, message, agents, capsys):
@@ -182,7 +182,7 @@ def test_a_tuned_shared_torso_yields_to_a_typed_value_network(agents):
 
 
 def test_an_unfinished_run_keeps_the_tuned_settings_that_it_began_with(tmp_path, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.chdir(tmp_path)
@@ -192,7 +192,7 @@ def test_an_unfinished_run_keeps_the_tuned_settings_that_it_began_with(tmp_path,
     tuned.write_text("network = [4]\ngamma = 0.9")
     assert main([*command, "160"]) == 130
     tuned.write_text("network = [8]")
-    monkeypatch.setattr(tfrl.Agent, "export", lambda *_: None)
+    monkeypatch.setattr(tfrl.Agent, "export", lambda *_, **__: None)
     assert main([*command, "320"]) == 0
     (folder,) = Path("runs").iterdir()
     saved = tomllib.loads((folder / "settings.toml").read_text())

@@ -86,5 +86,5 @@ def test_a_policy_for_another_env_is_not_replaced(novice, tmp_path):
 
 def test_the_train_command_keeps_a_better_agent_that_its_backup_missed(novice, tmp_path):
     path = Path(shutil.copy(CARTPOLE / "agent.keras", tmp_path))
-    assert fit(novice, SaveBest(path)).summary({}, 1).startswith("Best validation return: 500.0")
+    assert fit(novice, SaveBest(path)).summary({"env_steps": []}, 1).startswith("Best validation return: 500.0")
     assert path.read_bytes() == (CARTPOLE / "agent.keras").read_bytes()

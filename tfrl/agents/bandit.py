@@ -38,8 +38,9 @@ class Bandit(EpisodeAgent):
     It learns from a log with `fit(episodes)`, in an env with `fit(env, steps)`, and from new decisions with `update`.
 
     ```python
-    agent = tfrl.Bandit("expert.npz", seed=0)
-    agent.fit("expert.npz")
+    log = tfrl.Episodes([[0.0], [1.0]] * 8, actions=[0, 1, 1, 0] * 4, rewards=[1, 1, 0, 0] * 4, terminations=[1] * 16)
+    agent = tfrl.Bandit(log, seed=0)
+    agent.fit(log)
     ```
     """
 

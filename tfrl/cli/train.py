@@ -87,10 +87,7 @@ def _run_once(options: argparse.Namespace) -> None:
         prepare = _prepare_for_log if options.env is None or names_episodes(options.env) else _prepare_for_env
         settings, agent, task = prepare(options, earlier)
         task |= {"num_envs" if key == "envs" else key: value for key, value in settings.lengths.items()}
-        exports = _exports(options, task, out)
-        kept = _train(agent, task, out, settings.keys, _description(options, agent))
-        for export in exports:
-            kept.export(**export)
+        _train(agent, task, out, settings.keys, _description(options, agent), _exports(options, task, out))
         if options.seeds:
             study.write_score(options, out, task.get("validation_env"))
 
@@ -175,8 +172,8 @@ def _description(options: argparse.Namespace, agent: "tfrl.Agent") -> dict[str, 
 
 
 def _train(
-    agent: "tfrl.Agent", task: Task, out: Path, keys: dict[str, Any], description: dict[str, Any]
-) -> "tfrl.Agent":
+    agent: "tfrl.Agent", task: Task, out: Path, keys: dict[str, Any], description: dict[str, Any], exports: list[Task]
+) -> None:
     import keras
 
     from tfrl.cli import curves
@@ -194,4 +191,5 @@ def _train(
     kept = tfrl.load(out / AGENT)
     print(best.summary(history, kept.env_steps))
     print(f"Wrote {out / AGENT}, with {SETTINGS}, {HISTORY} and {CURVE}")
-    return kept
+    for export in exports:
+        kept.export(**export)

@@ -33,6 +33,11 @@ def test_the_numbers_do_not_depend_on_the_order_of_rows(load):
     assert (flags.actions.tolist(), flags.action_words) == ([1, 0], None)
 
 
+@pytest.mark.parametrize("offers", [["$5 off", "10% Off", "2.5% off", "None"], ["3 months free", "gift", "nothing"]])
+def test_an_offer_may_start_with_an_amount(load, offers):
+    assert said(load(log(*offers))) == offers
+
+
 def test_the_order_can_be_given(load):
     episodes = load(log("cool", "Heat"), action_words=ORDER, spaces=spaces(Discrete(3, start=-1)))
     assert (episodes.actions.tolist(), episodes.action_words) == ([1, -1], {"action": ORDER})

@@ -23,10 +23,10 @@ _GARBLED, _WHOLE = re.compile(r"\\x[89a-f][0-9a-f]"), re.compile(r"^(\d+)\.0$")
 _LIKE_FLAG = re.compile(r"[01]([.,]0*)?|\D+")
 _NO_WORD = re.compile(
     r"""
-    [-+−(]? [$€£¥]? -? [\d.,]*\d [-)]?                                      # An amount, perhaps with
+    (?!.*\s(?i:off)$) [-+−(]? [$€£¥]? -? [\d.,]*\d [-)]?                    # An amount but no discount, perhaps with
     ( \s*[%°$€£].* | \s+\D*                                                 # a sign or a unit after a space,
     | [kmcµ]?([mgslWVACK]|Hz|Pa|Wh|bar|Nm) | min|h|rpm|psi|ft|lbs? )?       # or a usual unit without one.
-    | [-+]? \d*[.,]\d+ \D*                                                  # A fraction with any unit.
+    | [-+]? \d*[.,]\d+ \D* (?<!\s(?i:off))                                  # A fraction with any unit.
     | .*\d[:/]\d.* | \d{4}-\d\d-\d\d.*                                      # A time or a date.
     | (array|(tf\.)?[tT]ensor|np\.\w+)? [(\[{] .*\d.* | b'.*                # A printed array, number or bytes.
     """,
@@ -110,7 +110,9 @@ class Cells:
             texts = [_text(cell) for name in names for cell in self.frame[name].dropna().unique()]
             # Of codes such as 2d03db55, some happen to have only digits.
             codes = {len(text) for text in texts if len(text) > 2 and _is_word(text) and re.search(r"\d", text)}
-            words = alphabetical(text for text in texts if _is_word(text) or (len(text) in codes and text.isalnum()))
+            # Among words, an amount such as "3 months free" is one too.
+            named = {text for text in texts if _is_word(text) or re.search(r"\d.*\s[^\W\d]{3}", text)}
+            words = alphabetical(text for text in texts if text in named or (len(text) in codes and text.isalnum()))
         self._check_encoding(words)
         self.words |= dict.fromkeys(names, words)
         return words

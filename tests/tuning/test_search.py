@@ -205,6 +205,7 @@ def holding(lock):
         ({"env": Counter()}, "an id or a function"),
         ({"env": holding(threading.Lock())}, "cannot be sent to a trial's process"),
         ({"minutes": 0.5}, "Give more minutes"),
+        ({"minutes": 1, "workers": 1}, "Give more minutes: 3 will do"),
         ({"minutes": math.nan}, "minutes is nan"),
         ({"workers": 0}, "workers is 0"),
         ({"trials": 1}, "at least 2"),

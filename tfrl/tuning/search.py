@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import statistics
 import time
@@ -24,13 +25,19 @@ _LEADERS, _SAVING_SECONDS, _MARGIN = 3, 5, 0.95
 
 def plan(minutes: float, workers: int) -> tuple[float, float]:
     """Returns the seconds of one trial and of all before the confirmation. More time gives more and longer trials."""
-    rounds = math.ceil(1.8 * math.sqrt(minutes))
-    seconds = 60 * minutes / (rounds + math.ceil(2 * SEEDS / workers))
+    seconds, searching = _divide(minutes, workers)
     if seconds < _SHORTEST_TRIAL:
+        enough = next(more for more in itertools.count(1) if _divide(more, workers)[0] >= _SHORTEST_TRIAL)
         raise InputError(
             f"minutes is {minutes:g}, which with workers={workers} leaves a trial {seconds:.0f} s, but it needs "
-            f"{_SHORTEST_TRIAL} s. Give more minutes."
+            f"{_SHORTEST_TRIAL} s. Give more minutes: {enough} will do."
         )
+    return seconds, searching
+
+
+def _divide(minutes: float, workers: int) -> tuple[float, float]:
+    rounds = math.ceil(1.8 * math.sqrt(minutes))
+    seconds = 60 * minutes / (rounds + math.ceil(2 * SEEDS / workers))
     return seconds, rounds * seconds
 
 

@@ -102,6 +102,8 @@ class Request:
         for name in "workers", "trials", "steps", "max_episode_steps":
             if (value := getattr(self, name)) is not None:
                 setattr(self, name, whole_number(name, value, 2 if name == "trials" else 1))
+        if self.workers:
+            plan(self.minutes, self.workers)  # Too short a time is refused before Keras has loaded.
 
     def run(
         self, algorithm: Any, env: EnvSource, name: str, fixed: dict[str, Any], spelled: dict[str, Any]
@@ -128,7 +130,7 @@ class Request:
         with processes.opened(self.workers) as (submit, workers):
             new = Study(command, scoring, *plan(self.minutes, workers))
             with claimed(Path(self.out).expanduser() if self.out else None, new) as (folder, study):
-                report(f"Tuning {', '.join(space.defaults)} in {folder}, with {workers} trials at a time.")
+                report(f"Tuning {', '.join(space.defaults)} in {folder}, with workers={workers}.")
                 report(str(study.scoring))
                 task = Task(algorithm, env, fixed, self.steps, limit, study.scoring, registered_envs())
                 search = Search(study, folder, task, submit, workers, self._started - study.spent_seconds, report)

@@ -67,12 +67,7 @@ def run(actor, days, seed, *, explore=False):
     """Lets an actor, or without one the old thermostat, heat the house. Returns the mean return of a day."""
     house, total = House(seed), 0.0
     for _ in range(days * DAY):
-        now = house.sense()
-        if actor is None:
-            setting = old_thermostat(house)
-        else:
-            tariffs = [now["tariff"] == word for word in actor.spaces.observation_words["tariff"]]
-            setting = actor.act([now["room"], now["outside"], now["hour"], *tariffs], deterministic=not explore)
+        setting = old_thermostat(house) if actor is None else actor.act(house.sense(), deterministic=not explore)
         total -= (cost := house.heat(setting))
         if explore:
             actor.reward(-cost)

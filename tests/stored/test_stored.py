@@ -105,7 +105,17 @@ def test_an_export_acts_as_recorded_and_samples(folder, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["1b/ppo_model.h", "2/ppo_model.h", "2/ppo.c", "2/ppo.onnx", "3/ppo_model.h", "3/ppo.c", "3/ppo.onnx", "4/ppo.c"],
+    [
+        "1b/ppo_model.h",
+        "2/ppo_model.h",
+        "2/ppo.c",
+        "2/ppo.onnx",
+        "3/ppo_model.h",
+        "3/ppo.c",
+        "3/ppo.onnx",
+        "4/ppo.c",
+        "5/ppo.c",
+    ],
 )
 def test_a_greedy_export_acts_as_recorded(name):
     """The header in 1b is of the agent in 1."""

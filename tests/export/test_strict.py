@@ -84,6 +84,14 @@ def test_a_mode_that_keeps_the_return_is_written(tmp_path):
     assert found == pytest.approx(wanted, rel=0.01)
 
 
+def test_a_refusal_names_the_file_the_error_and_only_remedies_that_apply(tmp_path):
+    agent = small("ppo", Regulator(), network=(64, 64))
+    agent.policy.set_weights([np.random.default_rng(0).normal(size=each.shape) for each in agent.policy.get_weights()])
+    words = r"largest error is 0\.\d+ of an action's range.*a\.c was not written\. Try a valid.*--min-agreement"
+    with pytest.raises(tfrl.ExportError, match=words):
+        agent.export(tmp_path / "a.c", quantize="int8", calibration=expert(Regulator)[1], min_agreement=1)
+
+
 def test_with_an_env_a_hopeless_random_policy_excuses_no_loss(tmp_path):
     agent, episodes = expert(Regulator)
     with pytest.raises(tfrl.ExportError, match=r"The export's return is -0\.\d+, where the agent's is -0\.00"):

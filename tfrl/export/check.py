@@ -166,6 +166,7 @@ class Check:
             return found
         raise Mismatch(
             f"The export's {signature} signature acts like the agent on only {share}, and min_agreement is {least:g}"
+            + f". Its largest error is {found.errors.max():.2g} of an action's range" * bool(0 < found.errors.max() < 1)
         )
 
 

@@ -74,7 +74,9 @@ class Exporter:
         try:
             return dataclasses.replace(self.format.export(source, check), distilled=source.policy is not policy)
         except Mismatch as mismatch:
-            raise ExportError(f"{mismatch}, so nothing was written. {self._advice(mismatch, policy)}") from None
+            raise ExportError(
+                f"{mismatch}. {self.format.path} was not written. {self._advice(mismatch, policy)}"
+            ) from None
 
     def _advice(self, mismatch: Mismatch, policy: Policy) -> str:
         mode, has_env, other_format = self._mode, self.validation_env is not None, self.format.ALTERNATIVE
@@ -84,12 +86,14 @@ class Exporter:
                 "it is traced." + (f" Or export {other_format}." if other_format else "")
             )
         fallback = self.format.FALLBACKS.get(mode.name)
+        learns_from_steps = mode.name in self.format.CALIBRATED_MODES or isinstance(policy, ValuePolicy)
         remedies = {
-            "more and more varied calibration episodes": mode.eight_bits,
+            "more and more varied calibration episodes": mode.eight_bits and learns_from_steps,
             "a validation_env, so that the return decides": not has_env,
             "a lower min_agreement": has_env and not mismatch.of_return,
             "training with normalize_observations=True": policy.normalizer is None,
             f"quantize={fallback!r}" if fallback else "no quantize": True,
             other_format: bool(other_format),
+            "a lower min_agreement (tfrl export --min-agreement), if the task can bear such errors": not has_env,
         }
         return f"Try {'; or '.join(remedy for remedy, applies in remedies.items() if applies)}."

@@ -17,6 +17,7 @@ from tests.roster import assert_same, small, state_of, under_verify
 from tfrl.agents.limits import Multiplier
 from tfrl.cli import main
 from tfrl.cli.callbacks import SaveBest
+from tfrl.export.check import Mismatch, Returns
 
 pytestmark = pytest.mark.filterwarnings("ignore:This run")
 
@@ -158,6 +159,19 @@ def test_an_off_policy_multiplier_answers_one_dear_episode_gently():
         multiplier.follow(np.array([1.5]), 0)
         rises.append(multiplier.value.numpy() - 1)
     assert 0 < 3 * rises[0] < rises[1]
+
+
+def test_an_export_may_not_cost_more_than_both_the_limit_and_the_agent(tmp_path):
+    agent, env = small("ppo", Toll, cost_limit=3, cost_key="heat"), Toll(1, "heat")
+    agent.export(tmp_path / "policy.tflite", validation_env=env, validation_episodes=2)
+    costs = agent.export_report.info["episode_cost"]
+    assert costs["export"] == pytest.approx(costs["agent"]) and 1 < costs["agent"] < 3
+    returns = Returns(agent, env, 2, ())
+    assert returns.compare(Flat(0.75))["info"]["episode_cost"]["export"] == 3
+    with pytest.raises(Mismatch, match=r"cost is 4, where the agent's is [12]\S* and cost_limit is 3"):
+        returns.compare(Flat(1))
+    assert Returns(agent, Toll(10, "heat"), 2, ()).compare(agent)["info"]["episode_cost"]["export"] > 10
+    assert Returns(agent, Toll(1, "other"), 2, ()).compare(Flat(1))["info"] == {}
 
 
 def test_the_multiplier_is_saved_and_the_limit_may_move_but_not_go(trained, tmp_path):

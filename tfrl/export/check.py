@@ -43,7 +43,7 @@ _LARGEST_LOG_PROB = 1e30
 
 
 class Mismatch(Exception):
-    """Says how an export differs from the agent: in its actions, or with `of_return` in the return that it earns."""
+    """Says how an export differs from the agent: in its actions, or with `of_return` in its return or cost."""
 
     def __init__(self, finding: str, *, of_return: bool = False) -> None:
         super().__init__(finding)
@@ -65,9 +65,13 @@ class Returns:
     """What the agent and random play earn on some episodes, to judge what an export earns on the same ones."""
 
     def __init__(self, agent: Actor, env: EnvSource, episodes: int, info_keys: Sequence[str]) -> None:
-        self._info_keys = info_keys
-        self._play = lambda actor: evaluate(actor, env, episodes, seed=_VALIDATION_SEED, info_keys=info_keys)
-        self._agent, self._random = self._play(agent), self._play(_RandomActor(agent.spaces))
+        self._play = functools.partial(evaluate, env=env, episodes=episodes, seed=_VALIDATION_SEED, info_keys=info_keys)
+        self._agent, rule = self._play(agent), agent.cost_rule()
+        self._info_keys, self._limit = info_keys, None
+        if rule.is_needed and "episode_cost" in self._agent:
+            self._info_keys, self._limit = [*info_keys, "episode_cost"], rule.limit
+            self._play = functools.partial(self._play, cost_key=rule.key)
+        self._random = self._play(_RandomActor(agent.spaces))
 
     def compare(self, exported: Actor) -> dict[str, Any]:
         """Plays the export and returns the report's fields about returns, or raises `Mismatch`."""
@@ -84,8 +88,19 @@ class Returns:
                 f"{random:.5g}",
                 of_return=True,
             )
+        if self._limit is not None:
+            self._require_cost(scores["export"], self._limit)
         info = {key: {who: each[key] for who, each in scores.items()} for key in self._info_keys}
         return {"episode_return": found, "agent_return": agent, "random_return": random, "info": info}
+
+    def _require_cost(self, scores: dict[str, Any], limit: float) -> None:
+        found, agent = scores["episode_cost"], self._agent["episode_cost"]
+        rises = np.subtract(scores["episode_costs"], self._agent["episode_costs"])
+        if found > limit and rises.mean() > max((1 - KEPT_RETURN) * limit, 2 * rises.std() / math.sqrt(len(rises))):
+            raise Mismatch(
+                f"The export's cost is {found:.5g}, where the agent's is {agent:.5g} and cost_limit is {limit:g}",
+                of_return=True,
+            )
 
 
 class Check:

@@ -28,7 +28,8 @@ class ExportReport:
         checked_in: The runtime that ran the export.
         arena_size: The bytes of arena that LiteRT for Microcontrollers needed, if that ran it.
         errors: For each action tensor, `max_error` of each of its elements.
-        info: For each of `info_keys`, its mean for the `export`, the `agent` and `random` actions.
+        info: For each of `info_keys`, its mean for the `export`, the `agent` and `random` actions. Under a
+            `cost_limit`, also that of `episode_cost`.
         update_error: For a trainable file, the most that a weight differs from the agent's after one update in both.
             Above 1 it is relative to the weight.
         runtimes: For a `.tflite` file, each of LiteRT's runtimes with the reason why it cannot run the file, or None.

@@ -20,6 +20,8 @@ EPISODES, GAMES = 100, 20
 def train(recipe, path):
     agent = recipe.agent(recipe.env, seed=0, **recipe.settings)
     agent.fit(recipe.env, recipe.steps, validation_env=recipe.env, callbacks=[SaveBest(path)])
+    if recipe.agent is tfrl.SAC:
+        save_small(tfrl.load(path), path)
 
 
 def export_and_score(recipe, folder):

@@ -79,7 +79,7 @@ def form(path):
         ops, text = flatbuffer.op_names(model), bytes(entries[metadata.DESCRIPTION])
         shared = [each.signatureKey for each in model.signatureDefs], sorted(entries), runtimes.obstacles(content)
     description = json.loads(text)
-    keys = description.keys() - {"ranges", "tfrl"}  # A file may lack these.
+    keys = description.keys() - {"ranges"}  # Only a file in 8 bits has these.
     return (*shared, description["format_version"], description["signatures"], keys), ops
 
 

@@ -1,14 +1,40 @@
-"""The shares of a workload's time that go into the compiled update and the envs: `python shares.py WORKLOAD`."""
+"""A workload's shares of time in the update and the envs, and of the peak arithmetic: `python shares.py WORKLOAD`."""
 
 import runpy
+import sys
 import time
+import timeit
 
+import gymnasium as gym
+import numpy as np
 import workloads
 
 from tfrl.backend.engine import Engine
 from tfrl.envs.batch import EnvBatch
 
 spent = {"the update": 0.0, "the envs": 0.0}
+
+NATURE_CNN = 20 * 20 * 32 * 256 + 9 * 9 * 64 * 512 + 7 * 7 * 64 * 576 + 3136 * 512
+"""The multiplications of one forward pass."""
+
+
+def operations(workload):
+    """Returns an update's arithmetic for each env step. A weight takes 2 operations forward, and 4 backward."""
+    ours, weights = workload.ours, NATURE_CNN
+    if "NoFrameskip" not in workload.env:
+        first, second = ours["network"]
+        weights = gym.make(workload.env).observation_space.shape[0] * first + first * second + second
+    if workload.algorithm == "PPO":
+        return (1 if ours.get("share_network") else 2) * weights * (6 * ours["passes"] + 2)
+    # SAC trains two critics and the policy, runs both targets and the policy ahead, and differentiates the critics.
+    each = {"DQN": 6 + 2, "SAC": 3 * 6 + 3 * 2 + 2 * 4}[workload.algorithm]
+    return each * weights * ours["batch_size"] * ours["updates_per_step"]
+
+
+def peak():
+    """Returns the operations a second in a large product of matrices, on all cores."""
+    matrix = np.ones((3000, 3000), "float32")
+    return 2 * 3000**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=3))
 
 
 def timed(function, part):
@@ -31,6 +57,8 @@ class Shares(workloads.Clock):
         (first, begun), (last, ended) = self.marks[0], self.marks[-1]
         shares = ", ".join(f"{seconds / (ended - begun):.0%} in {part}" for part, seconds in spent.items())
         print(f"{1e6 * (ended - begun) / (last - first):,.0f} µs a step: {shares}")
+        speed, most = operations(workloads.WORKLOADS[sys.argv[1]]) * (last - first) / spent["the update"], peak()
+        print(f"The update does {speed / 1e9:.0f} GFLOP/s, which is {speed / most:.0%} of {most / 1e9:.0f}.")
 
 
 Engine.run, EnvBatch.step = timed(Engine.run, "the update"), timed(EnvBatch.step, "the envs")

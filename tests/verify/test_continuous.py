@@ -38,11 +38,14 @@ def scores(agent, env, steps, folder, **options):
     return found[0]
 
 
-@pytest.mark.parametrize("algorithm", ["SAC", "TD3", "TD7"])
-def test_small_networks_swing_the_pendulum_up(algorithm):
+@pytest.mark.parametrize(
+    ("algorithm", "seed", "steps"), [("SAC", 1, 15_000), ("TD7", 1, 15_000), *(("TD3", seed, 20_000) for seed in SEEDS)]
+)
+def test_small_networks_swing_the_pendulum_up(algorithm, seed, steps):
+    """After 15,000 steps, about one run of TD3 in six still spins the pendulum at full speed from some starts."""
     env = "Pendulum-v1"
-    agent = getattr(tfrl, algorithm)(env, seed=1, network=(64, 64), batch_size=128, update_every=32)
-    agent.fit(env, 15_000, verbose=0)
+    agent = getattr(tfrl, algorithm)(env, seed=seed, network=(64, 64), batch_size=128, update_every=32)
+    agent.fit(env, steps, verbose=0)
     score = agent.evaluate(env, 100, seed=0)["episode_return"]
     print(f"{algorithm} with small networks: {score:.1f}")
     assert score >= -170

@@ -93,7 +93,7 @@ def test_a_runs_saved_settings_repeat_it(tmp_path, monkeypatch, capsys):
     first, second = (tfrl.load(f"{name}/agent.keras") for name in ("first", "second"))
     assert [each.tolist() for each in first.get_weights()] == [each.tolist() for each in second.get_weights()]
     saved = tomllib.loads(Path("second/settings.toml").read_text())
-    assert (saved["seed"], saved["steps"], saved["run"]["format_version"]) == (first.seed, 320, 3)
+    assert (saved["seed"], saved["steps"], saved["run"]["format_version"]) == (first.seed, 320, 5)
 
 
 @pytest.mark.parametrize("steps", ["20000", " 2e4", "20_000", "20,000", "20 000", "20'000"])

@@ -94,19 +94,23 @@ def serve() -> None:
     started, function = time.monotonic(), pickle.load(sys.stdin.buffer)
     result = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    pid = os.getpid()
+    if sys.platform == "win32":
+        threading.Thread(target=_end_with_parent, args=[pid], daemon=True).start()
+    elif not os.fork():  # Ray kills a worker's own children outright, so a thread could not end the envs' processes.
+        _end_with_parent(pid)
     try:
         text = json.dumps(cloudpickle.loads(function)(started), allow_nan=False)
     except Exception as error:
         text = json.dumps({"error": f"{type(error).__name__}: {error}"})
     with result:
         result.write(text)
-    _kill(os.getpid())  # Unloading TensorFlow would take a second.
+    _kill(pid)  # Unloading TensorFlow would take a second.
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(pid: int) -> None:
     os.read(0, 1)  # The pipe closes when the parent ends, even if that was killed.
-    _kill(os.getpid())
+    _kill(pid)
 
 
 def _kill(pid: int) -> None:

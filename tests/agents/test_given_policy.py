@@ -87,10 +87,12 @@ def test_the_policy_waits_for_its_critics_and_then_moves_slowly(clone, algorithm
 def test_an_iql_policy_goes_in_too_and_on_into_an_export(algorithm, options, tmp_path):
     offline = tfrl.IQL(Motor(), seed=0, **options)
     offline.policy.set_weights([each + 0.01 for each in offline.policy.get_weights()])
-    agent = algorithm(Motor(), policy=offline.policy, batch_size=32, warmup_steps=32, critic_steps=0, update_every=32)
+    quick = {"batch_size": 32, "warmup_steps": 32, "critic_steps": 0, "update_every": 32}
+    agent = algorithm(Motor(), policy=offline.policy, **quick)
+    learns = not (options or agent.prioritized)  # A device keeps no priorities, which TD7 has.
     np.testing.assert_allclose(agent.predict(SEEN), offline.predict(SEEN), atol=1e-5)
     agent.fit(Motor, 128, verbose=0)
-    exported = tfrl.runtime.load(agent.export(tmp_path / "policy.tflite", trainable=not options))
+    exported = tfrl.runtime.load(agent.export(tmp_path / "policy.tflite", trainable=learns))
     np.testing.assert_allclose(exported.act_batch(SEEN)[0], agent.predict(SEEN), atol=1e-3)
 
 

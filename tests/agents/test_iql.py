@@ -107,7 +107,8 @@ def test_the_command_line_goes_from_a_table_to_a_policy_and_on_from_that_policys
     assert "Best on the held-out log, after epoch" in capsys.readouterr().out
     actor = tfrl.runtime.load("a/saved_model", seed=0, log="served")
     for room in np.random.default_rng(1).uniform(15, 25, 600):
-        actor.reward(-float((actor.act([room, 1, 0], deterministic=False) == 0) != (room < 20)))
+        heats = actor.act({"obs_room": room, "obs_sky": "rain"}, deterministic=False) == 0
+        actor.reward(-float(heats != (room < 20)))
     assert set(tfrl.Episodes.load("served").model_versions) == {1}
     again = ["served", "--demonstrations", "log.csv", "--policy", "a/agent.keras", "--set", "gamma=0", "--out", "b"]
     again += ["--validation-split", "0"]
@@ -115,7 +116,7 @@ def test_the_command_line_goes_from_a_table_to_a_policy_and_on_from_that_policys
     assert main(["estimate", "b/policy.tflite", "log.csv", "--max-episode-steps", "10"]) == 0
     assert float(capsys.readouterr().out.split("estimated mean return ")[1].split(",")[0]) > -0.5  # The log has -2.
     assert main(["train", "ppo", "log.csv"]) == 2
-    assert "Only bc and iql take a log" in capsys.readouterr().err
+    assert "These take a log: bc, flowbc, iql, bandit" in capsys.readouterr().err
 
 
 def test_what_an_offline_fit_cannot_do_is_named():

@@ -39,6 +39,14 @@ class Toll(gym.Env):
         return np.float32([self.steps]), effort, False, self.steps == 4, {self.key: self.unit * effort}
 
 
+class Closed(Toll):
+    """It terminates. After a truncation, a critic would have to guess the value of a step that it never sees."""
+
+    def step(self, action):
+        observation, reward, _, is_over, info = super().step(action)
+        return observation, reward, is_over, False, info
+
+
 class Flat:
     def __init__(self, effort):
         self.act, self.reset = lambda _: np.float32([effort]), lambda: None
@@ -116,10 +124,10 @@ def test_the_units_of_the_costs_change_nothing(algorithm):
     actions = []
     for unit in 2.0**-10, 2.0**10:
         agent = small(algorithm, Toll, cost_limit=unit, cost_key="heat")
-        history = agent.fit(lambda unit=unit: Toll(unit, "heat"), 1024, epochs=2, verbose=0).history
+        history = agent.fit(lambda unit=unit: Closed(unit, "heat"), 4096, epochs=2, verbose=0).history
         actions.append(agent.predict(np.float32([[0], [3]])))
     np.testing.assert_allclose(*actions, atol=1e-3)
-    assert history["cost_multiplier"][-1] != 1 and actions[0].max() < 0.5
+    assert history["cost_multiplier"][-1] != 1 and actions[0].mean() < 0.4  # It starts at 0.5.
 
 
 @pytest.mark.verify
@@ -137,7 +145,7 @@ def test_the_units_of_the_costs_change_nothing(algorithm):
 )
 def test_the_families_spend_less_under_a_limit(algorithm, choices, options):
     agent = small(algorithm, lambda: Toll(choices=choices), cost_limit=1, **options)
-    history = agent.fit(lambda: Toll(choices=choices), 16384, verbose=0).history
+    history = agent.fit(lambda: Closed(choices=choices), 16384, verbose=0).history
     assert np.mean(history["episode_cost"][5:]) < 1.5  # Without a limit, it is nearly 4.
 
 
@@ -256,7 +264,7 @@ def test_a_study_marks_the_seeds_that_are_over_the_limit(tmp_path, capsys, monke
     monkeypatch.chdir(tmp_path)
     spec = gym.envs.registration.EnvSpec("Toll-v0", Toll, kwargs={"key": "heat"})
     monkeypatch.setitem(gym.registry, "Toll-v0", spec)
-    settings = ["--set", "cost_limit=1e-3", "--set", "cost_key=heat"]
+    settings = ["--set", "cost_limit=1e-3", "--set", "cost_key=heat", "--jobs", "1"]  # Only this process has the env.
     assert main(["train", "ppo", "Toll-v0", "--steps", "256", "--seeds", "2", "--test-episodes", "2", *settings]) == 0
     found = re.findall(r"seed \d: (.*), at a cost of (.*), which is over the limit", capsys.readouterr().out)
     np.testing.assert_allclose(*np.array(found, float).reshape(2, 2).T, rtol=1e-3)

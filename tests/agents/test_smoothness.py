@@ -43,7 +43,7 @@ def test_ppo_moves_less_with_the_penalty():
     changes = []
     for smoothness in 0, 2:
         agent = small("ppo", Flicker, smoothness=smoothness, gamma=0)
-        history = agent.fit(Flicker, 6000, verbose=0).history
+        history = agent.fit(Flicker, 12_000, verbose=0).history
         changes.append(agent.evaluate(Flicker, 2)["action_change"])
     assert changes == pytest.approx([1, 0], abs=0.15)
     assert history["smoothness_loss"][-1] < 0.15

@@ -49,7 +49,7 @@ def test_it_trains_saves_and_converts_with_its_covariance(setup, tmp_path):
         return Reach(1.0 if setup.squash else np.inf)
 
     agent = small("ppo", make, gaussian=setup)
-    agent.fit(make, 4096, verbose=0)
+    agent.fit(make, 6144, verbose=0)
     assert agent.evaluate(make, 100, seed=0)["episode_return"] > -0.4  # It starts at -1.
     agent.save(tmp_path / "agent.keras")
     loaded = tfrl.load(tmp_path / "agent.keras")

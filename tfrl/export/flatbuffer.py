@@ -9,6 +9,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from tfrl.core.litert import Model
 from tfrl.runtime import metadata
 from tfrl.runtime.description import GREEDY, Description
 
@@ -100,6 +101,17 @@ def declare_batch_of_one(model: Any) -> None:
     for signature in model.signatureDefs:
         for tensor in model.subgraphs[signature.subgraphIndex].tensors:
             tensor.shapeSignature = None
+
+
+def declare_inner_shapes(model: Any) -> None:
+    """Gives the first subgraph's tensors their shapes for a batch of one. A microcontroller does not work them out.
+
+    The converter makes a free dimension 1, also where that is the batch times the number of candidates.
+    """
+    (interpreter := Model(packed(model), keep_tensors=True).interpreter).allocate_tensors()
+    for found in interpreter.get_tensor_details():
+        if found["index"] < len(tensors := model.subgraphs[0].tensors):
+            tensors[found["index"]].shape = found["shape"].tolist()
 
 
 def declare_shapes(model: Any, description: Description) -> None:

@@ -51,6 +51,8 @@ def tflite_model(policy: Policy, *calibration: np.ndarray, quantize: str | None,
     flatbuffer.declare_batch_of_one(model)
     if description.any_count:
         flatbuffer.declare_shapes(model, replace(description, any_count=False))
+    elif policy.spaces.candidates is not None:
+        flatbuffer.declare_inner_shapes(model)
     branches.make_conditional(model)
     if not greedy_only and sampling != SAMPLE:
         flatbuffer.add_signature(model, SAMPLE, like=SAMPLE_WITH_LOG_PROB, outputs=description.outputs(SAMPLE))

@@ -68,7 +68,7 @@ class ScoreHead(CategoricalHead):
 
     @property
     def deviation(self) -> Tensor:
-        return ops.sqrt(ops.where(self.rewards.variance > 0, self.rewards.variance, 1.0))
+        return ops.sqrt(ops.where(self.rewards.variance > 0, self.rewards.variance.value, 1.0))
 
     def logits(self, features: Tensor, legal: Tensor | None) -> Tensor:
         noise = ops.sqrt(ops.maximum(self.error.value, _LEAST_ERROR))

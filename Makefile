@@ -33,8 +33,11 @@ TWO_AT_A_TIME := --no-print-directory --keep-going --jobs=2
 test: $(VENV)/.dev
 	$(COST) $(MAKE) $(TWO_AT_A_TIME) lint test-jax test-tensorflow
 
+# XLA keeps compiled code until its process ends, so two halves in turn need half the memory.
+HALF := tests/agents tests/backend tests/conformance tests/networks tests/policies tests/stored
 test-tensorflow: $(VENV)/.dev
-	$(ON_TENSORFLOW) $(PYTEST) $(ON_TWO_CORES)
+	$(ON_TENSORFLOW) $(PYTEST) $(ON_TWO_CORES) $(HALF)
+	$(ON_TENSORFLOW) $(PYTEST) $(ON_TWO_CORES) $(addprefix --ignore=,$(HALF))
 
 test-jax: $(VENV)/.dev
 	$(ON_JAX) $(BIN)/pytest -q -m "backends and not verify" tests/conformance tests/ops tests/envs

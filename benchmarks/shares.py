@@ -14,21 +14,22 @@ from tfrl.envs.batch import EnvBatch
 
 spent = {"the update": 0.0, "the envs": 0.0}
 
-NATURE_CNN = 20 * 20 * 32 * 256 + 9 * 9 * 64 * 512 + 7 * 7 * 64 * 576 + 3136 * 512
+FIRST_LAYER = 20 * 20 * 32 * 256
+NATURE_CNN = FIRST_LAYER + 9 * 9 * 64 * 512 + 7 * 7 * 64 * 576 + 3136 * 512
 """The multiplications of one forward pass."""
 
 
 def operations(workload):
     """Returns an update's arithmetic for each env step. A weight takes 2 operations forward, and 4 backward."""
-    ours, weights = workload.ours, NATURE_CNN
+    ours, weights, spared = workload.ours, NATURE_CNN, 2 * FIRST_LAYER  # The pixels need no gradient.
     if "NoFrameskip" not in workload.env:
-        first, second = ours["network"]
+        (first, second), spared = ours["network"], 0
         weights = gym.make(workload.env).observation_space.shape[0] * first + first * second + second
     if workload.algorithm == "PPO":
-        return (1 if ours.get("share_network") else 2) * weights * (6 * ours["passes"] + 2)
+        return (1 if ours.get("share_network") else 2) * (ours["passes"] * (6 * weights - spared) + 2 * weights)
     # SAC trains two critics and the policy, runs both targets and the policy ahead, and differentiates the critics.
     each = {"DQN": 6 + 2, "SAC": 3 * 6 + 3 * 2 + 2 * 4}[workload.algorithm]
-    return each * weights * ours["batch_size"] * ours["updates_per_step"]
+    return (each * weights - spared) * ours["batch_size"] * ours["updates_per_step"]
 
 
 def peak():

@@ -17,5 +17,8 @@ if workload.is_small:
 agent = getattr(agents, workload.algorithm)(env, seed=0, **settings)
 watch = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: clock.mark(agent.env_steps))
 steps = workload.warm_steps + workload.timed_steps
-agent.fit(source, steps, num_envs=workload.num_envs, callbacks=[watch], verbose=0)
+ahead = workload.ours.get("rollout_steps", 0) * workload.num_envs * agent.overlap
+agent.fit(source, steps + ahead, num_envs=workload.num_envs, callbacks=[watch], verbose=0)
+if ahead:  # The last update collects nothing, which would flatter the figure.
+    clock.marks.pop()
 clock.report()

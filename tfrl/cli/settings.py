@@ -77,7 +77,9 @@ class Help(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, options: argparse.Namespace, *unused: Any) -> None:
         parser.print_help()
         if name := ALGORITHMS.get((getattr(options, "algorithm", None) or "").lower()):
-            listed = getattr(tfrl, name).__doc__.rpartition("Settings:")[2]
+            from tfrl.settings import explain_settings
+
+            listed = explain_settings(getattr(tfrl, name)).removeprefix("Settings:")
             print(f"\n{name}'s settings, for --set. A run prints any tuned values that replace these defaults.{listed}")
         parser.exit()
 

@@ -5,7 +5,6 @@ record of its own, which names its decision, so it may be in any file of the fol
 """
 
 import collections
-import functools
 import json
 import math
 import re
@@ -26,7 +25,6 @@ FORMAT_VERSION = 1
 ID = re.compile("d[0-9a-f]{31}")
 """The letter keeps a spreadsheet from taking an id for a number."""
 _MARK = b"\xd5\xec\x1d\xa5"
-_REPEATED_TEXTS = 4096
 _FRAME = struct.Struct("<4sII")
 """The mark by which the next record is found after damage, the length of the rest, and its CRC-32."""
 _DECISION = struct.Struct("<c16sqfqII")
@@ -163,7 +161,6 @@ def _read_files(path: Path, max_bytes: int) -> tuple[Spaces | None, list[_Decisi
     """Returns the spaces of the decisions, and each record once, also where a file has been copied twice."""
     first: tuple[Path, Spaces] | None = None
     decisions, outcomes = {}, {}
-    parse = functools.lru_cache(_REPEATED_TEXTS)(json.loads)
     for file in log.checked_paths(path, log.DECISIONS, max_bytes):
         line, _, content = log.content_of(file).partition(b"\n")
         if not content.strip(b"\0"):
@@ -182,7 +179,7 @@ def _read_files(path: Path, max_bytes: int) -> tuple[Spaces | None, list[_Decisi
                 outcomes[own_id] = Outcome(id.hex(), *outcome)
                 continue
             _, id, when, log_prob, model_version, candidates, size = _DECISION.unpack_from(payload)
-            tensors, rest = payload[_DECISION.size :][:size], parse(payload[_DECISION.size + size :])
+            tensors, rest = payload[_DECISION.size :][:size], json.loads(payload[_DECISION.size + size :])
             decisions[id] = _Decision(when, id.hex(), log_prob, model_version, candidates, tensors, *rest)
             has_decisions = True
         if spaces and has_decisions:

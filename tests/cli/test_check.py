@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import subprocess
+import sys
 
 from tfrl.cli import main
 
@@ -13,6 +15,12 @@ def test_the_suggested_command_has_the_options_as_they_were_typed(capsys):
     assert [finding["kind"] for finding in report["findings"]] == ["mask"]
     expected = ["tfrl", "train", "ppo", "Taxi-v4", *typed, "--mask-actions", "--max-episode-steps", "20"]
     assert shlex.split(report["command"]) == expected
+
+
+def test_a_check_waits_for_no_slow_import():
+    code = "import sys; from tfrl.cli import main; main(['check', 'CartPole-v1', '--steps', '9']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert {"gymnasium", "keras", "ml_dtypes", "pandas", "scipy", "tensorflow"} & {*loaded} == {"gymnasium"}
 
 
 def test_a_fault_exits_with_1_and_bad_input_with_2(capsys):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tfrl.evaluation import env_check
+from tfrl.evaluation import random_play
 
 
 class Walk(gym.Env):
@@ -65,7 +65,7 @@ def unending(env):
 def clock(monkeypatch):
     """Time passes only where a test says so."""
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(env_check, "time", clock)
+    monkeypatch.setattr(random_play, "time", clock)
     return clock
 
 
@@ -105,6 +105,21 @@ def test_each_flaw_is_found_alone(edit, kind, words):
     assert kinds(report) == [kind]
     assert words in report.findings[0].message
     assert report.passed == (kind != "error") == bool(report.command)
+
+
+@pytest.mark.parametrize(("has_gap", "found"), [(True, []), (False, ["time_limit"])])
+def test_a_wall_that_even_play_always_hits_is_no_time_limit(has_gap, found):
+    def wall(env):
+        env.height = env.state[1] + (env.height if env.time > 1 else 0)
+        return unending(env) | {"end": env.time == 40 and not (has_gap and env.height < -28)}
+
+    report = check(env := Walk(edit=wall), 3000)
+    assert (kinds(report), report.episode_length, report.truncations) == (found, 40, 0)
+    assert env.calls < 3000 if has_gap else env.calls == 3000
+
+
+def test_the_bound_and_the_value_beyond_it_read_differently():
+    assert "reached 3.0001," in check(Walk(edit=lambda env: {"seen": np.float32([3.0001, 0])})).findings[0].message
 
 
 def test_a_reused_array_is_a_fault_beneath_a_frame_stack():

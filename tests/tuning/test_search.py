@@ -15,8 +15,8 @@ import tfrl
 from tests.probes import Counter
 from tests.tuning.simulation import Workers
 from tfrl.cli import main, train
-from tfrl.evaluation.env_check import Scoring
 from tfrl.tuning import study
+from tfrl.tuning.scoring import Scoring
 from tfrl.tuning.search import beats
 from tfrl.tuning.space import SearchSpace
 from tfrl.tuning.study import Trial

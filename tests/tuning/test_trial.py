@@ -14,9 +14,9 @@ from tests.evaluation.test_env_check import Walk, unending
 from tests.probes import Counter
 from tests.roster import small
 from tfrl.envs.scores import Episode
-from tfrl.evaluation import env_check
-from tfrl.evaluation.env_check import Scoring
+from tfrl.evaluation.random_play import RandomPlay
 from tfrl.tuning import trial
+from tfrl.tuning.scoring import Scoring
 
 SCRIPT = """
 import gymnasium as gym
@@ -37,8 +37,7 @@ print(tfrl.tune(Quick, lambda: gym.make("Own-v0"), 20, trials=2, steps=768, work
 @pytest.fixture
 def scoring_of(monkeypatch):
     """Plays for a number of steps, and not for a time."""
-    play = env_check._Play
-    monkeypatch.setattr(env_check, "_Play", lambda envs, seed, **_: play(envs, seed, 300, math.inf))
+    monkeypatch.setattr("tfrl.tuning.scoring.RandomPlay", lambda envs, seed, **_: RandomPlay(envs, seed, 300, math.inf))
     return lambda env, limit=None: Scoring.of(env, 0, limit)
 
 

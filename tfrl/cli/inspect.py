@@ -13,7 +13,6 @@ from tfrl.cli import arguments, demonstrations
 from tfrl.core import InputError
 from tfrl.core.files import size_of
 from tfrl.episodes.loading import names_episodes
-from tfrl.export import runtimes
 from tfrl.export.flatbuffer import IDENTIFIER
 from tfrl.runtime.description import GREEDY, Description, TensorSpec
 from tfrl.runtime.exported import ExportedActor
@@ -80,6 +79,8 @@ def _origin(model: str, actor: Any, description: Description) -> dict[str, Any]:
 
 
 def _runtimes(model: str, actor: Any) -> str | None:
+    from tfrl.export import runtimes  # At the top, LiteRT's CompiledModel would delay every command by half a second.
+
     if not isinstance(actor, ExportedActor) or is_url(model):
         return None
     path = Path(model).expanduser()

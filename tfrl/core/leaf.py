@@ -78,7 +78,7 @@ class Leaf:
             return []
         return (self.high.astype("int64") - self.low.astype("int64") + 1).ravel().tolist()
 
-    @property
+    @functools.cached_property
     def bounded(self) -> np.ndarray:
         """Which elements have two real bounds. Envs also write "no bound" as the largest number of a wide dtype."""
         limit = LARGEST_VALUE

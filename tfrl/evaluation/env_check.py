@@ -5,7 +5,6 @@ import copy
 import dataclasses
 import shlex
 import textwrap
-import time
 import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -17,21 +16,17 @@ from gymnasium.utils.env_checker import data_equivalence
 from tfrl.core import InputError, real_number, whole_number
 from tfrl.core.action_mask import KEY as MASK
 from tfrl.core.action_mask import branches_of
-from tfrl.core.noise import draw_actions
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.goals import ACHIEVED, DESIRED
 from tfrl.envs.observations import with_action_mask
-from tfrl.envs.scores import Episode
 from tfrl.envs.team_envs import TeamEnvs
 from tfrl.envs.vector import VectorEnvs
 from tfrl.envs.wrappers import all_layers, has_attribute, normalized_observations_error
+from tfrl.evaluation.random_play import LONG, OPENING_STEPS, RandomPlay, has_time_limit, registered_limit
 
 _GAMMA = 0.99
 """The agents' default discount."""
-_REPEATED_STEPS = 200
-_LONG = 1000
-"""So many steps without an end, or without a change of reward, are worth a warning."""
 _SLOW_STEP = 0.01
 """From so many seconds a step, an agent that replays its steps learns sooner."""
 
@@ -107,17 +102,24 @@ def check(
 
 def check_as(env: EnvSource, words: list[str], steps: int, seconds: float, seed: int, limit: int | None) -> EnvReport:
     """Runs `check`. `words` name the env on a command line, and without any the report's command is Python."""
-    steps, seconds, seed = (
-        whole_number("steps", steps, 2),
-        real_number("seconds", seconds),
-        whole_number("seed", seed, 0),
-    )
+    steps, seed = whole_number("steps", steps, 2), whole_number("seed", seed, 0)
+    seconds = real_number("seconds", seconds)
     limit = None if limit is None else whole_number("max_episode_steps", limit)
-    report = EnvReport()
+    report, has_env, watches = EnvReport(), False, dict[bool, _ReuseCheck]()
+
+    def watched(env: Any) -> Any:
+        """Also watches beneath a frame stack, which keeps the arrays that it is given."""
+        nonlocal has_env
+        has_env = True
+        for layer in all_layers(env, having="stacked_obs"):
+            if isinstance(layer, gym.wrappers.FrameStackObservation):
+                stack.callback(setattr, layer, "env", layer.env)
+                layer.env = watches[True] = _ReuseCheck(layer.env)
+        return watches.setdefault(False, _ReuseCheck(env)) if isinstance(env, gym.Env) else env
+
     with contextlib.ExitStack() as stack:
-        reuse = _ReuseCheck(stack)
         try:
-            envs = stack.enter_context(open_envs(env, max_episode_steps=limit, wrap=reuse.attach))
+            envs = stack.enter_context(open_envs(env, max_episode_steps=limit, wrap=watched))
             if envs.normalizes_observations:
                 raise normalized_observations_error("The env is behind")
             offered = _offers_mask(envs, seed)
@@ -125,150 +127,34 @@ def check_as(env: EnvSource, words: list[str], steps: int, seconds: float, seed:
             report.findings += [_unused_mask(is_played=masked)] * offered
             if masked:
                 envs = stack.enter_context(open_envs(with_action_mask(envs.first), max_episode_steps=limit))
-            first = _Play(envs, seed, min(_REPEATED_STEPS, steps // 2), 0.2 * seconds)
-            play = _Play(envs, seed, steps - first.calls, 0.8 * seconds)
+            first = RandomPlay(envs, seed, min(OPENING_STEPS, steps // 2), 0.2 * seconds)
+            play = RandomPlay(envs, seed, steps - first.calls, 0.8 * seconds, probing=True)
             if not offered and _can_mask(envs) and MASK in envs.info_of(0):
                 report.findings.append(_unused_mask(is_played=False))
         except Exception as error:
-            if not reuse.has_env:  # There is no env to report on.
+            if not has_env:  # There is no env to report on.
                 raise
             report.findings.append(Finding("error", _describe(error), is_fault=True))
             return report
 
         report.steps, report.sparse = len(play.rewards), bool(play.informative.mean() < 0.01)
-        report.terminations = int(play.terminated.sum())
-        report.truncations = len(play.lengths) - report.terminations
-        if play.lengths:
-            report.episode_return, report.episode_length = float(np.mean(play.returns)), float(np.mean(play.lengths))
+        report.terminations, report.truncations = len(play.finals), play.truncations
+        if play.episodes:
+            report.episode_return = float(np.mean([episode.total_reward for episode in play.episodes]))
+            report.episode_length = float(np.mean([episode.length for episode in play.episodes]))
         algorithm, settings = _agent_for(envs, play)
-        if not play.lengths and not limit and play.calls >= _LONG and not _has_time_limit(envs):
+        if not play.episodes and not limit and play.calls >= LONG and not has_time_limit(envs):
             report.findings.append(_endless(play))
-            limit = None if isinstance(envs, VectorEnvs) else _LONG
-        report.findings += _reward_findings(play, limit or _registered_limit(envs), settings)
-        report.findings += [*_observation_findings(envs, first, play), *reuse.findings()]
+            limit = None if isinstance(envs, VectorEnvs) else LONG
+        report.findings += _reward_findings(play, limit or registered_limit(envs), settings)
+        report.findings += _observation_findings(envs, first, play)
+        report.findings += [_reused_array(is_stacked=key) for key, watch in watches.items() if watch.has_reused]
     report.command = _command(env, words, algorithm, settings, masked, limit) if report.passed else None
     return report
 
 
-class _Play:
-    """Random legal steps from a seed, until either budget is spent, and what came of them.
-
-    Attributes:
-        opening: The observations and rewards of the first steps.
-        lowest: For each leaf of the observation, the least value of each element. `highest` has the greatest.
-        informative: Which steps paid other than the commonest reward, or ended a run of rewards that are not zero.
-        finals: The rewards of the steps that terminated. `others` has the rest.
-    """
-
-    def __init__(self, envs: EnvBatch, seed: int, steps: int, seconds: float) -> None:
-        random, spaces = np.random.default_rng(seed).spawn(1)[0], envs.spaces
-        self.lowest = [leaf.high.copy() for leaf in spaces.observation.leaves]
-        self.highest = [leaf.low.copy() for leaf in spaces.observation.leaves]
-        self.opening: list[Any] = []
-        self.calls, outcomes, durations = 0, list[tuple[float, bool]](), []
-        envs.start(seed)
-        deadline = np.inf
-        while self.calls < steps and time.monotonic() < deadline:
-            seen = envs.observe()
-            actions, start = spaces.action.from_tensors(draw_actions(spaces, seen, random)), time.monotonic()
-            step = envs.step(actions)
-            durations.append(time.monotonic() - start)
-            self.calls, deadline = self.calls + 1, min(deadline, time.monotonic() + seconds)  # Step 1 may compile.
-            rows = zip(envs.true_rewards, step.terminations, step.real, strict=True)
-            outcomes += [(reward, terminated) for reward, terminated, real in rows if real]
-            for index, both in enumerate(map(np.concatenate, zip(seen, step.next_observations, strict=True))):
-                self.lowest[index] = np.minimum(self.lowest[index], both.min(axis=0))
-                self.highest[index] = np.maximum(self.highest[index], both.max(axis=0))
-            if self.calls <= _REPEATED_STEPS:  # One row is enough, and a vector env may have thousands.
-                self.opening.append([*(leaf[0].copy() for leaf in seen), np.array(envs.true_rewards[0])])
-        episodes = envs.pop_finished()
-        self.returns, self.lengths = [each.total_reward for each in episodes], [each.length for each in episodes]
-        self.rewards, ends = np.reshape(outcomes or [(0.0, False)], (-1, 2)).T
-        self.terminated, self.step_seconds = ends != 0, float(np.median(durations)) / envs.size
-        values, counts = np.unique(self.rewards, return_counts=True)
-        usual = values[counts.argmax()]
-        self.informative = (self.rewards != usual) | (self.terminated & (usual != 0))
-        self.finals, self.others = self.rewards[self.terminated], self.rewards[~self.terminated]
-
-    def may_gain_by_ending(self) -> bool:
-        """Ending is no way to cheat where it is hard to reach, where steps often pay, or ends pay as a goal does."""
-        finals, others = self.finals, self.others
-        return 0 < len(others) < 500 * len(finals) and max((others > 0).mean(), (finals > 0).mean()) <= 0.05
-
-    def penalties(self) -> np.ndarray:
-        """Returns the rewards of the terminations that paid less than any other step, unless those are rare."""
-        found = self.finals[self.finals < self.others.min()]
-        return found if len(found) >= len(self.finals) / 4 else found[:0]
-
-
-@dataclasses.dataclass
-class Scoring:
-    """How to score an episode of an env so that failing early does not pay, as found by random play.
-
-    Attributes:
-        limit: Where episodes are cut, unless the env does that itself.
-        length: The steps of a whole episode. `episode_seconds` is the time that the env takes for them.
-        failure: A termination that pays less than this is a failure. It is None where the return is the score.
-        lost_step: What each step counts as that a failure cuts off.
-    """
-
-    limit: int | None
-    length: int
-    episode_seconds: float
-    failure: float | None = None
-    lost_step: float = 0.0
-
-    @classmethod
-    def of(cls, env: EnvSource, seed: int, limit: int | None) -> "Scoring":
-        with open_envs(env, max_episode_steps=limit) as envs:
-            play = _Play(envs, seed, steps=5000, seconds=3)
-            longest, truncates = max(play.lengths, default=0), len(play.finals) < len(play.lengths)
-            length = limit or _registered_limit(envs) or (longest if truncates else max(_LONG, 2 * longest))
-            if not (truncates or _has_time_limit(envs) or isinstance(envs, VectorEnvs)):
-                limit = length
-        scoring = cls(limit, length, max(length * play.step_seconds, 1e-6))
-        if play.may_gain_by_ending() and play.others.mean() < 0 and len(penalties := play.penalties()):
-            scoring.lost_step = float(play.others.min())
-            scoring.failure = (float(penalties.max()) + scoring.lost_step) / 2
-        return scoring
-
-    def score(self, episode: Episode) -> float:
-        final = episode.terminal_reward
-        has_failed = final is not None and self.failure is not None and final < self.failure
-        return episode.total_reward + has_failed * self.lost_step * max(0, self.length - episode.length)
-
-    def __str__(self) -> str:
-        text = f"The score is the return{f' of up to {self.limit:,} steps' if self.limit else ''}."
-        charge = f" A failure adds {self.lost_step:.3g} for each of the {self.length:,} steps that it cuts off."
-        return text + charge * (self.failure is not None)
-
-
-class _ReuseCheck:
-    """Notices an env whose step changes an observation that it has returned, until `stack` closes."""
-
-    def __init__(self, stack: contextlib.ExitStack) -> None:
-        self._stack, self._watches, self.has_env = stack, dict[bool, _Watch](), False
-
-    def attach(self, env: Any) -> Any:
-        """Returns the env to play. It also watches beneath a frame stack, which keeps the arrays that it is given."""
-        self.has_env = True
-        for layer in all_layers(env, having="stacked_obs"):
-            if isinstance(layer, gym.wrappers.FrameStackObservation):
-                self._stack.callback(setattr, layer, "env", layer.env)
-                layer.env = self._watches[True] = _Watch(layer.env)
-        return self._watches.setdefault(False, _Watch(env)) if isinstance(env, gym.Env) else env
-
-    def findings(self) -> Iterator[Finding]:
-        for is_stacked, watch in self._watches.items():
-            harm = "tfrl copies each one, but a wrapper that keeps one would not"
-            harm = "So the frames that FrameStackObservation stacks are all the latest" if is_stacked else harm
-            if watch.has_reused:
-                message = f"The env's step changes the observation that it returned before. {harm}. Return a copy."
-                yield Finding("reused_array", message, is_fault=is_stacked)
-
-
-class _Watch(gym.Wrapper):
-    """Compares the latest observation with its copy after each step."""
+class _ReuseCheck(gym.Wrapper):
+    """Notices a step that changes the latest observation, by comparing that with its copy."""
 
     has_reused = False
 
@@ -284,6 +170,13 @@ class _Watch(gym.Wrapper):
         self._latest = result[0] if isinstance(result, tuple) else None  # The batch explains a malformed result.
         self._copy = copy.deepcopy(self._latest)
         return result
+
+
+def _reused_array(*, is_stacked: bool) -> Finding:
+    harm = "tfrl copies each one, but a wrapper that keeps one would not"
+    harm = "So the frames that FrameStackObservation stacks are all the latest" if is_stacked else harm
+    message = f"The env's step changes the observation that it returned before. {harm}. Return a copy."
+    return Finding("reused_array", message, is_fault=is_stacked)
 
 
 def _describe(error: Exception) -> str:
@@ -317,16 +210,7 @@ def _unused_mask(*, is_played: bool) -> Finding:
     return Finding("mask", f"The env offers an action mask, but an agent would not use it. {way_out}")
 
 
-def _registered_limit(envs: EnvBatch) -> int | None:
-    return getattr(envs.first.spec, "max_episode_steps", None)
-
-
-def _has_time_limit(envs: EnvBatch) -> bool:
-    is_wrapped = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in all_layers(envs.first))
-    return bool(is_wrapped or _registered_limit(envs) or envs.spaces.preprocessing)  # ALE has a limit of its own.
-
-
-def _endless(play: _Play) -> Finding:
+def _endless(play: RandomPlay) -> Finding:
     return Finding(
         "endless",
         f"No episode ended in {play.calls:,} steps. If none ever does, training shows no return and tfrl.evaluate "
@@ -334,19 +218,19 @@ def _endless(play: _Play) -> Finding:
     )
 
 
-def _reward_findings(play: _Play, limit: int | None, settings: dict[str, Any]) -> Iterator[Finding]:
+def _reward_findings(play: RandomPlay, limit: int | None, settings: dict[str, Any]) -> Iterator[Finding]:
     """Yields what is odd in the rewards and the ends. Where a lower gamma is a way out, it adds that to `settings`."""
     finals, others = play.finals, play.others
-    if len(play.rewards) >= _LONG and not play.informative.any() and not settings.get("hindsight"):
+    if len(play.rewards) >= LONG and not play.informative.any() and not settings.get("hindsight"):
         yield Finding(
             "no_signal",
             f"Every step paid {play.rewards[0]:g}, so random play met nothing to learn from. If training finds "
             "nothing either, reward progress, or set curiosity=tfrl.ICM().",
         )
-    if len(finals) == len(play.lengths) >= 3 and min(play.lengths) == max(play.lengths) > 1:
+    if play.fixed_length:
         yield Finding(
             "time_limit",
-            f"Every episode was terminated after exactly {play.lengths[0]:,} steps. If that is a time limit, return "
+            f"Every episode was terminated after exactly {play.fixed_length:,} steps. If that is a time limit, return "
             "it as truncated, so that the agent bootstraps. If the task ends there, let the observation show the time.",
         )
         return
@@ -355,7 +239,7 @@ def _reward_findings(play: _Play, limit: int | None, settings: dict[str, Any]) -
     penalties = play.penalties()
     is_failure = bool(len(penalties))
     rate, final = others.mean(), (penalties if is_failure else finals).mean()
-    horizon = max(play.lengths) if len(finals) < len(play.lengths) else limit or np.inf
+    horizon = play.longest if play.truncations else limit or np.inf
     onward = rate * (1 - _GAMMA**horizon) / (1 - _GAMMA)
     if rate >= 0 or final <= onward:
         return
@@ -372,7 +256,7 @@ def _reward_findings(play: _Play, limit: int | None, settings: dict[str, Any]) -
     yield Finding("early_end", f"{facts} {reading} {way_out}.")
 
 
-def _observation_findings(envs: EnvBatch, first: _Play, play: _Play) -> Iterator[Finding]:
+def _observation_findings(envs: EnvBatch, first: RandomPlay, play: RandomPlay) -> Iterator[Finding]:
     space = envs.spaces.observation
     for leaf, label, lowest, highest in zip(space.leaves, space.labels, play.lowest, play.highest, strict=True):
         for values, bounds, beyond in (lowest, leaf.low, np.less), (highest, leaf.high, np.greater):
@@ -380,8 +264,8 @@ def _observation_findings(envs: EnvBatch, first: _Play, play: _Play) -> Iterator
                 at = tuple(found[0].tolist())
                 yield Finding(
                     "bounds",
-                    f"{label}{list(at) or ''} reached {values[at]:.4g}, outside its bounds of {leaf.low[at]:.4g} and "
-                    f"{leaf.high[at]:.4g}. tfrl takes such values, but they may show a bug. Fix it, or widen the Box.",
+                    f"{label}{list(at) or ''} reached {values[at]:.6g}, outside its bounds of {leaf.low[at]:.6g} and "
+                    f"{leaf.high[at]:.6g}. tfrl takes such values, but they may show a bug. Fix it, or widen the Box.",
                 )
                 break
     if not all(map(data_equivalence, first.opening, play.opening)):
@@ -392,7 +276,7 @@ def _observation_findings(envs: EnvBatch, first: _Play, play: _Play) -> Iterator
         )
 
 
-def _agent_for(envs: EnvBatch, play: _Play) -> tuple[str, dict[str, Any]]:
+def _agent_for(envs: EnvBatch, play: RandomPlay) -> tuple[str, dict[str, Any]]:
     """Returns an algorithm and its settings. PPO takes every env, and SAC makes more of scarce steps."""
     if isinstance(envs, TeamEnvs) or not all(leaf.bounded.all() for leaf in envs.spaces.action.leaves):
         return "PPO", {}

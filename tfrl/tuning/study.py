@@ -14,7 +14,7 @@ import filelock
 
 from tfrl.core import InputError, check_version
 from tfrl.core.files import staged
-from tfrl.evaluation.env_check import Scoring
+from tfrl.tuning.scoring import Scoring
 
 FORMAT_VERSION = 1
 RECORD, SETTINGS = "tuning.json", "settings.toml"

@@ -12,9 +12,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from tfrl.envs.factory import EnvSource, open_envs
-from tfrl.evaluation.env_check import Scoring
 from tfrl.evaluation.rollouts import MOST_ENVS, play
 from tfrl.learners.loop import decayed_share
+from tfrl.tuning.scoring import Scoring
 
 if TYPE_CHECKING:
     from tfrl.agents import Agent

@@ -16,8 +16,8 @@ import numpy as np
 from tfrl.core import InputError, missing_extra, real_number, settings_file, whole_number
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.fingerprint import fingerprinter
-from tfrl.evaluation.env_check import Scoring
 from tfrl.tuning import processes
+from tfrl.tuning.scoring import Scoring
 from tfrl.tuning.search import Search, beats, plan
 from tfrl.tuning.space import SearchSpace, checked_algorithm
 from tfrl.tuning.study import SETTINGS, Study, claimed

@@ -71,10 +71,25 @@ def test_cameras_count_against_max_bytes_and_can_be_left_out(folder):
 
 def test_other_names_whole_actions_and_several_tasks(tmp_path):
     features = {"state": FEATURES["action"], "action.arm": FEATURES["action"], "action.grip": STEPS % 2}
-    with pytest.warns(UserWarning, match="has 2 tasks"):
-        episodes = tfrl.Episodes.load(write_lerobot(tmp_path, features | {"task_index": STEPS // 10}, LENGTHS))
-    assert list(episodes.observations) == ["state"]
+    episodes = tfrl.Episodes.load(write_lerobot(tmp_path, features | {"task_index": STEPS // 10}, LENGTHS))
     assert [leaf.branches for leaf in episodes.spaces.action.leaves] == [[], [2]]
+    assert [leaf.branches for leaf in episodes.spaces.observation.leaves] == [[], [2]]
+    for each in episodes, tfrl.Episodes.load(tmp_path, spaces=episodes.spaces):
+        assert each.observations["task_index"].tolist() == [0] * 10 + [1] * 10
+    without = tfrl.Episodes.load(tmp_path, ignored_columns="task_index")
+    assert list(without.observations) == ["state"]
+    for options in {"spaces": without.spaces}, {"observation_columns": "state"}:
+        with pytest.raises(tfrl.InputError, match=r"has 2 tasks.*--ignored-columns task_index"):
+            tfrl.Episodes.load(tmp_path, **options)
+
+
+def test_a_clone_does_the_task_that_it_is_given(tmp_path):
+    features = {"observation.state": np.float32([STEPS % 2]).T, "action": np.float32([STEPS // 10]).T}
+    write_lerobot(tmp_path, features | {"task_index": STEPS // 10}, LENGTHS)
+    agent = tfrl.BC(tmp_path, seed=0, network=8, learning_rate=0.05)
+    agent.fit(tmp_path, 60, verbose=0)
+    actions = [agent.act({"observation.state": [0], "task_index": task})[0] for task in (0, 1)]
+    assert actions == pytest.approx([0, 1], abs=0.2)
 
 
 def edit(folder, **entries):

@@ -3,7 +3,6 @@
 import fnmatch
 import json
 import math
-import warnings
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -23,7 +22,7 @@ _IN_ENVS = {"agent_pos": "observation.state", "pixels": "observation.image"}
 """The keys of LeRobot's own envs that are not the end of a feature's name."""
 _PLACE = ["episode_index", "frame_index", "timestamp", "index"]
 _NOT_SEEN = *_PLACE, "task", "action", "next.", "reward", "done", "is_"
-_REWARD, _SUCCESS = "next.reward", "next.success"
+_REWARD, _SUCCESS, _TASK = "next.reward", "next.success", "task_index"
 _MOST_CHOICES = 1000
 
 
@@ -54,6 +53,15 @@ def _read(dataset: "_Dataset", spaces: Spaces | None, max_bytes: int, options: A
     ignored = _matching(options.get("ignored_columns", []), list(features), "ignored_columns")
     usable = [name for name in features if name not in ignored]
     seen = _chosen("observation", options.get("observation_columns"), usable, spaces.observation if spaces else None)
+    is_unseen = _TASK in usable and _TASK not in leaves_of(seen)
+    if is_unseen and (count := len(np.unique(dataset.numbers([_TASK])[_TASK]))) > 1:
+        if spaces or "observation_columns" in options:
+            raise InputError(
+                f"{dataset.folder} has {count} tasks, and the observation does not say which is meant, so a policy "
+                f"would mix them. Add {_TASK!r} to observation_columns and to any space. If the tasks can be told "
+                f"apart without it, give ignored_columns={_TASK!r}, which in a command is --ignored-columns {_TASK}."
+            )
+        seen[_TASK] = _TASK
     taken = _chosen("action", options.get("action_columns"), usable, spaces.action if spaces else None)
     shapes = {name: tuple(features[name]["shape"]) for name in [*leaves_of(seen), *leaves_of(taken)]}
     leaves = dict(zip(spaces.observation.flatten(seen), spaces.observation.leaves, strict=True)) if spaces else {}
@@ -65,15 +73,8 @@ def _read(dataset: "_Dataset", spaces: Spaces | None, max_bytes: int, options: A
     dataset.check_has_videos([name for name in filmed if features[name]["dtype"] == "video"])
 
     outcomes = [name for name in (_REWARD, _SUCCESS) if name in usable]
-    numbers = [*(name for name in shapes if name not in filmed), *outcomes, "timestamp"]
-    columns = dataset.numbers([*numbers, *["task_index"] * ("task_index" in features)])
+    columns = dataset.numbers([*(name for name in shapes if name not in filmed), *outcomes, "timestamp"])
     columns |= {name: dataset.frames(name, shapes[name], columns["timestamp"].ravel()) for name in filmed}
-    if "task_index" in usable and "task_index" not in shapes and (count := len(np.unique(columns["task_index"]))) > 1:
-        warnings.warn(
-            f"{dataset.folder} has {count} tasks, and the observations do not say which is meant. Add 'task_index' to "
-            "observation_columns, or to ignored_columns if the tasks can be told apart without it.",
-            stacklevel=1,
-        )
 
     ends = np.zeros(steps, bool)
     ends[np.cumsum(dataset.lengths) - 1] = True
@@ -84,7 +85,7 @@ def _read(dataset: "_Dataset", spaces: Spaces | None, max_bytes: int, options: A
     fields |= dict.fromkeys(["truncations", "unmarked_ends"], ends & ~terminations)
     fields |= {"rewards": columns[_REWARD].ravel()} if _REWARD in outcomes else {}
     if spaces is None:
-        structure = map_nest(lambda name: _observation(columns[name], name in filmed), seen)
+        structure = map_nest(lambda name: _observation(name, columns[name], name in filmed), seen)
         fields["spaces"] = Spaces(Space("observation", structure), Space("action", map_nest(_action, actions)))
     roles = {"observations": leaves_of(seen), "actions": leaves_of(taken), "outcomes": outcomes}
     notes = Notes(unasked_rewards=True).with_roles([name for name in features if name not in _PLACE], roles, 0)
@@ -128,7 +129,7 @@ class _Dataset:
                 if values.null_count:
                     raise ValueError(f"{name} has empty cells")
                 found.append(values.to_numpy(zero_copy_only=False).reshape(len(table), *self.features[name]["shape"]))
-        return {name: np.concatenate(found) for name, found in parts.items()}
+        return {name: np.concatenate(found, axis=None if name == _TASK else 0) for name, found in parts.items()}
 
     def check_has_videos(self, names: list[str]) -> None:
         missing = {name: path for name in names for path in self._videos(name) if not path.is_file()}
@@ -245,7 +246,9 @@ def _frame_shape(name: str, feature: dict[str, Any], size: Any, leaf: Leaf | Non
     return *(max(1, round(side * min(1, longest / max(sides)))) for side in sides), 3
 
 
-def _observation(values: np.ndarray, is_camera: bool) -> Leaf:
+def _observation(name: str, values: np.ndarray, is_camera: bool) -> Leaf:
+    if name == _TASK:
+        return Leaf("Discrete", np.array(0), np.array(int(values.max())))
     low, high, dtype = (0, 255, "uint8") if is_camera else (-np.inf, np.inf, "float32")
     return Leaf("Box", np.full(values.shape[1:], low, dtype), np.full(values.shape[1:], high, dtype))
 

@@ -82,6 +82,12 @@ def test_sessions_that_interleave_become_episodes(actor, model, tmp_path):
     assert tfrl.Episodes.load(tmp_path / "log", missing_reward="skip").lengths.tolist() == [2, 2, 1, 1]
 
 
+def test_a_session_keeps_its_order_within_one_tick_of_a_coarse_clock(actor, tmp_path, monkeypatch):
+    monkeypatch.setattr("time.time_ns", lambda: 10**18)
+    ids = [actor.decide(each, "one").id for each in requests(20)]
+    assert tfrl.Episodes.load(tmp_path / "log").ids.tolist() == ids
+
+
 def test_rewards_may_come_in_a_table_as_people_save_it(actor, tmp_path):
     ids = [actor.decide(each, "one").id for each in requests(3)]
     text = f"\ufeffUser ID;Decision ID;Reward;Terminated\n1; {ids[2]} ;1,5;no\n2;{ids[0]};2;yes\n3;unknown;9;no\n"

@@ -4,15 +4,13 @@ A file has one line of JSON, as in `tfrl.episodes.log`, and then records that ar
 record of its own, which names its decision, so it may be in any file of the folder.
 """
 
-import collections
+import itertools
 import json
-import math
 import re
 import struct
 import time
 import warnings
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,8 +28,11 @@ _FRAME = struct.Struct("<4sII")
 _DECISION = struct.Struct("<c16sqfqII")
 """The letter D, the id, the time in nanoseconds, the log-probability, the model's version, the number of candidates
 or 0, and the size of the tensors that follow. After those comes JSON with the session and the strings."""
+_DECISION_ROW = np.dtype("S1, V16, <i8, <f4, <i8, <u4, <u4")
+_DECISION_ROW.names = "letter", "id", "time", "log_prob", "model_version", "candidates", "size"
 _REWARD = struct.Struct("<c16s16sd??")
 """The letter R, an id of its own, the decision's id, the value, and whether it terminates or truncates the session."""
+_REWARD_ROW = np.dtype([("letter", "S1"), ("own_id", "V16"), ("id", "V16"), ("value", "<f8"), ("ends", "?", 2)])
 
 
 class Outcome(NamedTuple):
@@ -41,17 +42,6 @@ class Outcome(NamedTuple):
     value: float
     terminated: bool = False
     truncated: bool = False
-
-
-class _Decision(NamedTuple):
-    time: int
-    id: str
-    log_prob: float
-    model_version: int
-    candidates: int
-    tensors: bytes
-    session: str | None
-    strings: list[Any]
 
 
 def decision_record(
@@ -70,66 +60,89 @@ def _framed(payload: bytes) -> bytes:
 
 
 def read(
-    path: Path, max_bytes: int, missing_reward: float | str | None, further: list[Outcome]
+    path: Path, max_bytes: int, missing_reward: float | str | None, further: tuple[list[str], np.ndarray]
 ) -> dict[str, Any] | None:
-    """Returns the arguments of `Episodes`, or None if there is no decision. `further` are rewards from a table."""
-    spaces, decisions, outcomes = _read_files(path, max_bytes)
+    """Returns the arguments of `Episodes`, or None if there is no decision.
+
+    Args:
+        further: The rewards of a table, as their decisions' ids and a row with the rest of each `Outcome`.
+    """
+    spaces, decisions, paid = _read_files(path, max_bytes)
+    rows = _rows(paid, _REWARD_ROW)
+    named, outcomes = _hex(rows["id"]) + further[0], np.vstack([np.c_[rows["value"], rows["ends"]], further[1]])
     if spaces is None:
-        if outcomes or further:
+        if named:
             raise InputError(f"{path} has no decisions for its rewards. Put the .decisions files of all actors in it.")
         return None
-    firsts: dict[Any, int] = {}
-    for each in (decisions := sorted(decisions)):
-        firsts.setdefault(each.id if each.session is None else (each.session,), len(firsts))
-    keys = np.array([firsts[each.id if each.session is None else (each.session,)] for each in decisions])
-    order = keys.argsort(kind="stable")
-    decisions, ends = [decisions[index] for index in order], np.diff(keys[order], append=-1) != 0
-    rewards, terminations, truncations = _joined(path, decisions, [*outcomes, *further])
-    terminations |= [each.session is None for each in decisions]
+    heads = _rows(decisions, _DECISION_ROW)
+    ids, (sessions, strings) = _hex(heads["id"]), _sessions_and_strings(decisions, heads["size"] + _DECISION.size)
+    order, ends = _by_episode(heads["time"], sessions, is_alone := np.equal(sessions, np.array(None)))
+    rewards, terminations, truncations = (each[order] for each in _joined(path, ids, named, outcomes))
+    terminations |= is_alone[order]
     is_kept = ~np.isnan(rewards) if missing_reward == "skip" else np.ones(len(rewards), bool)
     if not is_kept.any():
         raise InputError(f"{path} holds no decision with a reward yet. Give rewards, or missing_reward=0.")
     if missing_reward not in (None, "skip"):
         rewards[np.isnan(rewards)] = missing_reward
     truncations = (truncations | ends | np.append(~is_kept[1:], False)) & ~terminations
-    decisions = [each for each, kept in zip(decisions, is_kept, strict=True) if kept]
-    spaces, observations, actions = _arrays(spaces, decisions)
+    heads = heads[order := order[is_kept]]
+    spaces, observations, actions = _arrays(spaces, heads["candidates"], decisions[order], strings[order])
     return {
         "observations": observations,
         "actions": actions,
         "rewards": rewards[is_kept],
         "terminations": terminations[is_kept],
         "truncations": truncations[is_kept],
-        "log_probs": np.array([each.log_prob if math.isfinite(each.log_prob) else np.nan for each in decisions]),
-        "model_versions": np.array([each.model_version for each in decisions]),
-        "ids": np.array([each.id for each in decisions], object),
+        "log_probs": np.where(np.isinf(heads["log_prob"]), np.nan, heads["log_prob"]),
+        "model_versions": heads["model_version"].copy(),
+        "ids": np.array(ids, object)[order],
         "spaces": spaces,
         "action_words": spaces.action_words,
     }
 
 
-def _joined(path: Path, decisions: list[_Decision], outcomes: list[Outcome]) -> tuple[np.ndarray, ...]:
+def _rows(records: Any, kind: np.dtype) -> np.ndarray:
+    """Returns as much of each record's start as the type takes."""
+    return np.fromiter(records, f"S{kind.itemsize}", len(records)).view(kind)
+
+
+def _hex(ids: np.ndarray) -> list[str]:
+    return ids.tobytes().hex(" ", ids.itemsize).split()
+
+
+def _sessions_and_strings(decisions: np.ndarray, starts: np.ndarray) -> list[np.ndarray]:
+    """Parses the JSON at the end of the decisions in a single call, and what recurs only once."""
+    texts = [each[start:] for each, start in zip(decisions, starts.tolist(), strict=True)]
+    places = dict(zip(dict.fromkeys(texts), itertools.count()))
+    found, rows = json.loads(b"[%b]" % b",".join(places)), np.fromiter(map(places.get, texts), int)
+    return [np.fromiter((each[entry] for each in found), object)[rows] for entry in (0, 1)]
+
+
+def _by_episode(times: np.ndarray, sessions: np.ndarray, is_alone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the order that has each session's decisions together and in time, and which in it end a session."""
+    order, firsts = times.argsort(kind="stable"), np.arange(len(times))
+    shared = np.flatnonzero(~is_alone[order])
+    firsts[shared] = list(map(dict[str, int]().setdefault, sessions[order[shared]], shared.tolist()))
+    return order[firsts.argsort(kind="stable")], np.diff(np.sort(firsts), append=-1) != 0
+
+
+def _joined(path: Path, ids: list[str], named: list[str], outcomes: np.ndarray) -> tuple[np.ndarray, ...]:
     """Returns each decision's sum of rewards, or NaN for none, and its two flags."""
-    places = {each.id: place for place, each in enumerate(decisions)}
-    if strays := [each.id for each in outcomes if each.id not in places]:
+    places = dict(zip(ids, itertools.count()))
+    rows = np.fromiter(map(places.get, named, itertools.repeat(-1)), int)
+    if (is_stray := rows < 0).any():
         warnings.warn(
-            f"{len(strays):,} of {len(outcomes):,} rewards are for decisions that {path} does not hold, such as "
-            f"{strays[0]!r}. They are left out.",
+            f"{is_stray.sum():,} of {len(named):,} rewards are for decisions that {path} does not hold, such as "
+            f"{named[is_stray.argmax()]!r}. They are left out.",
             stacklevel=1,
         )
-    known = [each for each in outcomes if each.id in places]
-    rows = np.array([places[each.id] for each in known], int)
-    counts, sums, *flags = (
-        np.bincount(rows, [each[field] for each in known] if field else None, len(decisions)) for field in range(4)
-    )
+    counts, sums, *flags = (np.bincount(rows[~is_stray], each, len(ids)) for each in (None, *outcomes[~is_stray].T))
     return np.where(counts, sums, np.nan), flags[0] > 0, flags[1] > 0
 
 
-def _arrays(spaces: Spaces, decisions: list[_Decision]) -> tuple[Spaces, Nest, Nest]:
+def _arrays(spaces: Spaces, counts: np.ndarray, decisions: np.ndarray, texts: np.ndarray) -> tuple[Spaces, Nest, Nest]:
     """Returns the spaces, observations and actions. Shorter lists of candidates are filled up, and get a mask."""
-    groups = collections.defaultdict(list)
-    for place, each in enumerate(decisions):
-        groups[each.candidates].append(place)
+    groups = {count: np.flatnonzero(counts == count) for count in np.unique(counts).tolist()}
     whole = spaces if spaces.candidates is None else spaces.for_count(max(groups), masked=len(groups) > 1)
     columns = {
         (space.name, *path): np.full((len(decisions), *leaf.shape), "", object)
@@ -142,12 +155,11 @@ def _arrays(spaces: Spaces, decisions: list[_Decision]) -> tuple[Spaces, Nest, N
         own = spaces.for_count(count) if count else spaces
         leaves = {(s.name, *p): leaf for s in (own.observation, own.action) for p, leaf in zip(s.paths, s.leaves)}  # noqa: B905
         kind = [(str(key), leaf.tensor_type, leaf.shape) for key, leaf in leaves.items() if leaf.kind != "Text"]
-        numbers = np.frombuffer(b"".join(decisions[place].tensors for place in places), kind)
-        strings = zip(*(decisions[place].strings for place in places), strict=True)
+        numbers = _rows(decisions[places], np.dtype([("head", _DECISION_ROW), *kind]))
+        strings = (np.array([each[index] for each in texts[places]], object) for index in itertools.count())
         for key, leaf in leaves.items():
-            values = np.array(next(strings), object) if leaf.kind == "Text" else numbers[str(key)]
             rows: Any = places, *map(slice, leaf.shape[:1])
-            columns[key][rows] = values
+            columns[key][rows] = next(strings) if leaf.kind == "Text" else numbers[str(key)]
         if whole.mask and not own.mask:
             columns["observation", *whole.observation.paths[whole.mask.index]][places, :count] = 1
     parts, count = list(columns.values()), len(whole.observation.leaves)
@@ -157,10 +169,10 @@ def _arrays(spaces: Spaces, decisions: list[_Decision]) -> tuple[Spaces, Nest, N
     return whole, whole.observation.unflatten(observations), whole.action.unflatten(actions)
 
 
-def _read_files(path: Path, max_bytes: int) -> tuple[Spaces | None, list[_Decision], list[Outcome]]:
-    """Returns the spaces of the decisions, and each record once, also where a file has been copied twice."""
+def _read_files(path: Path, max_bytes: int) -> tuple[Spaces | None, np.ndarray, np.ndarray]:
+    """Returns the spaces, and the bytes of each decision and of each reward. A record that was copied counts once."""
     first: tuple[Path, Spaces] | None = None
-    decisions, outcomes = {}, {}
+    records: dict[bytes, None] = {}
     for file in log.checked_paths(path, log.DECISIONS, max_bytes):
         line, _, content = log.content_of(file).partition(b"\n")
         if not content.strip(b"\0"):
@@ -172,32 +184,26 @@ def _read_files(path: Path, max_bytes: int) -> tuple[Spaces | None, list[_Decisi
             warnings.warn(f"{file} is damaged at its start, and was left out. Copy it again. ({error!r})", stacklevel=1)
             continue
         check_version(str(file), version, FORMAT_VERSION)
-        has_decisions = False
-        for payload in _payloads(file, content):
-            if payload.startswith(b"R"):
-                _, own_id, id, *outcome = _REWARD.unpack(payload)
-                outcomes[own_id] = Outcome(id.hex(), *outcome)
-                continue
-            _, id, when, log_prob, model_version, candidates, size = _DECISION.unpack_from(payload)
-            tensors, rest = payload[_DECISION.size :][:size], json.loads(payload[_DECISION.size + size :])
-            decisions[id] = _Decision(when, id.hex(), log_prob, model_version, candidates, tensors, *rest)
-            has_decisions = True
-        if spaces and has_decisions:
+        records |= (own := dict.fromkeys(_payloads(file, content)))
+        if spaces and any(each.startswith(b"D") for each in own):
             log.check_alike(*(first := first or (file, spaces)), file, spaces)
-    return first[1] if first else None, [*decisions.values()], [*outcomes.values()]
+    found, is_reward = np.fromiter(records, object), _rows(records, np.dtype("S1")) == b"R"
+    return first[1] if first else None, found[~is_reward], found[is_reward]
 
 
-def _payloads(file: Path, content: bytes) -> Iterator[bytes]:
-    """Yields the whole records. Damage costs only those that it hit, and a last one that was cut off is none."""
-    place, is_damaged, last = 0, False, len(content.rstrip(b"\0"))
-    while 0 <= place <= last - _FRAME.size:
-        mark, size, checksum = _FRAME.unpack_from(content, place)
-        end = place + _FRAME.size + size
+def _payloads(file: Path, content: bytes) -> list[bytes]:
+    """Returns the whole records. Damage costs only those that it hit, and a last one that was cut off is none."""
+    payloads, place, is_damaged, last = [], 0, False, len(content.rstrip(b"\0"))
+    unpack, framing = _FRAME.unpack_from, _FRAME.size
+    while 0 <= place <= last - framing:
+        mark, size, checksum = unpack(content, place)
+        end = place + framing + size
         if mark == _MARK and zlib.crc32(payload := content[end - size : end]) == checksum:
-            yield payload
+            payloads.append(payload)
             place = end
         else:
             place = content.find(_MARK, place + 1)
             is_damaged |= place >= 0 or mark != _MARK or end <= last
     if is_damaged:
         warnings.warn(f"{file} has damaged records, which were left out.", stacklevel=1)
+    return payloads

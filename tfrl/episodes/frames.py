@@ -19,6 +19,8 @@ from tfrl.episodes.roles import ROLES, id_columns, letters, missing, roles_of
 
 SAMPLE_ROWS = 1000
 _LATEST_HEADER, _MOST_UNIT_ROWS = 100, 3
+_UNANIMOUS = 200
+"""So many numbers settle the decimal mark, if all have the same."""
 _FOOTER = re.compile(r"((grand )?totals?|sum|average|mean):?|```", re.IGNORECASE)
 _read_csv = functools.partial(
     pd.read_csv, index_col=False, skip_blank_lines=False, skipinitialspace=True, keep_default_na=False, na_values=[""]
@@ -96,7 +98,7 @@ def _decimal(rows: Iterable[tuple[int, list[str]]], wanted: list[int], separator
                 doubts.setdefault(cell[-4], f"{cell!r} in row {row}")
             elif len(marks := marks_of(cell)) == 1:
                 votes += marks
-        if votes and row > SAMPLE_ROWS:
+        if votes and (row > SAMPLE_ROWS or votes[: _UNANIMOUS + 1].count(votes[0]) > _UNANIMOUS):
             break
     mark, other = (",", ".") if "," in doubts else (".", ",")
     if not votes and mark in doubts and (mark == "," or separator == ";"):

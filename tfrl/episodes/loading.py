@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfrl.core import InputError, Spaces
 from tfrl.episodes import decisions, lerobot, log, minari, npz
 from tfrl.episodes.limits import check_unused, pickle_error
@@ -117,7 +119,7 @@ def _read_log(path: Path, max_bytes: int, options: dict[str, Any]) -> list[tuple
     """Reads what `decide` has logged, and what `act` has."""
     check_unused(options, f"{path} is none", "missing_reward", "rewards", *["reward_column"] * ("rewards" in options))
     log.check_missing_reward(missing_reward := options.get("missing_reward"))
-    outcomes = []
+    outcomes = list[str](), np.zeros((0, 3))
     if (source := options.get("rewards")) is not None:
         from tfrl.episodes import table
 

@@ -12,7 +12,6 @@ from tfrl.core.nests import leaves_of, map_nest
 from tfrl.core.text import TextLeaf
 from tfrl.episodes import frames, words
 from tfrl.episodes.cells import MOST_WORDS, Cells
-from tfrl.episodes.decisions import Outcome
 from tfrl.episodes.marks import FLAGS, Marks, final_rows, jumps_in, last_rows
 from tfrl.episodes.notes import Notes, Origin
 from tfrl.episodes.roles import (
@@ -91,8 +90,8 @@ def read(
     return fields, notes.with_roles(names, roles, len(frame) - len(steps))
 
 
-def read_rewards(source: Any, is_text: bool, max_bytes: int, options: dict[str, Any]) -> list[Outcome]:
-    """Reads a table with one row a reward."""
+def read_rewards(source: Any, is_text: bool, max_bytes: int, options: dict[str, Any]) -> tuple[list[str], np.ndarray]:
+    """Returns the decisions' ids in a table of rewards, and a row with the value and the two flags of each."""
     parts = (
         Part("ids", DECISION_IDS, TextLeaf.of(())),
         Part("reward_column", options.get("reward_column", "reward*"), None),
@@ -110,7 +109,7 @@ def read_rewards(source: Any, is_text: bool, max_bytes: int, options: dict[str, 
     if (is_empty := table[roles["actions"][0]].isna()).any():
         raise cells.error(is_empty.idxmax(), roles["actions"][0], "", "be filled in. Leave out a row without a reward")
     flags = (table[fields[role]].any(axis=1) for role in ("terminations", "truncations"))
-    return list(map(Outcome, cells.frame[ids[0]].astype(str).str.strip(), table[roles["actions"][0]], *flags))
+    return cells.frame[ids[0]].astype(str).str.strip().tolist(), np.column_stack([table[roles["actions"][0]], *flags])
 
 
 def _cells(source: Any, is_text: bool, parts: Nest, options: dict[str, Any], max_bytes: int) -> Cells:

@@ -107,15 +107,24 @@ def test_each_flaw_is_found_alone(edit, kind, words):
     assert report.passed == (kind != "error") == bool(report.command)
 
 
-@pytest.mark.parametrize(("has_gap", "found"), [(True, []), (False, ["time_limit"])])
-def test_a_wall_that_even_play_always_hits_is_no_time_limit(has_gap, found):
+@pytest.mark.parametrize(
+    ("ends", "final", "found"),
+    [
+        (lambda time, is_low: time == 40 and not is_low, 1, []),
+        (lambda time, is_low: time == 40 or is_low, -1, []),
+        (lambda time, is_low: time == 40 or is_low, 1, ["time_limit"]),
+        (lambda time, is_low: time == 40, -1, ["time_limit"]),
+    ],
+)
+def test_a_wall_that_even_play_always_hits_is_no_time_limit(ends, final, found):
     def wall(env):
         env.height = env.state[1] + (env.height if env.time > 1 else 0)
-        return unending(env) | {"end": env.time == 40 and not (has_gap and env.height < -28)}
+        end = ends(env.time, env.height < -28)
+        return unending(env) | {"end": end, "reward": final if end else 1}
 
     report = check(env := Walk(edit=wall), 3000)
     assert (kinds(report), report.episode_length, report.truncations) == (found, 40, 0)
-    assert env.calls < 3000 if has_gap else env.calls == 3000
+    assert env.calls == 3000 if found else env.calls < 3000
 
 
 def test_the_bound_and_the_value_beyond_it_read_differently():

@@ -759,7 +759,7 @@ def _describe(env: Any, entries: Collection[Any], candidates: Any, one_step: boo
         return copy.copy(env), False, None
     if is_episode_source(env):
         return spaces_of_parts(parts_of(env, one_step=one_step), candidates), False, None
-    with open_envs(env, entries=entries) as envs:
+    with open_envs(env, entries=entries, allow_normalized=True) as envs:
         return envs.spaces, envs.normalizes_observations, envs.first
 
 

@@ -46,7 +46,7 @@ def spaces_of(source: EnvSource | Spaces) -> Spaces:
     """Returns an env's spaces, without resetting it."""
     if isinstance(source, Spaces):
         return source
-    with open_envs(source) as envs:
+    with open_envs(source, allow_normalized=True) as envs:
         return envs.spaces
 
 
@@ -63,7 +63,7 @@ def open_envs(
     wrap: Callable[[Any], Any] | None = None,
     native: bool = False,
     exact: bool = False,
-    scoring: bool = False,
+    allow_normalized: bool = False,
     cost_rule: CostRule | None = None,
 ) -> Iterator[EnvBatch]:
     """Yields `source` as a batch, and afterwards closes the envs that were made for it and no others.
@@ -80,7 +80,7 @@ def open_envs(
         wrap: Puts one more wrapper on each env.
         native: Steps Atari games in ALE's vector env. It is faster, but cannot seed each episode.
         exact: Refuses a Dict observation with more entries than `spaces` has. Otherwise their leaves come last.
-        scoring: Lets the policy act behind a wrapper that normalises observations, since nothing is kept.
+        allow_normalized: Takes an env whose wrapper normalises observations, for a caller that keeps none of them.
         cost_rule: How to read each step's cost, if not as an optional `info["cost"]`.
     """
     if num_envs is not None:
@@ -110,7 +110,7 @@ def open_envs(
         else:
             kind = NativeGames if native and can_run_natively(envs) else PlainEnvs
             batch = kind(envs, read_spaces(envs[0]), max_episode_steps)
-        if spaces and batch.normalizes_observations and not scoring:
+        if batch.normalizes_observations and not allow_normalized:
             raise normalized_observations_error("The env is behind")
         if spaces:
             batch.adapt_to(spaces if exact else spaces.extended_to(batch.spaces))

@@ -72,17 +72,13 @@ def team(
         identity: Adds `agent_id`, the place of each in `agents`, to its observation.
     """
     if isinstance(env, str) or callable(env):
-        options = {"others": others, "sample_others": sample_others, "identity": identity}
-        return functools.partial(_new_team, env, agents, options)
+        options: dict[str, Any] = {"others": others, "sample_others": sample_others, "identity": identity}
+        return lambda: team(make(env) if isinstance(env, str) else env(), agents, **options)
     if not is_multi_agent(env):
         raise InputError(f"env is {env!r}, but a team is for a PettingZoo ParallelEnv, such as pettingzoo:module.")
     whole = as_team(env)
     whole = as_team(whole, samples_others=sample_others, entries=whole.entries | ({IDENTITY} if identity else set()))
     return with_roles(whole, agents, others)
-
-
-def _new_team(source: Any, agents: Sequence[Any] | None, options: dict[str, Any]) -> Any:
-    return team(make(source) if isinstance(source, str) else source(), agents, **options)
 
 
 def is_compiled(source: object) -> bool:

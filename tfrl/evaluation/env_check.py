@@ -22,7 +22,7 @@ from tfrl.envs.goals import ACHIEVED, DESIRED
 from tfrl.envs.observations import with_action_mask
 from tfrl.envs.team_envs import TeamEnvs
 from tfrl.envs.vector import VectorEnvs
-from tfrl.envs.wrappers import all_layers, has_attribute, normalized_observations_error
+from tfrl.envs.wrappers import all_layers, has_attribute
 from tfrl.evaluation.random_play import LONG, OPENING_STEPS, RandomPlay, has_time_limit, registered_limit
 
 _GAMMA = 0.99
@@ -120,8 +120,6 @@ def check_as(env: EnvSource, words: list[str], steps: int, seconds: float, seed:
     with contextlib.ExitStack() as stack:
         try:
             envs = stack.enter_context(open_envs(env, max_episode_steps=limit, wrap=watched))
-            if envs.normalizes_observations:
-                raise normalized_observations_error("The env is behind")
             offered = _offers_mask(envs, seed)
             masked = offered and not isinstance(envs, VectorEnvs)
             report.findings += [_unused_mask(is_played=masked)] * offered

@@ -58,8 +58,6 @@ class RandomPlay:
                 self.fixed_length = next(iter(ends)) if len(ends) == 1 and len(self.episodes) >= 3 else None
             if probing and self.fixed_length and spent >= 0.5:
                 break
-        if self.fixed_length and _can_outlast(envs, self.fixed_length, budget, random):
-            self.fixed_length = None
         self.rewards, flags = np.reshape(outcomes or [(0.0, False)], (-1, 2)).T
         terminated, self.step_seconds = flags != 0, float(np.median(durations)) / envs.size
         values, counts = np.unique(self.rewards, return_counts=True)
@@ -68,6 +66,8 @@ class RandomPlay:
         self.finals, self.others = self.rewards[terminated], self.rewards[~terminated]
         self.longest = max((episode.length for episode in self.episodes), default=0)
         self.truncations = len(self.episodes) - len(self.finals)
+        if self.fixed_length and self._play_decides(envs, self.fixed_length, budget, random):
+            self.fixed_length = None
 
     def may_gain_by_ending(self) -> bool:
         """Ending is no way to cheat where it is hard to reach, where steps often pay, or ends pay as a goal does."""
@@ -79,6 +79,17 @@ class RandomPlay:
         found = self.finals[self.finals < self.others.min()]
         return found if len(found) >= len(self.finals) / 4 else found[:0]
 
+    def _play_decides(self, envs: EnvBatch, length: int, budget: Iterator[float], random: np.random.Generator) -> bool:
+        """Whether lopsided play lasts longer, or meets the same penalty sooner. Even play may always hit one wall."""
+        penalties = set(self.penalties())
+        for step, _ in enumerate(budget):
+            chooser = np.random.default_rng(step // length) if random.random() < _HABIT else random
+            envs.step(envs.spaces.action.from_tensors(draw_actions(envs.spaces, envs.observe(), chooser)))
+            failed = any(each.length < length and each.terminal_reward in penalties for each in envs.pop_finished())
+            if failed or any(each.length >= length for each in envs.running()):
+                return True
+        return False
+
 
 def _budget(steps: int, seconds: float) -> Iterator[float]:
     """Yields the share that is spent before each step. The clock starts after the first, which may compile."""
@@ -88,16 +99,6 @@ def _budget(steps: int, seconds: float) -> Iterator[float]:
         if (elapsed := time.monotonic() - start) >= seconds:
             return
         yield max(step / steps, elapsed / seconds)
-
-
-def _can_outlast(envs: EnvBatch, length: int, budget: Iterator[float], random: np.random.Generator) -> bool:
-    """Whether lopsided play gets past a step. Even play may always meet the same fate there, such as a first wall."""
-    for step, _ in enumerate(budget):
-        chooser = np.random.default_rng(step // length) if random.random() < _HABIT else random
-        envs.step(envs.spaces.action.from_tensors(draw_actions(envs.spaces, envs.observe(), chooser)))
-        if any(episode.length >= length for episode in envs.running()):
-            return True
-    return False
 
 
 def registered_limit(envs: EnvBatch) -> int | None:

@@ -10,7 +10,6 @@ from tfrl.core import InputError, Nest, Space, Spaces, whole_number
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.team_envs import TeamEnvs
-from tfrl.envs.wrappers import normalized_observations_error
 from tfrl.episodes import Episodes
 from tfrl.evaluation.actors import Controller, spaces_of_actor
 from tfrl.evaluation.rollouts import Move, cost_rule_for, moves
@@ -69,8 +68,6 @@ def record(
         max_episode_steps=max_episode_steps,
         cost_rule=cost_rule_for(actor, cost_key),
     ) as envs:
-        if envs.normalizes_observations:
-            raise normalized_observations_error("The env is behind")
         if by_agent and not isinstance(envs, TeamEnvs):
             raise InputError("by_agent is for a PettingZoo env, but this one has a single agent. Leave it out.")
         ends = [0] * envs.size  # An agent may leave an episode and join it again.

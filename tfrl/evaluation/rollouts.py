@@ -188,7 +188,7 @@ def evaluate(
                 default_num_envs=min(episodes, MOST_ENVS) if spaces and not mode else 1,
                 max_episode_steps=max_episode_steps,
                 render_mode=mode,
-                scoring=True,
+                allow_normalized=True,
                 cost_rule=cost_rule_for(actor, cost_key),
                 wrap=None if video is None else stack.enter_context(filming(Path(video).expanduser())),
             )

@@ -33,19 +33,13 @@ class Comparison(NamedTuple):
 
 def compare(space: Space, found: Sequence[np.ndarray], wanted: Sequence[np.ndarray], tolerance: float) -> Comparison:
     """Compares the leaves of two batches of actions."""
-    leaves = [_compare_leaf(*parts, tolerance) for parts in zip(space.leaves, found, wanted, strict=True)]
-    return Comparison(
-        *(np.hstack([part.reshape(len(part), -1) for part in each]) for each in zip(*leaves, strict=True))
-    )
-
-
-def _compare_leaf(leaf: Leaf, found: np.ndarray, wanted: np.ndarray, tolerance: float) -> Comparison:
-    if leaf.kind != "Box":
-        return Comparison(found == wanted, (found != wanted).astype("float64"))
-    found, wanted = found.astype("float64"), wanted.astype("float64")
-    distance = abs(found - wanted)
-    errors = np.nan_to_num(distance / _size(leaf, wanted), nan=1, posinf=1)
-    return Comparison(distance <= allowed_distance(leaf, wanted, tolerance), errors)
+    same, errors = [], []
+    for leaf, ours, theirs in zip(space.leaves, found, wanted, strict=True):
+        distance = abs(ours.astype("float64") - theirs.astype("float64"))
+        error = distance / _size(leaf, theirs) if leaf.kind == "Box" else 1.0 * (distance != 0)
+        same.append((distance <= allowed_distance(leaf, theirs, tolerance)).reshape(len(ours), -1))
+        errors.append(np.nan_to_num(error, nan=1, posinf=1).reshape(len(ours), -1))
+    return Comparison(np.hstack(same), np.hstack(errors))
 
 
 def allowed_distance(leaf: Leaf, wanted: np.ndarray, tolerance: float) -> np.ndarray:
@@ -63,7 +57,7 @@ def allowed_distance(leaf: Leaf, wanted: np.ndarray, tolerance: float) -> np.nda
 
 def _size(leaf: Leaf, wanted: np.ndarray) -> np.ndarray:
     low, high = (np.where(leaf.bounded, bound, 0).astype("float64") for bound in (leaf.low, leaf.high))
-    return np.where(low < high, high - low, np.maximum(abs(wanted), 1))
+    return np.where(low < high, high - low, np.maximum(abs(wanted.astype("float64")), 1))
 
 
 SHOWN_DIFFERENCES = 10

@@ -1,7 +1,7 @@
 """Filming an env."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -38,27 +38,35 @@ def filming(path: Path) -> Iterator[Callable[[Any], Any]]:
     except ImportError:
         raise missing_extra("Writing a video", "render") from None
 
+    def shots(env: Any, draft: Path) -> Generator[None, None, None]:
+        """Adds what the env draws to the film at each `next`."""
+        fps, suffix = env.metadata.get("render_fps") or 30, path.suffix.lower()
+        if isinstance(env, gym.Env) and (preprocessing := preprocessing_of(env)):
+            fps = 60 / preprocessing["atari"]["frame_skip"]
+        options = {"fps": min(fps, _FASTEST_GIF) if suffix == ".gif" else fps, **_ENCODINGS[suffix]}
+        first = frame = _frame_of(env)
+        writer = imageio_ffmpeg.write_frames(draft.resolve(), first.shape[1::-1], ffmpeg_log_level="error", **options)
+        with contextlib.closing(writer):
+            next(writer)
+            while True:
+                yield writer.send(frame)
+                frame = _frame_of(env, first.shape)
+
+    def wrap(env: Any) -> Any:
+        if not isinstance(env, gym.Env | Team):
+            raise InputError("A video shows one env, not a vector env. Give an id or a single env.")
+        shoot = stack.enter_context(contextlib.closing(shots(env, draft))).__next__
+        return as_team(env, watch=shoot) if isinstance(env, Team) else _Camera(env, shoot)
+
     with staged(path) as draft, contextlib.ExitStack() as stack:
-
-        def wrap(env: Any) -> Any:
-            if not isinstance(env, gym.Env | Team):
-                raise InputError("A video shows one env, not a vector env. Give an id or a single env.")
-            fps = env.metadata.get("render_fps") or 30
-            if isinstance(env, gym.Env) and (preprocessing := preprocessing_of(env)):
-                fps = 60 / preprocessing["atari"]["frame_skip"]
-            if path.suffix.lower() == ".gif":
-                fps = min(fps, _FASTEST_GIF)
-
-            def open_film(height: int, width: int) -> Any:
-                options = {"fps": fps, "ffmpeg_log_level": "error", **_ENCODINGS[path.suffix.lower()]}
-                writer = imageio_ffmpeg.write_frames(draft.resolve(), (width, height), **options)
-                next(stack.enter_context(contextlib.closing(writer)))
-                return writer
-
-            shoot = _Film(env, open_film).shoot
-            return as_team(env, watch=shoot) if isinstance(env, Team) else _Camera(env, shoot)
-
         yield wrap
+
+
+def _frame_of(env: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    frame = np.asarray(env.render())
+    if frame.shape[2:] != (3,) or shape not in (None, frame.shape):
+        raise InputError(f"The env drew a frame of shape {frame.shape}. A video needs RGB frames of one size.")
+    return np.ascontiguousarray(frame, "uint8")
 
 
 class _Camera(gym.Wrapper):
@@ -75,18 +83,3 @@ class _Camera(gym.Wrapper):
         result = self.env.step(action)
         self._shoot()
         return result
-
-
-class _Film:
-    def __init__(self, env: Any, open_film: Callable[[int, int], Any]) -> None:
-        self._env, self._open_film = env, open_film
-        self._film: Any = None
-        self._shape: tuple[int, ...] = ()
-
-    def shoot(self) -> None:
-        frame = np.asarray(self._env.render())
-        if frame.shape[2:] != (3,) or (self._film and frame.shape != self._shape):
-            raise InputError(f"The env drew a frame of shape {frame.shape}. A video needs RGB frames of one size.")
-        if not self._film:
-            self._film, self._shape = self._open_film(*frame.shape[:2]), frame.shape
-        self._film.send(np.ascontiguousarray(frame, "uint8"))

@@ -119,29 +119,21 @@ def _worker_source(policy: Policy, options: EnvOptions, compiled: Cache, workers
         except ExportError as error:
             message = f"workers run the policy in LiteRT. {error} Or use gymnasium's AsyncVectorEnv."
             raise InputError(message) from error
-        variables = policy.variables
-        assignment = Assignment(
-            env,
-            gym.registry.get(env) if isinstance(env, str) else None,
-            each,
-            options.max_episode_steps,
-            options.spaces,
-            model,
-            len(variables),
-            _shape_of(policy),
-            options.cost_rule,
+        variables, spec = policy.variables, gym.registry.get(env) if isinstance(env, str) else None
+        limit, rule = options.max_episode_steps, options.cost_rule
+        opener = functools.partial(
+            open_envs, env, spaces=options.spaces, max_episode_steps=limit, exact=True, cost_rule=rule
         )
+        assignment = Assignment(opener, spec, each, model, len(variables), _shape_of(policy))
         pool = WorkerPool(ray, workers, assignment, backend.reader(variables))
-        pool.fingerprint = functools.cache(lambda: _traits_of_copies(options))
+        pool.fingerprint = functools.cache(lambda: _traits_of_copies(opener, limit))
         with contextlib.closing(pool):
             yield pool
 
 
-def _traits_of_copies(options: EnvOptions) -> Fingerprint:
+def _traits_of_copies(opener: Callable[..., Any], limit: int | None) -> Fingerprint:
     """Says nothing of an env that only the workers' machines can make."""
-    limit = options.max_episode_steps
-    opening = open_envs(options.env, spaces=options.spaces, default_num_envs=2, max_episode_steps=limit)
-    with contextlib.suppress(Exception), opening as envs:
+    with contextlib.suppress(Exception), opener(default_num_envs=2) as envs:
         return fingerprinter(envs.members, limit, are_new=True)()
     return {}
 

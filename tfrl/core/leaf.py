@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -189,6 +190,11 @@ def with_shape(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if array.squeeze().shape != tuple(size for size in shape if size != 1):
         raise ValueError(f"its shape is {array.shape[1:]}")
     return array.reshape(shape)
+
+
+def side_by_side(leaves: Iterable[Any]) -> np.ndarray:
+    """Returns the leaves of a batch as the columns of one matrix."""
+    return np.hstack([np.reshape(leaf, (len(leaf), -1)) for leaf in leaves], dtype="float64")
 
 
 def first_unusable_row(batch: np.ndarray) -> int | None:

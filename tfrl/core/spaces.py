@@ -16,6 +16,8 @@ from tfrl.core.space import Space, read_space
 
 Preprocessing: TypeAlias = dict[str, dict[str, Any]] | None
 """For an Atari game, `{"atari": the keywords of tfrl.envs.make}`."""
+_OPTIONAL = "action_words", "observation_words", "frame_stacks", "columns", "env_options", "candidates"
+"""The attributes of `Spaces` that a description has only where they hold something."""
 
 
 class FrameStack(NamedTuple):
@@ -81,9 +83,7 @@ class Spaces:
         """The inverse of `to_json`."""
         pair = (Space.from_json(name, data[name]) for name in ("observation", "action"))
         spaces = cls(*pair, preprocessing=data["preprocessing"])
-        spaces.action_words, spaces.observation_words = data.get("action_words"), data.get("observation_words")
-        spaces.columns, spaces.env_options = data.get("columns"), data.get("env_options")
-        spaces.candidates = data.get("candidates")
+        vars(spaces).update({name: data.get(name) for name in _OPTIONAL})
         spaces.frame_stacks = {name: FrameStack.from_json(each) for name, each in data.get("frame_stacks", {}).items()}
         return spaces
 
@@ -91,15 +91,8 @@ class Spaces:
         """Returns the spaces as an export's description has them."""
         pair = {space.name: space.to_json() for space in (self.observation, self.action)}
         stacks = {name: each.to_json() for name, each in self.frame_stacks.items()}
-        optional: dict[str, Any] = {
-            "action_words": self.action_words,
-            "observation_words": self.observation_words,
-            "frame_stacks": stacks,
-            "columns": self.columns,
-            "env_options": self.env_options,
-        }
-        optional = {key: each for key, each in optional.items() if each}
-        optional |= {} if self.candidates is None else {"candidates": self.candidates}
+        optional = {name: getattr(self, name) for name in _OPTIONAL} | {"frame_stacks": stacks}
+        optional = {name: each for name, each in optional.items() if each not in (None, {}, [])}
         return {**pair, "preprocessing": self.preprocessing, **optional}
 
     @internal
@@ -163,8 +156,7 @@ class Spaces:
     def _with_entries(self, entries: dict[Any, Nest], stacked_like: "Spaces", action: Space | None = None) -> "Spaces":
         spaces = Spaces(Space(self.observation.name, entries), action or self.action, preprocessing=self.preprocessing)
         stacks, names = stacked_like.frame_stacks | self.frame_stacks, spaces.observation.tensor_names
-        spaces.action_words, spaces.observation_words = self.action_words, self.observation_words
-        spaces.columns, spaces.env_options, spaces.candidates = self.columns, self.env_options, self.candidates
+        vars(spaces).update({name: getattr(self, name) for name in _OPTIONAL})
         spaces.frame_stacks = {name: stacks[name] for name in names if name in stacks}
         return spaces
 

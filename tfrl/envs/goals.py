@@ -13,6 +13,7 @@ from gymnasium.vector import VectorEnv, VectorObservationWrapper, VectorRewardWr
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from tfrl.core import InputError, Nest, Space
+from tfrl.core.leaf import side_by_side
 from tfrl.core.space import read_space
 from tfrl.envs.lazy_copy import lazy_copy
 from tfrl.envs.wrappers import all_layers, keeps_statistics
@@ -189,7 +190,7 @@ class GoalUnits:
     def __call__(self, goals: list[np.ndarray]) -> list[np.ndarray]:
         if self._weights is None:
             return goals
-        values = as_columns(goals) @ self._weights[:-1] + self._weights[-1]
+        values = side_by_side(goals) @ self._weights[:-1] + self._weights[-1]
         # A goal on a grid must get its exact place back, or a rule such as `distance < 1` would change its answer.
         values = np.where(np.isclose(values, values.round(2), 1e-6, 1e-6), values.round(2), values)
         parts = np.split(values, np.cumsum([leaf.size for leaf in self.space.leaves])[:-1], axis=1)
@@ -199,13 +200,8 @@ class GoalUnits:
         ]
 
 
-def as_columns(leaves: Sequence[Any]) -> np.ndarray:
-    """Returns the leaves of a batch side by side."""
-    return np.hstack([np.reshape(leaf, (len(leaf), -1)) for leaf in leaves], dtype="float64")
-
-
 def _goals(goal: Space, observations: list[Nest]) -> np.ndarray:
-    return as_columns(goal.columns([each[key] for each in observations for key in (ACHIEVED, DESIRED)]))
+    return side_by_side(goal.columns([each[key] for each in observations for key in (ACHIEVED, DESIRED)]))
 
 
 def _wrapped(wrappers: Sequence[Any], observation: Nest) -> Nest:

@@ -13,10 +13,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from tfrl.core import InputError, Spaces, Transitions
-from tfrl.core.costs import CostRule
+from tfrl.core import InputError, Transitions
 from tfrl.core.litert import WeightedModel
-from tfrl.envs.factory import EnvSource, open_envs
+from tfrl.envs.batch import EnvBatch
 from tfrl.envs.ray_cluster import cpus_per_worker
 from tfrl.envs.scores import Episode
 from tfrl.envs.source import LocalSource, PolicyShape, Rollout, Source
@@ -30,16 +29,14 @@ _CLOSING_SECONDS, _SLOW_START_SECONDS = 5, 120
 class Assignment(NamedTuple):
     """All that a worker needs to start."""
 
-    env: EnvSource
+    open_envs: Callable[..., contextlib.AbstractContextManager[EnvBatch]]
+    """Takes `num_envs`."""
     spec: Any
     """The id's entry in the learner's registry. A worker has not run the code that registered it."""
     num_envs: int
-    max_episode_steps: int | None
-    env_spaces: Spaces
     model: bytes
     weight_count: int
     policy: PolicyShape
-    cost_rule: CostRule = CostRule()
 
 
 class Worker:
@@ -67,15 +64,7 @@ class Worker:
             if isinstance(job.spec.entry_point, str):  # Its package may register the id, and warn if that is taken.
                 load_env_creator(job.spec.entry_point)
             gym.registry.setdefault(job.spec.id, job.spec)
-        opening = open_envs(
-            job.env,
-            spaces=job.env_spaces,
-            num_envs=job.num_envs,
-            max_episode_steps=job.max_episode_steps,
-            exact=True,
-            cost_rule=job.cost_rule,
-        )
-        if (envs := self._stack.enter_context(opening)).size != job.num_envs:
+        if (envs := self._stack.enter_context(job.open_envs(num_envs=job.num_envs))).size != job.num_envs:
             raise InputError("workers cannot run an env with several agents. Leave out workers.")
         source = LocalSource(envs, lambda: self._model, job.policy)
         source.restart(self._random)
@@ -118,7 +107,7 @@ class WorkerPool(Source):
     """The envs of some workers. `weights` returns the policy's present weights, which go with each request."""
 
     def __init__(self, ray: Any, count: int, assignment: Assignment, weights: Callable[[], list[np.ndarray]]) -> None:
-        self._ray, self._weights, self._env = ray, weights, assignment.env
+        self._ray, self._weights, self._open_envs = ray, weights, assignment.open_envs
         each = assignment.num_envs
         self.size = count * each
         self._assignment = _stored(ray, assignment)
@@ -134,7 +123,7 @@ class WorkerPool(Source):
             self._start_worker(slot)
 
     def example_env(self) -> Any:
-        with open_envs(self._env) as envs:
+        with self._open_envs() as envs:
             return envs.first
 
     def close(self) -> None:

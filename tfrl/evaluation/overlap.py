@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tfrl.core import Spaces
+from tfrl.core.leaf import side_by_side
 from tfrl.evaluation.regression import deviations
 from tfrl.evaluation.steps import Steps
 
@@ -28,7 +29,7 @@ class Overlap:
     def __init__(self, spaces: Spaces, steps: Steps) -> None:
         self._spaces, self._steps = spaces, steps
         is_box = np.concatenate([np.full(leaf.size, leaf.kind == "Box") for leaf in spaces.action.leaves])
-        self._logged, self._drawn = _columns(steps.actions), np.stack(list(map(_columns, steps.draws)))
+        self._logged, self._drawn = side_by_side(steps.actions), np.stack(list(map(side_by_side, steps.draws)))
         self._is_box, self.has_box = is_box, bool(is_box.any())
         self.is_exact = not self.has_box or steps.actor_probs is not None
         self._units = deviations(self._logged[:, is_box])
@@ -58,7 +59,7 @@ class Overlap:
             volume = np.prod(math.sqrt(2 * math.pi) * bandwidth * self._units)
             probs = self.matches(bandwidth).mean(axis=0) / volume
         leaves = self._spaces.action.leaves
-        low, high = (_columns([getattr(leaf, end)[None] for leaf in leaves]) for end in ("low", "high"))
+        low, high = (side_by_side([getattr(leaf, end)[None] for leaf in leaves]) for end in ("low", "high"))
         is_clipped = ((self._logged <= low) | (self._logged >= high))[:, self._is_box].any(axis=1)  # It has no density.
         return probs * ~is_clipped * np.exp(np.minimum(-self._steps.log_probs, 100))
 
@@ -89,7 +90,3 @@ def uncovered_below(predicted: np.ndarray, matches: np.ndarray) -> float:
     length = min(int(np.searchsorted(np.cumsum(matches[order]), _STRAY_MATCHES + 0.5)), len(order) - 1)
     expected = length * matches[order[length : 4 * length + 1]].mean()
     return float(predicted[order[length]]) if expected > _MISSED_MATCHES else 0.0
-
-
-def _columns(leaves: list[np.ndarray]) -> np.ndarray:
-    return np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves], dtype="float64")

@@ -15,6 +15,7 @@ import numpy as np
 
 from tfrl.core import InputError, Space, whole_number
 from tfrl.core.costs import COST_KEY, CostRule
+from tfrl.core.leaf import side_by_side
 from tfrl.core.noise import Noise, NoiseShape
 from tfrl.envs.batch import EnvBatch, Step
 from tfrl.envs.factory import EnvSource, open_envs
@@ -122,7 +123,7 @@ class ActionChange:
     def watch(self, move: Move) -> None:
         if not self._boxes:
             return
-        rows = np.hstack([move.actions[index].reshape(len(move.numbers), -1) for index in self._boxes], dtype="float64")
+        rows = side_by_side(move.actions[index] for index in self._boxes)
         numbers, real = np.array(move.numbers), np.array(move.step.real)
         changes = abs(rows - self._latest)[real & (numbers == self._numbers) & (numbers < self._episodes)]
         self._total, self._count = self._total + float(changes.sum()), self._count + changes.size

@@ -6,7 +6,8 @@ import numpy as np
 import scipy
 
 from tfrl.core import InputError
-from tfrl.envs.goals import GoalEntries, GoalRules, as_columns
+from tfrl.core.leaf import side_by_side
+from tfrl.envs.goals import GoalEntries, GoalRules
 from tfrl.replay.buffer import NO_ROW, Replay
 
 _ROWS_AT_ONCE = 4096
@@ -119,7 +120,7 @@ class OutcomeSplit:
             achieved, before, after = self._achieved(part), self._desired(part, 0), self._desired(part, 1)
             self._rewards[:, part] = rules.rewards(achieved, after)
             self._ends[:, part] = rules.terminations(achieved, after)
-            moved = (as_columns(before) != as_columns(after)).any(axis=1)
+            moved = (side_by_side(before) != side_by_side(after)).any(axis=1)
             pair = [leaf[moved] for leaf in achieved], [leaf[moved] for leaf in before]
             self._rewards[0, part[moved]], self._ends[0, part[moved]] = rules.rewards(*pair), rules.terminations(*pair)
         if self.replay.added >= self._due:
@@ -172,18 +173,18 @@ class OutcomeSplit:
         rare = (order[np.argsort(-_oddness(each[order]), kind="stable")[:_SAMPLE]] for each in (rest, own))
         rows = random.permutation(np.unique([*order[: 2 * _SAMPLE], *np.hstack(list(rare))]))
         achieved, desired = self._achieved(rows), self._desired(rows, self._side)
-        goals = np.unique(as_columns(desired), axis=0, return_inverse=True)[1]
+        goals = np.unique(side_by_side(desired), axis=0, return_inverse=True)[1]
         barred = np.where(goals[:, None] == goals, np.inf, 1e-9 * random.random((len(rows), len(rows))))
 
         def errors(leaves: list[np.ndarray]) -> np.ndarray:
-            features = as_columns(leaves)[:, :_WIDTH]
+            features = side_by_side(leaves)[:, :_WIDTH]
             features = features / np.maximum(features.std(axis=0), 1e-12)
             nearest = (scipy.spatial.distance.cdist(features, features) + barred).argmin(axis=1)
             gaps = abs(rest[rows] - rest[rows[nearest]])
             return gaps * (gaps > tolerance)
 
         def nearness(goals: list[np.ndarray]) -> list[list[np.ndarray]]:
-            distances = np.linalg.norm(as_columns(achieved) - as_columns(goals), axis=1)
+            distances = np.linalg.norm(side_by_side(achieved) - side_by_side(goals), axis=1)
             measures = distances, self._rules.rewards(achieved, goals)
             return [[measure, *others] for measure in measures for others in ([], actions, actions + achieved)]
 

@@ -102,8 +102,8 @@ def test_rows_of_a_batch_plan_at_their_own_times(picker, picks):
 def weighted_ops(content):
     """Returns how many dense layers the first subgraph has, and the one that it calls when a chunk is due."""
     model = flatbuffer.unpacked(content)
-    (choice,) = (op for graph, op, name in flatbuffer.operators(model) if name == "IF" and graph is model.subgraphs[0])
-    dense = [graph for graph, _, name in flatbuffer.operators(model) if name == "FULLY_CONNECTED"]
+    (choice,) = (op for graph, op in flatbuffer.operators(model, "IF") if graph is model.subgraphs[0])
+    dense = [graph for graph, _ in flatbuffer.operators(model, "FULLY_CONNECTED")]
     return dense.count(model.subgraphs[0]), dense.count(model.subgraphs[choice.builtinOptions.thenSubgraphIndex])
 
 

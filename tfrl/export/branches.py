@@ -32,13 +32,12 @@ def skippable(ops: Sequence[Any], select: Any, outputs: Iterable[Any], ends: Cal
     return found[::-1]
 
 
-def costly_branch(model: Any, graph: Any) -> Branch | None:
+def costly_branch(graph: Any) -> Branch | None:
     """Returns the subgraph's selection by one scalar that can skip layers with weights, if there is one."""
-    names = {id(op): name for owner, op, name in flatbuffer.operators(model) if owner is graph}
     for select in reversed(graph.operators):
-        if names[id(select)] in ("SELECT", "SELECT_V2") and not len(graph.tensors[select.inputs[0]].shape):
+        if select.name in ("SELECT", "SELECT_V2") and not len(graph.tensors[select.inputs[0]].shape):
             ops = skippable(graph.operators, select, graph.outputs, lambda op: (op.inputs, op.outputs))
-            if any(names[id(op)] in flatbuffer.WEIGHTED_OPS for op in ops):
+            if any(op.name in flatbuffer.WEIGHTED_OPS for op in ops):
                 return Branch(select, ops)
     return None
 
@@ -46,19 +45,18 @@ def costly_branch(model: Any, graph: Any) -> Branch | None:
 def make_conditional(model: Any) -> None:
     """Turns each signature's costly selection into an IF, with a subgraph for each of its two values."""
     for graph in list(model.subgraphs):
-        if (branch := costly_branch(model, graph)) is None:
+        if (branch := costly_branch(graph)) is None:
             continue
         select, ops = branch
         condition, chosen, otherwise = map(int, select.inputs)
         graph.operators = [op for op in graph.operators if op not in ops]
         known = {*graph.inputs, *(index for op in graph.operators for index in op.outputs)}
         taken = sorted(known & {otherwise, *(index for op in ops for index in op.inputs)})
-        keep = schema.OperatorT(0, [otherwise, otherwise], [chosen])
-        flatbuffer.become(model, keep, "MAXIMUM")
+        keep = flatbuffer.become(schema.OperatorT(0, [otherwise, otherwise], [chosen]), "MAXIMUM")
         options = schema.IfOptionsT(len(model.subgraphs), len(model.subgraphs) + 1)
         model.subgraphs += [_subgraph(graph, each, taken, chosen) for each in (ops, [keep])]
         select.inputs = [condition, *taken]
-        flatbuffer.become(model, select, "IF", options)
+        flatbuffer.become(select, "IF", options)
 
 
 def _subgraph(graph: Any, ops: list[Any], inputs: list[int], output: int) -> Any:

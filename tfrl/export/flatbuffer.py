@@ -1,8 +1,13 @@
-"""Reading and editing a converted TFLite model, where the converter has no option for the job."""
+"""Reading and editing a converted TFLite model, where the converter has no option for the job.
+
+A model lists its kinds of op in a table, which an op refers to by number. An unpacked op has its `name` and `version`
+instead, and `packed` makes the table from those.
+"""
 
 import copy
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 import flatbuffers
@@ -11,25 +16,22 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tfrl.core.litert import Model
 from tfrl.runtime import metadata
-from tfrl.runtime.description import GREEDY, Description
+from tfrl.runtime.description import Description
 
 IDENTIFIER = b"TFL3"
 """The second four bytes of every model."""
 WEIGHTED_OPS = {"FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D"}
 _OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_LAST_OLD_CODE = schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES
 
 
-def alias(signature: str) -> str:
-    """Returns the name to convert a signature under, which `finished` takes back.
-
-    The converter sorts subgraphs by name, and a plain `invoke()` runs the first, which must be the greedy one.
-    """
-    return f"a_{GREEDY}" if signature == GREEDY else signature
-
-
-def unpacked(model: bytes) -> Any:
+def unpacked(content: bytes) -> Any:
     """Returns a model as objects of the schema, which can be edited."""
-    return schema.ModelT.InitFromPackedBuf(model)
+    model = schema.ModelT.InitFromPackedBuf(content)
+    for _, op in operators(model):
+        code = model.operatorCodes[op.opcodeIndex]
+        op.name, op.version = _OP_NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)], code.version
+    return model
 
 
 class _Builder(flatbuffers.Builder):
@@ -49,29 +51,28 @@ class _Builder(flatbuffers.Builder):
 
 def packed(model: Any) -> bytes:
     """Returns the bytes of an unpacked model. LiteRT's own writer neither aligns the weights nor shares scales."""
+    kinds: dict[tuple[int, int], int] = {}  # Only those in use: a runtime refuses a model that lists an op it lacks.
+    for _, op in operators(model):
+        op.opcodeIndex = kinds.setdefault((getattr(schema.BuiltinOperator, op.name), op.version), len(kinds))
+    model.operatorCodes = [
+        schema.OperatorCodeT(min(code, _LAST_OLD_CODE), None, version, code) for code, version in kinds
+    ]
     builder = _Builder()
     builder.Finish(model.Pack(builder), file_identifier=IDENTIFIER)
     return bytes(builder.Output())
 
 
 def finished(model: Any, description: Description, *, named: Collection[int] | None = None) -> bytes:
-    """Returns the model with its proper names, its description and its seal.
+    """Returns the model with its description and its seal.
 
     Args:
         named: The tensors that keep their names, beside inputs and outputs. None keeps all, which can outweigh a small
             policy's weights.
     """
-    _drop_unused_codes(model)
-    wrong, right = alias(GREEDY).encode(), GREEDY.encode()
-    for signature in model.signatureDefs:
-        signature.signatureKey = signature.signatureKey.replace(wrong, right)
-    for each in model.subgraphs[0], *model.subgraphs[0].tensors:
-        each.name = each.name.replace(wrong, right)
     for subgraph in model.subgraphs if named is not None else ():
         for index in set(range(len(subgraph.tensors))) - {*subgraph.inputs, *subgraph.outputs, *(named or ())}:
             subgraph.tensors[index].name = b"%d" % index
-    for name, content in (metadata.DESCRIPTION, description.dumps().encode()), (metadata.SEAL, metadata.EMPTY_SEAL):
-        model.metadata.append(schema.MetadataT(name, add_buffer(model, content)))
+    add_metadata(model, {metadata.DESCRIPTION: description.dumps().encode(), metadata.SEAL: metadata.EMPTY_SEAL})
     return metadata.sealed(packed(model))
 
 
@@ -92,38 +93,28 @@ def add_signature(model: Any, name: str, *, like: str, outputs: Collection[str])
     model.subgraphs.append(subgraph)
 
 
-def op_names(model: Any) -> set[str]:
-    return {name for _, _, name in operators(model)}
-
-
-def declare_batch_of_one(model: Any) -> None:
-    """Fixes the batch size, since LiteRT.js takes no free dimension. LiteRT itself can still resize the inputs."""
-    for signature in model.signatureDefs:
-        for tensor in model.subgraphs[signature.subgraphIndex].tensors:
-            tensor.shapeSignature = None
-
-
-def declare_inner_shapes(model: Any) -> None:
-    """Gives the first subgraph's tensors their shapes for a batch of one. A microcontroller does not work them out.
-
-    The converter makes a free dimension 1, also where that is the batch times the number of candidates.
-    """
-    (interpreter := Model(packed(model), keep_tensors=True).interpreter).allocate_tensors()
-    for found in interpreter.get_tensor_details():
-        if found["index"] < len(tensors := model.subgraphs[0].tensors):
-            tensors[found["index"]].shape = found["shape"].tolist()
-
-
 def declare_shapes(model: Any, description: Description) -> None:
-    """Gives the inputs and outputs the shapes of a description. The converter makes a free dimension 1."""
+    """Fixes the shapes at a batch of one, since LiteRT.js takes no free dimension. LiteRT can still resize the inputs.
+
+    The converter makes a free dimension 1, also where it counts candidates, and a microcontroller does not work such
+    shapes out. So with candidates they come from a run.
+    """
     for signature in model.signatureDefs:
-        name = signature.signatureKey.decode().replace(alias(GREEDY), GREEDY)
-        specs = description.inputs(name) | description.outputs(name)
-        for each in *signature.inputs, *signature.outputs:
-            model.subgraphs[signature.subgraphIndex].tensors[each.tensorIndex].shape = [
-                1,
-                *specs[each.name.decode()].shape,
-            ]
+        tensors = model.subgraphs[signature.subgraphIndex].tensors
+        for tensor in tensors:
+            tensor.shapeSignature = None
+        if description.spaces.candidates is not None:
+            interpreter = after_one_run(packed(model), description, signature.signatureKey.decode()).interpreter
+            for found in interpreter.get_tensor_details(signature.subgraphIndex):
+                if found["index"] < len(tensors):
+                    tensors[found["index"]].shape = found["shape"].tolist()
+
+
+def after_one_run(content: bytes, description: Description, signature: str) -> Model:
+    """Returns a model whose tensors can be read, after a signature has run on one row of zeros."""
+    running, specs = Model(content, keep_tensors=True), replace(description, any_count=False).inputs(signature)
+    running.run(signature, {name: np.zeros((1, *spec.shape), spec.dtype) for name, spec in specs.items()})
+    return running
 
 
 def in_eight_bits(weights: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
@@ -133,17 +124,18 @@ def in_eight_bits(weights: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarra
     return np.rint(weights / scales).astype("int8"), scales
 
 
-def operators(model: Any) -> Iterator[tuple[Any, Any, str]]:
-    """Yields each op with its subgraph and its name."""
-    for subgraph in model.subgraphs:
-        for op in subgraph.operators:
-            code = model.operatorCodes[op.opcodeIndex]
-            yield subgraph, op, _OP_NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)]
+def operators(model: Any, *names: str) -> list[tuple[Any, Any]]:
+    """Returns the ops with these names, or else all, each after its subgraph."""
+    return [(graph, op) for graph in model.subgraphs for op in graph.operators if not names or op.name in names]
 
 
-def origins(found: Iterable[tuple[Any, Any, str]]) -> list[tuple[str, str]]:
-    """Returns each of some `operators` with the name that it had in TensorFlow's graph."""
-    return [(name, graph.tensors[op.outputs[0]].name.decode(errors="replace")) for graph, op, name in found]
+def op_names(model: Any) -> set[str]:
+    return {op.name for _, op in operators(model)}
+
+
+def origins(found: Iterable[tuple[Any, Any]]) -> list[tuple[str, str]]:
+    """Returns the name of each of some `operators`, and the one that it had in TensorFlow's graph."""
+    return [(op.name, graph.tensors[op.outputs[0]].name.decode(errors="replace")) for graph, op in found]
 
 
 def ops_in_layers(found: Iterable[tuple[str, str]], layers: Iterable[Any]) -> str:
@@ -159,12 +151,11 @@ def ops_in_layers(found: Iterable[tuple[str, str]], layers: Iterable[Any]) -> st
     return ", ".join(op + f" (in {', '.join(sorted(each))})" * bool(each) for op, each in sorted(owners.items()))
 
 
-def become(model: Any, op: Any, name: str, options: Any = None, *, version: int = 1) -> None:
-    """Turns an op into the builtin op of this name, with these options of the schema."""
-    code = getattr(schema.BuiltinOperator, name)
-    model.operatorCodes.append(schema.OperatorCodeT(code, version=version, builtinCode=code))
-    op.opcodeIndex, op.builtinOptions = len(model.operatorCodes) - 1, options
+def become(op: Any, name: str, options: Any = None, *, version: int = 1) -> Any:
+    """Turns an op into the builtin op of this name, with these options of the schema, and returns it."""
+    op.name, op.version, op.builtinOptions = name, version, options
     op.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1]) if options else 0
+    return op
 
 
 def add_buffer(model: Any, content: bytes) -> int:
@@ -173,11 +164,5 @@ def add_buffer(model: Any, content: bytes) -> int:
     return len(model.buffers) - 1
 
 
-def _drop_unused_codes(model: Any) -> None:
-    """Lists only the ops in use, since a runtime refuses a model that so much as lists an op which it lacks."""
-    codes: dict[tuple[str, int], Any] = {}
-    for _, op, name in list(operators(model)):
-        code = model.operatorCodes[op.opcodeIndex]
-        codes.setdefault(key := (name, code.version), code)
-        op.opcodeIndex = list(codes).index(key)
-    model.operatorCodes = list(codes.values())
+def add_metadata(model: Any, entries: dict[bytes, bytes]) -> None:
+    model.metadata += [schema.MetadataT(name, add_buffer(model, content)) for name, content in entries.items()]

@@ -7,14 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-import numpy as np
-
 from tfrl import runtime
 from tfrl.backend.private import all_layers
 from tfrl.core import ExportError, InputError, files, missing_extra
 from tfrl.export import modes, runtimes, worker
 from tfrl.export.c.header import header_text
-from tfrl.export.c.interface import Recording
 from tfrl.export.c.plain import write_plain_c
 from tfrl.export.check import Check
 from tfrl.export.learning import update_error
@@ -32,7 +29,7 @@ _NOT_RUN_ON_MICRO = f"LiteRT, and only against the list of ops of {MICRO}. The '
 
 
 class Format:
-    """A kind of export at a path. A subclass defines `write` and `check`, and the constructor refuses a bad path."""
+    """A kind of export at a path. A subclass defines `write`, and the constructor refuses a bad path."""
 
     NAME: str
     """What the path becomes, for messages."""
@@ -45,8 +42,8 @@ class Format:
     ALTERNATIVE = ""
     """The formats to suggest when an export fails its check."""
 
-    def __init__(self, path: Path, quantize: str | None) -> None:
-        self.path, self.quantize = path, quantize
+    def __init__(self, path: Path, quantize: str | None, portable: bool) -> None:
+        self.path, self.quantize, self.portable = path, quantize, portable
         if quantize and quantize not in self.MODES:
             raise InputError(self._mode_refusal())
         self._check_path()
@@ -54,21 +51,16 @@ class Format:
     def export(self, source: Source, check: Check) -> ExportReport:
         """Writes the export under a temporary name, and gives it its own only when it has passed the check."""
         with files.drafting(self.target()) as draft:
-            self.write(draft, source, check.data.calibration)
             try:
-                report = self.check(draft, source, check)
+                report = self.write(draft, source, check)
             except InputError as error:  # The runtime takes the draft for a user's damaged file.
                 raise ExportError(
                     f"The export does not run, so nothing was written. Try another format. {error}"
                 ) from error
             return replace(report, path=self._publish(draft))
 
-    def write(self, draft: Path, source: Source, inputs: list[np.ndarray]) -> None:
-        """Converts the policy and writes it to the draft. `inputs` are real ones, to calibrate and warm up on."""
-        raise NotImplementedError
-
-    def check(self, draft: Path, source: Source, check: Check) -> ExportReport:
-        """Finishes the draft, opens it in the runtime that it is meant for, and runs the check on it."""
+    def write(self, draft: Path, source: Source, check: Check) -> ExportReport:
+        """Converts the policy to the draft, opens that in the runtime that it is meant for, and checks it there."""
         raise NotImplementedError
 
     def target(self) -> Path:
@@ -112,10 +104,8 @@ class SavedModel(Format):
 
     NAME = "a SavedModel"
 
-    def write(self, draft: Path, source: Source, inputs: list[np.ndarray]) -> None:
-        worker.convert("saved_model:write_for_serving", source.policy, *inputs, path=str(draft))
-
-    def check(self, draft: Path, source: Source, check: Check) -> ExportReport:
+    def write(self, draft: Path, source: Source, check: Check) -> ExportReport:
+        worker.convert("saved_model:write_for_serving", source.policy, *check.data.calibration, path=str(draft))
         return check.run(runtime.load(draft), draft, "TensorFlow")
 
     def target(self) -> Path:
@@ -147,33 +137,29 @@ class Onnx(Format):
 
     NAME = "an ONNX model"
 
-    def __init__(self, path: Path, quantize: str | None) -> None:
-        super().__init__(path, quantize)
+    def __init__(self, path: Path, quantize: str | None, portable: bool) -> None:
+        super().__init__(path, quantize, portable)
         if not all(map(importlib.util.find_spec, ("onnxruntime", "tf2onnx"))):
             raise missing_extra("An .onnx file", "onnx")
 
-    def write(self, draft: Path, source: Source, inputs: list[np.ndarray]) -> None:
+    def write(self, draft: Path, source: Source, check: Check) -> ExportReport:
         draft.write_bytes(worker.convert("onnx:onnx_model", source.policy))
-
-    def check(self, draft: Path, source: Source, check: Check) -> ExportReport:
         return check.run(runtime.load(draft), draft, "ONNX Runtime")
 
 
 class TFLite(Format):
-    """A `.tflite` file, which is tried in every runtime of LiteRT's that this machine has."""
+    """A `.tflite` file, which is tried in every runtime of LiteRT's that this machine has.
+
+    A portable one has only the greedy signature, since a microcontroller needs memory for every signature. A trainable
+    one also has the agent's update, which is checked against the agent's own.
+    """
 
     MODES = modes.NAMES
     CALIBRATED_MODES = "int8", "full_int8"
     FALLBACKS: ClassVar = {"dynamic": "float16", "int8": "float16", "full_int8": "int8"}
-    GREEDY_ONLY = False
-    """Whether to leave out the signatures that sample."""
 
-    def write(self, draft: Path, source: Source, inputs: list[np.ndarray]) -> None:
-        options = {"quantize": self.quantize, "greedy_only": self.GREEDY_ONLY}
-        draft.write_bytes(worker.convert("tflite:tflite_model", source.policy, *inputs, **options))
-
-    def check(self, draft: Path, source: Source, check: Check) -> ExportReport:
-        model = draft.read_bytes()
+    def write(self, draft: Path, source: Source, check: Check) -> ExportReport:
+        model = self._converted(source, check, greedy_only=self.portable)
         runtimes.compare_interfaces(model, description_in(model, "The export"), check.examples)
         actor = _interpreted(model)
         obstacles, arena_size = runtimes.obstacles(model, all_layers(source.policy)), None
@@ -181,39 +167,27 @@ class TFLite(Format):
             try:
                 arena_size = _on_microcontroller(model, actor, check).arena_size
             except micro.DoesNotRun as error:
-                obstacles[MICRO] = str(error)
-                draft.write_bytes(runtimes.with_micro_fault(model, str(error)))
-        where = "both of LiteRT's interfaces" + (f" and in {MICRO}" if arena_size else "")
-        return replace(check.run(actor, draft, where), arena_size=arena_size, runtimes=obstacles)
+                obstacles[MICRO], model = str(error), runtimes.with_micro_fault(model, str(error))
+        draft.write_bytes(model)
+        report = check.run(actor, draft, "both of LiteRT's interfaces" + (f" and in {MICRO}" if arena_size else ""))
+        difference = update_error(source.learning, model) if source.learning else None
+        return replace(report, arena_size=arena_size, runtimes=obstacles, update_error=difference)
+
+    def _converted(self, source: Source, check: Check, *, greedy_only: bool) -> bytes:
+        if source.learning:
+            return worker.convert("trainable:trainable_model", source.learning)
+        options = {"quantize": self.quantize, "greedy_only": greedy_only}
+        return worker.convert("tflite:tflite_model", source.policy, *check.data.calibration, **options)
 
 
-class PortableTFLite(TFLite):
-    """A `.tflite` file with only the greedy signature, since a microcontroller needs memory for every signature."""
-
-    GREEDY_ONLY = True
-
-
-class TrainableTFLite(TFLite):
-    """A `.tflite` file that also has the agent's update, which is checked against the agent's own."""
-
-    def write(self, draft: Path, source: Source, inputs: list[np.ndarray]) -> None:
-        assert source.learning is not None
-        draft.write_bytes(worker.convert("trainable:trainable_model", source.learning))
-
-    def check(self, draft: Path, source: Source, check: Check) -> ExportReport:
-        assert source.learning is not None
-        report = super().check(draft, source, check)
-        return replace(report, update_error=update_error(source.learning, draft.read_bytes()))
-
-
-class Header(PortableTFLite):
-    """A TFLite model in a C header, which must run in LiteRT for Microcontrollers."""
+class Header(TFLite):
+    """A portable TFLite model in a C header, which must run in LiteRT for Microcontrollers."""
 
     FALLBACKS: ClassVar = {"full_int8": "int8"}
     ALTERNATIVE = "a .tflite or .c file"
 
-    def check(self, draft: Path, source: Source, check: Check) -> ExportReport:
-        interpreted = _interpreted(model := draft.read_bytes())
+    def write(self, draft: Path, source: Source, check: Check) -> ExportReport:
+        interpreted = _interpreted(model := self._converted(source, check, greedy_only=True))
         try:
             if obstacle := runtimes.obstacles(model, all_layers(source.policy))[MICRO]:
                 raise micro.DoesNotRun(obstacle)
@@ -223,12 +197,10 @@ class Header(PortableTFLite):
                 f"This header would not run in {MICRO}: {error}. Nothing was written. Export a .tflite file for "
                 "full LiteRT, or a .c file, which needs no interpreter."
             ) from None
-        actor = on_micro or interpreted
-        arena_size = on_micro.arena_size if on_micro else None
+        actor, arena_size = (on_micro, on_micro.arena_size) if on_micro else (interpreted, None)
         report = check.run(actor, draft, MICRO if on_micro else _NOT_RUN_ON_MICRO)
-        recording = Recording.of(actor, check.examples)
-        draft.write_text(header_text(draft.stem, model, actor.description, recording, arena_size), "ascii")
-        return replace(report, arena_size=arena_size)
+        draft.write_text(header_text(draft.stem, model, actor, check.examples, arena_size), "ascii")
+        return replace(report, size=len(model), arena_size=arena_size)
 
     def _is_own(self, content: bytes) -> bool:
         """The header of plain C counts too, once its source is gone."""
@@ -241,13 +213,10 @@ class PlainC(Format):
 
     MODES = "int8", "dynamic"
 
-    def write(self, draft: Path, source: Source, inputs: list[np.ndarray]) -> None:
-        draft.write_bytes(worker.convert("tflite:model_for_c", source.policy, *inputs, quantize=self.quantize))
-
-    def check(self, draft: Path, source: Source, check: Check) -> ExportReport:
-        interpreted = _interpreted(model := draft.read_bytes())
-        recording = Recording.of(interpreted, check.examples)
-        size = write_plain_c(draft, model, interpreted.description, recording, all_layers(source.policy))
+    def write(self, draft: Path, source: Source, check: Check) -> ExportReport:
+        model = worker.convert("tflite:model_for_c", source.policy, *check.data.calibration, quantize=self.quantize)
+        interpreted = _interpreted(model)
+        size = write_plain_c(draft, model, interpreted, check.examples, all_layers(source.policy))
         if self.runs_here():
             return replace(check.run(plain_c.CActor(draft), draft, "compiled C"), size=size)
         check.run(interpreted, draft, "LiteRT")  # The graph must pass, but its figures are not those of the C.
@@ -294,7 +263,7 @@ def format_for(path: Path, name: str | None, quantize: str | None, *, portable: 
         raise InputError(f"portable is for a .tflite file, but the path is {path}. Leave it out.")
     if trainable and (kind is not TFLite or portable or quantize):
         raise InputError("trainable is for a .tflite file in float32, without portable or quantize. Export that apart.")
-    chosen = (TrainableTFLite if trainable else PortableTFLite if portable else kind)(path, quantize)
+    chosen = kind(path, quantize, portable)
     if kind is SavedModel and suffix[1:2].isalpha() and name is None and not path.exists():
         warnings.warn(
             f"{suffix} is no format of tfrl's, so {path} becomes a folder of SavedModels. The formats are "

@@ -19,8 +19,8 @@ Act = Callable[..., list[Tensor]]
 """A function from a signature's inputs to its outputs."""
 
 
-def signatures(act: Act, description: Description, names: Sequence[str] = ()) -> dict[str, Any]:
-    """Traces the signatures with these names, or else all that the description lists."""
+def signatures(act: Act, description: Description, names: Sequence[str]) -> dict[str, Any]:
+    """Traces the signatures with these names."""
     text = description.dumps()
 
     def describe(index: Tensor) -> list[Tensor]:
@@ -28,7 +28,7 @@ def signatures(act: Act, description: Description, names: Sequence[str] = ()) ->
 
     special: dict[str, Act] = {DESCRIBE: describe, SAMPLE_WITH_LOG_PROB: functools.partial(act, with_log_prob=True)}
     special[SCORES], keywords, traced = functools.partial(act, scores=True), description.keywords(), {}
-    for name in names or description.signatures:
+    for name in names:
         inputs = {keywords.get(tensor, tensor): spec for tensor, spec in description.inputs(name).items()}
         traced[name] = trace(special.get(name, act), inputs, list(description.outputs(name)))
     return traced

@@ -34,25 +34,20 @@ _MOST_JOINED = 10
 _METHODS = {"BATCH_MATMUL": "BatchMatMul", "CUMSUM": "CumSum", "PADV2": "PadV2"}
 
 
-def greedy_subgraphs(model: Any) -> list[Any]:
-    """Returns the first subgraph, and the branches that it calls."""
-    first = model.subgraphs[0]
-    options = [op.builtinOptions for graph, op, name in flatbuffer.operators(model) if graph is first and name == "IF"]
-    return [first, *(model.subgraphs[i] for each in options for i in (each.thenSubgraphIndex, each.elseSubgraphIndex))]
-
-
-def missing_ops(model: Any) -> list[tuple[Any, Any, str]]:
+def missing_ops(model: Any) -> list[tuple[Any, Any]]:
     """Returns the ops that LiteRT for Microcontrollers lacks, or lacks for their types or in their subgraph."""
-    found, greedy = [], greedy_subgraphs(model)
-    for subgraph, op, name in flatbuffer.operators(model):
-        types = [_TYPE_NAMES[subgraph.tensors[index].type] for index in op.inputs]
+    first, found = model.subgraphs[0], []
+    calls = [op.builtinOptions for op in first.operators if op.name == "IF"]
+    greedy = [first, *(model.subgraphs[i] for each in calls for i in (each.thenSubgraphIndex, each.elseSubgraphIndex))]
+    for subgraph, op in flatbuffer.operators(model):
+        name, types = op.name, [_TYPE_NAMES[subgraph.tensors[index].type] for index in op.inputs]
         is_hybrid = name in flatbuffer.WEIGHTED_OPS and types[1] != types[0]
         shape = subgraph.tensors[op.inputs[_SHAPE_INPUT[name]]] if name in _SHAPE_INPUT else None
         has_free_shape = shape is not None and model.buffers[shape.buffer].data is None
-        lacks_scratch = name in _NEED_SCRATCH and all(subgraph is not each for each in greedy)
+        lacks_scratch = name in _NEED_SCRATCH and subgraph not in greedy
         lacks_type = types[_DATA_INPUT.get(name, 0)] not in OPS.get(name, ())
         if lacks_type or is_hybrid or has_free_shape or lacks_scratch:
-            found.append((subgraph, op, name))
+            found.append((subgraph, op))
     return found
 
 
@@ -63,13 +58,12 @@ def resolver_methods(model: Any) -> list[str]:
 
 def lower(model: Any) -> None:
     """Replaces ops that LiteRT for Microcontrollers lacks with equal ones, which full LiteRT runs too."""
-    for subgraph, op, name in list(flatbuffer.operators(model)):
-        if name == "RELU_N1_TO_1":
-            _clip_in_an_addition(model, subgraph, op)
-        elif name == "CONCATENATION":
-            _join_in_stages(subgraph, op)
+    for subgraph, op in flatbuffer.operators(model, "RELU_N1_TO_1"):
+        _clip_in_an_addition(model, subgraph, op)
+    for subgraph, op in flatbuffer.operators(model, "CONCATENATION"):
+        _join_in_stages(subgraph, op)
     for signature in model.signatureDefs:
-        _dequantize_images(model, model.subgraphs[signature.subgraphIndex])
+        _dequantize_images(model.subgraphs[signature.subgraphIndex])
 
 
 def _join_in_stages(subgraph: Any, op: Any) -> None:
@@ -94,10 +88,10 @@ def _clip_in_an_addition(model: Any, subgraph: Any, op: Any) -> None:
     subgraph.tensors.append(zero)
     op.inputs = [op.inputs[0], len(subgraph.tensors) - 1]
     options = schema.AddOptionsT(schema.ActivationFunctionType.RELU_N1_TO_1)
-    flatbuffer.become(model, op, "ADD", options, version=1 + is_integer)
+    flatbuffer.become(op, "ADD", options, version=1 + is_integer)
 
 
-def _dequantize_images(model: Any, subgraph: Any) -> None:
+def _dequantize_images(subgraph: Any) -> None:
     """Makes images floats before any other op sees them, since DEQUANTIZE is the runtime's only op for uint8."""
     images = [index for index in subgraph.inputs if subgraph.tensors[index].type == schema.TensorType.UINT8]
     pixels = set(images)  # An action may be bytes too, and those must stay as they are.
@@ -113,5 +107,5 @@ def _dequantize_images(model: Any, subgraph: Any) -> None:
         subgraph.tensors.append(floats)
         for op in subgraph.operators:
             op.inputs = [len(subgraph.tensors) - 1 if each == index else each for each in op.inputs]
-        subgraph.operators.insert(0, schema.OperatorT(0, [index], [len(subgraph.tensors) - 1]))
-        flatbuffer.become(model, subgraph.operators[0], "DEQUANTIZE")
+        first = schema.OperatorT(0, [index], [len(subgraph.tensors) - 1])
+        subgraph.operators.insert(0, flatbuffer.become(first, "DEQUANTIZE"))

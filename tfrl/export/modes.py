@@ -12,21 +12,18 @@ class Mode(NamedTuple):
     """A value of `quantize`, with what the check allows it."""
 
     name: str | None
+    tolerance: float
+    """How far a continuous action may move, as a share of its range."""
     tie_margin: float
     """Two scores that are within this share of all scores' range are a tie, and either choice agrees."""
-    min_agreement: float
+    min_agreement: float = MIN_AGREEMENT
     eight_bits: bool = False
-
-    @property
-    def tolerance(self) -> float:
-        """How far a continuous action may move, as a share of its range."""
-        return TOLERANCES[self.name]
 
 
 MODES: dict[str | None, Mode] = {
-    None: Mode(None, 0.0, MIN_AGREEMENT),
-    "float16": Mode("float16", 2e-3, MIN_AGREEMENT),
-    **{name: Mode(name, 2e-2, 0.95, eight_bits=True) for name in ("dynamic", "int8", "full_int8")},
+    None: Mode(None, TOLERANCES[None], 0.0),
+    "float16": Mode("float16", TOLERANCES["float16"], 2e-3),
+    **{name: Mode(name, TOLERANCES[name], 2e-2, 0.95, eight_bits=True) for name in ("dynamic", "int8", "full_int8")},
 }
 NAMES = tuple(name for name in MODES if name)
 

@@ -19,7 +19,7 @@ from tfrl.networks.encoder import arranged
 from tfrl.networks.ids import Ids
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.policies.flow import FlowPolicy
-from tfrl.runtime.description import GREEDY, Description, Range, Scaling
+from tfrl.runtime.description import Description, Range, Scaling
 from tfrl.runtime.saturation import MARGIN
 
 _SAME = Scaling(np.ones((), "float32"), np.zeros((), "float32"))
@@ -171,16 +171,17 @@ def quantize_fully(model: Any, policy: Policy, description: Description, calibra
     """Returns a model of `Equalized.integer` in int8 throughout, or names the ops that have no integer form."""
     _add_ranges(model, description, calibration)
     # The runtimes have an integer ELU, but the quantiser does not. So it is shown a leaky ReLU with a telltale slope.
-    for _, op, name in flatbuffer.operators(model):
-        if name == "ELU":
-            flatbuffer.become(model, op, "LEAKY_RELU", schema.LeakyReluOptionsT(_ELU_SLOPE))
+    for _, op in flatbuffer.operators(model, "ELU"):
+        flatbuffer.become(op, "LEAKY_RELU", schema.LeakyReluOptionsT(_ELU_SLOPE))
     model = _quantized(model, input_data_type=tf.int8, output_data_type=tf.int8)
-    for _, op, name in flatbuffer.operators(model):
-        if name == "LEAKY_RELU" and op.builtinOptions.alpha == _ELU_SLOPE:
-            flatbuffer.become(model, op, "ELU")
-    if floats := flatbuffer.ops_in_layers(flatbuffer.origins(_float_ops(model)), all_layers(policy)):
+    for _, op in flatbuffer.operators(model, "LEAKY_RELU"):
+        if op.builtinOptions.alpha == _ELU_SLOPE:
+            flatbuffer.become(op, "ELU")
+    if floats := [(graph, op) for graph, op in flatbuffer.operators(model) if _floats(graph, op)]:
+        causes = [(graph, op) for graph, op in floats if op.name not in ("QUANTIZE", "DEQUANTIZE")] or floats
+        listed = flatbuffer.ops_in_layers(flatbuffer.origins(causes), all_layers(policy))
         raise ExportError(
-            f"full_int8 cannot make these ops integer: {floats}. Nothing was written. "
+            f"full_int8 cannot make these ops integer: {listed}. Nothing was written. "
             "Use quantize='int8', which leaves them in floats and runs on a microcontroller too, or train without "
             "those layers: dense and convolutional ones with ReLU, ELU or tanh all have an integer form."
         )
@@ -204,9 +205,9 @@ def _add_ranges(
     rows = np.linspace(0, count - 1, min(count, _MOST_ROWS)).astype(int)
     for signature in model.signatureDefs:
         name, graph = signature.signatureKey.decode(), model.subgraphs[signature.subgraphIndex]
-        names = description.inputs(GREEDY if name == flatbuffer.alias(GREEDY) else name)
-        arrays = dict(zip(names, [*inputs, noise], strict=False))
-        ranges = dict.fromkeys(_computed_floats(model, graph, of_ops), (0.0, 0.0))
+        arrays = dict(zip(description.inputs(name), [*inputs, noise], strict=False))
+        floats = {index for op in graph.operators if not of_ops or op.name in of_ops for index in _floats(graph, op)}
+        ranges = {index: (0.0, 0.0) for index in floats if model.buffers[graph.tensors[index].buffer].data is None}
         for start in range(0, len(rows), _BATCH_SIZE):
             running.run(name, {key: array[rows[start : start + _BATCH_SIZE]] for key, array in arrays.items()})
             for index, (low, high) in ranges.items():
@@ -219,14 +220,13 @@ def _add_ranges(
 def halve_weights(model: Any) -> None:
     """Stores the layers' kernels as float16. The converter would round and saturate the normaliser's numbers too."""
     halves: dict[bytes, int] = {}
-    for subgraph, op, _, kernel in _kernels(model):
+    for subgraph, op, kernel in _kernels(model):
         content = model.buffers[kernel.buffer].data.view("float32").astype("float16").tobytes()
         if content not in halves:  # The signatures share their weights.
             halves[content] = flatbuffer.add_buffer(model, content)
         subgraph.tensors.append(schema.TensorT(kernel.shape, _FLOAT16, halves[content], kernel.name + b"_float16"))
         restore = schema.OperatorT(0, [len(subgraph.tensors) - 1], [op.inputs[1]])
-        flatbuffer.become(model, restore, "DEQUANTIZE", version=3)
-        subgraph.operators.insert(0, restore)
+        subgraph.operators.insert(0, flatbuffer.become(restore, "DEQUANTIZE", version=3))
         kernel.buffer = 0
     used = {tensor.buffer for subgraph in model.subgraphs for tensor in subgraph.tensors}
     for index in set(range(len(model.buffers))) - used - {entry.buffer for entry in model.metadata}:
@@ -235,35 +235,21 @@ def halve_weights(model: Any) -> None:
 
 def round_weights(model: Any) -> None:
     """Rounds the layers' kernels to what int8 can hold, but leaves them as floats."""
-    for _, _, name, kernel in _kernels(model):
+    for _, op, kernel in _kernels(model):
         buffer = model.buffers[kernel.buffer]
         weights = buffer.data.view("float32").reshape(kernel.shape)
-        integers, scales = flatbuffer.in_eight_bits(weights, -1 if name == "DEPTHWISE_CONV_2D" else 0)
+        integers, scales = flatbuffer.in_eight_bits(weights, -1 if op.name == "DEPTHWISE_CONV_2D" else 0)
         buffer.data = np.frombuffer((integers * scales).tobytes(), "uint8")
 
 
-def _kernels(model: Any) -> Iterator[tuple[Any, Any, str, Any]]:
-    """Yields the ops that have a stored float32 kernel, with it."""
-    for subgraph, op, name in list(flatbuffer.operators(model)):
-        kernel = subgraph.tensors[op.inputs[1]] if name in flatbuffer.WEIGHTED_OPS else None
-        if kernel is not None and kernel.type == _FLOAT32 and model.buffers[kernel.buffer].data is not None:
-            yield subgraph, op, name, kernel
+def _kernels(model: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Yields the ops that have a stored float32 kernel, each between its subgraph and that kernel."""
+    for subgraph, op in flatbuffer.operators(model, *flatbuffer.WEIGHTED_OPS):
+        kernel = subgraph.tensors[op.inputs[1]]
+        if kernel.type == _FLOAT32 and model.buffers[kernel.buffer].data is not None:
+            yield subgraph, op, kernel
 
 
-def _computed_floats(model: Any, graph: Any, of_ops: set[str] | None) -> set[int]:
-    """Returns the float tensors of a subgraph's ops, or of some of them, without the constants."""
-    ops = [
-        op for owner, op, name in flatbuffer.operators(model) if owner is graph and (of_ops is None or name in of_ops)
-    ]
-    tensors = {int(index): graph.tensors[index] for op in ops for index in [*op.inputs, *op.outputs] if index >= 0}
-    return {i for i, each in tensors.items() if each.type == _FLOAT32 and model.buffers[each.buffer].data is None}
-
-
-def _float_ops(model: Any) -> list[tuple[Any, Any, str]]:
-    """Returns the ops that compute in floats, without those that only convert for them."""
-    found = [
-        (subgraph, op, name)
-        for subgraph, op, name in flatbuffer.operators(model)
-        if any(subgraph.tensors[index].type == _FLOAT32 for index in [*op.inputs, *op.outputs] if index >= 0)
-    ]
-    return [each for each in found if each[2] not in ("QUANTIZE", "DEQUANTIZE")] or found
+def _floats(graph: Any, op: Any) -> list[int]:
+    """Returns an op's inputs and outputs that are floats."""
+    return [int(index) for index in [*op.inputs, *op.outputs] if index >= 0 and graph.tensors[index].type == _FLOAT32]

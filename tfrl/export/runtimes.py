@@ -29,26 +29,26 @@ _CLOSE = 1e-2
 
 def obstacles(content: bytes, layers: Iterable[Any] = ()) -> dict[str, str | None]:
     """Returns for each runtime why it cannot run the model, or None. An op that it lacks is traced to `layers`."""
-    model = flatbuffer.unpacked(content)
+    model, entries = flatbuffer.unpacked(content), metadata.entries(content)
+    description = json.loads(bytes(entries.get(metadata.DESCRIPTION, b"{}")))
     signatures = [(each, model.subgraphs[each.subgraphIndex]) for each in model.signatureDefs]
     ends = [graph.tensors[index] for _, graph in signatures for index in [*graph.inputs, *graph.outputs]]
     found: dict[str, str | None] = dict.fromkeys([INTERPRETER, COMPILED_MODEL, BROWSER, MICRO])
     older = "it is from an earlier release of tfrl, so export it again"
     if any(len(signature.outputs) < len(graph.outputs) for signature, graph in signatures):
         found[COMPILED_MODEL] = older
-    if "VAR_HANDLE" in flatbuffer.op_names(model):
-        return found | dict.fromkeys([BROWSER, MICRO], "it is trainable")
-    if (text := metadata.entries(content).get(metadata.DESCRIPTION)) and json.loads(bytes(text)).get("any_count"):
-        return found | dict.fromkeys(
-            [BROWSER, MICRO], "it takes any number of candidates, unlike one with portable=True"
-        )
-    if any(tensor.type == schema.TensorType.STRING for tensor in ends):
-        return found | dict.fromkeys([BROWSER, MICRO], older)
+    in_neither = {
+        "it is trainable": "VAR_HANDLE" in flatbuffer.op_names(model),
+        "it takes any number of candidates, unlike one with portable=True": description.get("any_count"),
+        older: any(tensor.type == schema.TensorType.STRING for tensor in ends),
+    }
+    for reason in filter(in_neither.get, in_neither):
+        return found | dict.fromkeys([BROWSER, MICRO], reason)
     if any(tensor.type not in _BROWSER_TYPES for tensor in ends):
         found[BROWSER] = "that takes no int8 inputs or outputs, which quantize='full_int8' has"
     elif any(tensor.shapeSignature is not None for tensor in ends):
         found[BROWSER] = older
-    fault = metadata.entries(content).get(_MICRO_FAULT)
+    fault = entries.get(_MICRO_FAULT)
     return found | {MICRO: str(fault, "utf-8") if fault else _lacking_on_micro(model, layers)}
 
 
@@ -62,17 +62,17 @@ def summary(found: dict[str, str | None]) -> str:
 def _lacking_on_micro(model: Any, layers: Iterable[Any]) -> str | None:
     if not (missing := micro.missing_ops(model)):
         return None
-    if {name for _, _, name in missing} <= {"DEQUANTIZE", *flatbuffer.WEIGHTED_OPS}:
+    if {op.name for _, op in missing} <= {"DEQUANTIZE", *flatbuffer.WEIGHTED_OPS}:
         return "that computes in float32, 'int8' or 'full_int8', and has no other mode of quantize"
     lacks = f"that lacks {flatbuffer.ops_in_layers(flatbuffer.origins(missing), layers)}"
-    only_to_sample = all(graph is not model.subgraphs[0] for graph, _, _ in missing) and len(model.signatureDefs) > 1
+    only_to_sample = all(graph is not model.subgraphs[0] for graph, _ in missing) and len(model.signatureDefs) > 1
     return lacks + ", which an export with portable=True leaves out" * only_to_sample
 
 
 def with_micro_fault(content: bytes, fault: str) -> bytes:
     """Notes in a model what went wrong when LiteRT for Microcontrollers tried it, which its ops do not show."""
     model = flatbuffer.unpacked(content)
-    model.metadata.append(schema.MetadataT(_MICRO_FAULT, flatbuffer.add_buffer(model, fault.encode())))
+    flatbuffer.add_metadata(model, {_MICRO_FAULT: fault.encode()})
     return metadata.sealed(flatbuffer.packed(model))
 
 

@@ -18,27 +18,25 @@ from tfrl.backend.tensorflow import without_lone_rows
 from tfrl.core import ExportError
 from tfrl.core.files import NO_ROOM
 from tfrl.core.library_logs import library_logs_hidden
-from tfrl.core.text import as_strings
+from tfrl.core.text import LONGEST, MODULUS, NUMERAL, as_strings
 from tfrl.export.graphs import guarded, signatures
-from tfrl.export.requests import taking_strings
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.description import DESCRIBE, GREEDY, Description
 
 WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
-_NOT_SERVED = {
-    "XlaCallModule": "XLA",
-    "PyFunc": "Python",
-    "PyFuncStateless": "Python",
-    "EagerPyFunc": "Python",
-}
+_NOT_SERVED = {"XlaCallModule": "XLA", "PyFunc": "Python", "PyFuncStateless": "Python", "EagerPyFunc": "Python"}
 
 
 def write_for_serving(policy: Policy, *inputs: np.ndarray, path: str) -> None:
     """Writes one version for TF Serving, with requests made from `inputs` to warm it up."""
     description = Description.of(policy).for_requests()
     description = dataclasses.replace(description, signatures=(*description.signatures, DESCRIBE))
-    act = taking_strings(without_lone_rows(guarded(policy, FlatPolicy(policy).actions), policy.variables))
-    with saved(policy.variables, signatures(act, description)) as folder:
+    on_codes = without_lone_rows(guarded(policy, FlatPolicy(policy).actions), policy.variables)
+
+    def act(*tensors: tf.Tensor, **options: Any) -> list[tf.Tensor]:
+        return on_codes(*(_codes(each) if each.dtype == tf.string else each for each in tensors), **options)
+
+    with saved(policy.variables, signatures(act, description, description.signatures)) as folder:
         model = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
         _refuse_what_serving_cannot_run(model.meta_graphs[0].graph_def)
         if renamed := {name: keyword for name, keyword in description.keywords().items() if name != keyword}:
@@ -72,6 +70,19 @@ def _os_errors() -> Iterator[None]:
         for code in (code for code in NO_ROOM if os.strerror(code) in error.message):
             raise OSError(code, os.strerror(code)) from error
         raise
+
+
+def _codes(strings: tf.Tensor) -> tf.Tensor:
+    """Computes `tfrl.core.text.code` in the graph."""
+    flat = tf.reshape(strings, [-1])
+    width = tf.clip_by_value(tf.reduce_max(tf.strings.length(flat)), 1, LONGEST)
+    content = tf.cast(tf.io.decode_raw(flat, tf.uint8, fixed_length=width), tf.int64)
+    powers = tf.constant([pow(256, place, MODULUS) for place in range(LONGEST)], tf.int64)
+    hashed = -1 - tf.reduce_sum(content * powers[:width], axis=-1) % MODULUS
+    is_numeral = tf.strings.regex_full_match(flat, NUMERAL)
+    numbers = tf.strings.to_number(tf.where(is_numeral, flat, "0"), tf.int64)
+    chosen = tf.where(is_numeral & (numbers >= tf.int32.min) & (numbers <= tf.int32.max), numbers, hashed)
+    return tf.ensure_shape(tf.reshape(tf.cast(chosen, tf.int32), tf.shape(strings)), strings.shape)
 
 
 def _rename_inputs(definitions: Iterable[Any], keywords: Mapping[str, str]) -> None:

@@ -18,19 +18,23 @@ from tfrl.export.op_replacements import REDUCTIONS
 from tfrl.export.saved_model import saved
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.policies.flow import FlowPolicy
-from tfrl.runtime.description import ACTING, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, SCORES, Description, Range
+from tfrl.runtime.description import ACTING, GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB, Description, Range
+
+_REFUSAL = "The policy does not convert. {} Change that part of the network, or export a SavedModel."
+_FIRST = f"a_{GREEDY}"
+"""The greedy signature's name in the converter, which sorts the subgraphs. A plain `invoke()` runs the first."""
 
 
 def tflite_model(policy: Policy, *calibration: np.ndarray, quantize: str | None, greedy_only: bool) -> bytes:
     """Returns a model that is fit for a microcontroller and a browser too, as far as it can be."""
     description = replace(Description.of(policy), quantization=quantize)
-    if greedy_only := greedy_only or quantize == "full_int8":
-        description = replace(description, signatures=(GREEDY,))
-    elif quantize:
-        description = replace(description, signatures=tuple(each for each in description.signatures if each in ACTING))
-    if policy.spaces.candidates is not None and not greedy_only and quantize != "int8":
-        description = replace(description, any_count=True)
-    sampling = SAMPLE_WITH_LOG_PROB if policy.gives_log_probs else SAMPLE
+    greedy_only = greedy_only or quantize == "full_int8"
+    names = (
+        (GREEDY,) if greedy_only else tuple(each for each in description.signatures if each in ACTING or not quantize)
+    )
+    any_count = policy.spaces.candidates is not None and not greedy_only and quantize != "int8"
+    description = replace(description, signatures=names, any_count=any_count)
+    derived = {SAMPLE} if SAMPLE_WITH_LOG_PROB in names else set()
     if quantize == "full_int8":
         model, description = _full_int8(policy, description, calibration)
     else:
@@ -39,24 +43,19 @@ def tflite_model(policy: Policy, *calibration: np.ndarray, quantize: str | None,
         act = guarded(policy, act)
         with without_branches():
             traced = signatures(act, description, [GREEDY])
-            if not greedy_only:
-                with replacing_ops(REDUCTIONS):
-                    traced |= signatures(act, description, sorted({sampling, SCORES} & {*description.signatures}))
-        model = _converted_policy(policy, traced, dynamic=quantize == "dynamic")
+            with replacing_ops(REDUCTIONS):
+                traced |= signatures(act, description, sorted({*names} - {GREEDY} - derived))
+        model = converted(policy.variables, traced, dynamic=quantize == "dynamic")
     if quantize == "float16":
         quantization.halve_weights(model)
     elif quantize == "int8":
         model = quantization.quantize_layers(model, description, calibration)
     micro.lower(model)
-    flatbuffer.declare_batch_of_one(model)
-    if description.any_count:
-        flatbuffer.declare_shapes(model, replace(description, any_count=False))
-    elif policy.spaces.candidates is not None:
-        flatbuffer.declare_inner_shapes(model)
+    flatbuffer.declare_shapes(model, description)
     branches.make_conditional(model)
-    if not greedy_only and sampling != SAMPLE:
+    if derived:
         flatbuffer.add_signature(model, SAMPLE, like=SAMPLE_WITH_LOG_PROB, outputs=description.outputs(SAMPLE))
-    return flatbuffer.finished(model, description, named=[op.outputs[0] for _, op, _ in micro.missing_ops(model)])
+    return flatbuffer.finished(model, description, named=[op.outputs[0] for _, op in micro.missing_ops(model)])
 
 
 def model_for_c(policy: Policy, *calibration: np.ndarray, quantize: str | None) -> bytes:
@@ -67,8 +66,8 @@ def model_for_c(policy: Policy, *calibration: np.ndarray, quantize: str | None) 
     description = replace(Description.of(policy), quantization=quantize, signatures=(GREEDY,))
     act, _ = _float_graph(policy, quantize, calibration)
     with without_branches():
-        traced = signatures(act, description)
-    model = _converted_policy(policy, traced)
+        traced = signatures(act, description, [GREEDY])
+    model = converted(policy.variables, traced)
     if quantize:
         quantization.round_weights(model)
     return flatbuffer.finished(model, description)
@@ -83,25 +82,25 @@ def collecting_model(policy: Policy, *, batch_size: int) -> bytes:
         raise ExportError(f"The policy does not convert. {error} Change that part of the network.") from error
 
 
-def converted(variables: Sequence[Any], traced: Mapping[str, Any], *, dynamic: bool = False) -> Any:
-    """Returns the unpacked TFLite model of these signatures, or raises `litert.NotConvertible`."""
+def converted(
+    variables: Sequence[Any], traced: Mapping[str, Any], refusal: str = _REFUSAL, *, dynamic: bool = False
+) -> Any:
+    """Returns the unpacked TFLite model of these signatures, or raises the `refusal` with the cause in its braces."""
 
     def make_converter() -> tf.lite.TFLiteConverter:
         converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
         converter.optimizations = [tf.lite.Optimize.DEFAULT] if dynamic else []
         return converter
 
-    with saved(variables, {flatbuffer.alias(name): each for name, each in traced.items()}) as folder:
-        return flatbuffer.unpacked(litert.convert(make_converter))
-
-
-def _converted_policy(policy: Policy, traced: Mapping[str, Any], *, dynamic: bool = False) -> Any:
-    try:
-        return converted(policy.variables, traced, dynamic=dynamic)
-    except litert.NotConvertible as error:
-        raise ExportError(
-            f"The policy does not convert. {error} Change that part of the network, or export a SavedModel."
-        ) from error
+    with saved(variables, {_FIRST if name == GREEDY else name: each for name, each in traced.items()}) as folder:
+        try:
+            model = flatbuffer.unpacked(litert.convert(make_converter))
+        except litert.NotConvertible as error:
+            raise ExportError(refusal.format(error)) from error
+    model.signatureDefs[0].signatureKey = GREEDY.encode()
+    for each in model.subgraphs[0], *model.subgraphs[0].tensors:
+        each.name = each.name.replace(_FIRST.encode(), GREEDY.encode())
+    return model
 
 
 def _float_graph(
@@ -124,6 +123,6 @@ def _full_int8(policy: Policy, description: Description, calibration: Sequence[n
     graph = quantization.Equalized(policy, calibration)
     specs = description.inputs(GREEDY)
     inputs = {name: spec._replace(dtype="float32") if name in graph.scalings else spec for name, spec in specs.items()}
-    model = _converted_policy(policy, {GREEDY: trace(graph.integer, inputs, list(description.outputs(GREEDY)))})
+    model = converted(policy.variables, {GREEDY: trace(graph.integer, inputs, list(description.outputs(GREEDY)))})
     model = quantization.quantize_fully(model, policy, description, list(map(graph.for_integer, inputs, calibration)))
     return model, replace(description, scaling=graph.scalings_in(model), ranges=graph.ranges)

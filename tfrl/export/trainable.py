@@ -6,11 +6,9 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from ai_edge_litert import schema_py_generated as schema
 
-from tfrl.backend import Tensor, litert
+from tfrl.backend import Tensor
 from tfrl.backend.private import replacing_ops
-from tfrl.core import ExportError
 from tfrl.core.nests import by_path
 from tfrl.export import flatbuffer, tflite
 from tfrl.export.graphs import guarded, signatures
@@ -21,6 +19,11 @@ from tfrl.runtime import metadata
 from tfrl.runtime.description import SAMPLE, SAMPLE_WITH_LOG_PROB, Description
 from tfrl.runtime.learning import plan as names
 from tfrl.runtime.learning.plan import Variable
+
+_REFUSAL = (
+    "update does not convert. {} A device learns with dense layers, without dropout or a full covariance. Change that "
+    "part of the agent, or export without trainable."
+)
 
 
 def trainable_model(learning: Learning) -> bytes:
@@ -34,13 +37,7 @@ def trainable_model(learning: Learning) -> bytes:
     values = [np.array(variable.numpy()) for variable in variables]
     with learning.engine.changing_nothing():
         marks = _mark(variables)
-        try:
-            model = tflite.converted(learning.engine.state(), traced)
-        except litert.NotConvertible as error:
-            raise ExportError(
-                f"{learning.plan.algorithm}'s update does not convert. {error} A device learns with dense layers, "
-                "without dropout or a full covariance. Change that part of the agent, or export without trainable."
-            ) from error
+        model = tflite.converted(learning.engine.state(), traced, f"{learning.plan.algorithm}'s {_REFUSAL}")
     buffers = {bytes(each.data): index for index, each in enumerate(model.buffers) if each.data is not None}
     stored = []
     for variable, value, mark in zip(variables, values, marks, strict=True):
@@ -53,7 +50,7 @@ def trainable_model(learning: Learning) -> bytes:
         metadata.SHIPPED: b"".join(value.tobytes() for value in values),
         metadata.ENV_STEPS: plan.env_steps.to_bytes(8, "little"),
     }
-    model.metadata += [schema.MetadataT(name, flatbuffer.add_buffer(model, each)) for name, each in entries.items()]
+    flatbuffer.add_metadata(model, entries)
     flatbuffer.add_signature(model, SAMPLE, like=SAMPLE_WITH_LOG_PROB, outputs=description.outputs(SAMPLE))
     return flatbuffer.finished(model, description, named=())
 

@@ -21,8 +21,8 @@ from tfrl.policies import Policy
 
 _PROGRAM = "import sys; from tfrl.export import worker; worker.main(*sys.argv[1:])"
 _MODEL, _ARRAYS, _RESULT = "model.keras", "arrays.npz", "result"
-_REFUSED, _NO_ROOM = 3, 4
-"""Exit statuses of the second process, whose last line then has the cause in JSON."""
+_REFUSED = 3
+"""An exit status of the second process. Its last line then has in JSON a message, or the errno of a full disk."""
 
 
 def convert(converter: str, source: Policy | Learning, *arrays: np.ndarray, **options: Any) -> bytes:
@@ -52,9 +52,9 @@ def convert(converter: str, source: Policy | Learning, *arrays: np.ndarray, **op
         result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         if not result.returncode:
             return Path(folder, _RESULT).read_bytes()
-    if result.returncode in (_REFUSED, _NO_ROOM):
+    if result.returncode == _REFUSED:
         cause = json.loads(result.stdout.splitlines()[-1])
-        raise ExportError(cause) if result.returncode == _REFUSED else OSError(cause, os.strerror(cause))
+        raise ExportError(cause) if isinstance(cause, str) else OSError(cause, os.strerror(cause))
     raise ExportError(f"The TensorFlow process that writes the export failed:\n{result.stderr[-2000:]}")
 
 
@@ -70,11 +70,8 @@ def main(folder: str, converter: str, options: str, *classes: str) -> None:
     source, arrays = model if isinstance(model, Policy) else model.learning(), np.load(Path(folder, _ARRAYS))
     try:
         Path(folder, _RESULT).write_bytes(convert(converter, source, *arrays.values(), **json.loads(options)))
-    except ExportError as error:
-        print(json.dumps(str(error)))
-        sys.exit(_REFUSED)
-    except OSError as error:
-        if error.errno not in NO_ROOM:
+    except (ExportError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in NO_ROOM:
             raise
-        print(error.errno)
-        sys.exit(_NO_ROOM)
+        print(error.errno if isinstance(error, OSError) else json.dumps(str(error)))
+        sys.exit(_REFUSED)

@@ -6,8 +6,9 @@ import numpy as np
 
 from tfrl.export import flatbuffer, micro
 from tfrl.export.c import text
-from tfrl.export.c.interface import Interface, Recording, for_each
+from tfrl.export.c.interface import Interface, for_each
 from tfrl.runtime.description import GREEDY, Description, TensorSpec
+from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.litert import greedy_places
 
 _PREAMBLE = """\
@@ -52,15 +53,17 @@ _ARENA_COMMENT = "/* As measured with the reference kernels on a 64-bit machine.
 FORMAT_VERSION = 1
 
 
-def header_text(stem: str, model: bytes, description: Description, recording: Recording, arena_size: int | None) -> str:
+def header_text(
+    stem: str, model: bytes, actor: ExportedActor, examples: list[np.ndarray], arena_size: int | None
+) -> str:
     """Returns a header with the model, the constants of its tensors, and C++ functions that run it."""
-    name = text.identifier(stem)
+    name, description = text.identifier(stem), actor.description
     # The guard is the model's own, so that two policies of one name do not compile, where one would hide the other.
     guard = f"{name.upper()}_{zlib.crc32(model):08X}_H_"
     parts = [_PREAMBLE.format(NAME=name.upper(), GUARD=guard, version=FORMAT_VERSION, size=len(model))]
     if arena_size:
         parts.append(f"{_ARENA_COMMENT}\n#define {name.upper()}_ARENA_SIZE {arena_size}\n")
-    places, interface = greedy_places(model), Interface(name, description, interpreted=True)
+    places, interface = greedy_places(model), Interface(name, actor, examples, interpreted=True)
     for tensor, spec in (description.inputs(GREEDY) | description.outputs(GREEDY)).items():
         prefix = f"{name}_{tensor}"
         lines = _tensor(prefix, spec, places[tensor])
@@ -78,7 +81,7 @@ def header_text(stem: str, model: bytes, description: Description, recording: Re
     declaration = f"{name.upper()}_ALIGNED static const unsigned char {name}_model"
     parts.append(text.array(declaration, np.frombuffer(model, "uint8")) + "\n")
     code = [text.MACROS, interface.types({}), *_resolver(name, model), _run(name, interface, description)]
-    return "\n".join([*parts, _FUNCTIONS.format(code="\n\n".join([*code, *interface.definitions(recording)]))])
+    return "\n".join([*parts, _FUNCTIONS.format(code="\n\n".join([*code, *interface.definitions]))])
 
 
 def _tensor(prefix: str, spec: TensorSpec, place: int) -> list[str]:

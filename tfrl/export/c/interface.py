@@ -1,14 +1,12 @@
 """The functions that firmware calls, which are the same around plain C and around an interpreter."""
 
-from typing import NamedTuple, Self
-
 import numpy as np
 
 from tfrl.core import Leaf
 from tfrl.core.leaf import LARGEST_VALUE
 from tfrl.evaluation.verifying import TOLERANCE, allowed_distance
 from tfrl.export.c import text
-from tfrl.runtime.description import GREEDY, Description
+from tfrl.runtime.description import GREEDY
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.saturation import tolerated
 
@@ -29,32 +27,29 @@ _COMMENTS = {
 }
 
 
-class Recording(NamedTuple):
-    """The steps of a self-test: the observation's leaves and any state, and the action's leaves and any next state."""
-
-    inputs: list[np.ndarray]
-    outputs: list[np.ndarray]
-
-    @classmethod
-    def of(cls, actor: ExportedActor, inputs: list[np.ndarray]) -> Self:
-        """Records the greedy results of an actor for these inputs."""
-        space, outputs = actor.spaces.action, actor.run_policy(inputs, GREEDY)
-        return cls(inputs, [*space.from_tensors(outputs), *outputs[len(space.leaves) :]])
-
-
 class Interface:
     """Writes the public C functions around a function `run`, which takes what `act` takes and advances the state.
 
     Args:
+        actor: Plays the converted model. The self-test expects its results for the `examples`, which are its inputs.
         interpreted: Whether the functions are C++ templates whose first argument is an interpreter.
+
+    Attributes:
+        declarations: Of the functions, each after its comment. So are the `definitions`.
     """
 
-    def __init__(self, name: str, description: Description, *, interpreted: bool) -> None:
-        self._name, self._description, self._interpreted = name, description, interpreted
-        spaces = description.spaces
-        self._stacks = spaces.frame_stacks
-        self.observations = dict(zip(description.observation_names, spaces.observation.leaves, strict=True))
-        self.actions = dict(zip(description.action_names, spaces.action.leaves, strict=True))
+    def __init__(self, name: str, actor: ExportedActor, examples: list[np.ndarray], *, interpreted: bool) -> None:
+        self._name, self._description, self._interpreted = name, actor.description, interpreted
+        self._stacks = actor.spaces.frame_stacks
+        self.observations = dict(zip(actor.description.observation_names, actor.spaces.observation.leaves, strict=True))
+        self.actions = dict(zip(actor.description.action_names, actor.spaces.action.leaves, strict=True))
+        bodies = {"reset": self._reset(), "act": self._act()}
+        if self._stacks:
+            bodies["act_on_frame"] = self._act_on_frame()
+        bodies["self_test"] = self._self_test(actor, examples)
+        heads = {f"/* {_COMMENTS[each]} */\n{self.head(each)}": body for each, body in bodies.items()}
+        self.declarations = [f"{head};" for head in heads]
+        self.definitions = [text.block(head, *body) for head, body in heads.items()]
 
     def types(self, scratch: dict[str, int]) -> str:
         """Returns the statuses and the memory's type. `scratch` has the length of a further array of each dtype."""
@@ -76,23 +71,6 @@ class Interface:
         if self._interpreted and function != "reset":
             return f"template <class Interpreter>\nstatic {start}(Interpreter &interpreter, {', '.join(parameters)})"
         return f"{'static inline ' * self._interpreted}{start}({', '.join(parameters)})"
-
-    def declarations(self) -> list[str]:
-        return [f"/* {_COMMENTS[each]} */\n{self.head(each)};" for each in self._functions()]
-
-    def definitions(self, recording: Recording) -> list[str]:
-        bodies = {
-            "reset": self._reset,
-            "act": self._act,
-            "act_on_frame": self._act_on_frame,
-            "self_test": lambda: self._self_test(recording),
-        }
-        return [
-            f"/* {_COMMENTS[each]} */\n{text.block(self.head(each), *bodies[each]())}" for each in self._functions()
-        ]
-
-    def _functions(self) -> list[str]:
-        return [each for each in _COMMENTS if self._stacks or each != "act_on_frame"]
 
     def _call(self, function: str, observations: list[str]) -> str:
         arguments = [*["interpreter"] * self._interpreted, "memory", *observations, *self.actions]
@@ -154,10 +132,12 @@ class Interface:
         stacked = [f"memory->{name}" if name in self._stacks else name for name in self.observations]
         return [*lines, "memory->has_frames = 1;", f"return {self._call('act', stacked)};"]
 
-    def _self_test(self, recording: Recording) -> list[str]:
+    def _self_test(self, actor: ExportedActor, examples: list[np.ndarray]) -> list[str]:
+        results = actor.run_policy(examples, GREEDY)
+        results[: len(self.actions)] = actor.spaces.action.from_tensors(results)
         state_size, outputs = self._description.state_size, dict(self.actions)
         tolerance = _OTHER_KERNELS if self._interpreted and self._description.quantization else TOLERANCE
-        inputs = dict(zip([*self.observations, "state"], recording.inputs, strict=False))
+        inputs = dict(zip([*self.observations, "state"], examples, strict=False))
         lines = [text.table(f"recorded_{name}", values) for name, values in inputs.items()]
         lines += [f"{_type(leaf)} {name}[{leaf.size}] = {{0}};" for name, leaf in outputs.items()]
         step = [
@@ -169,7 +149,7 @@ class Interface:
             lines.append("const float *next_state = memory->state;")
             step.append("memcpy(memory->state, state, sizeof memory->state);")
         step.append(f"int differs = {self._call('run', list(self.observations))} != {self._name.upper()}_ACT_OK;")
-        for (name, leaf), wanted in zip(outputs.items(), recording.outputs, strict=True):
+        for (name, leaf), wanted in zip(outputs.items(), results, strict=True):
             slack = allowed_distance(leaf, wanted, tolerance if name in self.actions else _STATE_SLACK * tolerance)
             for end, values in ("least", wanted - slack), ("most", wanted + slack):
                 limits = values if leaf.tensor_dtype == "float32" else np.clip(np.rint(values), leaf.low, leaf.high)
@@ -177,7 +157,7 @@ class Interface:
             element = f"{name}[step * {leaf.size} + i]"
             least, most = (text.read(leaf.tensor_dtype, f"{end}_{element}") for end in ("least", "most"))
             step.append(for_each(leaf.size, f"differs |= !({least} <= {name}[i] && {name}[i] <= {most});"))
-        loop = f"for (int32_t step = 0; step < {len(recording.inputs[0])}; step++)"
+        loop = f"for (int32_t step = 0; step < {len(examples[0])}; step++)"
         loop = text.block(loop, *step, "failures += differs;")
         return [*lines, "int failures = 0;", loop, f"{self._name}_reset(memory);", "return failures;"]
 

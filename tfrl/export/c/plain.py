@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from tfrl.core import ExportError
-from tfrl.core.litert import Model
 from tfrl.export import flatbuffer
 from tfrl.export.branches import costly_branch
 from tfrl.export.c import text
-from tfrl.export.c.interface import Interface, Recording
+from tfrl.export.c.interface import Interface
 from tfrl.export.c.kernels import HELPERS, Op, Unsupported, translate
 from tfrl.export.c.loops import Program, View, new
 from tfrl.runtime.description import GREEDY, Description, TensorSpec
+from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.plain_c import DESCRIPTION, FORMAT_VERSION, MARK
 
 _HEADER = """\
@@ -67,13 +67,13 @@ if (__extension__ pgm_get_far_address(tables_end) > 0x10000) return {NAME}_ACT_F
 #endif"""
 
 
-def write_plain_c(path: Path, model: bytes, description: Description, recording: Recording, layers: list[Any]) -> int:
+def write_plain_c(path: Path, model: bytes, actor: ExportedActor, examples: list[np.ndarray], layers: list[Any]) -> int:
     """Writes the source to `path` and its header beside it, and returns the bytes of their constants.
 
     An op that has no kernel is refused, with the name of the one of `layers` that it came from.
     """
-    name = text.identifier(path.stem)
-    program, interface = _program(name, model, description, layers), Interface(name, description, interpreted=False)
+    name, description = text.identifier(path.stem), actor.description
+    program, interface = _program(name, model, description, layers), Interface(name, actor, examples, interpreted=False)
     calls, scratch = program.planned()
     unused = [f"(void) {each};" for each in ["memory", *interface.observations]]  # A network may ignore one.
     functions = [f"static void {function}{rest}" for rest, function in program.functions.items()]
@@ -89,7 +89,7 @@ def write_plain_c(path: Path, model: bytes, description: Description, recording:
         macros=text.MACROS,
         # These two occur only in JSON's strings, where a user's key could end the comment or begin a trigraph.
         description=description.dumps().replace("/", r"\u002f").replace("?", r"\u003f"),
-        code="\n\n".join([*program.constants, *helpers, *functions, run, *interface.definitions(recording)]),
+        code="\n\n".join([*program.constants, *helpers, *functions, run, *interface.definitions]),
         **shared,
     )
     header = _HEADER.format(
@@ -97,7 +97,7 @@ def write_plain_c(path: Path, model: bytes, description: Description, recording:
         version=FORMAT_VERSION,
         sizes="\n".join(f"#define {name.upper()}_{key.upper()}_SIZE {leaf.size}" for key, leaf in tensors.items()),
         types=interface.types(scratch),
-        declarations="\n\n".join(interface.declarations()),
+        declarations="\n\n".join(interface.declarations),
         **shared,
     )
     path.write_text(source, "utf-8")
@@ -107,8 +107,7 @@ def write_plain_c(path: Path, model: bytes, description: Description, recording:
 
 def _program(name: str, content: bytes, description: Description, layers: list[Any]) -> Program:
     """Translates the graph. One run of it gives every shape, and every value that does not depend on the inputs."""
-    running, inputs = Model(content, keep_tensors=True), description.inputs(GREEDY)
-    running.run(GREEDY, {tensor: np.zeros((1, *spec.shape), spec.dtype) for tensor, spec in inputs.items()})
+    running, inputs = flatbuffer.after_one_run(content, description, GREEDY), description.inputs(GREEDY)
     interpreter, slots = running.interpreter, running.signatures[GREEDY].inputs | running.signatures[GREEDY].outputs
 
     def argument(tensor: str, spec: TensorSpec) -> Any:
@@ -118,25 +117,24 @@ def _program(name: str, content: bytes, description: Description, layers: list[A
         return varying[slot] if slot in varying else interpreter.get_tensor(slot)
 
     program, varying = Program(name), {slots[tensor]: argument(tensor, spec) for tensor, spec in inputs.items()}
-    model = flatbuffer.unpacked(content)
-    subgraph, kinds = model.subgraphs[0], {op: kind for _, op, kind in flatbuffer.operators(model)}
+    subgraph = flatbuffer.unpacked(content).subgraphs[0]
 
     def add(op: Any) -> None:
-        if (kind := kinds[op]) == "SHAPE" or not varying.keys() & set(op.inputs):
+        if (kind := op.name) == "SHAPE" or not varying.keys() & set(op.inputs):
             return
         outputs = [TensorSpec(each.shape, each.dtype.name) for each in map(interpreter.get_tensor, op.outputs)]
         operands = [value(slot) for slot in op.inputs if slot >= 0]
         try:
             results = translate(kind, Op(program, operands, outputs, op.builtinOptions, bool(description.quantization)))
         except Unsupported as error:
-            origin = flatbuffer.origins([(subgraph, op, " with ".join([kind, *error.args]))])
+            origin = [(" with ".join([kind, *error.args]), path) for _, path in flatbuffer.origins([(subgraph, op)])]
             raise ExportError(
                 f"Plain C has no code for {flatbuffer.ops_in_layers(origin, layers)}, so nothing was written. Change "
                 "that part of the network, or export a .h or .tflite file, which an interpreter runs."
             ) from None
         varying.update(zip(op.outputs, results, strict=True))
 
-    branch = costly_branch(model, subgraph)
+    branch = costly_branch(subgraph)
     for op in subgraph.operators:
         if branch and op is branch.select:
             with program.only_if(varying[op.inputs[0]]):

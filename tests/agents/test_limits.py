@@ -255,7 +255,7 @@ def test_the_command_line_trains_under_a_limit_and_prints_costs(tmp_path, capsys
         assert "Mean cost of an episode" in capsys.readouterr().out
     assert main(["train", "bc", "Toll-v0", "--demonstrations", "shown.npz", "--epochs", "2", "--out", "clone"]) == 0
     options = ["--demonstrations", "shown.npz", "--policy", "clone/agent.keras", "--set", "cost_limit=1e-9"]
-    assert main(["train", "sac", "Toll-v0", "--steps", "1100", *options]) == 0
+    assert main(["train", "sac", "Toll-v0", "--steps", "1100", *options]) == 1
     assert "No epoch met the cost limit" in capsys.readouterr().out
 
 

@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 import tfrl
+from tests.cli.test_study import TINY
 from tests.roster import STORED
 from tfrl.cli import arguments, main
 from tfrl.cli.settings import from_assignments, values_of
@@ -19,6 +21,14 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 gym.register("Mine-v0", lambda bonus: gym.wrappers.TransformReward(CartPoleEnv(), lambda reward: reward * bonus))
 """
+
+
+class Costly(gym.Wrapper):
+    def __init__(self):
+        super().__init__(gym.make("CartPole-v1"))
+
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": 1.0}
 
 
 def parse_settings(assignments):
@@ -68,6 +78,8 @@ def test_train_export_and_evaluate_an_env_from_the_current_folder(tmp_path, monk
         ("train ppo CartPole-v1 --set gamma", "NAME=VALUE"),
         ("train ppo CartPole-v1 --set env=1", "no setting 'env'"),
         ("train ppo CartPole-v1 --set learning_rate=Linear(1)", "Linear(start, end, steps)"),
+        ("train ppo CartPole-v1 --min-agreement 0.5", "--export policy.c"),
+        ("train ppo CartPole-v1 --export a.c --min-agreement 2", "min_agreement is 2"),
         ("train ppo CartPole-v1 --steps -5", "steps is -5"),
         ('train ppo CartPole-v1 --env-kwargs {"mass":1}', "with the arguments {'mass': 1}"),
         ("train ppo tests.probes:Words-v0", "observation_space is Sequence"),
@@ -161,3 +173,31 @@ def test_record_verify_and_film(tmp_path, monkeypatch, capsys):
 
     assert main(["evaluate", model, env, "--episodes", "1", "--max-episode-steps", "3", "--video", "film.gif"]) == 0
     assert Path("film.gif").read_bytes().startswith(b"GIF89a")
+
+
+@pytest.mark.filterwarnings("ignore:This run never met")
+def test_a_run_that_never_met_its_cost_limit_exports_nothing_and_fails(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(gym.registry, "Costly-v0", gym.envs.registration.EnvSpec("Costly-v0", lambda: Costly()))
+    command = ["train", "ppo", "Costly-v0", *TINY, "--epochs", "1", "--seed", "0", "--out", str(tmp_path)]
+    assert main([*command, "--validation-episodes", "1", "--set", "cost_limit=1"]) == 1
+    assert "No epoch met the cost limit, so nothing was exported" in capsys.readouterr().err
+    assert [(tmp_path / name).exists() for name in ("agent.keras", "policy.tflite", "saved_model")] == [1, 0, 0]
+
+
+def test_a_refused_export_is_made_by_the_same_command_with_a_lower_bar(tmp_path, monkeypatch):
+    """The log is too short for a bandit to hold out any of it."""
+
+    def export(agent, path, min_agreement=None, quantize=None, **_):
+        if quantize and not min_agreement:
+            raise tfrl.ExportError("It disagrees.")
+        bars[path.name] = min_agreement
+
+    bars = {}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tfrl.Agent, "export", export)
+    Path("log.csv").write_text("obs,action,reward\n" + "0.5,0,1\n1.5,1,0\n" * 4)
+    command = ["train", "bandit", "log.csv", "--epochs", "2", "--seed", "0", "--export", "a.c", "--quantize", "int8"]
+    assert [main(command), main([*command, "--min-agreement", "0.6"])] == [1, 0]
+    assert bars == {"saved_model": None, "policy.tflite": None, "a.c": 0.6}
+    (folder,) = Path("runs").iterdir()
+    assert len((folder / "history.csv").read_text().splitlines()) == 1 + 2

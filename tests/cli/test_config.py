@@ -208,6 +208,14 @@ def test_a_run_reads_the_words_of_a_table_as_its_version_did(version, words, age
     assert agents[-1][0].env_spaces.observation_words == words
 
 
+@pytest.mark.parametrize(("algorithm", "share"), [("bc", 0.2), ("iql", 0.2), ("bandit", 0.1), ("flowbc", 0)])
+def test_each_agent_says_how_much_of_a_log_is_held_out(algorithm, share, agents):
+    Path("log.csv").write_text("obs,action,reward,terminated\n" + "0.5,0,1,0\n1.5,1,0,1\n" * 10)
+    for flags in [], ["--validation-split", "0.5"]:
+        assert main(["train", algorithm, "log.csv", "--set", "network=2", *flags]) == 0
+    assert [task["validation_split"] for _, task in agents] == [share, 0.5]
+
+
 def test_a_games_run_of_format_version_1_is_repeated_with_its_defaults(agents):
     Path("old.toml").write_text('passes = 4\n[run]\nformat_version = 1\nalgorithm = "ppo"')
     command = ["train", "ppo", "PongNoFrameskip-v4", "--env-kwargs", '{"screen_size": 12}', "--config"]

@@ -7,6 +7,7 @@ import sys
 import threading
 from pathlib import Path
 
+import filelock
 import gymnasium as gym
 import keras
 import pytest
@@ -15,7 +16,7 @@ import tfrl
 from tests.probes import Counter
 from tests.tuning.simulation import Workers
 from tfrl.cli import main, train
-from tfrl.tuning import study
+from tfrl.core import folders
 from tfrl.tuning.scoring import Scoring
 from tfrl.tuning.search import beats
 from tfrl.tuning.space import SearchSpace
@@ -34,7 +35,7 @@ def slow_starter(settings, seed):
 def workers(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Scoring, "of", lambda *_: Scoring(None, 500, 0.01))
-    monkeypatch.setattr(study, "staged", contextlib.nullcontext)  # A simulated search saves a hundred times a second.
+    monkeypatch.setattr(folders, "staged", contextlib.nullcontext)  # A simulation saves a hundred times a second.
     return Workers(monkeypatch, slow_starter)
 
 
@@ -137,7 +138,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(workers):
     Path("out/tuning.json").unlink()
     with pytest.raises(tfrl.InputError, match="already holds a settings"):
         tfrl.tune("ppo", ENV, out="out")
-    with study.filelock.FileLock("busy/.lock"), pytest.raises(tfrl.InputError, match="still going"):
+    with filelock.FileLock("busy/.lock"), pytest.raises(tfrl.InputError, match="still going"):
         tfrl.tune("ppo", ENV, out="busy")
 
 

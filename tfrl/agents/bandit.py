@@ -148,9 +148,13 @@ class Bandit(EpisodeAgent):
         return batches.replace(actions=head.to_sample(batches.actions), rewards=rewards)
 
     @internal
+    def usual_split(self, episodes: Episodes) -> float:
+        return _HELD_OUT * (len(episodes) >= _FEWEST_TO_HOLD_OUT)
+
+    @internal
     def split(self, episodes: Episodes, share: float | None) -> tuple[Episodes, Episodes | None]:
         """Holds out decisions at random, since the last ones of a log have the newest users and items."""
-        share = _HELD_OUT * (len(episodes) >= _FEWEST_TO_HOLD_OUT) if share is None else share
+        share = self.usual_split(episodes) if share is None else share
         if not share:
             return episodes, None
         is_held = np.random.default_rng(0).permutation(len(episodes)) < max(1, round(share * len(episodes)))

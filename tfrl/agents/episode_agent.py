@@ -34,6 +34,9 @@ class EpisodeAgent(Agent):
     gaussian, privileged = shared_settings.gaussian, shared_settings.privileged
     candidates = shared_settings.candidates
 
+    held_out_figure = "loss"
+    """Of the figures on held-out episodes, the one that ranks the epochs."""
+
     def fit(
         self,
         episodes: EpisodeSource,
@@ -110,6 +113,11 @@ class EpisodeAgent(Agent):
     def _logged_spaces(self) -> Spaces:
         """Privileged entries are read only for a critic, which is what an agent that needs rewards has."""
         return self.env_spaces if self.needs_rewards() else self.spaces
+
+    @internal
+    def usual_split(self, episodes: Episodes) -> float:
+        """Returns the share of a log that is worth holding out, to choose the best epoch by."""
+        return 0.2
 
     @internal
     def split(self, episodes: Episodes, share: float | None) -> tuple[Episodes, Episodes | None]:

@@ -10,6 +10,7 @@ from tfrl.agents.trainable import TrainableAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
 from tfrl.core import InputError, internal
+from tfrl.episodes import Episodes
 from tfrl.learners.chunks import ChunkLearner
 from tfrl.learners.dataset import DatasetSettings
 from tfrl.policies.flow import FlowPolicy
@@ -111,6 +112,10 @@ class FlowBC(SupervisedAgent):
     @internal
     def as_targets(self, batch: Batch) -> Batch:
         return batch
+
+    @internal
+    def usual_split(self, episodes: Episodes) -> float:
+        return 0  # The loss does not tell which epoch plays best.
 
     @internal
     def check_teacher(self) -> NoReturn:

@@ -16,6 +16,7 @@ from tfrl.core import Leaf, Nest, internal
 from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.evaluation.estimator import check_can_estimate, estimate
+from tfrl.evaluation.fitted_q import can_compare
 from tfrl.learners.learner import LearnedOutcomes
 from tfrl.learners.offline import OfflineArrays, OfflineLearner, OfflineSettings
 from tfrl.learners.replay_feed import ReplayFeed
@@ -71,6 +72,12 @@ class OfflineAgent(EpisodeAgent, Smoothing):
                 stacklevel=1,
             )
         return episodes
+
+    held_out_figure = "estimated_return"
+
+    @internal
+    def usual_split(self, episodes: Episodes) -> float:
+        return super().usual_split(episodes) if can_compare(self.spaces) else 0
 
     @internal
     def held_out_scorer(self, held_out: Episodes, horizon: int | None) -> Callable[[], dict[str, float]]:

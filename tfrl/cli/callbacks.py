@@ -8,8 +8,9 @@ import keras
 
 import tfrl
 from tfrl.callbacks.best import OVER_LIMIT, KeepBest
-from tfrl.cli.run_folder import SETTINGS, has_backup
+from tfrl.cli.run_folder import has_backup
 from tfrl.core import settings_file
+from tfrl.core.folders import SETTINGS
 from tfrl.runtime import Actor
 
 _HELD_OUT = "estimated_return", "estimated_low", "estimated_high", "logged_return", "loss", "accuracy", "action_error"
@@ -46,10 +47,13 @@ class SaveBest(KeepBest):
         """A policy that the log cannot judge is kept only until one comes that it can."""
         return -math.inf if math.isnan(figure) else super().score(figure)
 
+    def is_over_limit(self) -> bool:
+        return bool(self.model.cost_rule().limit) and (self.standing() or self.best) <= OVER_LIMIT
+
     def summary(self, history: dict[str, list[float]], steps: int) -> str:
         """Describes the agent that was kept after so many steps."""
         score, limit = self.standing() or self.best, self.model.cost_rule().limit
-        if limit and score <= OVER_LIMIT:
+        if self.is_over_limit():
             return (
                 f"No epoch met the cost limit of {limit:g}. The agent with the lowest cost was kept: "
                 f"{limit * score / OVER_LIMIT:.4g} an episode, after {steps:,} steps"

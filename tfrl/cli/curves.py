@@ -13,10 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from tfrl.cli.config import Config
-from tfrl.cli.run_folder import HISTORY, SETTINGS
+from tfrl.cli.run_folder import HISTORY
 from tfrl.cli.settings import ALGORITHMS
 from tfrl.core import InputError, suggest
 from tfrl.core.files import staged
+from tfrl.core.folders import SETTINGS
 
 _STEPS = "env_steps"
 _MOST_COLUMNS = 4

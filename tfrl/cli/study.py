@@ -1,7 +1,6 @@
 """`tfrl train --seeds`: one run for each seed, and a summary that a lucky or an unlucky run cannot sway."""
 
 import argparse
-import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import tfrl
 from tfrl.cli import jobs, run_folder
-from tfrl.core import InputError, check_version, whole_number
+from tfrl.core import InputError, folders, whole_number
 from tfrl.core.costs import COST_KEY, CostRule
 
 FORMAT_VERSION = 1
@@ -36,22 +35,20 @@ def run(options: argparse.Namespace, train: jobs.Train) -> None:
     episodes = _test_episodes(options)
     command = run_folder.command_of(options) | {name: getattr(options, name) for name in ("steps", "epochs", "envs")}
     command |= {"seed": None, "test_episodes": episodes}
-    study, folder = {"format_version": FORMAT_VERSION, "command": command}, _folder(options, command)
-
-    runs, is_new = {seed: folder / f"seed-{seed}" for seed in seeds}, not folder.exists()
-    run_folder.write_json(folder / STUDY, study)
-    try:
-        due = [{"seed": seed, "out": out} for seed, out in runs.items() if not run_folder.is_finished(out)]
-        jobs.run(train, [argparse.Namespace(**vars(options) | each) for each in due], jobs.count(options))
-    finally:
-        if not any(folder.glob(f"seed-*/{run_folder.BACKUP}")) and not any(folder.glob(f"seed-*/{run_folder.AGENT}")):
-            (folder / STUDY).unlink()  # The command was wrong, and a corrected one may have the folder.
-            if is_new and not any(folder.iterdir()):
-                folder.rmdir()
-    scores = {seed: _read(out / SCORE) for seed, out in runs.items()}
-    figure, values = scores[seeds[0]]["figure"], {seed: each["value"] for seed, each in scores.items()}
-    found = summary(list(values.values()))
-    run_folder.write_json(folder / STUDY, study | {"figure": figure, "scores": values, "summary": found})
+    study, name = {"format_version": FORMAT_VERSION, "command": command}, f"{run_folder.name_of(options)}-study"
+    with folders.claimed(options.out, name, _is_unfinished, lambda each: _obstacle(each, command, options)) as folder:
+        runs = {seed: folder / f"seed-{seed}" for seed in seeds}
+        folders.write_json(folder / STUDY, study)
+        try:
+            due = [{"seed": seed, "out": out} for seed, out in runs.items() if not run_folder.is_finished(out)]
+            jobs.run(train, [argparse.Namespace(**vars(options) | each) for each in due], jobs.count(options))
+        finally:
+            if not any(path.name in (run_folder.BACKUP, run_folder.AGENT) for path in folder.glob("seed-*/*")):
+                (folder / STUDY).unlink()  # The command was wrong, and a corrected one may have the folder.
+        scores = {seed: folders.read_json(out / SCORE, FORMAT_VERSION) for seed, out in runs.items()}
+        figure, values = scores[seeds[0]]["figure"], {seed: each["value"] for seed, each in scores.items()}
+        found = summary(list(values.values()))
+        folders.write_json(folder / STUDY, study | {"figure": figure, "scores": values, "summary": found})
     curves.draw(curves.read_runs(list(runs.values())), folder / CURVES, figure.removeprefix("val_"))
     _report(figure, scores, found, episodes)
     print(f"Wrote {folder / STUDY} and {CURVES}")
@@ -86,20 +83,17 @@ def _seeds(options: argparse.Namespace) -> list[int]:
     )
 
 
-def _folder(options: argparse.Namespace, command: dict[str, Any]) -> Path:
-    """Returns `--out`, or under runs/ the folder of this command's unfinished study or a new one."""
-    for folder in [options.out] if options.out else run_folder.numbered(options, "-study"):
-        if not (folder / STUDY).exists():
-            if not any(folder.rglob(run_folder.AGENT)):
-                return folder
-            obstacle = "already holds other runs"
-            continue
-        earlier = _read(folder / STUDY)
-        changed = run_folder.changed_options(earlier["command"], command)
-        if not changed and (options.out or "scores" not in earlier):
-            return folder
-        obstacle = f"holds a study with another {' and '.join(changed)}"
-    raise InputError(f"{folder} {obstacle}. Give another --out, or delete that folder.")
+def _is_unfinished(folder: Path) -> bool:
+    return (folder / STUDY).exists() and "scores" not in folders.read_json(folder / STUDY, FORMAT_VERSION)
+
+
+def _obstacle(folder: Path, command: dict[str, Any], options: argparse.Namespace) -> str | None:
+    """A finished study takes more seeds only if `--out` names it."""
+    if not (folder / STUDY).exists():
+        return "already holds other runs" if any(folder.rglob(run_folder.AGENT)) else None
+    if changed := folders.changed(folders.read_json(folder / STUDY, FORMAT_VERSION)["command"], command):
+        return f"holds a study with another {' and '.join(changed)}"
+    return None if options.out or _is_unfinished(folder) else "holds a finished study"
 
 
 def write_score(options: argparse.Namespace, out: Path, env: Any) -> None:
@@ -122,7 +116,7 @@ def write_score(options: argparse.Namespace, out: Path, env: Any) -> None:
     else:
         figure, value = "loss", history["loss"].iloc[-1]
     score = {"figure": figure, "value": None if math.isnan(value) else float(value)}
-    run_folder.write_json(out / SCORE, {"format_version": FORMAT_VERSION, **score, **cost})
+    folders.write_json(out / SCORE, {"format_version": FORMAT_VERSION, **score, **cost})
 
 
 def _test_episodes(options: argparse.Namespace) -> int:
@@ -142,14 +136,3 @@ def _report(figure: str, scores: dict[int, dict[str, Any]], found: dict[str, flo
         print(f"Interquartile mean {middle:.5g}, with a 95% interval of {low:.5g} to {high:.5g}")
     if found and len(scores) < _FEW_SEEDS:
         print(f"With fewer than {_FEW_SEEDS} seeds, that interval is too narrow.")
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_text("utf-8-sig"))
-        check_version(str(path), content["format_version"], FORMAT_VERSION)
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is not as tfrl wrote it. Give another --out, or delete its folder.") from error
-    return content

@@ -10,13 +10,12 @@ from typing import Any
 
 import tfrl
 from tfrl.cli import arguments, demonstrations, run_folder, study
-from tfrl.cli.run_folder import AGENT, BACKUP, CURVE, HISTORY, SAVED_MODEL, SETTINGS, TFLITE
+from tfrl.cli.run_folder import AGENT, BACKUP, CURVE, HISTORY, SAVED_MODEL, TFLITE
 from tfrl.cli.settings import ALGORITHMS, DEFAULT_STEPS, OFFLINE_EPOCHS, RunSettings, learns_offline
-from tfrl.core import InputError, suggest
+from tfrl.core import ExportError, InputError, suggest
+from tfrl.core.folders import SETTINGS
 from tfrl.episodes.loading import names_episodes
 from tfrl.export.modes import NAMES
-
-HELD_OUT = 0.2
 
 Task = dict[str, Any]
 """The keywords of `fit` that say what to learn from and where to validate."""
@@ -42,9 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="JSON",
         help="keyword arguments for the validation env",
     )
-    parser.add_argument(
-        "--validation-split", type=float, metavar="SHARE", help=f"the share of a log to hold out; default: {HELD_OUT}"
-    )
+    parser.add_argument("--validation-split", type=float, metavar="SHARE", help="the share of a log to hold out")
     parser.add_argument("--envs", type=int, metavar="N", help="how many envs run side by side; default: 8")
     apart = parser.add_mutually_exclusive_group()
     apart.add_argument("--workers", type=int, default=0, metavar="N", help="share the envs among so many Ray actors")
@@ -65,14 +62,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--policy", type=Path, metavar="AGENT", help="start from the policy in this .keras file")
     parser.add_argument("--export", metavar="NAME", help="one more export in the run's folder, such as policy.c")
     parser.add_argument("--quantize", choices=NAMES, metavar="MODE", help=f"for that export: {', '.join(NAMES)}")
+    parser.add_argument("--min-agreement", type=float, metavar="SHARE", help="the share of its steps that must agree")
     demonstrations.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     if options.algorithm not in ALGORITHMS:
         raise InputError(f"There is no algorithm {options.algorithm!r}. {suggest(options.algorithm, ALGORITHMS)}")
-    if options.quantize and not options.export:
-        raise InputError("--quantize is for the file that --export names. Add, for example, --export policy.c.")
+    if (options.quantize or options.min_agreement is not None) and not options.export:
+        raise InputError("--quantize and --min-agreement are for one more export. Add, for example, --export policy.c.")
     if options.seeds:
         study.run(options, _run_once)
     elif options.test_episodes is not None or options.jobs is not None:
@@ -87,7 +85,7 @@ def _run_once(options: argparse.Namespace) -> None:
         prepare = _prepare_for_log if options.env is None or names_episodes(options.env) else _prepare_for_env
         settings, agent, task = prepare(options, earlier)
         task |= {"num_envs" if key == "envs" else key: value for key, value in settings.lengths.items()}
-        _train(agent, task, out, settings.keys, _description(options, agent), _exports(options, task, out))
+        _train(agent, task, out, settings.keys, options)
         if options.seeds:
             study.write_score(options, out, task.get("validation_env"))
 
@@ -123,15 +121,10 @@ def _prepare_for_env(options: argparse.Namespace, earlier: Path | None) -> tuple
 
 
 def _prepare_for_log(options: argparse.Namespace, earlier: Path | None) -> tuple[RunSettings, "tfrl.Agent", Task]:
-    from tfrl.evaluation.estimator import can_compare
-
     settings, start = RunSettings(options, None, earlier), options.policy and tfrl.load(options.policy)
     episodes = demonstrations.read_alone(options, start and start.env_spaces, settings.file.version)
-    agent, split = settings.make_agent(episodes, start and start.policy), options.validation_split
-    if split is None and options.algorithm == "flowbc":  # Its loss does not tell which epoch plays best.
-        split = 0
-    if split is None and not agent.takes_one_step:  # A bandit has a share of its own.
-        split = HELD_OUT if can_compare(agent.spaces) or not agent.needs_rewards() else 0
+    agent = settings.make_agent(episodes, start and start.policy)
+    split = agent.usual_split(episodes) if options.validation_split is None else options.validation_split
     task = {"episodes": episodes, "validation_split": split, "max_episode_steps": options.max_episode_steps}
     return settings, agent, task
 
@@ -143,7 +136,8 @@ def _exports(options: argparse.Namespace, task: Task, out: Path) -> list[dict[st
     exports: list[dict[str, Any]] = [{"path": out / SAVED_MODEL}, {"path": out / TFLITE}]
     if options.export:
         data = {"calibration": task.get("episodes"), "validation_env": task.get("validation_env")}
-        exports.append({"path": out / options.export, "quantize": options.quantize, **data})
+        bars = {"quantize": options.quantize, "min_agreement": options.min_agreement}
+        exports.append({"path": out / options.export, **data, **bars})
         Exporter(**exports[-1])
     return exports
 
@@ -171,18 +165,16 @@ def _description(options: argparse.Namespace, agent: "tfrl.Agent") -> dict[str, 
     return {name: value for name, value in description.items() if value}
 
 
-def _train(
-    agent: "tfrl.Agent", task: Task, out: Path, keys: dict[str, Any], description: dict[str, Any], exports: list[Task]
-) -> None:
+def _train(agent: "tfrl.Agent", task: Task, out: Path, keys: dict[str, Any], options: argparse.Namespace) -> None:
     import keras
 
     from tfrl.cli import curves
     from tfrl.cli.callbacks import Announce, SaveBest
 
-    is_estimated = agent.needs_rewards() and not agent.takes_one_step
-    figure = "episode_return" if "validation_env" in task else "estimated_return" if is_estimated else "loss"
+    exports, description = _exports(options, task, out), _description(options, agent)
+    figure = "episode_return" if "validation_env" in task else agent.held_out_figure
     monitor = f"val_{figure}"
-    if "validation_env" not in task and task["validation_split"] == 0:
+    if task.get("validation_split") == 0:
         figure, monitor = "loss", "env_steps"
     best, log = SaveBest(out / AGENT, monitor), keras.callbacks.CSVLogger(str(out / HISTORY))
     backup = tfrl.callbacks.Backup(out / BACKUP, keep=True)
@@ -191,5 +183,10 @@ def _train(
     kept = tfrl.load(out / AGENT)
     print(best.summary(history, kept.env_steps))
     print(f"Wrote {out / AGENT}, with {SETTINGS}, {HISTORY} and {CURVE}")
+    if best.is_over_limit() and not options.seeds:  # A study scores every seed's export, and marks those over it.
+        raise ExportError(
+            "No epoch met the cost limit, so nothing was exported. To go on, run the same command with more --steps. "
+            f"To ship the agent as it is, run: tfrl export {out / AGENT} {out / TFLITE}"
+        )
     for export in exports:
         kept.export(**export)

@@ -2,22 +2,16 @@
 
 import contextlib
 import dataclasses
-import itertools
-import json
 import math
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from tfrl.core import InputError, check_version
-from tfrl.core.files import staged
+from tfrl.core import folders
 from tfrl.tuning.scoring import Scoring
 
 FORMAT_VERSION = 1
-RECORD, SETTINGS = "tuning.json", "settings.toml"
+RECORD = "tuning.json"
 
 
 @dataclasses.dataclass
@@ -57,45 +51,29 @@ class Study:
     confirmations: list[Trial] = dataclasses.field(default_factory=list)
 
     def save(self, folder: Path) -> None:
-        with staged(folder / RECORD) as draft:
-            draft.write_text(json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}, indent=1))
+        folders.write_json(folder / RECORD, {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})
 
     @classmethod
-    def load(cls, folder: Path) -> "Study":
-        try:
-            content = json.loads((folder / RECORD).read_text("utf-8-sig"))
-            check_version(str(folder / RECORD), content.pop("format_version"), FORMAT_VERSION)
-            trials = {key: [Trial(**each) for each in content[key]] for key in ("trials", "confirmations")}
-            return cls(**content | trials | {"scoring": Scoring(**content["scoring"])})
-        except InputError:
-            raise
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{folder / RECORD} is not as tfrl wrote it. Delete it, or give another out.") from error
+    def from_json(cls, content: dict[str, Any]) -> "Study":
+        trials = {key: [Trial(**each) for each in content[key]] for key in ("trials", "confirmations")}
+        return cls(**content | trials | {"scoring": Scoring(**content["scoring"])})
 
 
 @contextlib.contextmanager
 def claimed(out: Path | None, new: Study) -> Iterator[tuple[Path, Study]]:
     """Yields a locked folder and its study. Without `out`, that is the same command's unfinished one, or a new one."""
-    stem = re.sub(r"[^\w.-]+", "-", f"{new.command['algorithm']}-{new.command['env']}-tuning")
-    unfinished = [
-        each.parent for each in Path("runs").glob(f"{stem}-*/{RECORD}") if not each.with_name(SETTINGS).exists()
-    ]
-    unused = itertools.filterfalse(Path.exists, (Path("runs", f"{stem}-{number}") for number in itertools.count(1)))
-    for folder in [out] if out else itertools.chain(sorted(unfinished), unused):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
-        except filelock.Timeout:
-            obstacle = "is in use by a run that is still going"
-            continue
-        with lock:
-            study = Study.load(folder) if (folder / RECORD).exists() else new
-            changed = [name for name, value in new.command.items() if study.command.get(name, value) != value]
-            if changed:
-                obstacle = f"holds a search whose {changed[0]} was {study.command[changed[0]]!r}"
-            elif study is new and (folder / SETTINGS).exists():
-                obstacle = f"already holds a {SETTINGS}"
-            else:
-                yield folder, study
-                return
-    raise InputError(f"{folder} {obstacle}. Give another folder as out.")
+
+    def study_in(folder: Path) -> Study:
+        path = folder / RECORD
+        return folders.read_json(path, FORMAT_VERSION, Study.from_json) if path.exists() else new
+
+    def obstacle(folder: Path) -> str | None:
+        if (folder / folders.SETTINGS).exists() and not (out and (folder / RECORD).exists()):
+            return f"already holds a {folders.SETTINGS}"
+        for name in folders.changed(earlier := study_in(folder).command, new.command):
+            return f"holds a search whose {name} was {earlier[name]!r}"
+        return None
+
+    name = f"{new.command['algorithm']}-{new.command['env']}-tuning"
+    with folders.claimed(out, name, lambda folder: (folder / RECORD).exists(), obstacle) as folder:
+        yield folder, study_in(folder)

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from tfrl.core import InputError, missing_extra, real_number, settings_file, whole_number
+from tfrl.core.folders import SETTINGS
 from tfrl.envs.factory import EnvSource, open_envs
 from tfrl.envs.fingerprint import fingerprinter
 from tfrl.tuning import processes
 from tfrl.tuning.scoring import Scoring
 from tfrl.tuning.search import Search, beats, plan
 from tfrl.tuning.space import SearchSpace, checked_algorithm
-from tfrl.tuning.study import SETTINGS, Study, claimed
+from tfrl.tuning.study import Study, claimed
 from tfrl.tuning.trial import Task, registered_envs
 
 

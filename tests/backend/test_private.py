@@ -20,7 +20,7 @@ def test_a_direct_call_sees_captured_variables_as_they_are_now():
     graph = tf.function(lambda x: [x * variable, x + 1]).get_concrete_function(tf.TensorSpec((), "float32"))
     call = private.direct_call(graph)
     variable.assign(3.0)
-    assert list(map(float, call([tf.constant(5.0)]))) == [15, 6]
+    assert list(map(float, call([tf.constant(5.0)]))) == list(map(float, call([np.array(5, "float32")]))) == [15, 6]
 
 
 def test_a_graph_that_took_a_density_is_freed_with_its_function():
@@ -162,7 +162,7 @@ def run(**options):
 
 expected, usual_layouts = run()
 private.keep_convolutions_fast_in_loops()
-found, layouts = run(compiler_options=private.WITHOUT_YNN_CONVOLUTIONS)
+found, layouts = run(compiler_options=private.JAX_COMPILER_OPTIONS)
 assert layouts == {"b01f_01io->b01f"}, layouts
 assert usual_layouts != layouts or jax.__version_info__ >= (0, 11)  # JAX 0.12 finds that layout by itself.
 for pair in zip(found, expected, strict=True):
@@ -173,3 +173,9 @@ for pair in zip(found, expected, strict=True):
 @pytest.mark.verify
 def test_convolutions_and_their_gradients_in_a_loop_have_channels_last_and_the_same_values():
     subprocess.run([sys.executable, "-c", CONVOLVING], check=True)
+
+
+def test_an_unchecked_assignment_changes_the_variable():
+    variable = keras.Variable(np.zeros(2, "float32"))
+    private.assign_unchecked(variable, keras.ops.ones(2))
+    assert variable.numpy().tolist() == [1, 1]

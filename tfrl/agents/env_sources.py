@@ -70,8 +70,8 @@ def _local_source(policy: Policy, options: EnvOptions, compiled: Cache, jit: boo
         flat = FlatPolicy(policy)
         specs: list[Any] = flat.input_specs(envs.size, noise=True)
         sampler = compiled.get(
-            ("collect", envs.size, jit, frozen := options.overlap),
-            lambda: backend.snapshot_function(flat.actions_and_samples, flat.variables, specs, jit=jit, frozen=frozen),
+            ("collect", envs.size, jit),
+            lambda: backend.snapshot_function(flat.actions_and_samples, flat.variables, specs, jit=jit),
         )
         source = _compiled_source(policy, envs, sampler, compiled) if backend.COMPILES_ENVS else None
         if source is None:

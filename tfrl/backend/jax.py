@@ -25,7 +25,7 @@ with warnings.catch_warnings(), private.tensorflow_hidden():
 
     tfd, linalg = tfp.distributions, tfp.tf2jax.linalg  # TFP loads on first use, which must be in this block.
 
-_jit = functools.partial(jax.jit, compiler_options=private.WITHOUT_YNN_CONVOLUTIONS)
+_jit = functools.partial(jax.jit, compiler_options=private.JAX_COMPILER_OPTIONS)
 
 without_gradients = contextlib.nullcontext
 
@@ -120,7 +120,8 @@ def compiled(function: Callable[..., list[Tensor]], state: Variables, *, jit: bo
 
     def call(*args: Any) -> list[np.ndarray]:
         results, values = pure(_read(state), *args)
-        _write(state, values)
+        for variable, value in zip(state, values, strict=True):
+            private.assign_unchecked(variable, value)
         return list(map(np.asarray, results))
 
     return call
@@ -136,12 +137,7 @@ def reader(state: Variables) -> HostFunction:
 
 
 def snapshot_function(
-    function: Callable[..., list[Tensor]],
-    state: Variables,
-    specs: Sequence[ArraySpec],
-    *,
-    jit: bool,
-    frozen: bool = False,
+    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
 ) -> Callable[[], HostFunction]:
     @_jit
     def pure(values: list[Tensor], *tensors: Tensor) -> list[Tensor]:

@@ -12,21 +12,30 @@ import keras
 
 _Function = TypeVar("_Function")
 
-WITHOUT_YNN_CONVOLUTIONS = {
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+JAX_COMPILER_OPTIONS = {
+    # On a minibatch of images, Eigen's convolutions take under half of YNNPACK's time.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE",
+    # By default XLA uses half of each vector register on a processor that has AVX-512.
+    "xla_cpu_prefer_vector_width": 512,
 }
-"""Options for JAX's compiler. On a minibatch of images, Eigen's convolutions take under half of YNNPACK's time."""
 
 
-def direct_call(graph: Any) -> Callable[[list[Any]], list[Any]]:
-    """Returns a way to run a TensorFlow concrete function on flat tensors.
+def direct_call(graph: Any) -> Callable[[Sequence[Any]], list[Any]]:
+    """Returns a way to run a TensorFlow concrete function on flat arrays or tensors.
 
     The public call matches its arguments to the signature each time, which takes longer than a small update does.
     """
     from tensorflow.python.eager import context
+    from tensorflow.python.framework.constant_op import convert_to_eager_tensor
 
     captured, count = graph.captured_inputs, len(graph.outputs)
-    return lambda tensors: context.context().call_function(graph.inference_fn.name, [*tensors, *captured], count)
+
+    def call(arrays: Sequence[Any]) -> list[Any]:
+        now = context.context()
+        tensors = [convert_to_eager_tensor(array, now) for array in arrays]
+        return now.call_function(graph.inference_fn.name, tensors + captured, count)
+
+    return call
 
 
 def variables_reader(variables: Sequence[Any]) -> Callable[[], list[Any]]:
@@ -115,6 +124,11 @@ def tensorflow_hidden() -> Iterator[None]:
     finally:
         if is_hidden:
             del modules["tensorflow"]
+
+
+def assign_unchecked(variable: keras.Variable, value: Any) -> None:
+    """Assigns a tensor of the right shape and dtype outside any scope, in a fraction of the time of `assign`."""
+    variable._direct_assign(value)
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:

@@ -189,21 +189,16 @@ def _graph(function: Callable[..., list[Tensor]], specs: Sequence[ArraySpec], *,
     traced = tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*signature)
     private.clear_bijector_cache(tfp)
     call = private.direct_call(traced)
-    return lambda *arrays: list(map(np.array, call(list(map(tf.constant, arrays)))))
+    return lambda *arrays: list(map(np.array, call(arrays)))
 
 
 def snapshot_function(
-    function: Callable[..., list[Tensor]],
-    state: Variables,
-    specs: Sequence[ArraySpec],
-    *,
-    jit: bool,
-    frozen: bool = False,
+    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
 ) -> Callable[[], HostFunction]:
     """Compiles a function of fixed shapes, whose calls cost far less than those of `live_function`.
 
-    Call the result to load the variables' current values, and to get the compiled function. Only with `frozen` is
-    that sure to keep those values when the variables change.
+    Call the result to load the variables' current values, and to get the compiled function. That keeps those values
+    when the variables change, until the next load.
     """
     weights = sum(math.prod(variable.shape) for variable in state)
     pixels = sum(math.prod(filter(None, spec.shape)) for spec in specs if spec.dtype == "uint8")
@@ -215,9 +210,6 @@ def snapshot_function(
             warnings.warn(f"{message} {error}", stacklevel=1)
             jit = False  # XLA is likely to lack the op too.
     function = function if jit else without_lone_rows(function, state)
-    if not frozen:
-        live = _graph(function, specs, jit=jit)
-        return lambda: live
     graph = _graph(*litert.taking_weights(function, state, specs), jit=jit)
     read = private.variables_reader([variable.value for variable in state])
 

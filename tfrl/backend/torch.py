@@ -54,11 +54,6 @@ def live_function(function: Callable[..., list[Tensor]], state: Variables, specs
 
 
 def snapshot_function(
-    function: Callable[..., list[Tensor]],
-    state: Variables,
-    specs: Sequence[ArraySpec],
-    *,
-    jit: bool,
-    frozen: bool = False,
+    function: Callable[..., list[Tensor]], state: Variables, specs: Sequence[ArraySpec], *, jit: bool
 ) -> Callable[[], HostFunction]:
     return lambda: live_function(function, state, specs)

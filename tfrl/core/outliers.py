@@ -58,9 +58,9 @@ class RewardLimit:
             return
         (*peaks, open_peak, open_rows, gain), rows = self.state, BLOCK * envs
         room = max(rows - int(open_rows), 0)
-        new = block_peaks(np.append(open_peak, np.abs(rewards)), rows, room + 1).tolist()
+        new = block_peaks(np.concatenate(([open_peak], abs(rewards))), rows, room + 1).tolist()
         open_rows = open_rows + len(rewards) if len(new) == 1 else (len(rewards) - room - 1) % rows + 1
-        if terminations.any():
+        if np.count_nonzero(terminations):
             gain = min(max(float(rewards[terminations].min()), 0.0), gain if gain >= 0 else math.inf)
         self.state, before = [*sorted(peaks + new[:-1])[-RECURRENCES:], new[-1], open_rows, gain], self._limit
         self._limit = self._largest_believed()
@@ -81,7 +81,7 @@ class RewardLimit:
     def _largest_believed(self) -> float:
         """Returns the limit. Until a size other than 0 recurs, the smallest so far stands for the ordinary one."""
         *peaks, _, gain = self.state
-        ordinary = float(recurring_size(np.array(peaks))) or min(filter(None, peaks), default=0.0)
+        ordinary = sorted(peaks)[-RECURRENCES] or min(filter(None, peaks), default=0.0)
         if gain <= _WILD_GOAL * ordinary:
             ordinary = max(ordinary, gain)
         return max(ordinary, *(peak for peak in peaks if peak <= WILD * ordinary))

@@ -16,7 +16,7 @@ from tfrl.learners.learner import Figures, LearnedOutcomes, Learner, Leaves, Tra
 from tfrl.learners.replay_feed import ReplayFeed
 from tfrl.replay import Replay
 from tfrl.replay.mixture import mixed
-from tfrl.replay.samplers import Draw, PrioritizedSampler, UniformSampler
+from tfrl.replay.samplers import Draw
 
 if TYPE_CHECKING:
     from tfrl.envs.source import Source
@@ -305,8 +305,10 @@ class ReplayLearner(Learner[ReplaySettings, ReplayArrays]):
 
     def _draw(self, settings: ReplaySettings, size: int, own: int, random: np.random.Generator) -> Draw:
         """Draws `own` rows for each minibatch, and repeats them to fill the room that demonstrations will take."""
-        sampler: UniformSampler | PrioritizedSampler = self.priorities or UniformSampler(self.replay)
-        draw = sampler.draw((size, own), random, settings.importance_exponent)
+        if self.priorities:
+            draw = self.priorities.draw((size, own), random, settings.importance_exponent)
+        else:
+            draw = Draw(random.integers(len(self.replay), size=(size, own)))
         if own < (width := settings.feed.draws_per_minibatch):
             columns = np.arange(width) % own
             draw = Draw(draw.rows[:, columns], None if draw.weights is None else draw.weights[:, columns])

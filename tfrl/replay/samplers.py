@@ -67,16 +67,6 @@ class Draw(NamedTuple):
     """With hindsight, what the steps are read from in place of the buffer."""
 
 
-class UniformSampler:
-    """Draws every row with the same probability."""
-
-    def __init__(self, replay: Replay) -> None:
-        self._replay = replay
-
-    def draw(self, shape: tuple[int, int], random: np.random.Generator, importance_exponent: float) -> Draw:
-        return Draw(random.integers(len(self._replay), size=shape))
-
-
 class PrioritizedSampler:
     """Draws rows in proportion to a power of their latest errors (Schaul et al. 2016, arXiv:1511.05952).
 

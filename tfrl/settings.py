@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import inspect
 import math
 import numbers
@@ -200,8 +201,14 @@ def explain_settings(agent_class: type) -> str:
     for name, each in declared_settings(agent_class).items():
         takes = each.allowed() and f" It takes {each.allowed()}."
         entry = f"    {name}: {each.doc}{takes} Default: {each.defaults()}."
-        lines.append(textwrap.fill(entry, 100, subsequent_indent=" " * 8))
+        lines.append(_wrapped(entry))
     return "\n".join([*lines, "", "A default in brackets holds in the case that it names, and of several the last."])
+
+
+@functools.cache
+def _wrapped(entry: str) -> str:
+    """Every agent class is explained as it is imported, and most of their entries are the same."""
+    return textwrap.fill(entry, 100, subsequent_indent=" " * 8)
 
 
 def signature_with_settings(agent_class: type) -> inspect.Signature:

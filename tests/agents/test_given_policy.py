@@ -101,6 +101,14 @@ def test_a_policy_that_clips_needs_fine_tuning(clone):
         tfrl.SAC(Motor(), policy=clone.policy, fine_tuning=False)
 
 
+@pytest.mark.parametrize("algorithm", [tfrl.A2C, tfrl.IMPALA])
+def test_an_actor_critic_without_a_clip_refuses_to_fine_tune_boxes(clone, algorithm):
+    with pytest.raises(tfrl.InputError, match=f"{algorithm.__name__} would ruin .* PPO or SAC"):
+        algorithm(Motor(), policy=clone.policy)
+    agent = algorithm(Motor(), policy=clone.policy, fine_tuning=False)
+    assert_same(agent.policy.get_weights(), clone.policy.get_weights())
+
+
 def test_weights_that_are_set_count_as_given_and_a_blank_policy_warms_up_at_random():
     agent = small("td3", Motor(), warmup_steps=1000, exploration_noise=0.01)
     assert peak(agent) > 23

@@ -6,7 +6,9 @@ from keras import ops
 from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
+from tfrl.core import InputError, internal
 from tfrl.core.cases import Case
+from tfrl.policies import Policy
 from tfrl.settings import Setting
 
 
@@ -40,3 +42,13 @@ class A2C(OnPolicyAgent):
     def train_step(self, batch: Batch) -> Logs:
         """Takes one gradient step for the policy and the critic together, with any penalty for `smoothness`."""
         return self.minimize(lambda: self.smoothed(self.compute_loss(batch), batch))
+
+    @internal
+    def start_from(self, policy: Policy) -> None:
+        if self.fine_tuning and any(leaf.kind == "Box" for leaf in self.spaces.action.leaves):
+            raise InputError(
+                f"{type(self).__name__} would ruin a policy of Box actions: its new critic learns slowly, and nothing "
+                "limits how far the policy follows it. Fine-tune with PPO or SAC. To go on regardless, give "
+                "fine_tuning=False."
+            )
+        super().start_from(policy)

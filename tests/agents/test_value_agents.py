@@ -9,6 +9,7 @@ from keras import ops
 import tfrl
 from tests.probes import Catch, Constant, Counter
 from tests.roster import assert_same, differ, small
+from tfrl import backend
 from tfrl.backend.batch import Batch
 
 BOTH = pytest.mark.parametrize("algorithm", ["dqn", "c51"])
@@ -227,3 +228,27 @@ class TestTheOffPolicyLoop:
         with pytest.raises(tfrl.InputError, match=r"10,000,000,000,000 steps needs 520,000\.0 GB.* Set replay_size"):
             small("dqn", env, replay_size=1e13).fit(env, 100)
         assert env.steps == 0
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+def test_many_actions_have_the_outputs_values_and_gradients_of_the_whole_last_layer(dueling):
+    policy = tfrl.C51(tfrl.Spaces(Box(-1, 1, (2,)), Discrete(700)), network=4, dueling=dueling).policy
+    random, layer, choices = np.random.default_rng(0), policy.value_head.outputs, np.int32([699, 0, 5, 5])
+    layer.set_weights([random.normal(size=each.shape) for each in layer.weights])
+    features, weights = (ops.array(random.normal(size=shape), "float32") for shape in [(4, 4), (4, 51)])
+
+    def results(outputs):
+        loss = lambda: (ops.sum(weights * outputs()), {})  # noqa: E731
+        return [outputs(), *backend.gradients(loss, layer.weights, layer.weights)[0]]
+
+    whole = results(lambda: tfrl.ops.chosen(layer(features), choices))
+    for ours, theirs in zip(results(lambda: layer.of_choices(features, choices)), whole, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    values = np.array(ops.softmax(layer(features))) @ policy.support
+    np.testing.assert_allclose(policy.value_head.values(features), values, atol=1e-3)
+
+
+@pytest.mark.verify
+def test_the_update_of_many_actions_converts_for_a_device(tmp_path):
+    agent = small("c51", tfrl.Spaces(Box(-1, 1, (2,)), Discrete(400)))
+    assert tfrl.runtime.load(agent.export(tmp_path / "policy.tflite", trainable=True)).act([0, 1]) == agent.act([0, 1])

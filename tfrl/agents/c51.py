@@ -103,7 +103,8 @@ class C51(ValueAgent):
 
     @internal
     def rescale_values(self, factor: Tensor) -> None:
-        move_atoms(self.with_target_copies(self.value_weights()), self.atoms, factor)
+        variables = self.with_target_copies(self.value_weights())
+        self.when(ops.not_equal(factor, 1), lambda: move_atoms(variables, self.atoms, factor))
 
     @internal
     def review_logs(self, logs: dict[str, float]) -> dict[str, float]:

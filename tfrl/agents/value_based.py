@@ -11,7 +11,6 @@ from tfrl.backend import Tensor, modes
 from tfrl.backend.batch import Batch
 from tfrl.core import Nest, internal, whole_number
 from tfrl.networks.normalizers import RewardUnit
-from tfrl.ops import chosen
 from tfrl.policies import Policy, Target, ValuePolicy
 from tfrl.policies.value_policy import check_discrete
 from tfrl.settings import Setting
@@ -71,16 +70,18 @@ class ValueAgent(ReplayAgent):
 
     def taken_outputs(self, batch: Batch) -> Tensor:
         """Returns (batch, outputs): the policy's, for the action that was taken."""
-        return chosen(self.policy.action_outputs(batch.observations, batch.state), batch.actions)
+        features = self.policy.features(batch.observations, batch.state)
+        return self.policy.value_head.outputs.of_choices(features, batch.actions)
 
     def next_outputs(self, batch: Batch) -> Tensor:
         """Returns (batch, outputs): the target weights', for the best legal next action. No gradient flows back."""
-        policy, observations = self.policy, batch.next_observations
-        with self.target.applied():
-            by_action = policy.action_outputs(observations, batch.next_state)
+        policy, observations, head = self.policy, batch.next_observations, self.policy.value_head
         with modes.inference():
-            values = policy.q_values(observations, batch.next_state) if self.double_q else policy.values_of(by_action)
-        return ops.stop_gradient(chosen(by_action, policy.best_choices(observations, values)))
+            values = policy.q_values(observations, batch.next_state) if self.double_q else None
+        with self.target.applied():
+            features = policy.features(observations, batch.next_state)
+            best = head.best(head.values(features) if values is None else values, policy.legal(observations))
+            return ops.stop_gradient(head.outputs.of_choices(features, best))
 
     @internal
     def state_values(self, observations: Nest, state: Tensor | None) -> Tensor:
@@ -93,7 +94,7 @@ class ValueAgent(ReplayAgent):
 
     @internal
     def value_weights(self) -> list[keras.Variable]:
-        return self.policy.head.parts[0].outputs.last_weights()
+        return self.policy.value_head.outputs.last_weights()
 
     @internal
     def follow_settings(self) -> None:

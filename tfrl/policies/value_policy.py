@@ -1,12 +1,13 @@
 """The policy of DQN, C51 and PQN, which acts on the values of the actions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
+from tfrl import backend
 from tfrl.backend import Tensor, tfd
 from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Leaf, Nest, Spaces, internal
@@ -21,6 +22,10 @@ from tfrl.policies.policy import Policy
 WIDEST = 100.0
 """C51's default support runs from minus this to this, in a unit that follows the returns."""
 _WIDEST_STREAM = 512
+_BLOCK = 2**14
+"""The columns of the last layer in one product. Memory for all of a very wide one takes longer than its arithmetic."""
+_MANY_OUTPUTS = 1024
+"""Up to so many outputs, one product for all actions is quicker than gathering the weights of one."""
 _ROUNDING = 2e-6
 
 
@@ -57,6 +62,37 @@ class ActionOutputs(keras.layers.Layer):
             return outputs
         return ops.expand_dims(self.by_state(features), 1) + outputs - ops.mean(outputs, axis=1, keepdims=True)
 
+    def of_choices(self, features: Tensor, choices: Tensor) -> Tensor:
+        """Returns (batch, outputs) for one action in each row. Of many actions, it does not compute the others."""
+        if (self.actions or 0) * self.outputs <= _MANY_OUTPUTS:
+            return chosen(self(features), choices)
+        hidden, kernel, bias, shared = self._terms(features)
+        # A gather along the first axis has the cheapest gradient, so the kernel gets a row for each feature and action.
+        rows = choices[:, None] + self.actions * np.arange(hidden.shape[-1], dtype="int32")
+        kernels = backend.take(ops.reshape(kernel, (-1, self.outputs)), rows, axis=0)
+        biases = backend.take(ops.reshape(bias, (-1, self.outputs)), choices, axis=0)
+        return ops.sum(hidden[..., None] * kernels, axis=1) + biases + shared
+
+    def in_blocks(self, features: Tensor) -> Iterator[Tensor]:
+        """Yields what `call` gives, for as many actions at a time as stay in the processor's cache."""
+        size = max(1, _BLOCK // self.outputs) * self.outputs
+        if self.outputs == 1 or (self.actions or 0) * self.outputs <= size:
+            yield self(features)
+            return
+        hidden, kernel, bias, shared = self._terms(features)
+        for start in range(0, bias.shape[0], size):
+            block = ops.matmul(hidden, kernel[:, start : start + size]) + bias[start : start + size]
+            yield ops.reshape(block, (-1, block.shape[-1] // self.outputs, self.outputs)) + shared[:, None]
+
+    def _terms(self, features: Tensor) -> tuple[Tensor, ...]:
+        """Returns the last layer's input, kernel and bias, and the outputs that dueling adds to every action."""
+        kernel, bias = (each.value for each in self.by_action.weights[-2:])
+        if self.by_state is None:
+            return features, kernel, bias, ops.zeros((1, 1))
+        hidden = self.by_action.layers[0](features)
+        means = [ops.mean(ops.reshape(each, (-1, self.actions, self.outputs)), axis=1) for each in (kernel, bias)]
+        return hidden, kernel, bias, self.by_state(features) - ops.matmul(hidden, means[0]) - means[1]
+
     def last_weights(self) -> list[keras.Variable]:
         """Returns the kernel and the bias of each stream's last layer."""
         streams = self.by_action, self.by_state
@@ -84,6 +120,11 @@ class ValueHead(CategoricalHead):
         layer = ActionOutputs(None if per_candidate else leaf.branches[0], outputs, dueling)
         super().__init__(leaf, layer, 1 + leaf.branches[0], exploration=epsilon, per_candidate=per_candidate)
         self.support = None if support is None else np.linspace(*support, outputs, dtype="float32")
+
+    def values(self, features: Tensor) -> Tensor:
+        """Returns (batch, actions): the value of each action."""
+        terms = map(self.split_values, self.outputs.in_blocks(features))
+        return ops.concatenate([shared + own for shared, own in terms], -1)
 
     def split_values(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the values as two terms: one that all of a row's actions share, and the rest, which decides.
@@ -140,6 +181,10 @@ class ValuePolicy(Policy):
         """A function of its agent's for what a value of 1 is worth in the env's units, or 0 before any reward."""
 
     @property
+    def value_head(self) -> ValueHead:
+        return self.head.parts[0]
+
+    @property
     def epsilon(self) -> float:
         """How often a sampled action is a random one. The agent keeps it at its own `epsilon`."""
         return self.constructor_options()["epsilon"]
@@ -147,21 +192,15 @@ class ValuePolicy(Policy):
     @property
     def support(self) -> Any:
         """The atoms of `value_distribution` as an array, or None."""
-        return self.head.parts[0].support
+        return self.value_head.support
 
     def action_outputs(self, observations: Nest, state: State = None) -> Tensor:
         """Returns (batch, actions, outputs): what the network gives for each action, such as C51's logits."""
-        return self.head.parts[0].outputs(self.features(observations, state))
+        return self.value_head.outputs(self.features(observations, state))
 
     def q_values(self, observations: Nest, state: State = None) -> Tensor:
         """Returns (batch, actions), with the choices counted from 0. The values of illegal ones mean nothing."""
-        return self.values_of(self.action_outputs(observations, state))
-
-    @internal
-    def values_of(self, action_outputs: Tensor) -> Tensor:
-        """Returns the value of each action, from what `action_outputs` gave."""
-        shared, own = self.head.parts[0].split_values(action_outputs)
-        return shared + own
+        return self.value_head.values(self.features(observations, state))
 
     def value_distribution(self, observations: Nest, state: State = None) -> Any:
         """Returns the TFP distribution of the return over the atoms, with batch shape (batch, actions)."""
@@ -170,15 +209,10 @@ class ValuePolicy(Policy):
         return tfd.FiniteDiscrete(self.support, logits=self.action_outputs(observations, state))
 
     @internal
-    def best_choices(self, observations: Nest, q_values: Tensor) -> Tensor:
-        """Returns the column of each row's highest value, among those that its observation allows."""
-        return self.head.parts[0].best(q_values, self.legal(observations))
-
-    @internal
     def best_values(self, observations: Nest, state: State) -> Tensor:
         """Returns the value of the best legal action."""
         values = self.q_values(observations, state)
-        return chosen(values, self.best_choices(observations, values))
+        return chosen(values, self.value_head.best(values, self.legal(observations)))
 
     @internal
     def fingerprint(self) -> list[Tensor]:

@@ -160,7 +160,7 @@ def test_more_steps_than_a_rollout_are_all_learned_from(tmp_path):
 def test_an_update_that_is_not_finite_is_discarded(name, tmp_path):
     """The file's optimizer is made to overflow, as a diverging run's does."""
     file = TrainableFile((LEARNERS / f"{name}.tflite").read_bytes(), "")
-    state = file.state()
+    state = file.state
     (path := tmp_path / "huge.tflite").write_bytes(file.holding(state._replace(floats=state.floats * np.float32(1e25))))
     actor = tfrl.runtime.load(path)
     own = tfrl.Episodes.load(LEARNERS / f"{name}.npz")
@@ -170,7 +170,7 @@ def test_an_update_that_is_not_finite_is_discarded(name, tmp_path):
     assert any("not finite, and was discarded" in str(each.message) for each in caught)
     assert logs == {"env_steps": 456, "discarded_updates": 1}
     assert_same(values_of(actor, tmp_path), values_in(path))
-    assert_same(actor._model.read()[:1], [TrainableFile(path.read_bytes(), "").state().floats])
+    assert_same(actor._model.read()[:1], [TrainableFile(path.read_bytes(), "").state.floats])
     actor.revert()
     assert np.isfinite(actor.update(LEARNERS / f"{name}.npz")["loss"])
 

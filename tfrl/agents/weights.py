@@ -112,7 +112,7 @@ def _load_trainable_file(agent: "Agent", path: Path) -> None:
                 f"The weights in {path} fit this agent's shapes, but it would not act as the file does. Load them into "
                 "the agent that the file came from, or one with the same activation and other settings."
             )
-    agent.set_env_steps(file.state().env_steps)
+    agent.set_env_steps(file.state.env_steps)
     _keep_reward_scale(agent, was_unscaled)
 
 

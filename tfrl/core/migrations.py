@@ -4,7 +4,7 @@ A file goes on with the behaviour that it had, so it gets the defaults of its ti
 version, and docs/formats.md lists today's.
 
 Two rules stay beside the code that they are a case of: a step without a reward has 0 in an actor's log of version 1
-(episodes/log.py), and an int8 export that records no ranges saturates where its scaling ends (runtime/saturation.py).
+(episodes/log.py), and an int8 export that records no ranges saturates where its scaling ends (runtime/description.py).
 """
 
 import ast

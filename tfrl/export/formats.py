@@ -279,7 +279,7 @@ def _has_mark(content: bytes, mark: str) -> bool:
 
 def _interpreted(model: bytes) -> TFLiteActor:
     actor = TFLiteActor(model, "The export")
-    actor.saturation.warns = False  # Held-out steps may lie beyond the calibrated ones. The check measures that cost.
+    actor.warns_of_saturation = False  # Held-out steps may lie beyond the calibrated ones. The check measures that.
     return actor
 
 
@@ -289,7 +289,7 @@ def _on_microcontroller(model: bytes, interpreted: TFLiteActor, check: Check) ->
         actor = micro.MicroActor(model, interpreted.description)
     except micro.DoesNotRun as error:
         raise micro.DoesNotRun(f"it failed there ({str(error).rstrip('.')})") from None
-    actor.saturation.warns = False
+    actor.warns_of_saturation = False
     if not check.act_alike(actor, interpreted):
         raise micro.DoesNotRun("there it does not act like the agent")
     return actor

@@ -13,7 +13,7 @@ from tfrl.export.sample import ObservationSample
 from tfrl.learners.learner import Learner
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.runtime.learning.file import TrainableFile, joined
-from tfrl.runtime.learning.model import Learned, TrainableModel
+from tfrl.runtime.learning.model import TrainableModel
 from tfrl.runtime.learning.plan import Plan
 
 TOLERANCE = 1e-5
@@ -67,7 +67,7 @@ def update_error(learning: Learning, model: bytes) -> float:
         random, learner = np.random.default_rng(seed), learning.learner()
         steps = learning.trial_steps(random)
         arrays, moments = learner.example_arrays(steps, random), learner.model.moments(steps.observations)
-        theirs = TrainableModel(file, Learned(file.state()), learner.model.spaces, learner.model.noise, seed, None)
+        theirs = TrainableModel(file, learner.model.spaces, learner.model.noise, seed, None)
         with learning.engine.changing_nothing():
             for side in learner.model, theirs:
                 side.update(arrays)

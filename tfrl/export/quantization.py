@@ -19,8 +19,7 @@ from tfrl.networks.encoder import arranged
 from tfrl.networks.ids import Ids
 from tfrl.policies import FlatPolicy, Policy
 from tfrl.policies.flow import FlowPolicy
-from tfrl.runtime.description import Description, Range, Scaling
-from tfrl.runtime.saturation import MARGIN
+from tfrl.runtime.description import MARGIN, Description, Range, Scaling
 
 _SAME = Scaling(np.ones((), "float32"), np.zeros((), "float32"))
 _BARRIER = 1e4

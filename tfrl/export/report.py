@@ -72,12 +72,9 @@ class ExportReport:
             listed = ", ".join(f"{error:.2g} in {name}[{index}]" for name, index, error in moved)
             text += f" Its largest error, as a share of the range, is {listed}."
         if self.episode_return is not None:
-            returns: dict[str, Any] = {
-                "export": self.episode_return,
-                "agent": self.agent_return,
-                "random": self.random_return,
-            }
-            for name, each in [("return", returns), *self.info.items()]:
+            returns = {"export": self.episode_return, "agent": self.agent_return, "random": self.random_return}
+            figures: list[tuple[str, Any]] = [("return", returns), *self.info.items()]
+            for name, each in figures:
                 found, agent, random = (f"{each[who]:.5g}" for who in returns)
                 text += f" Its {name} is {found}, the agent's {agent}, and a random policy's {random}."
         if self.update_error is not None:

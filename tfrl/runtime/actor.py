@@ -146,20 +146,15 @@ class Actor:
                 f"There are {count} candidates, but this export takes exactly {spaces.action.leaves[0].high + 1}. A "
                 "SavedModel and ONNX take any number, and so does a .tflite file without portable or int8."
             )
-        if len(vars(self).get("_by_count", ())) >= _REMEMBERED_COUNTS:
-            self.forget_counts()
-        known = vars(self).setdefault("_by_count", {})
-        return known.get(count) or known.setdefault(count, spaces.for_count(count))
-
-    @internal
-    def forget_counts(self) -> None:
-        vars(self)["_by_count"] = {}
+        known, place = vars(self).setdefault("_by_count", {}), count % _REMEMBERED_COUNTS
+        if (entry := known.get(place)) is None or entry[0] is not spaces or entry[1] != count:
+            entry = known[place] = spaces, count, spaces.for_count(count)
+        return entry[2]
 
     def _noise_width(self, spaces: Spaces) -> int:
-        more = (
-            0 if spaces is self.spaces else int(spaces.action.leaves[0].high) - int(self.spaces.action.leaves[0].high)
-        )
-        return self.noise_size + more
+        if spaces is self.spaces:
+            return self.noise_size
+        return self.noise_size + int(spaces.action.leaves[0].high) - int(self.spaces.action.leaves[0].high)
 
     def _draw_noise(self, spaces: Spaces) -> np.ndarray:
         if spaces is not self.spaces:
@@ -285,9 +280,8 @@ class Actor:
         for name, leaf in zip(space.tensor_names, space.leaves, strict=True):
             stack = self.spaces.frame_stacks.get(name)
             if stack and np.shape(parts[name]) == stack.shape:
-                parts[name] = stacks[name] = stack.pushed((self._stacks or {}).get(name), parts[name]).reshape(
-                    leaf.shape
-                )
+                pushed = stack.pushed((self._stacks or {}).get(name), parts[name])
+                parts[name] = stacks[name] = pushed.reshape(leaf.shape)
         return space.unflatten(parts.values()), stacks
 
     @internal

@@ -21,6 +21,8 @@ SCORES = "scores"
 """Only a bandit has this."""
 ACTING = GREEDY, SAMPLE, SAMPLE_WITH_LOG_PROB
 """The signatures that act. A SavedModel also has `DESCRIBE`, since TF Serving shows a client nothing but signatures."""
+MARGIN = 0.05
+"""The share of a calibrated range by which it may be passed. Ordinary episodes pass it a little, and lose nothing."""
 
 
 class TensorSpec(NamedTuple):
@@ -88,12 +90,8 @@ class Description:
         if (space.has_text or is_free) and space.entries:
             taken = {"noise", *["state"] * bool(self.state_size)}
             spellings = [path[-1] for path in space.paths], ["_".join(map(str, path)) for path in space.paths]
-            fitting = (
-                each
-                for each in spellings
-                if len({name for name in each if isinstance(name, str)} - taken) == len(names)
-            )
-            names = next(fitting, names)
+            usable = [[name for name in each if isinstance(name, str) and name not in taken] for each in spellings]
+            names = next((each for each in usable if len(set(each)) == len(names)), names)
         return dataclasses.replace(self, observation_names=names, any_count=is_free, takes_strings=space.has_text)
 
     def keywords(self) -> dict[str, str]:
@@ -160,9 +158,8 @@ class Description:
         specs = self._specs(names, leaves, widths)
         for name, leaf, is_listed in zip(names, leaves, self.spaces.listed_leaves(), strict=True):
             shape = (None, *leaf.shape[1:]) if is_listed and self.any_count else leaf.shape
-            specs[name] = TensorSpec(
-                shape, "string" if leaf.kind == "Text" and self.takes_strings else specs[name].dtype
-            )
+            dtype = "string" if leaf.kind == "Text" and self.takes_strings else specs[name].dtype
+            specs[name] = TensorSpec(shape, dtype)
         return specs | ({"noise": TensorSpec((None,), "float32")} if self.any_count and widths["noise"] else {})
 
     def outputs(self, signature: str) -> dict[str, TensorSpec]:
@@ -174,6 +171,18 @@ class Description:
             return {"scores": TensorSpec((count,), "float32")}
         specs = self._specs(self.action_names, self.spaces.action.leaves, {"next_state": self.state_size})
         return specs | ({"log_prob": TensorSpec((), "float32")} if signature == SAMPLE_WITH_LOG_PROB else {})
+
+    def limits(self) -> dict[str, Range]:
+        """Returns the limits beyond which an observation counts as saturated, each as long as its flat tensor."""
+        found = {}
+        for name, leaf in zip(self.observation_names, self.spaces.observation.leaves, strict=True):
+            ends: Any = self.ranges.get(name)
+            if not self.ranges and name in self.scaling and leaf.kind == "Box" and not leaf.image_axes:
+                # An earlier release recorded no ranges.
+                ends = [self.scaling[name].to_reals(np.array(sign * 128 * (1 + 2 * MARGIN))) for sign in (-1, 1)]
+            if ends:
+                found[name] = Range(*(np.broadcast_to(end, leaf.shape).ravel() for end in ends))
+        return found
 
     def _specs(self, names: list[str], leaves: list[Leaf], widths: dict[str, int]) -> dict[str, TensorSpec]:
         specs = {name: TensorSpec(leaf.shape, leaf.tensor_dtype) for name, leaf in zip(names, leaves, strict=True)}

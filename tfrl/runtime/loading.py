@@ -104,7 +104,7 @@ def _from_tflite(path: Path, seed: int | None, num_threads: int | None, delegate
         raise InputError(f"{path} is trainable, and learns on the CPU alone. Leave out delegates.")
     from tfrl.runtime.learning.actor import TrainableActor, TrainableFile
 
-    return TrainableActor(TrainableFile(model, str(path)), actor.description, seed=seed, num_threads=num_threads)
+    return TrainableActor(TrainableFile(model, str(path)), actor.description, seed, num_threads)
 
 
 def saved_model_in(folder: Path) -> Path:

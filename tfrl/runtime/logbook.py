@@ -13,7 +13,6 @@ import uuid
 import warnings
 import weakref
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +44,7 @@ class _Step:
     terminated: bool = False
     truncated: bool = False
     revision: int = 0
-    file: "_LogFile | None" = None
-    place: int = 0
+    place: "_Place | None" = None
 
 
 class _LogFile:
@@ -61,55 +59,34 @@ class _LogFile:
         path = folder / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:12]}{suffix}{log.OPEN}"
         self._path, self._file = os.fsencode(path), path.open("xb", buffering=0)
         self.finish = weakref.finalize(self, _finish, self._file, path, len(header) + record_size, os.getpid())
-        self._seed, self._opened, self._size = zlib.crc32(header), time.monotonic(), len(header)
-        if self._file.write(header) < len(header):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self._opened, self._size = time.monotonic(), len(header)
+        self._write_whole(header)
         _finish_abandoned_files(folder, now=os.fstat(self._file.fileno()).st_mtime)  # A file server has its own clock.
 
-    def _takes_more(self, share: float) -> bool:
-        return self._size < share * MOST_BYTES and time.monotonic() - self._opened < share * MOST_SECONDS
+    def write(self, record: bytes, share: float, earlier: "_Place | None") -> "_Place | None":
+        """Writes a record over its earlier revision if that is in this file, or else at the end. Returns where it is.
 
-    def _is_in_place(self) -> bool:
-        # A call of stat would tell both, but makes Linux update the file's times on the disk at every write.
-        return os.access(self._path, os.F_OK) and self._file.seek(0, os.SEEK_END) == self._size
-
-    def append(self, record: bytes) -> bool:
-        """Writes a record at the end, or returns False as `write` does."""
-        if not (self._takes_more(0.5) and self._is_in_place()):
-            return False
-        self._size += len(record)
-        if self._file.write(record) < len(record):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return True
-
-    def write(self, step: _Step) -> bool:
-        """Writes a step over its revision in this file, or at the end.
-
-        Returns False in place of that if the file has been moved, deleted or emptied, or is too large or old for more.
+        Returns None if the file has been moved, deleted or emptied, or has passed this share of its size or age.
         """
-        place = step.place if step.file is self else self._size
-        if not ((step.file is self or self._takes_more(0.5 if step.is_first else 1)) and self._is_in_place()):
-            return False
-        step.revision += 1
-        record = _HEAD.pack(
-            step.number,
-            step.revision,
-            step.is_first,
-            step.terminated,
-            step.truncated,
-            step.reward,
-            step.log_prob,
-            step.model_version,
-        )
-        record += step.tensors
-        record += zlib.crc32(record, self._seed).to_bytes(4, "little")
-        if place == self._size:
-            step.file, step.place, self._size = self, place, place + len(record)
+        # A call of stat would tell both, but makes Linux update the file's times on the disk at every write.
+        if not os.access(self._path, os.F_OK) or self._file.seek(0, os.SEEK_END) != self._size:
+            return None
+        if earlier and earlier[0] is self:
+            offset = self._file.seek(earlier[1])
+        elif self._size < share * MOST_BYTES and time.monotonic() - self._opened < share * MOST_SECONDS:
+            offset, self._size = self._size, self._size + len(record)
         else:
-            self._file.seek(place)
-        if self._file.write(record) < len(record):
+            return None
+        self._write_whole(record)
+        return self, offset
+
+    def _write_whole(self, content: bytes) -> None:
+        if self._file.write(content) < len(content):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return True
+
+
+_Place = tuple[_LogFile, int]
+"""A record's file, and its offset there."""
 
 
 def _finish(file: io.FileIO, path: Path, least_size: int, process: int) -> None:
@@ -161,7 +138,7 @@ class _Writer:
         self._file: _LogFile | None = None
         self._lock, self._is_failing = threading.RLock(), False
         self._header = log.header(self._spaces, uuid.uuid4().hex, self.VERSION)
-        self._process = os.getpid()
+        self._seed, self._process = zlib.crc32(self._header), os.getpid()
 
     def _own_lock(self) -> contextlib.AbstractContextManager[Any]:
         """Returns the lock. A forked child first gives up its parent's, and its parent's file and steps."""
@@ -179,19 +156,19 @@ class _Writer:
                 content += tensor.tobytes()
         return content
 
-    def _put(self, write: Callable[[_LogFile, Any], bool], record: Any) -> bool:
-        """Writes to the present file, or to a new one if that has gone. Returns whether it succeeded."""
+    def _put(self, record: bytes, share: float, earlier: _Place | None = None) -> _Place | None:
+        """Calls `write` of the present file, or of a new one if that takes no more. Returns None if it failed."""
         try:
-            if self._file and write(self._file, record):
-                return True
+            if self._file and (place := self._file.write(record, share, earlier)):
+                return place
             for _ in range(_ATTEMPTS):
-                if write(self._begin_file(), record):
+                if place := self._begin_file().write(record, share, None):
                     self._is_failing = False
-                    return True
+                    return place
             raise OSError("Each new file is taken away at once.")
         except OSError as error:
             self._note_failure(error)
-            return False
+            return None
 
     def _begin_file(self) -> _LogFile:
         self._finish_file()
@@ -250,7 +227,7 @@ class DecisionLog(_Writer):
 
     def _append(self, record: bytes) -> None:
         with self._own_lock():
-            self._put(_LogFile.append, record)
+            self._put(record, 0.5)
 
 
 class Logbook(_Writer):
@@ -305,7 +282,7 @@ class Logbook(_Writer):
                 self._is_shared = True
             if earlier and math.isnan(earlier.reward):  # A warm-up says nothing of the threads that start after it.
                 self._thread.has_sparse_rewards, self._has_sparse_rewards = True, self._is_shared
-            if last and not last.file:
+            if last and not last.place:
                 self._write(last)
             step = _Step(last.number + 1 if last else 0, self._is_first, log_prob, model_version, content)
             self._latest = self._thread.latest = step
@@ -332,9 +309,13 @@ class Logbook(_Writer):
             self._write(step)
 
     def _write(self, step: _Step) -> None:
-        """Writes a step over its earlier revision. If that one's file has gone, the step goes into the present one."""
-        if not self._put(_LogFile.write, step):
-            step.file = None  # It is tried once more when the next step begins.
+        """Writes a step's next revision. If that fails, it is tried once more when the next step begins."""
+        step.revision += 1
+        flags = step.is_first, step.terminated, step.truncated
+        record = _HEAD.pack(step.number, step.revision, *flags, step.reward, step.log_prob, step.model_version)
+        record += step.tensors
+        record += zlib.crc32(record, self._seed).to_bytes(4, "little")
+        step.place = self._put(record, 0.5 if step.is_first else 1, step.place)
 
 
 def _as_number(reward: Any) -> float:

@@ -85,9 +85,8 @@ class MicroActor(ExportedActor):
                 for name, array in zip(self.inputs[signature], inputs, strict=True):
                     self._interpreter.set_input(array[row : row + 1], self._places[name])
                 self._interpreter.invoke()
-                rows.append(
-                    [self._interpreter.get_output(self._places[name]).copy() for name in self.outputs[signature]]
-                )
+                places = [self._places[name] for name in self.outputs[signature]]
+                rows.append([self._interpreter.get_output(place).copy() for place in places])
         return list(map(np.concatenate, zip(*rows, strict=True)))
 
 

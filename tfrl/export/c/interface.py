@@ -8,7 +8,6 @@ from tfrl.evaluation.verifying import TOLERANCE, allowed_distance
 from tfrl.export.c import text
 from tfrl.runtime.description import GREEDY
 from tfrl.runtime.exported import ExportedActor
-from tfrl.runtime.saturation import tolerated
 
 _STATUSES = """\
 #define {NAME}_ACT_OK 0
@@ -83,7 +82,7 @@ class Interface:
     def _act(self) -> list[str]:
         macro = self._name.upper()
         lines = [f"int status = {macro}_ACT_OK;", *self._refusals({})]
-        for name, (low, high) in tolerated(self._description).items():
+        for name, (low, high) in self._description.limits().items():
             test = f"if ({name}[i] < {{low}} || {name}[i] > {{high}}) status = {macro}_ACT_SATURATED;"
             lines.append(for_each(len(low), test, low=low, high=high))
         return [

@@ -16,7 +16,7 @@ from tfrl.learners.dataset import DatasetLearner
 from tfrl.runtime.description import Description
 from tfrl.runtime.exported import ExportedActor
 from tfrl.runtime.learning.file import TrainableFile
-from tfrl.runtime.learning.model import Learned, TrainableModel
+from tfrl.runtime.learning.model import TrainableModel
 
 
 class TrainableActor(ExportedActor):
@@ -25,31 +25,28 @@ class TrainableActor(ExportedActor):
     KIND = "a trainable TFLite model"
     HANDLES = "_model", "_learner"
 
-    def __init__(
-        self, file: TrainableFile, description: Description, *, seed: int | None = None, num_threads: int | None = None
-    ) -> None:
+    def __init__(self, file: TrainableFile, description: Description, seed: int | None, threads: int | None) -> None:
         super().__init__(description, seed)
-        self._file, self._num_threads, self._seed = file, num_threads, file.plan.seed if seed is None else seed
-        self._learned = Learned(file.state())
+        self._file, self._threads, self._seed = file, threads, file.plan.seed if seed is None else seed
         self.connect()
 
     @property
     def env_steps(self) -> int:
         """The env steps that it has learned from, those before the export included."""
-        return self._learned.state.env_steps
+        return self._file.state.env_steps
 
     @property
     def discarded_updates(self) -> int:
         """How many updates it has taken back since it was opened, because they were not finite."""
-        return self._learned.discarded_updates
+        return self._file.discarded_updates
 
     @property
     def model_version(self) -> int:
-        return self._learned.version
+        return self._file.version
 
     @model_version.setter
     def model_version(self, version: int) -> None:
-        self._learned.version = version
+        self._file.version = version
 
     def update(self, episodes: EpisodeSource) -> dict[str, float]:
         """Learns from recorded steps as the agent's `update` does, and returns the logs.
@@ -58,7 +55,7 @@ class TrainableActor(ExportedActor):
             episodes: The steps since the last call, from `act(observation, deterministic=False)` and with rewards.
                 For BC, demonstrations.
         """
-        return self._learner.learn_recorded(as_episodes(episodes, self.spaces)) | self._counts()
+        return self._learner.learn_recorded(as_episodes(episodes, self.spaces)) | self._file.counts()
 
     def fit(
         self, env: Any, steps: int, *, max_episode_steps: int | None = None, verbose: bool = True
@@ -78,7 +75,7 @@ class TrainableActor(ExportedActor):
         from tfrl.runtime.learning.fitting import fit  # Not at the top: all else works without Gymnasium.
 
         self._model.returns.restart()
-        return fit(self._learner, self._file.plan, env, steps, max_episode_steps, self._counts, verbose)
+        return fit(self._learner, self._file, env, steps, max_episode_steps, verbose)
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Writes a trainable file with all that it has learned. After a power cut, the old or the new one is whole.
@@ -95,7 +92,7 @@ class TrainableActor(ExportedActor):
         if (target := Path(path).expanduser()).suffix.lower() != ".tflite" or target.is_dir():
             raise InputError(f"The path is {path}, but must be a file that ends in .tflite.")
         with staged(target) as draft:
-            draft.write_bytes(self._file.holding(self._learned.state))
+            draft.write_bytes(self._file.holding(self._file.state))
 
     def revert(self) -> None:
         """Goes back to the weights, statistics and optimizer state of the export, and empties any replay buffer."""
@@ -104,14 +101,10 @@ class TrainableActor(ExportedActor):
 
     @internal
     def connect(self) -> None:
-        self._learned = copy.copy(self._learned)  # Even a shallow copy of an actor learns for itself.
-        noise = NoiseShape.of(self)
-        self._model = TrainableModel(self._file, self._learned, self.spaces, noise, self._seed, self._num_threads)
+        self._file = copy.copy(self._file)  # Even a shallow copy of an actor learns for itself.
+        self._model = TrainableModel(self._file, self.spaces, NoiseShape.of(self), self._seed, self._threads)
         self._learner = self._file.plan.learner(self._model)
 
     @internal
     def call_signature(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
         return self._model.litert.run(signature, inputs)
-
-    def _counts(self) -> dict[str, float]:
-        return {"env_steps": self.env_steps, "discarded_updates": self.discarded_updates}

@@ -21,16 +21,24 @@ class State(NamedTuple):
 
 
 class TrainableFile:
-    """Takes a model that LiteRT has accepted."""
+    """A model that LiteRT has accepted, and what has been learned since. It is plain data, so it can be copied.
+
+    Attributes:
+        state: The latest. It starts as the file's own.
+        version: What the actor's log calls those weights.
+    """
+
+    discarded_updates, version = 0, -1
 
     def __init__(self, model: bytes, source: str) -> None:
         self.model, entries = model, metadata.entries(model)
         if PLAN not in entries:
             raise InputError(f"{source} has no update, and keeps no weights apart. Export it with trainable=True.")
         self.plan = Plan.loads(bytes(entries[PLAN]), source)
+        self.state = joined(self.values(), int.from_bytes(entries[ENV_STEPS], "little"))
 
-    def state(self) -> State:
-        return joined(self.values(), int.from_bytes(metadata.entries(self.model)[ENV_STEPS], "little"))
+    def counts(self) -> dict[str, float]:
+        return {"env_steps": self.state.env_steps, "discarded_updates": self.discarded_updates}
 
     def shipped(self) -> State:
         """Returns the state that was exported, however often the file has been saved since."""

@@ -1,7 +1,6 @@
 """A trainable file as its learner sees it: NumPy arrays go in, and LiteRT runs the exported update on them."""
 
 import contextlib
-import dataclasses
 import math
 import warnings
 import zlib
@@ -22,44 +21,22 @@ from tfrl.runtime.learning.file import State, TrainableFile
 from tfrl.runtime.learning.returns import ReturnMonitor
 
 
-@dataclasses.dataclass
-class Learned:
-    """What a device has learned so far. It is plain data, so a copy of an actor takes it along.
-
-    Attributes:
-        version: What the actor's log calls these weights.
-    """
-
-    state: State
-    discarded_updates: int = 0
-    version: int = -1
-
-
 class TrainableModel(Trainable):
     """Implements `Trainable` with the signatures of a trainable file, which share its variables."""
 
-    state_size = 0
+    state_size = seed = 0
+    settings: Any = None
 
-    def __init__(
-        self, file: TrainableFile, learned: Learned, spaces: Spaces, noise: NoiseShape, seed: int, threads: int | None
-    ) -> None:
-        self.litert, self._plan, self._learned = Model(file.model, num_threads=threads), file.plan, learned
+    def __init__(self, file: TrainableFile, spaces: Spaces, noise: NoiseShape, seed: int, threads: int | None) -> None:
+        self.litert, self._plan, self._file = Model(file.model, num_threads=threads), file.plan, file
         self.spaces, self.env_spaces, self.noise = spaces, spaces, noise
-        self._seed, self._settings = seed, file.plan.learner_settings()
+        self.seed, self.settings = seed, file.plan.learner_settings()
         self.reward_limit, self.returns = RewardLimit(file.plan.reward_limit), ReturnMonitor()
-        self._run(names.WRITE, *learned.state[:2])
-
-    @property
-    def settings(self) -> Any:
-        return self._settings
-
-    @property
-    def seed(self) -> int:
-        return self._seed
+        self._run(names.WRITE, *file.state[:2])
 
     @property
     def env_steps(self) -> int:
-        return self._learned.state.env_steps
+        return self._file.state.env_steps
 
     def update(self, arrays: Any) -> tuple[Figures, Leaves]:
         logs, *results = self._run(names.UPDATE, np.array(self.rate_share, "float32"), *arrays)
@@ -67,7 +44,7 @@ class TrainableModel(Trainable):
 
     def advance(self, steps: int, learn: Callable[[], Figures]) -> Figures:
         """Keeps the result only if all of it is finite. Nothing acts on the weights before that is known."""
-        before = self._learned.state
+        before = self._file.state
         with self.litert.lock, contextlib.ExitStack() as undo:
             undo.callback(self._run, names.WRITE, before.floats, before.integers)
             logs = learn()
@@ -77,8 +54,8 @@ class TrainableModel(Trainable):
                 self.returns.has_learned |= not np.array_equal(integers, before.integers)  # The optimizer's count.
                 undo.pop_all()
                 return logs
-        self._learned.state = before._replace(env_steps=before.env_steps + steps)
-        self._learned.discarded_updates += 1
+        self._file.state = before._replace(env_steps=before.env_steps + steps)
+        self._file.discarded_updates += 1
         message = "An update was not finite, and was discarded. Look for a broken sensor or reward, or call revert."
         warnings.warn(message, stacklevel=1)
         return {}
@@ -91,7 +68,7 @@ class TrainableModel(Trainable):
         self.reward_limit, self.returns = RewardLimit(self._plan.reward_limit), ReturnMonitor()
 
     def _keep(self, state: State) -> None:
-        self._learned.state, self._learned.version = state, zlib.crc32(state.floats.data)
+        self._file.state, self._file.version = state, zlib.crc32(state.floats.data)
 
     def read(self) -> Leaves:
         """Returns the variables as the `floats` and the `integers` of a `State`."""

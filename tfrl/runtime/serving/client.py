@@ -6,16 +6,16 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tfrl.core import InputError, Nest, ServingError, Spaces, missing_extra
 from tfrl.runtime.actor import Decision
-from tfrl.runtime.description import DESCRIBE, SCORES
+from tfrl.runtime.description import DESCRIBE
 from tfrl.runtime.exported import ExportedActor
-from tfrl.runtime.serving.endpoint import Endpoint, Expired, NotFound, Refused, Transport, Unavailable
+from tfrl.runtime.serving.endpoint import UNNAMED, Arrays, Endpoint, Expired, NotFound, Refused, Transport, Unavailable
 
 _PAUSES = 0.02, 0.1, 0.5
 """Seconds before each further attempt."""
@@ -99,32 +99,27 @@ class ServingActor(ExportedActor):
     def _pinned(self) -> Endpoint:
         return self._endpoint._replace(version=self.version, label=None)
 
-    def call_signature(self, signature: str, inputs: dict[str, np.ndarray]) -> Mapping[str, Any]:
-        first_output = (
-            "description"
-            if signature == DESCRIBE
-            else "scores"
-            if signature == SCORES
-            else self.description.action_names[0]
-        )
-        return self._send(self._predict, self._pinned, signature, inputs, first_output)
+    def call_signature(self, signature: str, inputs: Arrays) -> Arrays:
+        outputs = self._send(self._predict, self._pinned, signature, inputs)
+        if UNNAMED in outputs:
+            (name,) = ["description"] if signature == DESCRIBE else self.outputs[signature]
+            return {name: outputs[UNNAMED]}
+        return outputs
 
-    def _predict(
-        self, model: Endpoint, signature: str, inputs: dict[str, np.ndarray], first_output: str, timeout: float
-    ) -> Mapping[str, Any]:
+    def _predict(self, model: Endpoint, signature: str, inputs: Arrays, timeout: float) -> Arrays:
         """Sends a batch in parts, once a server with --enable_batching has refused one and named its limit."""
         deadline, most, answers = time.monotonic() + timeout, self._most_rows, []
         count = len(next(iter(inputs.values())))
         for start in range(0, max(count, 1), most):
             part = {name: rows[start : start + most] for name, rows in inputs.items()}
             try:
-                answers.append(self._transport.predict(model, signature, part, first_output, _left(deadline)))
+                answers.append(self._transport.predict(model, signature, part, _left(deadline)))
             except Refused as error:
                 limit = re.search(r"larger than maximum (?:input )?batch size (\d+)", str(error))
                 if not (limit and 0 < int(limit[1]) < min(count, most)):
                     raise
                 self._most_rows = int(limit[1])
-                return self._predict(model, signature, inputs, first_output, _left(deadline))
+                return self._predict(model, signature, inputs, _left(deadline))
         return {name: np.concatenate([each[name] for each in answers]) for name in answers[0]}
 
     def _send(self, request: Callable[..., _Result], model: Endpoint, *arguments: Any) -> _Result:

@@ -6,10 +6,11 @@ import urllib.parse
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, Protocol, Self
 
-import numpy as np
-
 from tfrl.core import InputError
 
+Arrays = Mapping[str, Any]
+UNNAMED = ""
+"""The key of a signature's only output, which REST gives no name."""
 _MODEL = r"(?P<name>[^/:]+)(?:/versions/(?P<version>\d+)|/labels/(?P<label>[^/:]+))?"
 _PATHS = {"http": rf"(?P<prefix>.*)/v1/models/{_MODEL}(?::predict|/metadata)?/?", "grpc": rf"(?P<prefix>)/{_MODEL}/?"}
 
@@ -18,7 +19,7 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and "://" in source
 
 
-def predict_body(signature: str, inputs: Mapping[str, np.ndarray]) -> str:
+def predict_body(signature: str, inputs: Arrays) -> str:
     """Returns the body of a REST request, in the columnar form."""
     columns = {name: array.tolist() for name, array in inputs.items()}
     return json.dumps({"signature_name": signature, "inputs": columns}, separators=(",", ":"))
@@ -86,7 +87,5 @@ class Transport(Protocol):
     def resolve(self, model: Endpoint, timeout: float) -> tuple[int, Collection[str]]:
         """Returns the version that the server would use now, and its signatures."""
 
-    def predict(
-        self, model: Endpoint, signature: str, inputs: dict[str, np.ndarray], first_output: str, timeout: float
-    ) -> Mapping[str, Any]:
-        """Returns the outputs by name. REST leaves a lone one unnamed, so the first's name is given."""
+    def predict(self, model: Endpoint, signature: str, inputs: Arrays, timeout: float) -> Arrays:
+        """Returns the outputs by name."""

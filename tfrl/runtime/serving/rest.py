@@ -1,14 +1,22 @@
 """TF Serving's REST API, in its columnar form."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from http import HTTPStatus
 from typing import Any
 
-import numpy as np
 import urllib3
 
 from tfrl.core import ServingError
-from tfrl.runtime.serving.endpoint import Endpoint, Expired, NotFound, Refused, Unavailable, predict_body
+from tfrl.runtime.serving.endpoint import (
+    UNNAMED,
+    Arrays,
+    Endpoint,
+    Expired,
+    NotFound,
+    Refused,
+    Unavailable,
+    predict_body,
+)
 
 _FAILURES: dict[int, type[Exception]] = {
     HTTPStatus.NOT_FOUND: NotFound,
@@ -32,12 +40,10 @@ class RestTransport:
 
         return self._request("GET", f"{model.url}/metadata", None, timeout, read)
 
-    def predict(
-        self, model: Endpoint, signature: str, inputs: dict[str, np.ndarray], first_output: str, timeout: float
-    ) -> Mapping[str, Any]:
+    def predict(self, model: Endpoint, signature: str, inputs: Arrays, timeout: float) -> Arrays:
         body = predict_body(signature, inputs)
         outputs = self._request("POST", f"{model.url}:predict", body, timeout, lambda answer: answer["outputs"])
-        return outputs if isinstance(outputs, dict) else {first_output: outputs}
+        return outputs if isinstance(outputs, dict) else {UNNAMED: outputs}
 
     def _request(self, method: str, url: str, body: str | None, timeout: float, read: Callable[[Any], Any]) -> Any:
         try:

@@ -1,14 +1,13 @@
 """TF Serving's gRPC API. Its stubs import TensorFlow."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 import grpc
-import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import get_model_metadata_pb2, model_pb2, predict_pb2, prediction_service_pb2_grpc
 
-from tfrl.runtime.serving.endpoint import Endpoint, NotFound, Refused, Unavailable
+from tfrl.runtime.serving.endpoint import Arrays, Endpoint, NotFound, Refused, Unavailable
 
 _FAILURES: dict[Any, type[Exception]] = {
     grpc.StatusCode.NOT_FOUND: NotFound,
@@ -24,7 +23,7 @@ _OPTIONS = [
 ]
 
 
-def predict_request(signature: str, inputs: Mapping[str, np.ndarray], **model: Any) -> Any:
+def predict_request(signature: str, inputs: Arrays, **model: Any) -> Any:
     tensors = {name: tf.make_tensor_proto(array) for name, array in inputs.items()}
     return predict_pb2.PredictRequest(model_spec=model_pb2.ModelSpec(signature_name=signature, **model), inputs=tensors)
 
@@ -46,9 +45,7 @@ class GrpcTransport:
         response.metadata["signature_def"].Unpack(signatures)
         return response.model_spec.version.value, signatures.signature_def
 
-    def predict(
-        self, model: Endpoint, signature: str, inputs: dict[str, np.ndarray], first_output: str, timeout: float
-    ) -> Mapping[str, Any]:
+    def predict(self, model: Endpoint, signature: str, inputs: Arrays, timeout: float) -> Arrays:
         response = _request(self._stub.Predict, predict_request(signature, inputs, **_spec(model)), timeout)
         return {name: tf.make_ndarray(tensor) for name, tensor in response.outputs.items()}
 

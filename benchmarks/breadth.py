@@ -130,12 +130,19 @@ def choices(scale):
     yield name, lambda: c51.fit(Choices, 64, verbose=0), lambda: dqn.fit(Choices, 64, verbose=0)
 
 
+def _python(*arguments, times=1):
+    return lambda: [subprocess.run([sys.executable, *arguments], capture_output=True, check=True) for _ in range(times)]
+
+
+def tuning(scale):
+    """Two trials and six runs on fresh seeds. The floor is eight processes that only train for as many steps."""
+    steps = 10_240 * scale
+    fitting = _python("-c", f"import tfrl; tfrl.PPO({ENV!r}, seed=0).fit({ENV!r}, {steps}, verbose=0)", times=8)
+    yield "tune", lambda: tfrl.tune("ppo", ENV, 30, workers=1, trials=2, steps=steps), fitting
+
+
 def commands(scale):
     """The floor is a process that imports what the command needs."""
-
-    def run(*arguments):
-        return lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
-
     _agent(scale).save("agent.keras")
     _table(20_000 * scale).to_csv("log.csv", index=False)
     for command, needs in {
@@ -144,13 +151,17 @@ def commands(scale):
         f"check {ENV}": "gymnasium",
         "inspect log.csv": "pandas",
     }.items():
-        yield f"tfrl {command.split()[0]}", run("-m", "tfrl", *command.split()), run("-c", f"import {needs}")
+        yield f"tfrl {command.split()[0]}", _python("-m", "tfrl", *command.split()), _python("-c", f"import {needs}")
 
 
 def _seconds(call):
-    """Returns the median processor time of three rounds after a first, with that of any child processes."""
+    """Returns the median processor time of three rounds after a first, with that of any child processes.
+
+    A call of over 20 seconds is timed only once.
+    """
     timer = timeit.Timer(call, timer=lambda: sum(os.times()[:4]))
-    timer.timeit(1)
+    if (once := timer.timeit(1)) > 20:
+        return once
     count, first = timer.autorange()
     return statistics.median([first, *timer.repeat(2, count)]) / count
 
@@ -162,7 +173,7 @@ def _cell(seconds):
 
 if __name__ == "__main__":
     print("| call | small | × its floor | ten times as large | × its floor |\n" + "| --- " * 5 + "|")
-    for part in sys.argv[1:] or ["agents", "playing", "exports", "logs", "choices", "commands"]:
+    for part in sys.argv[1:] or ["agents", "playing", "exports", "logs", "choices", "tuning", "commands"]:
         rows = {}
         with (
             tempfile.TemporaryDirectory() as folder,

@@ -79,3 +79,14 @@ def test_the_default_tolerance_follows_the_quantisation(mode, tolerance, tmp_pat
     monkeypatch.setattr("tfrl.cli.arguments.load_actor", lambda _: actor)
     assert main(["verify", MODEL, str(tmp_path / "steps.npz"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["tolerance"] == tolerance
+
+
+def test_each_of_two_sources_gets_its_own_options_and_one_for_neither_is_refused(actions, monkeypatch, capsys):
+    found, actor = [], tfrl.runtime.load(MODEL, log="acted")
+    monkeypatch.setattr("tfrl.cli.train._train", lambda agent, task, *_: found.append(task["episodes"]))
+    actor.act([0, 0, 0, 0])
+    command = ["train", "bc", "acted", "--demonstrations", "log.csv", *FLAGS, "--missing-reward", "7"]
+    assert main(command) == 0
+    assert (found[0].rewards.tolist(), found[0].actions[1:].tolist()) == ([7] + [0.5] * 20, actions)
+    assert main([*command, "--image-size", "8"]) == 2
+    assert "image_size is for a LeRobot dataset" in capsys.readouterr().err

@@ -68,7 +68,7 @@ def test_train_shows_the_short_form_before_it_starts(tmp_path, capsys):
     (path := tmp_path / "log.csv").write_text(LOG)
     demonstrations.add_arguments(parser := argparse.ArgumentParser())
     options = parser.parse_args(["--one-step"], argparse.Namespace(algorithm="bc", env=str(path)))
-    assert demonstrations.read_alone(options, None, 5).returns.tolist() == [1, 2, 4]
+    assert demonstrations.read_alone(options, None, {}).returns.tolist() == [1, 2, 4]
     assert capsys.readouterr().out.splitlines() == [
         "Episodes: 3 of length 1, with 3 steps; ending: 3 terminated; return: mean 2.3333, range 1 to 4.",
         "Observations: obs_x; actions: action; rewards: reward; unread: observer_id, action_time, cost, done.",

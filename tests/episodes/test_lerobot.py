@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 import tfrl
 from tests.demonstrated import write_lerobot
+from tfrl.cli import main
 
 LENGTHS, CAMERA = [4, 6, 3, 5, 2], "observation.images.top"
 STEPS = np.arange(20)
@@ -90,6 +91,11 @@ def test_a_clone_does_the_task_that_it_is_given(tmp_path):
     agent.fit(tmp_path, 60, verbose=0)
     actions = [agent.act({"observation.state": [0], "task_index": task})[0] for task in (0, 1)]
     assert actions == pytest.approx([0, 1], abs=0.2)
+
+
+def test_a_command_takes_a_height_and_a_width(folder, capsys):
+    assert main(["inspect", str(folder), "--image-size", "8,10"]) == 0
+    assert "uint8 (8, 10, 3)" in capsys.readouterr().out
 
 
 def edit(folder, **entries):

@@ -2,16 +2,18 @@
 
 import argparse
 import contextlib
+import inspect
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import tfrl
+from tfrl.cli import literals
 from tfrl.cli.arguments import load_actor
-from tfrl.core import InputError, Spaces, migrations
-from tfrl.episodes import lerobot, loading, log
+from tfrl.core import InputError, Spaces
+from tfrl.episodes import Episodes, loading
 
 if TYPE_CHECKING:
     from tfrl.cli.envs import EnvMaker
@@ -21,29 +23,7 @@ IMITATORS = "gail", "bc", "flowbc", "iql"
 """These need demonstrations, and the next may have some."""
 TAKE_EPISODES = "bandit", "dqn", "c51", "sac", "td3", "td7"
 _FOR_ENVS = "teacher", "env_kwargs", "mask_actions", "wrapper", "validation_env", "validation_env_kwargs"
-_FOR_LOGS = "missing_reward", "rewards"
-_HELP = {
-    "observation_columns": "names or patterns, with commas between, or for a nested space a JSON object; default: obs*",
-    "action_columns": "names, patterns or a JSON object, as for the observations; default: action*",
-    "episode_column": "the episodes' labels; default: episode, episode_id or the like",
-    "termination_column": "the flags of terminations; default: terminated, terminal or the like",
-    "truncation_column": "the flags of truncations; default: truncated, timeouts or the like",
-    "reward_column": "the rewards; default: reward, rewards or the like",
-    "cost_column": "costs to subtract from the rewards; default: cost, if there are no rewards",
-    "probability_column": "how likely each action was; default: probability, propensity or the like",
-    "ignored_columns": "columns that have the name of a reward, a label or an end, but mean something else; or cameras",
-    "action_words": "an action's words in the order of its choices, with commas between, or a JSON object",
-    "id_columns": "observations whose numbers are ids; default: whole numbers under a name such as user_id",
-    "observation_words": "a JSON object from columns to the order of their words, which then become numbers",
-    "decimal": "the decimal mark, . or , where the numbers leave it in doubt",
-    "time_column": "times that sort the rows, and end an episode where steps are missing",
-    "max_gap": "the most seconds between two steps of an episode; default: 1.5 times the median, or 20 if irregular",
-    "time_limit": "the length at which the log's episodes were truncated; default: a round length that recurs",
-    "empty_cells": "what to do with a row that has one: refuse, skip or previous; default: refuse",
-    "missing_reward": "for an actor's log: what a step without a reward earned, or skip; default: unknown",
-    "image_size": "for a LeRobot dataset: the most pixels on a frame's longer side; default: 96",
-    "rewards": "for an actor's log: a table with the columns id and reward",
-}
+_KEYWORDS = [key for key in inspect.signature(Episodes.load).parameters if key not in ("path", "spaces", "max_bytes")]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,19 +36,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for reading a log")
-    kinds: dict[str, Any] = {"max_gap": float, "time_limit": int, "image_size": int, "missing_reward": _number_or_skip}
-    for name, text in _HELP.items():
-        kind = kinds.get(name, _names if name.endswith(("columns", "words")) else str)
-        group.add_argument(
-            f"--{name.replace('_', '-')}", type=kind, metavar="N" if name in kinds else "TEXT", help=text
-        )
-    group.add_argument("--one-step", action="store_true", default=None, help="each row is a decision by itself")
+    """Adds the keywords of `Episodes.load`, with the text that its docstring has for each."""
+    group = parser.add_argument_group("for reading a log", "A list has commas between its names. A mapping is JSON.")
+    texts = dict(re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", inspect.getdoc(Episodes.load) or "", re.MULTILINE))
+    numbers = {"max_gap": float, "time_limit": int, "image_size": literals.parse, "missing_reward": _number_or_skip}
+    for name in _KEYWORDS:
+        kind = numbers.get(name, _names if name.endswith(("columns", "words")) else str)
+        how: Any = {"type": kind, "metavar": "N" if name in numbers else "TEXT"}
+        how = {"action": "store_true"} if name == "one_step" else how
+        group.add_argument(f"--{name.replace('_', '-')}", default=None, help=texts.get(name), **how)
 
 
 def table_options(options: argparse.Namespace) -> dict[str, Any]:
     """Returns those that were given, as keywords of `Episodes.load`."""
-    return {name: getattr(options, name) for name in (*_HELP, "one_step") if getattr(options, name) is not None}
+    return {name: getattr(options, name) for name in _KEYWORDS if getattr(options, name) is not None}
 
 
 def teacher(options: argparse.Namespace) -> Any:
@@ -90,7 +71,7 @@ def read(options: argparse.Namespace, env: "EnvMaker") -> Any:
         if recorded := _spaces_in(options.demonstrations):
             env.add_preprocessing_of(recorded)
             env.recall(recorded.env_options)
-        return _announced(tfrl.Episodes.load(options.demonstrations, spaces=env.spaces, **given))
+        return _announced(Episodes.load(options.demonstrations, spaces=env.spaces, **given))
     if given or options.demonstrations:
         raise InputError(
             f"{options.algorithm} has no demonstrations to read. Give --demonstrations FILE to one of "
@@ -119,8 +100,8 @@ def _names(text: str) -> Any:
     return json.loads(text) if text.lstrip().startswith(("{", "[")) else text.split(",")
 
 
-def read_alone(options: argparse.Namespace, spaces: Any, version: int) -> Any:
-    """Returns the log in the place of the env, and then any demonstrations, as settings of that version read them."""
+def read_alone(options: argparse.Namespace, spaces: Any, defaults: dict[str, Any]) -> Any:
+    """Returns the log in the place of the env, and then any demonstrations. `defaults` are for `Episodes.load`."""
     if options.algorithm not in OFFLINE:
         raise InputError(
             f"{options.algorithm} learns in an env, so give a Gymnasium id. These take a log: {', '.join(OFFLINE)}."
@@ -131,18 +112,14 @@ def read_alone(options: argparse.Namespace, spaces: Any, version: int) -> Any:
     sources = list(filter(None, [options.env, options.demonstrations]))
     if not sources:
         raise InputError(f"{options.algorithm} needs something to learn from. Give a log in the place of ENV.")
-    parts: list[Any] = []
+    parts: list[Episodes] = []
+    given = defaults | table_options(options) | ({"one_step": True} if options.algorithm == "bandit" else {})
+    # Each source gets the keywords that are for its kind. A typed one that is for none goes to all, to be refused.
+    stray = [name for name in table_options(options) if not any(loading.takes(each, name) for each in sources)]
     for source in sources:
-        given = table_options(options)
-        if len(sources) > 1:  # Each source gets the options that are for its kind.
-            path = Path(source).expanduser()
-            is_table, is_log = loading.is_table(source) or lerobot.is_dataset(path), log.is_log(path)
-            given = {name: each for name, each in given.items() if (is_log if name in _FOR_LOGS else is_table)}
-        if version <= migrations.LAST_WITHOUT_STRINGS and loading.is_table(source) and not spaces:
-            given = {"observation_words": {}} | given
-        given |= {"one_step": True} if options.algorithm == "bandit" else {}
-        parts.append(tfrl.Episodes.load(source, spaces=spaces or (parts[0].spaces if parts else None), **given))
+        own = {name: value for name, value in given.items() if name in stray or loading.takes(source, name)}
+        parts.append(Episodes.load(source, spaces=spaces or (parts[0].spaces if parts else None), **own))
     if len(parts) > 1 and len({part.final_observations is None for part in parts}) > 1:
         for part in parts:
             part.final_observations = None
-    return _announced(parts[0] if len(parts) == 1 else tfrl.Episodes.concatenate(parts))
+    return _announced(parts[0] if len(parts) == 1 else Episodes.concatenate(parts))

@@ -43,18 +43,15 @@ class RunSettings:
         print("Loading Keras...", flush=True)
         classes = {word: getattr(tfrl, name) for word, name in ALGORITHMS.items()}
 
-        from tfrl.settings import Settings, declared_settings
+        from tfrl.settings import declared_settings
 
         algorithm, declared = self._options.algorithm, {word: declared_settings(cls) for word, cls in classes.items()}
         self.file.check_keys(declared, algorithm, self._env_name)
         overruled = {config.ENV_KWARGS, *self._overruled(policy)}
         filed = {key: value for key, value in self._filed(policy).items() if key not in overruled}
-        kinds = {name: setting.kind for name, setting in declared[algorithm].items()}
-        keys = config.merged(filed, self._typed, self.lengths)
-        keys = {key: literals.number_of_kind(key, value, kinds.get(key)) for key, value in keys.items()}
-        self.keys = keys | ({config.ENV_KWARGS: self.env_kwargs} if self.env_kwargs else {})
-        values = values_of({key: keys[key] for key in keys if key not in self.lengths}, steps=self.lengths.get("steps"))
-        Settings(classes[algorithm], values)  # This refuses names such as `env`, which only the constructor takes.
+        keys = {key: value for key, value in config.merged(filed, self._typed).items() if key not in self.lengths}
+        keys, values = read_for(classes[algorithm], keys, self.lengths.get("steps"))
+        self.keys = self.lengths | keys | ({config.ENV_KWARGS: self.env_kwargs} if self.env_kwargs else {})
         return classes[algorithm](source, policy=policy, **values)
 
     def _filed(self, policy: Any) -> dict[str, Any]:
@@ -128,6 +125,16 @@ def from_assignments(assignments: list[str]) -> dict[str, Any]:
         else:
             raise InputError(f"--set gives {name} both whole and in parts. Keep one of them.")
     return keys
+
+
+def read_for(algorithm: Any, keys: dict[str, Any], steps: int | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns an algorithm's settings as a file keeps them, and as its constructor takes them."""
+    from tfrl.settings import Settings, declared_settings
+
+    kinds = {name: setting.kind for name, setting in declared_settings(algorithm).items()}
+    keys = {key: literals.number_of_kind(key, value, kinds.get(key)) for key, value in keys.items()}
+    Settings(algorithm, values := values_of(keys, steps=steps))  # It refuses the constructor's other names, like `env`.
+    return keys, values
 
 
 def values_of(keys: dict[str, Any], *, steps: int | None = None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import tfrl
 from tfrl.cli import arguments, demonstrations, run_folder, study
 from tfrl.cli.run_folder import AGENT, BACKUP, CURVE, HISTORY, SAVED_MODEL, TFLITE
 from tfrl.cli.settings import ALGORITHMS, DEFAULT_STEPS, OFFLINE_EPOCHS, RunSettings, learns_offline
-from tfrl.core import ExportError, InputError, suggest
+from tfrl.core import ExportError, InputError, migrations, suggest
 from tfrl.core.folders import SETTINGS
 from tfrl.episodes.loading import names_episodes
 from tfrl.export.modes import NAMES
@@ -122,7 +122,8 @@ def _prepare_for_env(options: argparse.Namespace, earlier: Path | None) -> tuple
 
 def _prepare_for_log(options: argparse.Namespace, earlier: Path | None) -> tuple[RunSettings, "tfrl.Agent", Task]:
     settings, start = RunSettings(options, None, earlier), options.policy and tfrl.load(options.policy)
-    episodes = demonstrations.read_alone(options, start and start.env_spaces, settings.file.version)
+    defaults = migrations.reading_defaults(settings.file.version)
+    episodes = demonstrations.read_alone(options, start and start.env_spaces, defaults)
     agent = settings.make_agent(episodes, start and start.policy)
     split = agent.usual_split(episodes) if options.validation_split is None else options.validation_split
     task = {"episodes": episodes, "validation_split": split, "max_episode_steps": options.max_episode_steps}

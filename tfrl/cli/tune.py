@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from tfrl.cli import arguments, literals
-from tfrl.cli.settings import from_assignments, values_of
+from tfrl.cli import arguments
+from tfrl.cli.settings import from_assignments, read_for
 from tfrl.core import InputError
 
 
@@ -36,10 +36,5 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("A search trains on several seeds, so --set cannot fix one. Give --seed.")
     spaces_of(env := EnvMaker(options))  # A wrong wrapper or argument fails here, before TensorFlow has loaded.
     algorithm = checked_algorithm(options.algorithm)
-
-    from tfrl.settings import Settings, declared_settings
-
-    kinds = {name: setting.kind for name, setting in declared_settings(algorithm).items()}
-    typed = {name: literals.number_of_kind(name, value, kinds.get(name)) for name, value in typed.items()}
-    Settings(algorithm, fixed := values_of(typed, steps=request.steps))  # This refuses the constructor's other names.
+    typed, fixed = read_for(algorithm, typed, request.steps)
     request.run(algorithm, env, options.env, fixed, typed)

@@ -18,8 +18,6 @@ from tfrl.core.outliers import RewardLimit
 
 AGENT_VERSION = 5
 """The format version of agents, weights, backups and settings files, which all change when a default does."""
-LAST_WITHOUT_STRINGS = 4
-"""Up to this version, the words among a table's observations became numbers."""
 
 # Defaults that have changed.
 
@@ -234,6 +232,11 @@ def log_records(unpack: Callable[[np.dtype], np.ndarray], kind: np.dtype) -> tup
 # A run's settings.toml.
 
 _ICM_WITHOUT_SCALE = re.compile(r"(?is)([\w.]*\bICM)\s*(?:\((?!.*\bscale\s*=)(.*)\))?")
+
+
+def reading_defaults(version: int) -> dict[str, Any]:
+    """Returns the keywords with which a run read its log. Up to version 4, words among observations became numbers."""
+    return {"observation_words": {}} if version <= 4 else {}
 
 
 def run_settings(

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.core import InputError, Nest, Spaces, check_version
+from tfrl.core import InputError, Spaces
 from tfrl.episodes import log
 
 FORMAT_VERSION = 1
@@ -86,18 +86,11 @@ def read(
         rewards[np.isnan(rewards)] = missing_reward
     truncations = (truncations | ends | np.append(~is_kept[1:], False)) & ~terminations
     heads = heads[order := order[is_kept]]
-    spaces, observations, actions = _arrays(spaces, heads["candidates"], decisions[order], strings[order])
-    return {
-        "observations": observations,
-        "actions": actions,
+    return log.fields_of(*_tensors(spaces, heads["candidates"], decisions[order], strings[order]), heads) | {
         "rewards": rewards[is_kept],
         "terminations": terminations[is_kept],
         "truncations": truncations[is_kept],
-        "log_probs": np.where(np.isinf(heads["log_prob"]), np.nan, heads["log_prob"]),
-        "model_versions": heads["model_version"].copy(),
         "ids": np.array(ids, object)[order],
-        "spaces": spaces,
-        "action_words": spaces.action_words,
     }
 
 
@@ -140,8 +133,8 @@ def _joined(path: Path, ids: list[str], named: list[str], outcomes: np.ndarray) 
     return np.where(counts, sums, np.nan), flags[0] > 0, flags[1] > 0
 
 
-def _arrays(spaces: Spaces, counts: np.ndarray, decisions: np.ndarray, texts: np.ndarray) -> tuple[Spaces, Nest, Nest]:
-    """Returns the spaces, observations and actions. Shorter lists of candidates are filled up, and get a mask."""
+def _tensors(spaces: Spaces, counts: np.ndarray, decisions: np.ndarray, texts: np.ndarray) -> tuple[Spaces, list[Any]]:
+    """Returns the spaces and their tensors. Shorter lists of candidates are filled up, and get a mask."""
     groups = {count: np.flatnonzero(counts == count) for count in np.unique(counts).tolist()}
     whole = spaces if spaces.candidates is None else spaces.for_count(max(groups), masked=len(groups) > 1)
     columns = {
@@ -162,38 +155,23 @@ def _arrays(spaces: Spaces, counts: np.ndarray, decisions: np.ndarray, texts: np
             columns[key][rows] = next(strings) if leaf.kind == "Text" else numbers[str(key)]
         if whole.mask and not own.mask:
             columns["observation", *whole.observation.paths[whole.mask.index]][places, :count] = 1
-    parts, count = list(columns.values()), len(whole.observation.leaves)
-    pairs = zip(whole.observation.leaves, parts, strict=False)
-    observations = (part if leaf.kind == "Text" else part.astype(leaf.dtype) for leaf, part in pairs)
-    actions = whole.action.from_tensors(parts[count:])
-    return whole, whole.observation.unflatten(observations), whole.action.unflatten(actions)
+    return whole, list(columns.values())
 
 
 def _read_files(path: Path, max_bytes: int) -> tuple[Spaces | None, np.ndarray, np.ndarray]:
     """Returns the spaces, and the bytes of each decision and of each reward. A record that was copied counts once."""
-    first: tuple[Path, Spaces] | None = None
-    records: dict[bytes, None] = {}
-    for file in log.checked_paths(path, log.DECISIONS, max_bytes):
-        line, _, content = log.content_of(file).partition(b"\n")
-        if not content.strip(b"\0"):
-            continue
-        try:
-            version = int((about := json.loads(line))["format_version"])
-            spaces = Spaces.from_json(about["spaces"]) if version <= FORMAT_VERSION else None
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            warnings.warn(f"{file} is damaged at its start, and was left out. Copy it again. ({error!r})", stacklevel=1)
-            continue
-        check_version(str(file), version, FORMAT_VERSION)
-        records |= (own := dict.fromkeys(_payloads(file, content)))
-        if spaces and any(each.startswith(b"D") for each in own):
-            log.check_alike(*(first := first or (file, spaces)), file, spaces)
-    found, is_reward = np.fromiter(records, object), _rows(records, np.dtype("S1")) == b"R"
-    return first[1] if first else None, found[~is_reward], found[is_reward]
+    files = log.read_files(path, log.DECISIONS, FORMAT_VERSION, max_bytes, _payloads)
+    deciding = [file for file in files if any(each.startswith(b"D") for each in file.records)]
+    for file in deciding:
+        log.check_alike(deciding[0], file)
+    records = np.fromiter(dict.fromkeys(itertools.chain(*(file.records for file in files))), object)
+    is_reward = _rows(records, np.dtype("S1")) == b"R"
+    return deciding[0].spaces if deciding else None, records[~is_reward], records[is_reward]
 
 
-def _payloads(file: Path, content: bytes) -> list[bytes]:
+def _payloads(file: log.File, content: bytes, place: int) -> list[bytes]:
     """Returns the whole records. Damage costs only those that it hit, and a last one that was cut off is none."""
-    payloads, place, is_damaged, last = [], 0, False, len(content.rstrip(b"\0"))
+    payloads, is_damaged, last = [], False, len(content.rstrip(b"\0"))
     unpack, framing = _FRAME.unpack_from, _FRAME.size
     while 0 <= place <= last - framing:
         mark, size, checksum = unpack(content, place)
@@ -205,5 +183,5 @@ def _payloads(file: Path, content: bytes) -> list[bytes]:
             place = content.find(_MARK, place + 1)
             is_damaged |= place >= 0 or mark != _MARK or end <= last
     if is_damaged:
-        warnings.warn(f"{file} has damaged records, which were left out.", stacklevel=1)
+        warnings.warn(f"{file.path} has damaged records, which were left out.", stacklevel=1)
     return payloads

@@ -144,10 +144,6 @@ class Episodes:
     def is_from_table(self) -> bool:
         return self._notes.columns is not None
 
-    @property
-    def _names(self) -> words.Names:
-        return words.Names(self.observation_words, self._notes.columns)
-
     @internal
     def lend_names(self, spaces: Spaces) -> None:
         """Gives the spaces whatever words and names of columns they lack. These follow any that they have already."""
@@ -226,7 +222,7 @@ class Episodes:
         partial = [name for name in _UNKNOWN if any(name in each for each in fields)]
         lacks_rewards = any(part.rewards is None for part in given)
         for part, each in zip(given, fields, strict=True):
-            part._names.check(given[0]._names)
+            words.check_names(part._notes, notes[0])
             if part._notes.unasked_rewards and lacks_rewards:
                 each.pop("rewards", None)
             for name in partial:
@@ -291,7 +287,7 @@ class Episodes:
                 a dataset's folder, its id, or the dataset itself.
             spaces: A `tfrl.Spaces`, an env, its id or a function that makes it. They check, shape and type the result.
             observation_columns: By default "obs*". A list gives an order, and a mapping each part of a nested space.
-            action_columns: Likewise. By default "action*".
+            action_columns: By default "action*". It takes a list or a mapping too.
             episode_column: Where its text changes, an episode ends. By default "episode", "episode_id" or the like.
             termination_column: By default "terminated", "terminal" or the like, if there is one.
             truncation_column: By default "truncated", "timeouts" or the like, if there is one.
@@ -345,8 +341,8 @@ class Episodes:
     def _from_reader(
         cls, fields: dict[str, Any], notes: Notes, spaces: Any, options: dict[str, Any], check_actions: bool
     ) -> Self:
-        spaces = spaces and spaces.for_steps(fields["observations"])
-        words.Names(notes.observation_words, None).check(words.Names.of(spaces))
+        if spaces := spaces and spaces.for_steps(fields["observations"]):
+            words.check_names(notes._replace(columns=None), spaces)  # The caller may have listed another order.
         stated = fields.pop("spaces", None)
         old = words.Numbering(fields.pop("action_words", None) or {}, stated, notes.guessed_words)
         fields["actions"], new = _numbered(fields["actions"], old, spaces, options.get("action_words"))
@@ -386,6 +382,7 @@ class Episodes:
 
     def _numbered_for(self, spaces: Spaces) -> Self:
         """Returns these episodes with their words numbered as the choices of these spaces."""
+        words.check_names(self._notes, spaces)
         if not self.action_words and (self.spaces or not spaces.action_words):
             return self
         result = copy.copy(self)
@@ -449,5 +446,4 @@ def as_episodes(source: EpisodeSource, spaces: Spaces | None = None, *, one_step
             f"episodes is a {type(source).__name__}, but must be a tfrl.Episodes or the path of one. "
             "Make one with tfrl.Episodes(observations, actions, ...), or join some with tfrl.Episodes.concatenate."
         )
-    source._names.check(words.Names.of(spaces))
     return source._numbered_for(spaces.for_steps(source.observations)) if spaces else source

@@ -12,11 +12,10 @@ import numpy as np
 from tfrl.core import InputError, Leaf, Nest, Space, Spaces, missing_extra, suggest, whole_number
 from tfrl.core.nests import leaves_of, map_nest
 from tfrl.episodes import cameras
-from tfrl.episodes.limits import check_size, check_unused
+from tfrl.episodes.limits import check_size
 from tfrl.episodes.notes import Notes
 
 IMAGE_SIZE = 96
-_OPTIONS = "observation_columns", "action_columns", "ignored_columns", "image_size"
 _CAMERAS = "video", "image"
 _IN_ENVS = {"agent_pos": "observation.state", "pixels": "observation.image"}
 """The keys of LeRobot's own envs that are not the end of a feature's name."""
@@ -26,13 +25,8 @@ _REWARD, _SUCCESS, _TASK = "next.reward", "next.success", "task_index"
 _MOST_CHOICES = 1000
 
 
-def is_dataset(path: Path) -> bool:
-    return (path / "meta" / "info.json").is_file()
-
-
 def read(folder: Path, spaces: Spaces | None, max_bytes: int, options: dict[str, Any]) -> tuple[dict[str, Any], Notes]:
     """Returns the arguments of `Episodes`. Without spaces, an observation has each feature under its own name."""
-    check_unused(options, f"{folder} is a LeRobot dataset", *_OPTIONS)
     try:
         import pyarrow
     except ImportError:

@@ -1,7 +1,5 @@
 """What is refused before it is read."""
 
-from collections.abc import Iterable
-
 from tfrl.core import InputError
 
 MAX_BYTES = 8 * 2**30
@@ -13,13 +11,6 @@ def check_size(source: str, size: int, max_bytes: int, advice: str = "") -> None
             f"{source} takes {size:,} bytes unpacked, over the limit of {max_bytes:,}. "
             f"If that fits in memory, open it with tfrl.Episodes.load(path, max_bytes=...).{advice}"
         )
-
-
-def check_unused(options: Iterable[str], reason: str, *used: str) -> None:
-    """Refuses keywords of `Episodes.load` that mean nothing for a source. Words and `one_step` suit any."""
-    for name in (name for name in options if name not in ("action_words", "one_step", *used)):
-        kind = "an actor's log" if name in ("missing_reward", "rewards") else "a CSV file or another table"
-        raise InputError(f"{name} is for {kind}, but {reason}. Leave it out.")
 
 
 def pickle_error(source: str) -> InputError:

@@ -11,6 +11,7 @@ import math
 import numbers
 import warnings
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ import numpy as np
 import tfrl
 from tfrl.core import InputError, Spaces, check_version, migrations
 from tfrl.core.leaf import LARGEST_VALUE
+from tfrl.core.text import is_text
 from tfrl.episodes.limits import check_size
 
 FORMAT_VERSION = 2
@@ -26,14 +28,18 @@ STEPS, DECISIONS, OPEN = ".steps", ".decisions", ".open"
 """The suffixes of a finished file from `act` and from `decide`, and the further one while an actor may write to it."""
 
 
-class _File(NamedTuple):
+class File(NamedTuple):
     """The whole records of one file."""
 
     path: Path
     version: int
     writer: str
     spaces: Spaces
-    records: np.ndarray
+    records: Any = None
+
+
+Parser = Callable[[File, bytes, int], Any]
+"""Returns the whole records in a file's content, given the place at which its header ends."""
 
 
 def header(spaces: Spaces, writer: str, version: int = FORMAT_VERSION) -> bytes:
@@ -69,14 +75,26 @@ def _paths_in(path: Path, suffix: str) -> list[Path]:
     return [each for each in paths if each.name.endswith((suffix, suffix + OPEN))]
 
 
-def checked_paths(path: Path, suffix: str, max_bytes: int) -> list[Path]:
-    """Returns a log's files of one kind, unless they are too large."""
-    paths, size = _paths_in(path, suffix), 0
+def read_files(path: Path, suffix: str, newest: int, max_bytes: int, parse: Parser) -> list[File]:
+    """Returns a log's files of one kind that have a whole record. Damage is a warning, and costs only what it hit."""
+    paths, size, files = _paths_in(path, suffix), 0, []
     for each in paths:
         with contextlib.suppress(FileNotFoundError):
             size += each.stat().st_size
     check_size(str(path), size, max_bytes)
-    return paths
+    for each in paths:
+        try:
+            if not (content := _content_of(each)).strip(b"\0"):  # A power cut can leave a new file empty, or all zeros.
+                continue
+            about = json.loads(content[: (start := content.index(b"\n") + 1)])
+            if (version := int(about["format_version"])) <= newest:
+                file = File(each, version, str(about.get("writer", each)), Spaces.from_json(about["spaces"]))
+                files.append(file._replace(records=parse(file, content, start)))
+        except (AttributeError, LookupError, OSError, OverflowError, TypeError, ValueError) as error:
+            warnings.warn(f"{each} is damaged at its start, and was left out. Copy it again. ({error!r})", stacklevel=1)
+        else:
+            check_version(str(each), version, newest)
+    return [file for file in files if len(file.records)]
 
 
 def check_missing_reward(missing_reward: Any) -> None:
@@ -92,18 +110,22 @@ def read(path: Path, max_bytes: int, missing_reward: float | str | None = None) 
     if (found := _read_steps(path, max_bytes, missing_reward)) is None:
         return None
     spaces, records = found
-    observations, actions = (
-        [records[name] for name in each.tensor_names] for each in (spaces.observation, spaces.action)
-    )
+    tensors = [records[name] for space in (spaces.observation, spaces.action) for name in space.tensor_names]
     ends = np.append(records["first"][1:], True)
-    return {
-        "observations": spaces.observation.unflatten(
-            part.astype(leaf.dtype) for part, leaf in zip(observations, spaces.observation.leaves, strict=True)
-        ),
-        "actions": spaces.action.unflatten(spaces.action.from_tensors(actions)),
+    return fields_of(spaces, tensors, records) | {
         "rewards": None if np.isnan(records["reward"]).all() else records["reward"],
         "terminations": records["terminated"],
         "truncations": records["truncated"] | (ends & ~records["terminated"]),
+    }
+
+
+def fields_of(spaces: Spaces, tensors: list[np.ndarray], records: np.ndarray) -> dict[str, Any]:
+    """Returns those arguments of `Episodes` that steps and decisions log alike. The observation's tensors are first."""
+    pairs = zip(leaves := spaces.observation.leaves, tensors, strict=False)
+    observations = (part if is_text(part) else part.astype(leaf.dtype) for leaf, part in pairs)
+    return {
+        "observations": spaces.observation.unflatten(observations),
+        "actions": spaces.action.unflatten(spaces.action.from_tensors(tensors[len(leaves) :])),
         "log_probs": np.where(np.isinf(records["log_prob"]), np.nan, records["log_prob"]),
         "model_versions": records["model_version"].copy(),
         "spaces": spaces,
@@ -112,10 +134,10 @@ def read(path: Path, max_bytes: int, missing_reward: float | str | None = None) 
 
 
 def _read_steps(path: Path, max_bytes: int, missing_reward: float | str | None) -> tuple[Spaces, np.ndarray] | None:
-    files = list(filter(None, map(_read_file, checked_paths(path, STEPS, max_bytes))))
+    files = read_files(path, STEPS, FORMAT_VERSION, max_bytes, _whole_records)
     writers = collections.defaultdict(list)
     for file in files:
-        check_alike(files[0].path, files[0].spaces, file.path, file.spaces)
+        check_alike(files[0], file)
         writers[file.writer].append(file)
     has_rewards = any(not np.isnan(file.records["reward"]).all() for file in files)
     steps = [_steps_of(own, has_rewards, missing_reward) for own in writers.values()]
@@ -126,21 +148,22 @@ def _read_steps(path: Path, max_bytes: int, missing_reward: float | str | None) 
     return spaces, np.concatenate(steps)
 
 
-def check_alike(first: Path, ours: Spaces, second: Path, theirs: Spaces) -> None:
+def check_alike(first: File, second: File) -> None:
     """Refuses two files whose records mean different things. Decisions may differ in their number of candidates."""
+    is_free = DECISIONS in first.path.suffixes
 
     def layout(spaces: Spaces) -> Any:
-        spaces = spaces.for_count(1) if DECISIONS in first.suffixes and spaces.candidates is not None else spaces
+        spaces = spaces.for_count(1) if is_free and spaces.candidates is not None else spaces
         return spaces, record_type(spaces), spaces.action_words, spaces.observation_words
 
-    if layout(ours) != layout(theirs):
+    if layout(first.spaces) != layout(second.spaces):
         raise InputError(
-            f"{first} and {second} are logs of policies with other spaces or words: {ours} and {theirs}. "
-            "Give each its own folder."
+            f"{first.path} and {second.path} are logs of policies with other spaces or words: {first.spaces} and "
+            f"{second.spaces}. Give each its own folder."
         )
 
 
-def _steps_of(files: list[_File], has_rewards: bool, missing_reward: float | str | None) -> np.ndarray:
+def _steps_of(files: list[File], has_rewards: bool, missing_reward: float | str | None) -> np.ndarray:
     """Returns the last revision of each of one writer's steps. A new episode begins wherever some are missing."""
     records = np.concatenate([file.records for file in files])
     order = np.lexsort((records["revision"], records["number"]))
@@ -159,29 +182,7 @@ def _steps_of(files: list[_File], has_rewards: bool, missing_reward: float | str
     return records
 
 
-def _read_file(path: Path) -> _File | None:
-    """Returns None for a file without a whole record. Damage is a warning, and costs only the steps that it hit."""
-    try:
-        content = content_of(path)
-        if not content.strip(b"\0"):  # A power cut can leave a new file empty, or all zeros.
-            return None
-        line = content[: content.index(b"\n") + 1]
-        about = json.loads(line)
-        version = int(about["format_version"])
-        if version <= FORMAT_VERSION:
-            spaces, writer = Spaces.from_json(about["spaces"]), str(about.get("writer", path))
-            records, is_whole = _records(content, len(line), spaces, version)
-    except (AttributeError, LookupError, OSError, OverflowError, TypeError, ValueError) as error:
-        warnings.warn(f"{path} is damaged at its start, and was left out. Copy it again. ({error!r})", stacklevel=1)
-        return None
-    check_version(str(path), version, FORMAT_VERSION)
-    if not is_whole.all():
-        warnings.warn(f"{path} has {(~is_whole).sum():,} damaged steps, which were left out.", stacklevel=1)
-        records = records[is_whole]
-    return _File(path, version, writer, spaces, records) if len(records) else None
-
-
-def content_of(path: Path) -> bytes:
+def _content_of(path: Path) -> bytes:
     """Reads a file that its actor may have finished, or a job taken away, since the folder was listed."""
     for each in path, path.with_name(path.name.removesuffix(OPEN)):
         with contextlib.suppress(FileNotFoundError):
@@ -195,12 +196,16 @@ def _unpacked(content: bytes, start: int, kind: np.dtype) -> np.ndarray:
     return np.frombuffer(content, kind, min(begun, (len(content) - start) // kind.itemsize), start)
 
 
-def _records(content: bytes, start: int, spaces: Spaces, version: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a file's records, and which of them are whole."""
-    if version == 1:
-        return migrations.log_records(lambda kind: _unpacked(content, start, kind), record_type(spaces))
-    kind, view, seed = record_type(spaces), memoryview(content), zlib.crc32(content[:start])
-    records = _unpacked(content, start, kind)
-    places, checked = range(start, start + records.nbytes, kind.itemsize), kind.itemsize - kind["checksum"].itemsize
-    checksums = np.fromiter((zlib.crc32(view[place : place + checked], seed) for place in places), "uint32")
-    return records, records["checksum"] == checksums
+def _whole_records(file: File, content: bytes, start: int) -> np.ndarray:
+    kind = record_type(file.spaces)
+    if file.version == 1:
+        records, is_whole = migrations.log_records(lambda stored: _unpacked(content, start, stored), kind)
+    else:
+        records, view, seed = _unpacked(content, start, kind), memoryview(content), zlib.crc32(content[:start])
+        places, size = range(start, start + records.nbytes, kind.itemsize), kind.itemsize - kind["checksum"].itemsize
+        checksums = np.fromiter((zlib.crc32(view[place : place + size], seed) for place in places), "uint32")
+        is_whole = records["checksum"] == checksums
+    if is_whole.all():
+        return records
+    warnings.warn(f"{file.path} has {(~is_whole).sum():,} damaged steps, which were left out.", stacklevel=1)
+    return records[is_whole]

@@ -18,7 +18,7 @@ from tfrl.core.files import staged
 from tfrl.core.nests import map_nest, paths_of
 from tfrl.core.text import is_text
 from tfrl.episodes import npz_foreign
-from tfrl.episodes.limits import check_size, check_unused, pickle_error
+from tfrl.episodes.limits import check_size, pickle_error
 from tfrl.episodes.notes import Notes
 from tfrl.episodes.words import Numbering, Words
 
@@ -57,12 +57,18 @@ def check_path(path: Path) -> None:
         raise InputError(f"Cannot save episodes as {path}. Give the name of a file that ends in .npz.")
 
 
+def is_own(path: Path) -> bool:
+    """Whether tfrl wrote a file. `read` reports any fault."""
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as file:
+        return "format_version.npy" in file.namelist()
+    return False
+
+
 def read(path: Path, max_bytes: int, options: dict[str, Any]) -> tuple[dict[str, Any], Notes]:
     """Returns the arguments of `Episodes`."""
     with opened(path, max_bytes, pickle_error(str(path))) as file:
         if "format_version" not in file:
             return npz_foreign.read(file, str(path), options)
-        check_unused(options, f"{path} was written by tfrl")
         check_version(str(path), int(file["format_version"]), FORMAT_VERSION)
         description = json.loads(str(file["description"]))
         keys = {name: _from_json(description["layout"][name]) for name in FIELDS if name in description["layout"]}

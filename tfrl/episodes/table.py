@@ -33,10 +33,10 @@ _NEEDED = "observations", "actions", "rewards", "costs"
 
 
 def read(
-    source: Any, is_text: bool, spaces: Spaces | None, max_bytes: int, options: dict[str, Any], check_actions: bool
+    source: Any, spaces: Spaces | None, max_bytes: int, options: dict[str, Any], check_actions: bool
 ) -> tuple[dict[str, Any], Notes]:
     """Returns the arguments of `Episodes`. `options` has those keywords of its `load` that the caller set."""
-    cells = _cells(source, is_text, parts := parts_of(options, spaces), options, max_bytes)
+    cells = _cells(source, parts := parts_of(options, spaces), options, max_bytes)
     name, frame, names = cells.source, cells.frame, list(cells.frame.columns)
     if not len(frame):
         raise InputError(f"{name} has no rows below its header. Give one row for each step.")
@@ -90,13 +90,13 @@ def read(
     return fields, notes.with_roles(names, roles, len(frame) - len(steps))
 
 
-def read_rewards(source: Any, is_text: bool, max_bytes: int, options: dict[str, Any]) -> tuple[list[str], np.ndarray]:
+def read_rewards(source: Any, max_bytes: int, options: dict[str, Any]) -> tuple[list[str], np.ndarray]:
     """Returns the decisions' ids in a table of rewards, and a row with the value and the two flags of each."""
     parts = (
         Part("ids", DECISION_IDS, TextLeaf.of(())),
         Part("reward_column", options.get("reward_column", "reward*"), None),
     )
-    cells = _cells(source, is_text, parts, {}, max_bytes)
+    cells = _cells(source, parts, {}, max_bytes)
     roles = roles_of(cells.source, list(cells.frame.columns), parts, {})
     if len(ids := roles["observations"]) > 1 or len(roles["actions"]) > 1:
         raise InputError(
@@ -112,9 +112,9 @@ def read_rewards(source: Any, is_text: bool, max_bytes: int, options: dict[str, 
     return cells.frame[ids[0]].astype(str).str.strip().tolist(), np.column_stack([table[roles["actions"][0]], *flags])
 
 
-def _cells(source: Any, is_text: bool, parts: Nest, options: dict[str, Any], max_bytes: int) -> Cells:
+def _cells(source: Any, parts: Nest, options: dict[str, Any], max_bytes: int) -> Cells:
     name = str(source) if isinstance(source, Path) else "the data frame"
-    if is_text:
+    if isinstance(source, Path) and not source.is_dir() and source.suffix.lower() not in (".parquet", ".pq"):
         return Cells(name, *frames.from_csv(source, parts, options, max_bytes))
     return Cells(name, frames.from_typed(source, name, max_bytes), options.get("decimal", "."))
 

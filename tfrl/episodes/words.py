@@ -138,34 +138,24 @@ def joined(parts: Sequence[Numbering]) -> Numbering:
     return Numbering(words, parts[0].spaces, guessed)
 
 
-class Names(NamedTuple):
-    """What the numbers of a table's steps stand for, as far as that is known."""
-
-    observation_words: Words | None
-    columns: list[str] | None
-
-    @classmethod
-    def of(cls, spaces: Spaces | None) -> "Names":
-        return cls(spaces.observation_words, spaces.columns) if spaces else cls(None, None)
-
-    def check(self, known: "Names") -> None:
-        """Refuses the same words or the same columns in another order."""
-        spelled = [
-            {folded(name): [*map(folded, each)] for name, each in (side.observation_words or {}).items()}
-            for side in (self, known)
-        ]
-        if all(spelled) and spelled[0] != spelled[1]:
-            raise InputError(
-                f"These observations have the words {self.observation_words}, but the others have "
-                f"{known.observation_words}. Read the table again with those as observation_words, or with the "
-                "agent's spaces."
-            )
-        ours, theirs = ([*map(folded, side.columns or [])] for side in (self, known))
-        if ours != theirs and sorted(ours) == sorted(theirs):
-            raise InputError(
-                f"These episodes have the columns {self.columns}, but the others have them in the order "
-                f"{known.columns}. Read the table again with the agent's spaces, or list the columns in that order."
-            )
+def check_names(ours: Any, known: Any) -> None:
+    """Refuses the same words or the same columns in another order. Each side is the `Notes` of steps, or `Spaces`."""
+    words = [
+        {folded(name): [*map(folded, each)] for name, each in (side.observation_words or {}).items()}
+        for side in (ours, known)
+    ]
+    if all(words) and words[0] != words[1]:
+        raise InputError(
+            f"These observations have the words {ours.observation_words}, but the others have "
+            f"{known.observation_words}. Read the table again with those as observation_words, or with the "
+            "agent's spaces."
+        )
+    first, second = ([*map(folded, side.columns or [])] for side in (ours, known))
+    if first != second and sorted(first) == sorted(second):
+        raise InputError(
+            f"These episodes have the columns {ours.columns}, but the others have them in the order "
+            f"{known.columns}. Read the table again with the agent's spaces, or list the columns in that order."
+        )
 
 
 def _first_choice(name: str, numbering: Numbering) -> np.ndarray:

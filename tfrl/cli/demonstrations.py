@@ -1,19 +1,16 @@
 """The options that say what to imitate, and how any command reads a table of episodes."""
 
 import argparse
-import contextlib
 import inspect
 import json
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tfrl.cli import literals
 from tfrl.cli.arguments import load_actor
-from tfrl.core import InputError, Spaces
-from tfrl.episodes import Episodes, loading
+from tfrl.core import InputError
+from tfrl.episodes import Episodes, loading, npz
 
 if TYPE_CHECKING:
     from tfrl.cli.envs import EnvMaker
@@ -68,22 +65,14 @@ def read(options: argparse.Namespace, env: "EnvMaker") -> Any:
     if options.algorithm in IMITATORS or (options.demonstrations and options.algorithm in TAKE_EPISODES):
         if options.demonstrations is None:
             raise InputError(f"{options.algorithm} learns from demonstrations. Give --demonstrations FILE.")
-        if recorded := _spaces_in(options.demonstrations):
-            env.add_preprocessing_of(recorded)
-            env.recall(recorded.env_options)
+        if recorded := npz.spaces_in(Path(options.demonstrations).expanduser()):
+            env.follow(recorded)
         return _announced(Episodes.load(options.demonstrations, spaces=env.spaces, **given))
     if given or options.demonstrations:
         raise InputError(
             f"{options.algorithm} has no demonstrations to read. Give --demonstrations FILE to one of "
             f"{', '.join((*IMITATORS, *TAKE_EPISODES))}."
         )
-    return None
-
-
-def _spaces_in(path: str) -> Spaces | None:
-    """Returns those of a file that tfrl recorded, without reading its steps. `Episodes.load` reports any fault."""
-    with contextlib.suppress(Exception), np.load(Path(path).expanduser(), allow_pickle=False) as file:
-        return Spaces.from_json(json.loads(str(file["description"]))["spaces"])
     return None
 
 
@@ -117,7 +106,7 @@ def read_alone(options: argparse.Namespace, spaces: Any, defaults: dict[str, Any
     # Each source gets the keywords that are for its kind. A typed one that is for none goes to all, to be refused.
     stray = [name for name in table_options(options) if not any(loading.takes(each, name) for each in sources)]
     for source in sources:
-        own = {name: value for name, value in given.items() if name in stray or loading.takes(source, name)}
+        own: Any = {name: value for name, value in given.items() if name in stray or loading.takes(source, name)}
         parts.append(Episodes.load(source, spaces=spaces or (parts[0].spaces if parts else None), **own))
     if len(parts) > 1 and len({part.final_observations is None for part in parts}) > 1:
         for part in parts:

@@ -76,9 +76,10 @@ class EnvMaker:
         self.add_defaults(found.pop("env_kwargs", {}))
         vars(options).update(found)
 
-    def add_preprocessing_of(self, spaces: Spaces | None) -> None:
-        """Makes a game give the frames that a policy or a recording with these spaces had."""
-        self.add_defaults(atari.remembered_options(self._options.env, spaces.preprocessing if spaces else None))
+    def follow(self, spaces: Spaces) -> None:
+        """Gives the env the options, and a game the frames, that a policy or a recording with these spaces had."""
+        self.add_defaults(atari.remembered_options(self._options.env, spaces.preprocessing))
+        self.recall(spaces.env_options)
 
     def _made(self) -> Any:
         return tfrl.envs.make(self._options.env, **self._for_playing | self._kwargs)
@@ -116,8 +117,7 @@ class EnvMaker:
         A greedy policy may go round in circles, so where whole episodes are wanted the env gets a time limit.
         """
         name = self._options.env
-        self.add_preprocessing_of(actor.spaces)
-        self.recall(actor.spaces.env_options)
+        self.follow(actor.spaces)
         maker = copy.copy(self)
         maker._for_playing = defaults
         with contextlib.closing(self()) as env:

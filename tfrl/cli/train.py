@@ -6,7 +6,7 @@ import os
 import platform
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import tfrl
 from tfrl.cli import arguments, demonstrations, run_folder, study
@@ -16,6 +16,9 @@ from tfrl.core import ExportError, InputError, migrations, suggest
 from tfrl.core.folders import SETTINGS
 from tfrl.episodes.loading import names_episodes
 from tfrl.export.modes import NAMES
+
+if TYPE_CHECKING:
+    from tfrl.agents.episode_agent import EpisodeAgent
 
 Task = dict[str, Any]
 """The keywords of `fit` that say what to learn from and where to validate."""
@@ -106,8 +109,7 @@ def _prepare_for_env(options: argparse.Namespace, earlier: Path | None) -> tuple
     policy, teacher = options.policy and tfrl.load(options.policy).policy, demonstrations.teacher(options)
     env.add_defaults(settings.env_kwargs)
     for model in filter(None, [policy, teacher]):
-        env.add_preprocessing_of(model.spaces)
-        env.recall(model.spaces.env_options)
+        env.follow(model.spaces)
     env.recall(settings.file.run.get("env_options"))
     episodes, validation = demonstrations.read(options, env), env.for_validation()
     agent = settings.make_agent(env, policy)
@@ -124,7 +126,7 @@ def _prepare_for_log(options: argparse.Namespace, earlier: Path | None) -> tuple
     settings, start = RunSettings(options, None, earlier), options.policy and tfrl.load(options.policy)
     defaults = migrations.reading_defaults(settings.file.version)
     episodes = demonstrations.read_alone(options, start and start.env_spaces, defaults)
-    agent = settings.make_agent(episodes, start and start.policy)
+    agent = cast("EpisodeAgent", settings.make_agent(episodes, start and start.policy))
     split = agent.usual_split(episodes) if options.validation_split is None else options.validation_split
     task = {"episodes": episodes, "validation_split": split, "max_episode_steps": options.max_episode_steps}
     return settings, agent, task
@@ -173,7 +175,7 @@ def _train(agent: "tfrl.Agent", task: Task, out: Path, keys: dict[str, Any], opt
     from tfrl.cli.callbacks import Announce, SaveBest
 
     exports, description = _exports(options, task, out), _description(options, agent)
-    figure = "episode_return" if "validation_env" in task else agent.held_out_figure
+    figure = "episode_return" if "validation_env" in task else cast("EpisodeAgent", agent).held_out_figure
     monitor = f"val_{figure}"
     if task.get("validation_split") == 0:
         figure, monitor = "loss", "env_steps"

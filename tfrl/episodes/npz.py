@@ -64,6 +64,13 @@ def is_own(path: Path) -> bool:
     return False
 
 
+def spaces_in(path: Path) -> Spaces | None:
+    """Returns those of a file that tfrl recorded, without reading its steps. `read` reports any fault."""
+    with contextlib.suppress(Exception), np.load(path, allow_pickle=False) as file:
+        return Spaces.from_json(json.loads(str(file["description"]))["spaces"])
+    return None
+
+
 def read(path: Path, max_bytes: int, options: dict[str, Any]) -> tuple[dict[str, Any], Notes]:
     """Returns the arguments of `Episodes`."""
     with opened(path, max_bytes, pickle_error(str(path))) as file:

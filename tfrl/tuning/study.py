@@ -54,7 +54,7 @@ class Study:
         folders.write_json(folder / RECORD, {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Study":
+    def from_json(cls, content: Any) -> "Study":
         trials = {key: [Trial(**each) for each in content[key]] for key in ("trials", "confirmations")}
         return cls(**content | trials | {"scoring": Scoring(**content["scoring"])})
 

@@ -125,6 +125,20 @@ def test_a_new_export_learns_what_its_agent_does(algorithm, env, settings, tmp_p
     assert_learns_alike(agent, actor, tfrl.record(actor, env, steps=128, seed=0, deterministic=False), tmp_path)
 
 
+@pytest.mark.verify
+def test_a_glitch_moves_the_statistics_of_sac_as_little_as_in_keras(tmp_path):
+    """SAC's temperature comes before the normaliser among the file's variables."""
+    agent = small("sac", "Pendulum-v1")
+    agent.policy.normalizer.set([0, 0, 0], [1, 1, 9], count=1000)
+    actor = tfrl.runtime.load(agent.export(tmp_path / "learner.tflite", trainable=True))
+    steps = tfrl.record(actor, "Pendulum-v1", steps=128, seed=0, deterministic=False)
+    observations = np.array(steps.observations)
+    observations[50, 2] = 1e4
+    glitch = tfrl.Episodes(observations, steps.actions, steps.rewards, steps.terminations, steps.truncations)
+    assert_learns_alike(agent, actor, glitch, tmp_path)
+    assert agent.policy.normalizer.variance.numpy()[2] < 20
+
+
 def test_the_check_refuses_a_file_that_learns_something_else():
     model = (LEARNERS / "bc.tflite").read_bytes()
     assert update_error(tfrl.load(LEARNERS / "bc.keras").learning(), model) < 1e-5

@@ -81,12 +81,15 @@ class TrainableModel(Trainable):
             yield
 
     def moments(self, observations: Leaves, envs: int = 1) -> Moments:
-        """The mean, the variance and the count of the policy's normaliser are the file's first variables."""
         if not self._plan.normalized:
             return []
-        size = math.prod(self._plan.variables[0].shape)
-        known = np.split(self.read()[0][: 2 * size + 1], [size, 2 * size])
-        return [moments(self.spaces.observation, observations, leaves, known) for leaves in self._plan.normalized]
+        # The policy's normaliser is the first. Its mean, its variance and its count lie side by side.
+        floats = [each for each in self._plan.variables if "float" in each.dtype]
+        first = next(index for index, each in enumerate(floats) if each.name.endswith("normalizer/mean"))
+        stops = np.cumsum([math.prod(each.shape) for each in floats[: first + 3]])
+        known = np.split(self.read()[0], stops)[first:-1]
+        space = self.spaces.observation
+        return [moments(space, observations, leaves, known, envs) for leaves in self._plan.normalized]
 
     def add_moments(self, moments: Moments) -> None:
         self._run(names.OBSERVE, moments)

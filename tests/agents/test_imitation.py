@@ -209,11 +209,21 @@ CUT = {"spaces": tfrl.Spaces(Counter.observation_space, Counter.action_space), "
 )
 def test_gail_refuses_demonstrations_that_seem_to_lack_their_terminations(ends, agent_terminates, confirmed, refused):
     agent = small("gail", Counter(), expert_never_terminates=confirmed)
-    agent._expert.take(tfrl.Episodes(np.ones((6, 2)), [0] * 6, **ends))
+    agent._take_expert(tfrl.Episodes(np.ones((6, 2)), [0] * 6, **ends))
     refusal = pytest.raises(tfrl.InputError, match="no demonstration is marked as terminated")
     with refusal if refused else contextlib.nullcontext():
-        fields = agent._expert.draw(np.array([[False], [agent_terminates]]), 2, np.random.default_rng(0))
+        fields = agent._draw_expert(np.array([[False], [agent_terminates]]), 2, np.random.default_rng(0))
         assert fields["expert_ending_rate"] == pytest.approx(np.full((2, 1), np.mean(ends.get("terminations", 0))))
+
+
+def test_a_subclass_of_bc_may_change_the_actions_that_it_learns():
+    class Contrary(tfrl.BC):
+        def compute_loss(self, batch):
+            return super().compute_loss(batch.replace(actions=1 - batch.actions))
+
+    agent = Contrary(Counter(), seed=0, network=4, learning_rate=0.1)
+    agent.fit(tfrl.Episodes(np.ones((6, 2)), [0] * 6), 5, verbose=0)
+    assert agent.act([1, 1]) == 1
 
 
 def test_doubtful_uses_are_named():

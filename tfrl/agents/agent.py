@@ -20,8 +20,8 @@ from tfrl.agents.fine_tuning import unless_settled, widen
 from tfrl.agents.fitting import KerasLoop, ResumingCallback, refuse_unknown_arguments
 from tfrl.agents.learning_rate import RateRules
 from tfrl.agents.limits import CostModel
-from tfrl.agents.metadata import Metadata
 from tfrl.agents.reward_model import RewardModel
+from tfrl.agents.storage import Metadata
 from tfrl.agents.validation import Validation
 from tfrl.backend import Logs, Tensor, optimizers
 from tfrl.backend.batch import Batch

@@ -26,9 +26,8 @@ class BC(SupervisedAgent):
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The negative log-likelihood of the actions. For a squashed Gaussian, of their errors after the squash."""
         distribution = self.policy.distribution(batch.observations, batch.state)
-        actions = getattr(batch, "exact_actions", batch.actions)
-        logs = {"entropy": distribution.entropy(), **agreement(self.spaces.action, distribution.mode(), actions)}
-        return -ops.mean(cloning_log_prob(distribution, actions)), logs
+        logs = {"entropy": distribution.entropy(), **agreement(self.spaces.action, distribution.mode(), batch.actions)}
+        return -ops.mean(cloning_log_prob(distribution, batch.actions)), logs
 
     def train_step(self, batch: Batch) -> Logs:
         """Takes one gradient step for the policy."""

@@ -25,8 +25,7 @@ from tfrl.envs.scores import Episode
 from tfrl.learners.replay import ReplayLearner
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.memory import State
-from tfrl.networks.normalizers import RewardUnit, typical_size
-from tfrl.networks.spread import RunningSpread
+from tfrl.networks.normalizers import RewardUnit, RunningSpread, typical_size
 from tfrl.policies import ActionCritic, DeterministicPolicy, Policy, StochasticPolicy, Target
 from tfrl.policies.action_head import Proposal
 from tfrl.policies.gaussian import Gaussian

@@ -121,26 +121,24 @@ class EpisodeAgent(Agent):
 
     @internal
     def split(self, episodes: Episodes, share: float | None) -> tuple[Episodes, Episodes | None]:
-        """Returns the episodes to learn from, and any that `validation_split` holds out."""
-        return _split(episodes, share or 0)
+        """Returns the episodes to learn from, and any that `validation_split` holds out.
+
+        Those are the last episodes. Where they are far too few or too many steps, it is the last steps instead.
+        """
+        if not share:
+            return episodes, None
+        lengths, steps = episodes.lengths, len(episodes)
+        held_out = int(lengths[-max(1, round(len(lengths) * share)) :].sum())
+        if steps >= _SHORTEST_CUT_RUN and not share / 3 <= held_out / steps <= (1 + share) / 2:
+            held_out = max(1, round(steps * share))
+        if held_out >= steps:
+            raise InputError(
+                f"validation_split is {share}, which holds out whole episodes and leaves none of these "
+                f"{len(lengths)} to learn from. Give more episodes, mark where they end, or hold out less."
+            )
+        return episodes.part(0, steps - held_out), episodes.part(steps - held_out, steps)
 
     @internal
     def held_out_scorer(self, held_out: Episodes, horizon: int | None) -> Callable[[], dict[str, float]]:
         """Returns the function that scores the agent on these episodes after each epoch."""
         raise NotImplementedError
-
-
-def _split(episodes: Episodes, share: float) -> tuple[Episodes, Episodes | None]:
-    """Holds out the last episodes. Where those are far too few or too many steps, it is the last steps instead."""
-    if not share:
-        return episodes, None
-    lengths, steps = episodes.lengths, len(episodes)
-    held_out = int(lengths[-max(1, round(len(lengths) * share)) :].sum())
-    if steps >= _SHORTEST_CUT_RUN and not share / 3 <= held_out / steps <= (1 + share) / 2:
-        held_out = max(1, round(steps * share))
-    if held_out >= steps:
-        raise InputError(
-            f"validation_split is {share}, which holds out whole episodes and leaves none of these "
-            f"{len(lengths)} to learn from. Give more episodes, mark where they end, or hold out less."
-        )
-    return episodes.part(0, steps - held_out), episodes.part(steps - held_out, steps)

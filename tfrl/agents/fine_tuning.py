@@ -56,16 +56,12 @@ class Anchor(keras.layers.Layer):
         """Returns half the squared distance of the Boxes in strides, plus the KL divergence of the choices."""
         with self.lagging.applied():
             anchored = self._outputs(batch)
-        total = 0.0
-        for part, own, old in zip(
-            self._policy.value.head.parts, self._outputs(batch), map(ops.stop_gradient, anchored), strict=True
-        ):
-            # The clip also brings back an action that the critics have pushed beyond its bounds.
-            terms = (
-                ops.exp(own) * (own - old)
-                if part.choice_counts
-                else ops.square((own - ops.clip(old, -1, 1)) / STRIDE) / 2
-            )
+        total, parts = 0.0, self._policy.value.head.parts
+        for part, own, old in zip(parts, self._outputs(batch), map(ops.stop_gradient, anchored), strict=True):
+            if part.choice_counts:
+                terms = ops.exp(own) * (own - old)
+            else:  # The clip also brings back an action that the critics have pushed beyond its bounds.
+                terms = ops.square((own - ops.clip(old, -1, 1)) / STRIDE) / 2
             total += ops.mean(ops.sum(terms, axis=-1))
         return _STIFFNESS * total
 

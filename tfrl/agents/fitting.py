@@ -158,10 +158,10 @@ def _column(name: str) -> str:
     return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
 
 
-def with_demonstrations(fit: Callable[..., Any]) -> inspect.Signature:
+def with_keyword(fit: Callable[..., Any], name: str) -> inspect.Signature:
     """Returns the signature that `help` shows for a `fit` that passes all else on to this one."""
     agent, env, steps, *keywords = (signature := inspect.signature(fit)).parameters.values()
-    added = inspect.Parameter("demonstrations", inspect.Parameter.KEYWORD_ONLY, default=None)
+    added = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
     return signature.replace(parameters=[agent, env, steps, added, *keywords])
 
 

@@ -13,7 +13,7 @@ from tfrl.core import InputError, internal
 from tfrl.episodes import Episodes
 from tfrl.learners.chunks import ChunkLearner
 from tfrl.learners.dataset import DatasetSettings
-from tfrl.policies.flow import FlowPolicy
+from tfrl.policies.flow import OPTIONS, FlowPolicy
 from tfrl.settings import Setting
 
 
@@ -72,10 +72,9 @@ class FlowBC(SupervisedAgent):
     gives_log_probs = False
 
     def build_networks(self) -> None:
-        names = "chunk_size", "play_steps", "history_steps", "flow_steps", "relative_to"
         if self.spaces.candidates is not None:
             raise InputError("FlowBC does not work with candidates, which change from step to step. Use BC.")
-        self.policy = FlowPolicy(self.spaces, **{name: getattr(self, name) for name in names}, **self.policy_options())
+        self.policy = FlowPolicy(self.spaces, **{key: getattr(self, key) for key in OPTIONS}, **self.policy_options())
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """The squared error of the velocity, at a random point on the straight path from the noise to the chunk."""

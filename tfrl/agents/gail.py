@@ -12,7 +12,7 @@ from tfrl.agents.ppo import PPO
 from tfrl.agents.reward_model import RewardModel
 from tfrl.backend import Logs, Tensor, modes
 from tfrl.backend.batch import Batch
-from tfrl.core import InputError, Nest, Spaces, internal
+from tfrl.core import InputError, Nest, internal
 from tfrl.envs.factory import EnvSource
 from tfrl.episodes.episodes import EpisodeSource
 from tfrl.learners.dataset import Demonstrations
@@ -51,6 +51,8 @@ class GAIL(PPO):
     env_reward_weight = Setting(0.0, "How much of the env's reward is added to the discriminator's.")
     expert_never_terminates = Setting(False, "Confirms that demonstrations without a termination really have none.")
 
+    _expert: Demonstrations | None = None
+
     def build_networks(self) -> None:
         if self.discriminator_network and self.discriminator_network.parts is not None:
             raise InputError("discriminator_network is a dict, but its input is one vector. Give widths or a layer.")
@@ -58,7 +60,6 @@ class GAIL(PPO):
         discriminator = Discriminator(self.setting_values)
         discriminator.attach(self.policy)
         self.reward_models.insert(0, discriminator)
-        self._expert = _ExpertSteps(self.spaces, self.setting_values)
 
     def train_step(self, batch: Batch) -> Logs:
         """Takes PPO's step, which is the second half of the paper's algorithm 1.
@@ -72,12 +73,12 @@ class GAIL(PPO):
     ) -> keras.callbacks.History:
         """`Agent.fit`, with the `tfrl.Episodes` to imitate, or their path. A later call may leave them out."""
         self.check_can_learn(options.get("callbacks"))  # This comes first, since it may build the agent anew.
-        self._expert.take(demonstrations)
+        self._take_expert(demonstrations)
         return super().fit(env, steps, **options)
 
     def update(self, episodes: EpisodeSource, *, demonstrations: EpisodeSource | None = None) -> dict[str, float]:
         """One round of both networks, on the agent's own steps. They need rewards only for `env_reward_weight`."""
-        self._expert.take(demonstrations)
+        self._take_expert(demonstrations)
         return super().update(episodes)
 
     def discriminate(self, observations: Nest, actions: Nest) -> np.ndarray:
@@ -104,12 +105,41 @@ class GAIL(PPO):
 
     @internal
     def make_learner(self) -> RolloutLearner:
-        return RolloutLearner(super().make_learner().model, self._expert.draw)
+        return RolloutLearner(super().make_learner().model, self._draw_expert)
 
     @internal
     def change_settings(self, settings: Mapping[str, Any]) -> None:
         super().change_settings(settings)
-        cast(Discriminator, self.reward_models[0]).follow_settings()
+        self.reward_models[0].passes = self.discriminator_passes
+        self.reward_models[0].optimizer.learning_rate = self.discriminator_learning_rate
+
+    def _take_expert(self, source: EpisodeSource | None) -> None:
+        if source is not None:
+            self._expert = Demonstrations(source, self.spaces)
+        elif self._expert is None:
+            raise InputError(
+                "GAIL needs demonstrations=, a tfrl.Episodes or the path of one. They are not saved with the agent."
+            )
+
+    def _draw_expert(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
+        """Puts a random step of the expert's beside each of the agent's, of which the first `rows` count."""
+        expert = self._expert
+        assert expert is not None
+        if terminations.any() and expert.may_lack_terminations and not self.expert_never_terminates:
+            raise InputError(
+                "The agent's episodes terminate, but no demonstration is marked as terminated, so GAIL would learn to "
+                "avoid every ending. If they end at a goal or a failure, mark that (for a table, with "
+                "termination_column). If all were merely cut off, set expert_never_terminates=True."
+            )
+        shape = terminations.shape
+        drawn = random.integers(len(expert), size=shape)
+        return {
+            "expert_observations": self.spaces.observation.unflatten(leaf[drawn] for leaf in expert.observations),
+            "expert_actions": self.spaces.action.unflatten(leaf[drawn] for leaf in expert.actions),
+            "expert_ending_rate": np.full(shape, expert.terminations.mean(), "float32"),
+            "agent_ending_rate": np.full(shape, terminations.ravel()[:rows].mean(), "float32"),
+            "expert_share": random.random(shape, "float32"),
+        }
 
 
 class Discriminator(RewardModel):
@@ -125,14 +155,9 @@ class Discriminator(RewardModel):
     """
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(name="discriminator", learning_rate=settings.value("discriminator_learning_rate"))
+        rate, passes = settings.value("discriminator_learning_rate"), settings.value("discriminator_passes")
+        super().__init__(name="discriminator", learning_rate=rate, passes=passes)
         self._settings = settings
-        self.follow_settings()
-
-    def follow_settings(self) -> None:
-        self.passes = self._settings.value("discriminator_passes")
-        if self.built:
-            self.optimizer.learning_rate = self._settings.value("discriminator_learning_rate")
 
     def build_networks(self) -> None:
         self.torso = self.make_torso(())
@@ -158,16 +183,13 @@ class Discriminator(RewardModel):
         absorbed = ops.log((expert / (1 + expert) + _SMOOTHING) / (agent / (1 + agent) + _SMOOTHING))
         rewards = self.logits(batch.observations, batch.actions) + alive
         ending = ops.where(batch.terminations, gamma * horizon * absorbed, 0.0)
-        return rewards + ending + self._settings.value("env_reward_weight") * batch.rewards, {
-            "imitation_reward": rewards
-        }
+        own = self._settings.value("env_reward_weight") * batch.rewards
+        return rewards + ending + own, {"imitation_reward": rewards}
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         """Binary cross-entropy, and a penalty on the logit's gradient between the two sides' steps."""
-        expert, agent = (
-            self._inputs(batch.expert_observations, batch.expert_actions),
-            self._inputs(batch.observations, batch.actions),
-        )
+        expert = self._inputs(batch.expert_observations, batch.expert_actions)
+        agent = self._inputs(batch.observations, batch.actions)
         expert_logits, agent_logits = ops.split(modes.run(self, self.judge, ops.concatenate([expert, agent])), 2)
         loss = (ops.mean(ops.softplus(-expert_logits)) + ops.mean(ops.softplus(agent_logits))) / 2
         logs = {"discriminator_loss": loss, "expert_accuracy": expert_logits > 0, "agent_accuracy": agent_logits < 0}
@@ -179,39 +201,3 @@ class Discriminator(RewardModel):
 
     def _inputs(self, observations: Nest, actions: Nest) -> Tensor:
         return ops.concatenate([self.torso(self.encode_observations(observations)), self.encode_actions(actions)], -1)
-
-
-class _ExpertSteps:
-    """GAIL's latest demonstrations, from which each rollout gets the steps that the discriminator compares it with."""
-
-    def __init__(self, spaces: Spaces, settings: Settings) -> None:
-        self._spaces, self._settings = spaces, settings
-        self._demonstrations: Demonstrations | None = None
-
-    def take(self, source: EpisodeSource | None) -> None:
-        if source is not None:
-            self._demonstrations = Demonstrations(source, self._spaces)
-        elif self._demonstrations is None:
-            raise InputError(
-                "GAIL needs demonstrations=, a tfrl.Episodes or the path of one. They are not saved with the agent."
-            )
-
-    def draw(self, terminations: np.ndarray, rows: int, random: np.random.Generator) -> dict[str, Any]:
-        """Puts a random step of the expert's beside each of the agent's, of which the first `rows` count."""
-        expert = self._demonstrations
-        assert expert is not None
-        if terminations.any() and expert.may_lack_terminations and not self._settings.value("expert_never_terminates"):
-            raise InputError(
-                "The agent's episodes terminate, but no demonstration is marked as terminated, so GAIL would learn to "
-                "avoid every ending. If they end at a goal or a failure, mark that (for a table, with "
-                "termination_column). If all were merely cut off, set expert_never_terminates=True."
-            )
-        shape = terminations.shape
-        drawn = random.integers(len(expert), size=shape)
-        return {
-            "expert_observations": self._spaces.observation.unflatten(leaf[drawn] for leaf in expert.observations),
-            "expert_actions": self._spaces.action.unflatten(leaf[drawn] for leaf in expert.actions),
-            "expert_ending_rate": np.full(shape, expert.terminations.mean(), "float32"),
-            "agent_ending_rate": np.full(shape, terminations.ravel()[:rows].mean(), "float32"),
-            "expert_share": random.random(shape, "float32"),
-        }

@@ -90,9 +90,8 @@ class ICM(RewardModel):
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:
         before, after = self._features(batch)
-        head, space = self.inverse_head, self.spaces.action
-        guess = head.distribution(self.inverse_hidden(ops.concatenate([before, after], -1)), None)
-        inverse_loss = -ops.mean(guess.log_prob(space.unflatten(head.to_samples(space.flatten(batch.actions)))))
+        guess = self.inverse_head.distribution(self.inverse_hidden(ops.concatenate([before, after], -1)), None)
+        inverse_loss = -ops.mean(guess.log_prob(self.inverse_head.samples_of(batch.actions)))
         # The forward model must not make its own task easier by flattening the features.
         forward_loss = ops.mean(self._forward_errors(batch, ops.stop_gradient(before), ops.stop_gradient(after)))
         loss = (1 - self.beta) * inverse_loss + self.beta * forward_loss

@@ -12,8 +12,7 @@ from tfrl.backend.engine import Engine, SelfTrainedLayer
 from tfrl.core import InputError
 from tfrl.core.costs import COST_KEY
 from tfrl.envs.scores import Episode
-from tfrl.networks.normalizers import RewardScaler, RewardUnit
-from tfrl.networks.spread import RunningSpread
+from tfrl.networks.normalizers import RewardScaler, RewardUnit, RunningSpread
 from tfrl.policies import Target
 from tfrl.settings import Setting
 

@@ -8,7 +8,7 @@ from keras import ops
 
 from tfrl.agents import shared_settings
 from tfrl.agents.agent import Agent
-from tfrl.agents.fitting import with_demonstrations
+from tfrl.agents.fitting import with_keyword
 from tfrl.agents.trainable import TrainableAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch
@@ -101,7 +101,7 @@ class ReplayAgent(Agent):
         self._take_demonstrations(demonstrations)
         return super().fit(env, steps, **options)
 
-    fit.__signature__ = with_demonstrations(Agent.fit)  # type: ignore[attr-defined]
+    fit.__signature__ = with_keyword(Agent.fit, "demonstrations")  # type: ignore[attr-defined]
 
     def update(self, episodes: EpisodeSource, *, demonstrations: EpisodeSource | None = None) -> dict[str, float]:
         """`Agent.update`, with any `demonstrations` as in `fit`."""

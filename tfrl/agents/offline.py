@@ -51,11 +51,11 @@ class OfflineAgent(EpisodeAgent, Smoothing):
 
     @internal
     def train_on_arrays(self, arrays: OfflineArrays) -> tuple[Logs]:
-        action, batches = self.spaces.action, Batch(**arrays.fields)
+        batches = Batch(**arrays.fields)
 
         def step(index: Tensor) -> Logs:
             batch = batches.take(index)
-            samples = action.unflatten(self.policy.head.to_samples(action.flatten(batch.actions)))
+            samples = self.policy.head.samples_of(batch.actions)
             rewards = self.value_units.learned_rewards(batch.rewards, batch.discounts)
             return self.train_on_minibatch(batch.replace(actions=samples, rewards=rewards, targets_are_due=None))
 

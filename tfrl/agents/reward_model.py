@@ -55,13 +55,13 @@ class RewardModel(SelfTrainedLayer):
 
     def encode_actions(self, actions: Nest) -> Tensor:
         """Returns one vector for each action: choices one-hot, and finite bounds at ±1."""
-        head = self._policy.value.head
-        return ops.concatenate(head.encode(head.to_samples(self.spaces.action.flatten(actions))), -1)
+        parts = zip(self._policy.value.head.parts, self.spaces.action.flatten(actions), strict=True)
+        return ops.concatenate([head.encode(head.to_sample(action)) for head, action in parts], -1)
 
     @property
     def action_width(self) -> int:
         """The width of `encode_actions`."""
-        return sum(sum(leaf.branches) or leaf.size for leaf in self.spaces.action.leaves)
+        return sum(leaf.width for leaf in self.spaces.action.leaves)
 
     @internal
     def attach(self, policy: Policy) -> None:

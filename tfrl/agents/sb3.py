@@ -241,7 +241,7 @@ def _take_statistics(policy: Policy, kernel: keras.Variable, arrays: Arrays) -> 
     stretch = min(float(arrays.pop("clip_obs", CLIP)), _WIDEST_CLIP) / CLIP
     policy.normalizer.set(mean, (variance + arrays.pop("epsilon", 1e-8)) * stretch**2)
     leaves = policy.encoder.seen.leaves
-    rows = [np.full(sum(leaf.branches) or leaf.size, stretch if leaf.kind == "Box" else 1) for leaf in leaves]
+    rows = [np.full(leaf.width, stretch if leaf.kind == "Box" else 1) for leaf in leaves]
     kernel.assign(kernel.numpy() * np.concatenate(rows)[:, None])
 
 

@@ -1,16 +1,17 @@
 """What an agent's Keras files hold, and how they are written so that a failure loses nothing."""
 
 import contextlib
+import dataclasses
 import io
-from collections.abc import Callable, Iterator, Mapping
+import json
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import keras
 import numpy as np
 
 import tfrl
-from tfrl.agents.metadata import Metadata
 from tfrl.backend import optimizers
 from tfrl.backend.private import all_layers, own_variables
 from tfrl.core import InputError, Spaces, check_version, migrations
@@ -23,6 +24,84 @@ if TYPE_CHECKING:
     from tfrl.agents.agent import Agent
 
 _Agent = TypeVar("_Agent", bound="Agent")
+_TOLERANCE = 1e-2
+"""The share of the largest output by which two agree. Hardware rounds differently, but far less than this."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Metadata:
+    """The part of a weights file against which `load_weights` checks an agent. Shapes alone do not tell enough.
+
+    Attributes:
+        version: The file's format version.
+        settings: As text, the spaces and the settings that give the weights their meaning.
+        outputs: What the agent computed from some fixed numbers.
+    """
+
+    version: int = AGENT_VERSION
+    settings: dict[str, str] = dataclasses.field(default_factory=dict)
+    outputs: list[np.ndarray] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def of(cls, agent: "Agent") -> Self:
+        """Measures an agent with its present weights."""
+        values, spaces = agent.setting_values, agent.spaces
+        names = [name for name, each in values.declared.items() if each.fixed or name == "reward_scale"]
+        settings = {name: repr(values.given[name]) for name in names} | {
+            "algorithm": type(agent).__name__,
+            "action space": str(spaces.action),
+            "order of keys": json.dumps([*spaces.observation.labels, *spaces.action.labels]),
+        }
+        outputs = [*agent.policy.fingerprint(), getattr(agent, "value_unit", 1.0)]
+        outputs += [leaf.low.astype("float32") for leaf in spaces.action.leaves if leaf.branches]
+        return cls(AGENT_VERSION, settings, [np.array(keras.ops.convert_to_numpy(each)) for each in outputs])
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "format_version": np.array(self.version, "int64"),
+            "settings": np.frombuffer(json.dumps(self.settings).encode(), "uint8"),
+            **{f"outputs_{index}": array for index, array in enumerate(self.outputs)},
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        count = sum(name.startswith("outputs_") for name in arrays)
+        outputs = [arrays[f"outputs_{index}"] for index in range(count)]
+        return cls(int(arrays["format_version"]), json.loads(arrays["settings"].tobytes()), outputs)
+
+    def differences(self, agent: "Agent") -> str:
+        """Returns a sentence on the settings in which an agent differs from the file, if there are any."""
+        ours = self.of(agent).settings
+        found = [
+            f"{name} is {theirs[:200]} in the file and {ours[name][:200]} here"
+            for name, theirs in self.settings.items()
+            if ours.get(name, theirs) != theirs
+        ]
+        return f"The {', and '.join(found)}. " if found else ""
+
+    def check(self, agent: "Agent", path: Any) -> None:
+        """Refuses an agent that has the file's weights, but computes something else than the one that saved them.
+
+        An output that differs from one measurement to the next, as with dropout at inference, says nothing.
+        """
+        ours = self.of(agent)
+        differing = [index for index, agrees in enumerate(map(_agree, self.outputs, ours.outputs)) if not agrees]
+        again = self.of(agent).outputs if differing else []
+        order, our_order = (json.loads(each.settings.get("order of keys", "[]")) for each in (self, ours))
+        is_reordered = order != our_order and sorted(order) == sorted(our_order)
+        if is_reordered or any(np.array_equal(again[index], ours.outputs[index]) for index in differing):
+            raise InputError(
+                f"The weights in {path} fit this agent's shapes, but it would not act as the agent that saved them. "
+                f"{self.differences(agent) or 'A layer of its network differs. '}"
+                "Make it with the same settings, or open a .keras file with tfrl.load."
+            )
+
+
+def _agree(theirs: np.ndarray, ours: np.ndarray) -> bool:
+    """Whether two outputs are equal but for rounding. A policy that had diverged has none to compare."""
+    if not np.isfinite(theirs).all():
+        return True
+    return theirs.shape == ours.shape and np.allclose(ours, theirs, rtol=0, atol=_TOLERANCE * abs(theirs).max())
 
 
 def constructor_keywords(agent: "Agent") -> dict[str, Any]:
@@ -144,27 +223,22 @@ def save(model: keras.Model, path: Any, overwrite: bool, options: dict[str, Any]
         raise InputError(f"The path is {path}, but must end in .keras. For SavedModel and TFLite use export.")
     if not is_zipped:
         _check_disk_space(model, path)
-    _write(
-        lambda to: keras.Model.save(model, to, overwrite, **options), path, is_zipped and _may_replace(path, overwrite)
-    )
+    with _draft(path, is_zipped and _may_replace(path, overwrite)) as draft:
+        keras.Model.save(model, draft, overwrite, **options)
 
 
 def save_weights(model: keras.Model, path: Any, overwrite: bool, options: dict[str, Any]) -> None:
-    may_replace = _may_replace(path, overwrite)
-    if may_replace and options.get("max_shard_size") is None:
-        _write(lambda to: to.write_bytes(_weights_file(model, str(to), **options)), path, True)
-    else:
-        _check_disk_space(model, path)
-        _write(lambda to: keras.Model.save_weights(model, to, overwrite, **options), path, may_replace)
+    with _draft(path, may_replace := _may_replace(path, overwrite)) as draft:
+        if may_replace and options.get("max_shard_size") is None:
+            draft.write_bytes(_weights_file(model, str(draft), **options))
+        else:
+            _check_disk_space(model, path)
+            keras.Model.save_weights(model, draft, overwrite, **options)
 
 
-def _write(write: Callable[[Any], Any], path: Any, is_staged: bool) -> None:
-    """Calls `write` with a draft of the path, or the path itself if Keras must ask, or write a folder or a URL."""
-    if not is_staged:
-        write(path)
-        return
-    with staged(Path(path).expanduser()) as draft:
-        write(draft)
+def _draft(path: Any, is_staged: bool) -> contextlib.AbstractContextManager[Any]:
+    """Yields a draft of the path, or the path itself if Keras must ask, or write a folder or a URL."""
+    return staged(Path(path).expanduser()) if is_staged else contextlib.nullcontext(path)
 
 
 def _check_disk_space(model: keras.Model, path: Any) -> None:

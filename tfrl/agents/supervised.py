@@ -1,7 +1,6 @@
 """Agents that learn from demonstrations or a teacher alone."""
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from tfrl.agents.agent import Agent
 from tfrl.agents.episode_agent import EpisodeAgent
+from tfrl.agents.fitting import with_keyword
 from tfrl.agents.trainable import TrainableAgent
 from tfrl.backend import Logs, Tensor
 from tfrl.backend.batch import Batch, take_minibatch
@@ -25,13 +25,6 @@ from tfrl.learners.learner import Training
 from tfrl.policies import StochasticPolicy
 from tfrl.runtime import Actor
 from tfrl.settings import Setting
-
-
-def _with_teacher(fit: inspect.Signature) -> inspect.Signature:
-    """Returns the signature that `help` shows. With a teacher, the other arguments are those of `Agent.fit`."""
-    agent, episodes, epochs, *keywords = fit.parameters.values()
-    teacher = inspect.Parameter("teacher", inspect.Parameter.KEYWORD_ONLY, default=None)
-    return fit.replace(parameters=[agent, episodes, epochs, teacher, *keywords])
 
 
 class SupervisedAgent(EpisodeAgent):
@@ -77,7 +70,7 @@ class SupervisedAgent(EpisodeAgent):
         finally:
             del self._teacher
 
-    fit.__signature__ = _with_teacher(inspect.signature(EpisodeAgent.fit))  # type: ignore[attr-defined]
+    fit.__signature__ = with_keyword(EpisodeAgent.fit, "teacher")  # type: ignore[attr-defined]
 
     def value(self, observations: Nest, state: np.ndarray | None = None) -> np.ndarray:
         raise InputError(f"{type(self).__name__} learns no values. Start tfrl.PPO from it with policy=agent.policy.")
@@ -119,11 +112,7 @@ class SupervisedAgent(EpisodeAgent):
     @internal
     def as_targets(self, batch: Batch) -> Batch:
         """Returns the batch with its actions as `compute_loss` takes them, from those in the env's units."""
-        space, head = self.spaces.action, self.policy.head
-        actions = space.flatten(batch.actions)
-        return batch.replace(
-            actions=space.unflatten(head.to_targets(actions)), exact_actions=space.unflatten(head.to_samples(actions))
-        )
+        return batch.replace(actions=self.policy.head.samples_of(batch.actions))
 
     def _over_minibatches(self, step: Callable[[Batch], Logs], arrays: DatasetArrays) -> tuple[Logs]:
         batch, minibatches = self.as_targets(Batch(**arrays.fields)), arrays.minibatches

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from tfrl.agents import storage
-from tfrl.agents.metadata import Metadata
+from tfrl.agents.storage import Metadata
 from tfrl.core import InputError, migrations
 from tfrl.export.learning import learned_variables
 from tfrl.runtime.learning.file import TrainableFile

@@ -27,7 +27,7 @@ class Case(enum.Enum):
 def cases_of(spaces: Spaces, settings: Mapping[str, Any], *, normalized: bool = False) -> set[Case]:
     """Returns those that hold for an agent that was given these settings, and that has a normalised critic or not."""
     observations, actions = spaces.observation.leaves, spaces.action.leaves
-    is_small = sum(sum(leaf.branches) or leaf.size for leaf in (*observations, *actions)) <= _MOST_SMALL
+    is_small = sum(leaf.width for leaf in (*observations, *actions)) <= _MOST_SMALL
     is_game, has_memory = spaces.preprocessing is not None, settings.get("memory") is not None
     is_plain = not (is_game or has_memory or any(leaf.image_axes for leaf in observations))
     has_box = any(leaf.kind == "Box" for leaf in actions)

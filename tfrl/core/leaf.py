@@ -80,6 +80,11 @@ class Leaf:
         return (self.high.astype("int64") - self.low.astype("int64") + 1).ravel().tolist()
 
     @functools.cached_property
+    def width(self) -> int:
+        """How many numbers it is with any choices one-hot."""
+        return sum(self.branches) or self.size
+
+    @functools.cached_property
     def bounded(self) -> np.ndarray:
         """Which elements have two real bounds. Envs also write "no bound" as the largest number of a wide dtype."""
         limit = LARGEST_VALUE

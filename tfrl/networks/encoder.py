@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -35,20 +35,6 @@ class _FloatImage(Leaf):
     tensor_dtype: str = "float32"
 
 
-class Embedded(NamedTuple):
-    """Which leaves a torso gets as `Ids`. Strings always are.
-
-    Attributes:
-        large: Whether large Discretes are.
-        paths: Those that lead to an `Embedding` in the user's network, or None if that is not looked into.
-        max_ids: The agent's setting.
-    """
-
-    large: bool = False
-    paths: Collection[tuple[Any, ...]] | None = None
-    max_ids: int | None = None
-
-
 class Encoder(keras.layers.Layer):
     """Prepares each leaf: images in [0, 1] with the channels last, choices one-hot or `Ids`, other Boxes normalised.
 
@@ -56,6 +42,8 @@ class Encoder(keras.layers.Layer):
         normalize: True normalises every Box, images too, None all but images, and False none.
         images: Whether Boxes that look like images are taken for such. None takes all but small grids of codes.
         float_images: Whether Boxes of floats from 0 to 1, or to 255, may be images too.
+        embeds_large: Whether large Discretes reach a torso as `Ids`. Strings always do.
+        id_paths: The leaves that lead to an `Embedding` in the user's network, or None if that is not looked into.
 
     Attributes:
         seen: The observation space without the action mask, unless that is all there is. What looks like an image,
@@ -71,26 +59,27 @@ class Encoder(keras.layers.Layer):
         normalize: bool | None,
         images: bool | None = None,
         float_images: bool = False,
-        embedded: Embedded | None = None,
+        embeds_large: bool = False,
+        id_paths: Collection[tuple[Any, ...]] | None = None,
+        max_ids: int | None = None,
     ) -> None:
         super().__init__(name="encoder", dtype="float32", autocast=False)
-        self.space, self._spaces, self.embedded = spaces.observation, spaces, Untracked(embedded or Embedded())
+        self.space, self._spaces, self.reads_ids = spaces.observation, spaces, id_paths is not None
         seen = seen_space(spaces)
         self.is_listed = tuple(path[:1] == (spaces.candidates,) for path in seen.paths)
         leaves = [(float_images and _as_float_image(leaf)) or _as_seen(leaf, images) for leaf in seen.leaves]
         self._taken = Space(seen.name, seen.unflatten(leaves))
         """The space of `seen` as the observations have it, before any leaf becomes `Ids`."""
-        (large, _, max_ids), paths = self.embedded.value, self.embedded.value.paths or ()
         self.vocabularies = {
             str(index): Vocabulary(seen.labels[index], max_ids, leaf.distinct)
             for index, leaf in enumerate(leaves)
             if isinstance(leaf, TextLeaf)
         } or None
-        columns, width = {}, 0
+        columns, width, paths = {}, 0, id_paths or ()
         for index, (path, leaf) in enumerate(zip(seen.paths, leaves, strict=True)):
             if self.vocabularies and (vocabulary := self.vocabularies.get(str(index))):
                 leaves[index] = Ids(leaf.kind, 0 * leaf.high, np.full_like(leaf.high, vocabulary.size - 1))
-            elif leaf.branches and (path in paths or (large and max(leaf.branches) > MOST_ONE_HOT)):
+            elif leaf.branches and (path in paths or (embeds_large and max(leaf.branches) > MOST_ONE_HOT)):
                 leaves[index] = Ids(leaf.kind, 0 * leaf.high, leaf.high - leaf.low)
             elif path in paths and not leaf.image_axes:
                 leaves[index] = Ids(leaf.kind, leaf.low, leaf.high)

@@ -16,6 +16,7 @@ _HALF_LIFE = 2000
 """The gradient steps after which a size of reward that has not come again counts half."""
 _LOWEST, _HIGHEST, _HEADROOM = 0.25, 1.01, 1.5
 """A reward unit moves when the size leaves the first two shares of it, and becomes the third times that size."""
+_SMALLEST_SPREAD = 1e-6
 _RETURN_DEVIATION = 3.0
 """The deviation of a log's returns, in the units that an offline agent learns."""
 
@@ -214,6 +215,24 @@ class ValueUnits(keras.layers.Layer):
 
     def call(self, outputs: Tensor) -> Tensor:
         return ops.add(self.offset, self.scale * outputs)
+
+
+class RunningSpread(keras.layers.Layer):
+    """The root mean square of the latest differences, by which terms of a loss in different units are weighed."""
+
+    def __init__(self) -> None:
+        super().__init__(name="spread", dtype="float32")
+        self.square = self.add_weight(shape=(), initializer="zeros", trainable=False, name="square")
+        self.built = True
+
+    @property
+    def value(self) -> Tensor:
+        return ops.maximum(ops.sqrt(self.square.value), _SMALLEST_SPREAD)
+
+    def follow(self, differences: Tensor, rate: Tensor) -> None:
+        """Moves the share `rate` of the way to the size of these differences, and the first time all the way."""
+        rate = ops.where(self.square.value > 0, rate, 1.0)
+        self.square.assign_add(rate * (ops.mean(ops.square(differences)) - self.square))
 
 
 def _positive(sizes: Tensor) -> Tensor:

@@ -128,7 +128,7 @@ def _whole(encoder: Encoder, style: Style) -> tuple[list[keras.KerasTensor], _Pa
     seen, shapes = encoder.seen, encoder.compute_output_shape()
     triples = zip(seen.leaves, shapes, encoder.is_listed, strict=True)
     inputs = [keras.Input(shape[1 + is_listed :], dtype=input_dtype(leaf)) for leaf, shape, is_listed in triples]
-    return inputs, _Part(seen.structure, seen.unflatten(inputs), style, encoder.embedded.value.paths is not None)
+    return inputs, _Part(seen.structure, seen.unflatten(inputs), style, encoder.reads_ids)
 
 
 def features_model(inputs: Nest, features: keras.KerasTensor, name: str | None = None) -> Functional:

@@ -124,13 +124,9 @@ class ActionHead(keras.layers.Layer):
         """Returns the leaves of the env's actions in the units of the distribution."""
         return [part.to_sample(action) for part, action in zip(self.parts, actions, strict=True)]
 
-    def to_targets(self, actions: Sequence[Tensor]) -> list[Tensor]:
-        """Returns `to_samples` of actions whose likelihood is to be raised."""
-        return [part.to_target(action) for part, action in zip(self.parts, actions, strict=True)]
-
-    def encode(self, samples: Sequence[Tensor]) -> list[Tensor]:
-        """Returns the leaves of a sample as flat floats, with choices one-hot."""
-        return [part.encode(sample) for part, sample in zip(self.parts, samples, strict=True)]
+    def samples_of(self, actions: Nest) -> Nest:
+        """Returns `to_samples` of actions that are nested like the space, nested alike."""
+        return self.space.unflatten(self.to_samples(self.space.flatten(actions)))
 
     def _split(self, legal: Tensor | None, noise: Tensor | None = None) -> Iterator[tuple[Any, ...]]:
         """Yields each leaf's head, with its columns of the mask and of the noise."""
@@ -142,8 +138,7 @@ class ActionHead(keras.layers.Layer):
 
 def _head(leaf: Leaf, label: str, gaussian: Gaussian) -> Head:
     if leaf.kind != "Box":
-        width = sum(leaf.branches) or leaf.size
-        return (CategoricalHead if leaf.branches else BernoulliHead)(leaf, output_layer(width), width)
+        return (CategoricalHead if leaf.branches else BernoulliHead)(leaf, output_layer(leaf.width), leaf.width)
     if gaussian.squash and not leaf.bounded.all():
         raise InputError(
             f"gaussian has squash=True, which needs finite bounds, but dimension {np.argmin(leaf.bounded)} of "

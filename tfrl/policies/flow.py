@@ -21,6 +21,7 @@ from tfrl.policies.distributions import normal_quantiles
 from tfrl.policies.heads import BernoulliHead, BoxHead, CategoricalHead, Head
 from tfrl.policies.policy import Policy, fixed_pattern
 
+OPTIONS = "chunk_size", "play_steps", "history_steps", "flow_steps", "relative_to"
 _COUNTERS = 2
 _LEAST_TIME_LEFT = 0.1
 
@@ -57,39 +58,24 @@ class FlowPolicy(Policy):
 
     gives_log_probs = False
 
-    def __init__(
-        self,
-        spaces: Spaces,
-        *,
-        chunk_size: int,
-        play_steps: int | None,
-        history_steps: int,
-        flow_steps: int,
-        relative_to: str | bool | None,
-        **options: Any,
-    ) -> None:
-        if (play_steps or 0) > chunk_size:
-            raise InputError(f"play_steps is {play_steps}, but a chunk has only chunk_size={chunk_size}. Lower it.")
-        edges = [0, *itertools.accumulate(sum(leaf.branches) or leaf.size for leaf in spaces.action.leaves)]
+    def __init__(self, spaces: Spaces, **options: Any) -> None:
+        """Beside those of `Policy`, the options are the settings that `OPTIONS` names."""
+        edges = [0, *itertools.accumulate(leaf.width for leaf in spaces.action.leaves)]
         heads = list(map(_head, spaces.action.leaves, edges, edges[1:]))
-        own: dict[str, Any] = {
-            "chunk_size": chunk_size,
-            "play_steps": play_steps,
-            "history_steps": history_steps,
-            "flow_steps": flow_steps,
-        }
-        super().__init__(spaces, ActionHead(spaces.action, heads), relative_to=relative_to, **own, **options)
+        super().__init__(spaces, ActionHead(spaces.action, heads), **options)
 
     @internal
     def make_torso(self, network: Blueprint | None, style: Style) -> Functional:
         """Also makes what follows the torso. Only `flow` runs once for each of the `flow_steps`."""
-        options, seen = self.constructor_options(), self.encoder.seen
-        self.chunk_size, self.history_steps, self.flow_steps = (
-            options[k] for k in ("chunk_size", "history_steps", "flow_steps")
-        )
-        self.play_steps = options["play_steps"] or max(1, self.chunk_size // 2)
-        self.action_width = sum(sum(leaf.branches) or leaf.size for leaf in self.spaces.action.leaves)
-        self._anchor = _anchor(self.spaces, options["relative_to"])
+        seen, options = self.encoder.seen, self.constructor_options()
+        self.chunk_size, play_steps, self.history_steps, self.flow_steps, relative_to = (options[k] for k in OPTIONS)
+        self.play_steps = play_steps or max(1, self.chunk_size // 2)
+        if self.play_steps > self.chunk_size:
+            raise InputError(
+                f"play_steps is {play_steps}, but a chunk has only chunk_size={self.chunk_size}. Lower it."
+            )
+        self.action_width = sum(leaf.width for leaf in self.spaces.action.leaves)
+        self._anchor = _anchor(self.spaces, relative_to)
         left_out = [key for key, part in ((network and network.parts) or {}).items() if part is False]
         self.vectors = tuple(
             self.spaces.observation.paths.index(path)
@@ -157,9 +143,7 @@ class FlowPolicy(Policy):
         """Adds some steps to the statistics by which chunks and the history are standardised."""
         offsets = self._offsets(observations, actions)
         # A rare choice would lie far out once it was standardised, so choices stay as they are.
-        is_box = [
-            head.leaf.kind == "Box" for head in self.head.parts for _ in range(head.outputs.start, head.outputs.stop)
-        ]
+        is_box = [leaf.kind == "Box" for leaf in self.spaces.action.leaves for _ in range(leaf.width)]
         count, mean, variance = _moments(offsets)
         scaled = np.tile(is_box, self.chunk_size)
         self.chunks.update(count, ops.where(scaled, mean, 0.0), ops.where(scaled, variance, 1.0))

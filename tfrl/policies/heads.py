@@ -17,7 +17,6 @@ from tfrl.policies.gaussian import GaussianLayer
 
 ILLEGAL = -1e9
 """The logit of an illegal choice. Minus infinity would make entropies and gradients NaN."""
-_NEAR_BOUND = 0.97
 _SMALLEST_DEVIATION = 1e-12
 """Keeps a deterministic policy's density finite where it has no noise."""
 
@@ -103,10 +102,6 @@ class Head(keras.layers.Layer):
     def to_sample(self, action: Tensor) -> Tensor:
         """Returns an action in the units of the distribution. It undoes `to_action`, but for clipping and rounding."""
         return action
-
-    def to_target(self, action: Tensor) -> Tensor:
-        """Returns `to_sample` of an action whose likelihood is to be raised."""
-        return self.to_sample(action)
 
     def encode(self, sample: Tensor) -> Tensor:
         """Returns a sample as a network's input."""
@@ -252,11 +247,6 @@ class GaussianHead(BoxHead):
 
     def action_log_prob(self, features: Tensor, legal: Tensor | None, noise: Tensor, sample: Tensor) -> Tensor:
         return self.outputs.log_density_at(features, normal_quantiles(noise)) - np.log(self.units()[0]).sum()
-
-    def to_target(self, action: Tensor) -> Tensor:
-        """Keeps an action off the bounds of a squash, where it would outweigh every action between them."""
-        sample = self.to_sample(action)
-        return ops.clip(sample, -_NEAR_BOUND, _NEAR_BOUND) if self.outputs.gaussian.squash else sample
 
 
 class DeterministicHead(BoxHead):

@@ -13,7 +13,7 @@ from tfrl.backend import Tensor, modes
 from tfrl.backend.variables import Untracked
 from tfrl.core import InputError, Nest, Spaces, internal
 from tfrl.networks.blueprint import Blueprint
-from tfrl.networks.encoder import Embedded, Encoder, seen_space
+from tfrl.networks.encoder import Encoder, seen_space
 from tfrl.networks.layers import in_float32, output_layer
 from tfrl.networks.memory import Memory, State
 from tfrl.networks.normalizers import Standardizer
@@ -66,24 +66,20 @@ class Policy(keras.Model):
         own_style = Style(activation, layer_norm, key_torsos, batch_norm)
         self.style = Untracked(own_style._replace(batch_norm=False))
         """That of the networks beside the policy. Batch normalisation would need care in a critic's targets."""
-        encoding: dict[str, Any] = {"normalize_observations": normalize_observations}
-        encoding |= {"images": images, "float_images": float_images}
-        encoding |= {"embed_ids": embed_ids, "max_ids": max_ids}
-        self._options = Untracked(
-            head_options | encoding | own_style._asdict() | {"network": network, "memory": memory}
-        )
+        encoding: dict[str, Any] = {"images": images, "float_images": float_images, "max_ids": max_ids}
+        others = {"normalize_observations": normalize_observations, "embed_ids": embed_ids, "network": network}
+        self._options = Untracked(head_options | encoding | others | own_style._asdict() | {"memory": memory})
         has_layer = network is not None and network.has_layer
         if images is None and has_layer:  # It may well convolve a small grid.
-            images = True
+            encoding["images"] = True
         if float_images is None:  # A layer gets such a Box in its own shape.
-            float_images = images is not False and not has_layer
+            encoding["float_images"] = images is not False and not has_layer
         if memory is not None and spaces.candidates is not None:
             raise InputError("memory does not work with candidates. Put what matters of the past into the observation.")
-        id_paths = network.id_paths(seen_space(spaces).structure) if network and embed_ids else []
-        embedded = Embedded(embed_ids and not has_layer, id_paths if embed_ids else None, max_ids)
-        self._make_encoder = functools.partial(
-            Encoder, normalize=normalize_observations, images=images, float_images=float_images, embedded=embedded
-        )
+        if embed_ids:
+            encoding["embeds_large"] = not has_layer
+            encoding["id_paths"] = network.id_paths(seen_space(spaces).structure) if network else []
+        self._make_encoder = functools.partial(Encoder, normalize=normalize_observations, **encoding)
         self.encoder = self._make_encoder(spaces)
         self.torso = self.make_torso(network, own_style)
         self.memory = None if memory is None else Memory(memory, self.torso.output_shape)
@@ -321,12 +317,8 @@ class DeterministicPolicy(Policy):
         if type(self) is not DeterministicPolicy or not isinstance(other, StochasticPolicy):
             return super().weights_from(other)
         layers = [part.outputs for part in other.head.parts]
-        left_out = {
-            id(weight)
-            for layer in layers
-            for weight in layer.weights
-            if not any(weight is each for each in layer.mean.weights)
-        }
+        left_out = {id(each) for layer in layers for each in layer.weights}
+        left_out -= {id(each) for layer in layers for each in layer.mean.weights}
         return DeterministicPolicy, [weight for weight in other.weights if id(weight) not in left_out]
 
 

@@ -233,7 +233,7 @@ class TestTheOffPolicyLoop:
 @pytest.mark.parametrize("dueling", [False, True])
 def test_many_actions_have_the_outputs_values_and_gradients_of_the_whole_last_layer(dueling):
     policy = tfrl.C51(tfrl.Spaces(Box(-1, 1, (2,)), Discrete(700)), network=4, dueling=dueling).policy
-    random, layer, choices = np.random.default_rng(0), policy.value_head.outputs, np.int32([699, 0, 5, 5])
+    random, layer, choices = np.random.default_rng(0), policy.value_head().outputs, np.int32([699, 0, 5, 5])
     layer.set_weights([random.normal(size=each.shape) for each in layer.weights])
     features, weights = (ops.array(random.normal(size=shape), "float32") for shape in [(4, 4), (4, 51)])
 
@@ -245,7 +245,7 @@ def test_many_actions_have_the_outputs_values_and_gradients_of_the_whole_last_la
     for ours, theirs in zip(results(lambda: layer.of_choices(features, choices)), whole, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
     values = np.array(ops.softmax(layer(features))) @ policy.support
-    np.testing.assert_allclose(policy.value_head.values(features), values, atol=1e-3)
+    np.testing.assert_allclose(policy.value_head().values(features), values, atol=1e-3)
 
 
 @pytest.mark.verify

@@ -71,11 +71,11 @@ class ValueAgent(ReplayAgent):
     def taken_outputs(self, batch: Batch) -> Tensor:
         """Returns (batch, outputs): the policy's, for the action that was taken."""
         features = self.policy.features(batch.observations, batch.state)
-        return self.policy.value_head.outputs.of_choices(features, batch.actions)
+        return self.policy.value_head().outputs.of_choices(features, batch.actions)
 
     def next_outputs(self, batch: Batch) -> Tensor:
         """Returns (batch, outputs): the target weights', for the best legal next action. No gradient flows back."""
-        policy, observations, head = self.policy, batch.next_observations, self.policy.value_head
+        policy, observations, head = self.policy, batch.next_observations, self.policy.value_head()
         with modes.inference():
             values = policy.q_values(observations, batch.next_state) if self.double_q else None
         with self.target.applied():
@@ -94,7 +94,7 @@ class ValueAgent(ReplayAgent):
 
     @internal
     def value_weights(self) -> list[keras.Variable]:
-        return self.policy.value_head.outputs.last_weights()
+        return self.policy.value_head().outputs.last_weights()
 
     @internal
     def follow_settings(self) -> None:

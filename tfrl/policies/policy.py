@@ -1,6 +1,5 @@
 """The models from observations to actions, which are what an agent exports."""
 
-import functools
 import math
 from typing import Any, ClassVar, Self
 
@@ -79,8 +78,8 @@ class Policy(keras.Model):
         if embed_ids:
             encoding["embeds_large"] = not has_layer
             encoding["id_paths"] = network.id_paths(seen_space(spaces).structure) if network else []
-        self._make_encoder = functools.partial(Encoder, normalize=normalize_observations, **encoding)
-        self.encoder = self._make_encoder(spaces)
+        self._encoding = Untracked(encoding | {"normalize": normalize_observations})
+        self.encoder = Encoder(spaces, **self._encoding.value)
         self.torso = self.make_torso(network, own_style)
         self.memory = None if memory is None else Memory(memory, self.torso.output_shape)
         self.head = head
@@ -166,7 +165,7 @@ class Policy(keras.Model):
     @internal
     def encoder_for(self, spaces: Spaces) -> Encoder:
         """Returns the encoder of a critic that sees these spaces. With privileged entries it has its own statistics."""
-        return self.encoder if spaces is self.spaces else self._make_encoder(spaces)
+        return self.encoder if spaces is self.spaces else Encoder(spaces, **self._encoding.value)
 
     @internal
     def decide(

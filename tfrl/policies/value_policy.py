@@ -43,7 +43,7 @@ class ActionOutputs(keras.layers.Layer):
         self.actions, self.outputs, self.dueling = actions, outputs, dueling
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
-        def stream(width: int) -> keras.Layer:
+        def stream(width: int) -> Any:
             layer = output_layer(width)
             if self.dueling:
                 hidden = keras.layers.Dense(min(input_shape[-1], _WIDEST_STREAM), "relu", dtype="float32")
@@ -110,6 +110,8 @@ class ValueHead(CategoricalHead):
     Attributes:
         support: The returns that an action's outputs are the logits of, or None where their mean is its value.
     """
+
+    outputs: ActionOutputs
 
     def __init__(
         self, spaces: Spaces, outputs: int, support: tuple[float, float] | None, dueling: bool, epsilon: float
@@ -180,7 +182,7 @@ class ValuePolicy(Policy):
         self.unit_of_values: Untracked[Callable[[], float]] = Untracked(lambda: 0.0)
         """A function of its agent's for what a value of 1 is worth in the env's units, or 0 before any reward."""
 
-    @property
+    @internal
     def value_head(self) -> ValueHead:
         return self.head.parts[0]
 
@@ -192,15 +194,15 @@ class ValuePolicy(Policy):
     @property
     def support(self) -> Any:
         """The atoms of `value_distribution` as an array, or None."""
-        return self.value_head.support
+        return self.value_head().support
 
     def action_outputs(self, observations: Nest, state: State = None) -> Tensor:
         """Returns (batch, actions, outputs): what the network gives for each action, such as C51's logits."""
-        return self.value_head.outputs(self.features(observations, state))
+        return self.value_head().outputs(self.features(observations, state))
 
     def q_values(self, observations: Nest, state: State = None) -> Tensor:
         """Returns (batch, actions), with the choices counted from 0. The values of illegal ones mean nothing."""
-        return self.value_head.values(self.features(observations, state))
+        return self.value_head().values(self.features(observations, state))
 
     def value_distribution(self, observations: Nest, state: State = None) -> Any:
         """Returns the TFP distribution of the return over the atoms, with batch shape (batch, actions)."""
@@ -212,7 +214,7 @@ class ValuePolicy(Policy):
     def best_values(self, observations: Nest, state: State) -> Tensor:
         """Returns the value of the best legal action."""
         values = self.q_values(observations, state)
-        return chosen(values, self.value_head.best(values, self.legal(observations)))
+        return chosen(values, self.value_head().best(values, self.legal(observations)))
 
     @internal
     def fingerprint(self) -> list[Tensor]:

@@ -78,8 +78,8 @@ class Policy(keras.Model):
         if embed_ids:
             encoding["embeds_large"] = not has_layer
             encoding["id_paths"] = network.id_paths(seen_space(spaces).structure) if network else []
-        self._encoding = Untracked(encoding | {"normalize": normalize_observations})
-        self.encoder = Encoder(spaces, **self._encoding.value)
+        encoding["normalize"] = normalize_observations
+        self.encoder, self._encoding = Encoder(spaces, **encoding), Untracked(encoding)
         self.torso = self.make_torso(network, own_style)
         self.memory = None if memory is None else Memory(memory, self.torso.output_shape)
         self.head = head

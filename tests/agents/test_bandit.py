@@ -67,6 +67,16 @@ def test_it_learns_online_within_a_mask_and_goes_on_from_its_own_decisions():
     assert share_of_best(agent, masked=True) > 0.93
 
 
+@pytest.mark.backends
+def test_its_choices_need_not_start_at_0():
+    seen, actions = np.arange(200)[:, None] // 2 % 2, 5 + np.arange(200) % 2
+    log = tfrl.Episodes(seen, actions, actions == 5 + seen[:, 0])
+    agent = small("bandit", tfrl.Spaces(spaces.Box(0, 1, (1,)), spaces.Discrete(2, start=5)))
+    agent.fit(log, 10, validation_split=0, verbose=0)
+    agent.update(log)
+    np.testing.assert_allclose(agent.scores([[0], [1]]), np.eye(2), atol=0.15)
+
+
 def test_a_run_that_is_cut_short_ends_with_the_weights_of_a_whole_one(log, tmp_path):
     def train(*callbacks):
         agent = tfrl.Bandit(log, candidates="items", seed=0, network=8)

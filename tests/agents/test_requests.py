@@ -132,6 +132,25 @@ def test_a_lone_text_decides_a_continuous_action_and_survives_a_backup(name, tmp
         assert up > 0.5 > -0.5 > down
 
 
+def test_an_on_policy_update_takes_strings_and_an_unfinished_episode():
+    agent = small("ppo", MASKED, candidates="items", passes=1)
+    steps = tfrl.record(agent, MASKED, 40, seed=0, deterministic=False)
+    assert agent.update(steps.part(0, 79))["env_steps"] == 79
+    with pytest.raises(tfrl.InputError, match="likeliest"):
+        agent.update(tfrl.record(agent, MASKED, 200, seed=0))
+
+
+def test_later_demonstrations_bring_their_strings():
+    def saying(word):
+        return tfrl.Episodes([word] * 4, [0, 1] * 2, [1] * 4, [True] * 4)
+
+    agent = small("dqn", tfrl.Spaces(spaces.Text(4), TWO))
+    for word in "ab":
+        agent.update(saying("a"), demonstrations=saying(word))
+    (vocabulary,) = agent.policy.encoder.vocabularies.values()
+    assert np.array(vocabulary(np.int32(list(map(text.code, "abc"))))).tolist() == [1, 2, 0]
+
+
 def embedding(rows):
     return keras.Sequential([keras.layers.Embedding(rows, 3), keras.layers.Flatten()])
 

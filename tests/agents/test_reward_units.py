@@ -147,6 +147,15 @@ def test_a_policy_brings_the_unit_of_its_values():
     assert small("dqn", Constant(), policy=trained.policy).value([[1, 1]]) == trained.value([[1, 1]])
 
 
+def test_that_unit_outlasts_minibatches_without_a_reward():
+    trained = small("dqn", Constant())
+    trained.reward_unit.follow(100.0, 1, 1.0)
+    agent = small("dqn", Constant(), policy=trained.policy)
+    for size in 0.0, 100.0:
+        agent.rescale_values(agent.reward_unit.follow(size, 1, 1.0))
+        assert agent.value([[1, 1]]) == trained.value([[1, 1]]) != 0
+
+
 def test_c51s_support_is_not_sized_for_the_penalties_of_random_play():
     agent = tfrl.C51("CliffWalking-v1", seed=0, network=32)
     agent.fit("CliffWalking-v1", 30_000, max_episode_steps=100, verbose=0)

@@ -145,7 +145,7 @@ class Bandit(EpisodeAgent):
     def _batch(self, fields: dict[str, Any]) -> Batch:
         head, batches = self.policy.scorer, Batch(**fields)
         rewards = (batches.rewards - head.rewards.mean) / head.deviation
-        return batches.replace(actions=head.to_sample(batches.actions), rewards=rewards)
+        return batches.replace(actions=ops.reshape(head.to_sample(batches.actions), rewards.shape), rewards=rewards)
 
     @internal
     def usual_split(self, episodes: Episodes) -> float:

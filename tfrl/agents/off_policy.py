@@ -115,6 +115,8 @@ class ReplayAgent(Agent):
             steps = self.learner.take_demonstrations(self.read_episodes(source))
             if is_first:
                 self._note_added(steps)
+            else:  # They may be the same steps again, which the statistics have counted.
+                self.learner.model.note_ids(steps.observations)
 
     @internal
     def follows_reward_size(self) -> bool:

@@ -36,7 +36,7 @@ class RecordedRollouts:
         if self._policy.settings.needs_own_samples:
             self._check_own(steps, inputs, rows, random.spawn(2)[1])  # `record` samples from a seed's first child.
         self._unclip(steps, inputs, random)
-        self._unfinished = None if ends[-1] else transitions.map(lambda array: array[-1].copy())
+        self._unfinished = None if ends[-1] else transitions.map(lambda array: np.copy(array[-1]))
         return steps.map(lambda array: array[:, None])
 
     def _check_own(self, steps: Transitions, inputs: list[np.ndarray], rows: int, random: np.random.Generator) -> None:
@@ -48,7 +48,7 @@ class RecordedRollouts:
         tensors = list(map(space.as_tensors, candidates))
         surprises = [self._policy.surprise(inputs, self._policy.to_samples(each))[:rows] for each in tensors]
         actions = [[leaf[:rows] for leaf in each] for each in tensors]
-        seen = [leaf[:rows] for leaf in steps.observations]
+        seen = [leaf[:rows] for leaf in self._policy.env_spaces.observation.as_tensors(steps.observations)]
         self._greed = check_own(seen, actions, np.array(surprises), self._noise.steps, self._greed)
 
     def _unclip(self, steps: Transitions, inputs: list[np.ndarray], random: np.random.Generator) -> None:

@@ -142,7 +142,7 @@ class RewardUnit(keras.layers.Layer):
 
     Attributes:
         unit: The unit in the env's own terms, or 0 until the first reward.
-        size: The largest size that has been measured lately.
+        size: The largest size that has been measured lately, or 0 while a given policy's unit awaits a reward.
     """
 
     def __init__(self) -> None:
@@ -164,7 +164,7 @@ class RewardUnit(keras.layers.Layer):
         unit, held = self.unit * trust, self.size * trust
         decayed = held * ops.power(0.5, ops.cast(steps, "float32") / _HALF_LIFE)
         held = ops.where(size > 0, ops.maximum(size, decayed), held)
-        has_left = ops.logical_or(held < _LOWEST * unit, held > _HIGHEST * unit)
+        has_left = ops.logical_or(ops.logical_and(held > 0, held < _LOWEST * unit), held > _HIGHEST * unit)
         new = ops.where(unit > 0, ops.where(has_left, _HEADROOM * held, unit), held)
         self.size.assign(held)
         self.unit.assign(new)

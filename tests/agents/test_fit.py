@@ -112,6 +112,12 @@ def test_progress(agent, capfd):
     assert re.fullmatch(r"Epoch 3/3: 768/768 steps, return 15.0, length 5, is_success 0\.\d\d, 00:00 left", third)
 
 
+def test_a_run_that_goes_on_for_more_steps_counts_its_further_epochs(capfd, tmp_path):
+    for steps in 512, 1024:
+        small("ppo", Counter()).fit(Counter, steps, epochs=2, callbacks=[tfrl.callbacks.Backup(tmp_path, keep=True)])
+    assert re.findall(r"Epoch (\S+):", capfd.readouterr().out) == ["1/2", "2/2", "3/3"]
+
+
 def test_tensorflow_logs_nothing(caplog, tmp_path):
     caplog.set_level("INFO", "tensorflow")
     agent = small("ppo", Counter())

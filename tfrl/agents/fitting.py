@@ -83,7 +83,7 @@ class KerasLoop(Loop):
             averages.start()
             if restored := pop_restored_epoch(agent):
                 self.skip_to(restored)
-            progress.plan(self.ends[-1])
+            progress.plan(self.ends)
             check_apart(validation.info_keys, self._figures())  # This also compiles them before the first env step.
             self.run(decays=agent.rate_rules(callbacks).decays())
             averages.finish()

@@ -28,8 +28,9 @@ class Progress(keras.callbacks.Callback):
         self._bar: tqdm | None = None
         self._validated = ""
 
-    def plan(self, total: int) -> None:
-        """Takes the steps of the whole run, once a backup has said how many of them are done."""
+    def plan(self, ends: Sequence[int]) -> None:
+        """Takes the steps at which epochs end, once a backup has said how many are done, perhaps of a shorter run."""
+        total, self._epochs = ends[-1], self._position.epoch + sum(end > self._position.steps for end in ends)
         self._total, self._done, self._untimed = total, self._position.steps, 0
         if self.verbose == 1 and self._done < total and not self._position.stopped:
             columns, rows = shutil.get_terminal_size()  # tqdm draws nothing where a terminal reports a size of 0.
@@ -58,9 +59,7 @@ class Progress(keras.callbacks.Callback):
         if self._bar is not None:
             self._bar.set_postfix_str(self._status(logs))
         elif self.verbose:
-            print(
-                f"Epoch {epoch + 1}/{self.params['epochs']}: {self._done:,}/{self._total:,} steps, {self._status(logs)}"
-            )
+            print(f"Epoch {epoch + 1}/{self._epochs}: {self._done:,}/{self._total:,} steps, {self._status(logs)}")
             self._validated = ""
 
     def _status(self, logs: dict[str, float]) -> str:

@@ -67,6 +67,20 @@ def test_a_study_scores_its_validation_env_and_goes_on_where_it_was(monkeypatch,
     assert "holds a study with another steps" in capsys.readouterr().err
     assert main([*command, "--out", str(folder / "seed-7")]) == 2
     assert "already holds other runs" in capsys.readouterr().err
+    assert main(["train", "ppo", "CartPole-v1", *TINY, "--out", str(folder)]) == 2
+    assert "already holds a run" in capsys.readouterr().err
+    assert main([*command, "--out", str(folder), "--export", "policy.c"]) == 1
+    assert "seed-7, seed-8 had finished before, and got no policy.c" in capsys.readouterr().err
+
+
+def test_a_run_replaces_only_the_settings_of_one_that_failed(capsys):
+    Path("settings.toml").write_text(mine := "[sac]\ngamma = 0.9\n")
+    assert main(["train", "ppo", "CartPole-v1", *TINY, "--config", "settings.toml", "--out", "."]) == 2
+    assert "already holds a settings.toml" in capsys.readouterr().err
+    assert Path("settings.toml").read_text() == mine
+    for _ in range(2):
+        assert main(["train", "ppo", "tests.probes:Broken-v0", *TINY, "--out", "failed"]) == 2
+        assert "returned NaN" in capsys.readouterr().err and Path("failed/settings.toml").exists()
 
 
 def test_a_run_that_is_stopped_while_it_is_scored_keeps_its_backup_and_refuses_a_second_command(monkeypatch, capsys):

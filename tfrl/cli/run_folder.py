@@ -10,7 +10,7 @@ from typing import Any
 from tfrl.core import folders
 
 AGENT, TFLITE, SAVED_MODEL = "agent.keras", "policy.tflite", "saved_model"
-HISTORY, CURVE, BACKUP, _COMMAND = "history.csv", "curve.png", "backup", "unfinished.json"
+HISTORY, CURVE, BACKUP, STUDY, _COMMAND = "history.csv", "curve.png", "backup", "study.json", "unfinished.json"
 _MAY_CHANGE = {"run", "out", "steps", "epochs", "envs", "workers", "asynchronous", "seeds", "jobs", "test_episodes"}
 _MAY_CHANGE |= {"export", "quantize", "min_agreement"}
 """The options that may differ when a run goes on."""
@@ -47,7 +47,9 @@ def _obstacle(folder: Path, command: dict[str, Any]) -> str | None:
         for name in folders.changed(earlier, command):
             return f"holds an unfinished run whose {name} was {earlier[name]!r}, and only that command goes on with it"
         return None
-    paths = [folder / name for name in (AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE)]
+    if (folder / folders.SETTINGS).exists() and not (folder / HISTORY).exists():  # It is the user's, or a search's.
+        return f"already holds a {folders.SETTINGS}, which this run would replace"
+    paths = [folder / name for name in (AGENT, TFLITE, SAVED_MODEL, HISTORY, CURVE, STUDY)]
     is_used = any(path.exists() and path.stat().st_size for path in paths)  # A failure may leave an empty history.
     return "already holds a run" if is_used else None
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import tfrl
 from tfrl.cli import jobs, run_folder
-from tfrl.core import InputError, folders, whole_number
+from tfrl.cli.run_folder import STUDY
+from tfrl.core import ExportError, InputError, folders, whole_number
 from tfrl.core.costs import COST_KEY, CostRule
 
 FORMAT_VERSION = 1
-STUDY, SCORE, CURVES = "study.json", "score.json", "curves.png"
+SCORE, CURVES = "score.json", "curves.png"
 TEST_EPISODES, MOST_SEEDS = 100, 1000
 _FEW_SEEDS = 5
 
@@ -52,6 +53,8 @@ def run(options: argparse.Namespace, train: jobs.Train) -> None:
     curves.draw(curves.read_runs(list(runs.values())), folder / CURVES, figure.removeprefix("val_"))
     _report(figure, scores, found, episodes)
     print(f"Wrote {folder / STUDY} and {CURVES}")
+    if options.export and (lacking := [out.name for out in runs.values() if not (out / options.export).exists()]):
+        raise ExportError(f"{', '.join(lacking)} had finished before, and got no {options.export}. Use tfrl export.")
 
 
 def summary(scores: Sequence[float | None]) -> dict[str, float] | None:

@@ -81,6 +81,16 @@ def test_the_policy_waits_for_its_critics_and_then_moves_slowly(clone, algorithm
     assert_same(tfrl.load(tmp_path / "agent.keras").get_weights(), agent.get_weights())
 
 
+def test_a_td7_policy_keeps_its_embedding_in_fine_tuning():
+    agent = small("td7", Motor(), policy=small("td7", Motor()).policy)
+    before, frozen = agent.policy.get_weights(), agent.critic.embeddings.get_weights()
+    for variable in agent.embeddings.trainable_variables:
+        variable.assign(variable + 1)
+    agent.move_targets(None)
+    assert_same(agent.policy.get_weights(), before)
+    assert differ(agent.critic.embeddings.get_weights(), frozen)
+
+
 @pytest.mark.verify
 @pytest.mark.parametrize("algorithm", [tfrl.SAC, tfrl.TD3, tfrl.TD7])
 @pytest.mark.parametrize("options", [{}, {"memory": keras.layers.GRUCell(4), "gaussian": tfrl.Gaussian(squash=True)}])

@@ -82,6 +82,17 @@ def test_a_cost_that_is_no_number_is_left_alone_unless_it_is_limited(trained):
             trained[0].fit(env, 100, num_envs=1, verbose=0)
 
 
+def test_costs_that_a_vector_env_would_cut_to_whole_numbers_are_refused():
+    class Excess(Toll):
+        def step(self, action):
+            *outcome, info = super().step(action)
+            return *outcome, {"cost": max(0, info["cost"] - 0.5)}
+
+    envs = gym.vector.SyncVectorEnv([Excess] * 2)
+    with pytest.raises(tfrl.InputError, match=r"float\(cost\)"):
+        small("ppo", envs, cost_limit=1).fit(envs, 64, verbose=0)
+
+
 @pytest.mark.parametrize("mode", gym.vector.AutoresetMode)
 def test_a_vector_env_gives_the_same_sums(trained, mode):
     scores = tfrl.evaluate(trained[0], vector(mode), 4, deterministic=False, seed=0)

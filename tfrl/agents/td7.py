@@ -100,7 +100,8 @@ class TD7(DeterministicAgent):
 
         def move() -> None:
             super(TD7, self).move_targets(None)
-            if isinstance(self.policy, EmbeddedPolicy):
+            # No anchor would hold a fine-tuned policy whose embedding changed under it.
+            if isinstance(self.policy, EmbeddedPolicy) and not self.fine_tuning:
                 copy_weights(self.embeddings.of_state, self.policy.embedding)
             copy_weights(self.embeddings, self.critic.embeddings)
             self.target_range.assign(self.seen_range.value)

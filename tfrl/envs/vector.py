@@ -31,6 +31,7 @@ class VectorEnvs(EnvBatch):
         )
         self._due: list[int] = []
         """The envs that would spend their next step on a reset."""
+        self._were_floats: set[bool] = set()
         if self._mode is AutoresetMode.NEXT_STEP and type(env) in (SyncVectorEnv, AsyncVectorEnv):
             # These two reset chosen envs on request, which saves the idle step. Wrappers and native envs may not.
             self._mode = AutoresetMode.DISABLED
@@ -94,7 +95,14 @@ class VectorEnvs(EnvBatch):
     def info_entries(self, key: str) -> list[Any]:
         if isinstance(self._infos, Mapping) and key not in self._infos and "final_info" not in self._infos:
             return [None] * self.size
-        return super().info_entries(key)
+        entries = super().info_entries(key)
+        self._were_floats |= {isinstance(each, float | np.floating) for each in entries if each is not None}
+        if self.cost_rule.is_needed and len(self._were_floats) > 1:
+            raise InputError(
+                f"info[{key!r}] is a float in some steps and not in others. A vector env gives all its envs' the type "
+                "of the first, so after a 0 a cost of 0.8 becomes 0 too. Have the env return float(cost)."
+            )
+        return entries
 
     def _leaves(self, observations: Nest) -> list[np.ndarray]:
         return self.copied(self.spaces.observation.flatten(observations), self.size)

@@ -150,3 +150,6 @@ def test_any_policy_decides_at_the_command_line(tmp_path, capsys):
     assert "Line 4 of" in printed.err
     answers, log = list(map(json.loads, printed.out.splitlines())), tfrl.Episodes.load(tmp_path / "log")
     assert [(each["id"], each["action"]) for each in answers] == list(zip(log.ids, [1, 0], strict=True))
+    (tmp_path / "requests").write_text("[0, 0, 0.1, 1]\n", "utf-16")
+    assert main(["decide", model, str(tmp_path / "requests"), "--log", str(tmp_path / "log")]) == 2
+    assert "'utf-8' codec can't decode" in capsys.readouterr().err

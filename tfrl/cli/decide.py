@@ -22,10 +22,10 @@ def run(options: argparse.Namespace) -> None:
     actor = tfrl.runtime.load(options.model, seed=options.seed, log=options.log)
     words = (actor.action_words or {}).get("action")
     is_piped = options.requests == "-"
-    with open(sys.stdin.fileno() if is_piped else options.requests, encoding="utf-8-sig", closefd=not is_piped) as file:
+    with open(sys.stdin.fileno() if is_piped else options.requests, "rb", closefd=not is_piped) as file:
         for number, line in ((number, line) for number, line in enumerate(file, 1) if line.strip()):
             try:
-                request = json.loads(line)
+                request = json.loads(line.decode("utf-8-sig"))
                 decision = actor.decide(request, options.session_key and request[options.session_key])
             except (KeyError, TypeError, ValueError) as error:
                 cause = f"it has no {error}" if isinstance(error, KeyError) else error

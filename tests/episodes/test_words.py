@@ -109,3 +109,11 @@ def test_a_word_in_another_encoding_is_refused(load):
 def test_what_leaves_the_numbers_in_doubt_is_refused(load, actions, options, message):
     with pytest.raises(tfrl.InputError, match=message):
         load(log(*actions), **options)
+
+
+def test_a_table_of_prices_joins_the_log_of_a_policy_that_has_them_as_words(load):
+    prices = ["5", "10", "20"]
+    table, served = load(log(20, 5, 10)), load(log(10, 20), action_words=prices, spaces=spaces(Discrete(3, start=1)))
+    whole = tfrl.Episodes.concatenate([table, served])
+    assert (whole.actions.tolist(), whole.action_words) == ([2, 0, 1, 1, 2], {"action": prices})
+    assert tfrl.Episodes.concatenate([served, table]).actions.tolist() == [2, 3, 3, 1, 2]

@@ -232,7 +232,10 @@ class Episodes:
             raise InputError(f"concatenate needs Episodes with the same fields and shapes, but got {layouts[:3]}.")
         numbering = words.joined([part._numbering for part in given])
         for part, each in zip(given, fields, strict=True):
-            each["actions"] = words.renumbered(part.actions, part._numbering, numbering)
+            actions, old = part.actions, part._numbering
+            if numbering.words and old.spaces is None:  # A table has the price 20, and a log the choice with that word.
+                actions, old = words.with_numerals(actions, old, numbering.words, None)
+            each["actions"] = words.renumbered(actions, old, numbering)
         joined = map_nest(lambda *leaves: np.concatenate(leaves), *fields)
         whole, checked = cls(**joined, spaces=numbering.spaces, action_words=numbering.words), notes[0].checked_against
         whole._notes = notes[0]._replace(

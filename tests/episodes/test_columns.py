@@ -98,6 +98,13 @@ def test_a_few_scattered_numbers_are_as_many_choices(values, tmp_path):
     assert spaces_of_episodes(log, renumber=False).action.structure.high == values[2]
 
 
+def test_a_table_with_one_observation_joins_the_steps_of_its_policy():
+    table = tfrl.Episodes.load(pd.DataFrame({"obs": [15, 25], "action": [0, 1]}))
+    played = tfrl.Episodes([[35]], [1], spaces=spaces_of_episodes(table))
+    assert tfrl.Episodes.concatenate([table, played]).observations.tolist() == [15, 25, 35]
+    assert tfrl.Episodes.concatenate([played, table]).observations.tolist() == [[35], [15], [25]]
+
+
 def test_whole_numbers_that_seldom_recur_are_amounts():
     assert spaces_of_episodes(tfrl.Episodes(np.zeros(50), 100 * np.arange(50))).action.structure.kind == "Box"
 

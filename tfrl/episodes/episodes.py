@@ -227,7 +227,8 @@ class Episodes:
                 each.pop("rewards", None)
             for name in partial:
                 each.setdefault(name, np.full(len(part), _UNKNOWN[name]))
-        layouts = [map_nest(lambda leaf: [*leaf.shape[1:]], each) for each in fields]
+        # A table's lone column of whole numbers has no axis, but has one in the log of a policy that learned from it.
+        layouts = [map_nest(lambda leaf: [*leaf.shape[1:]] or [1], each) for each in fields]
         if not given or any(layout != layouts[0] for layout in layouts):
             raise InputError(f"concatenate needs Episodes with the same fields and shapes, but got {layouts[:3]}.")
         numbering = words.joined([part._numbering for part in given])
@@ -236,7 +237,7 @@ class Episodes:
             if numbering.words and old.spaces is None:  # A table has the price 20, and a log the choice with that word.
                 actions, old = words.with_numerals(actions, old, numbering.words, None)
             each["actions"] = words.renumbered(actions, old, numbering)
-        joined = map_nest(lambda *leaves: np.concatenate(leaves), *fields)
+        joined = map_nest(lambda *own: np.concatenate([x.reshape(len(x), *own[0].shape[1:]) for x in own]), *fields)
         whole, checked = cls(**joined, spaces=numbering.spaces, action_words=numbering.words), notes[0].checked_against
         whole._notes = notes[0]._replace(
             guessed_words=numbering.guessed,

@@ -77,6 +77,16 @@ def test_its_choices_need_not_start_at_0():
     np.testing.assert_allclose(agent.scores([[0], [1]]), np.eye(2), atol=0.15)
 
 
+def test_a_few_decisions_online_do_not_fix_the_units_of_a_log():
+    seen = np.arange(200.0)[:, None]
+    log = tfrl.Episodes(seen, np.arange(200) % 2, seen[:, 0])
+    agent = small("bandit", log)
+    agent.update(log.part(0, 2))
+    agent.fit(log, 1, validation_split=0, verbose=0)
+    variances = agent.policy.normalizer.variance.numpy()[0], agent.policy.scorer.rewards.variance.numpy()
+    assert variances == pytest.approx([seen.var()] * 2, rel=0.05)
+
+
 def test_a_run_that_is_cut_short_ends_with_the_weights_of_a_whole_one(log, tmp_path):
     def train(*callbacks):
         agent = tfrl.Bandit(log, candidates="items", seed=0, network=8)

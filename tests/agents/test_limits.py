@@ -82,6 +82,11 @@ def test_a_cost_that_is_no_number_is_left_alone_unless_it_is_limited(trained):
             trained[0].fit(env, 100, num_envs=1, verbose=0)
 
 
+def test_checkpoints_that_would_ignore_the_limit_are_refused():
+    with pytest.raises(tfrl.InputError, match="over cost_limit"):
+        small("td7", Toll, cost_limit=1, checkpoints=True, update_every="episode")
+
+
 def test_costs_that_a_vector_env_would_cut_to_whole_numbers_are_refused():
     class Excess(Toll):
         def step(self, action):

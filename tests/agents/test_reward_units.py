@@ -147,6 +147,19 @@ def test_a_policy_brings_the_unit_of_its_values():
     assert small("dqn", Constant(), policy=trained.policy).value([[1, 1]]) == trained.value([[1, 1]])
 
 
+@pytest.mark.backends
+@pytest.mark.parametrize(("algorithm", "scale"), [("dqn", 0.1), ("td3", 1), ("c51", 1)])
+def test_a_scale_that_is_given_later_leaves_the_values_as_they_were(algorithm, scale, tmp_path):
+    agent = small(algorithm, docks(algorithm, 1), **OWN_UNITS.get(algorithm, {}))
+    agent.reward_unit.follow(0.5, 1, 1.0)
+    for weight in agent.value_weights()[1::2]:  # C51's atoms get a peak at a fifth of the support.
+        weight.assign(-abs(np.arange(weight.shape[0]) % 21 - 14.0) if algorithm == "c51" else weight + 1)
+    agent.save(tmp_path / "agent.keras")
+    loaded, seen = tfrl.load(tmp_path / "agent.keras", reward_scale=scale), agent.observation_sample.get()
+    assert float(loaded.value_unit) == pytest.approx(1 / scale)
+    np.testing.assert_allclose(loaded.value(seen), agent.value(seen), rtol=0.1 if algorithm == "c51" else 1e-5)
+
+
 def test_that_unit_outlasts_minibatches_without_a_reward():
     trained = small("dqn", Constant())
     trained.reward_unit.follow(100.0, 1, 1.0)

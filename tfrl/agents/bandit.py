@@ -17,7 +17,7 @@ from tfrl.backend.batch import Batch
 from tfrl.core import InputError, Nest, internal
 from tfrl.episodes import Episodes
 from tfrl.episodes.episodes import is_episode_source
-from tfrl.learners.bandit import BanditArrays, BanditLearner, BanditSettings
+from tfrl.learners.bandit import FEW_DECISIONS, BanditArrays, BanditLearner, BanditSettings
 from tfrl.ops import chosen
 from tfrl.policies.score_policy import ScorePolicy
 from tfrl.policies.value_policy import check_discrete
@@ -118,7 +118,7 @@ class Bandit(EpisodeAgent):
     def _adapt(self, uses: np.ndarray, mean: float, variance: float) -> None:
         """A later log keeps the unit of the scores. It may hold the earlier decisions too, so counts do not add up."""
         head = self.policy.scorer
-        if not (head.rewards.count.numpy() and head.rewards.variance.numpy()):
+        if head.rewards.count.numpy() < FEW_DECISIONS or not head.rewards.variance.numpy():
             head.rewards.mean.assign(np.float32(mean))
             head.rewards.variance.assign(np.float32(variance))
         head.uses.assign(uses := np.maximum(uses, head.uses.numpy(), dtype="float32"))

@@ -180,7 +180,8 @@ class ReplayAgent(Agent):
             )
         if self.overlap and self.update_every == EPISODE:
             raise InputError(f'overlap acts while it learns, which update_every="{EPISODE}" rules out. Leave out one.')
-        if not self.follows_reward_size():
+        if not self.follows_reward_size() and (unit := self.reward_unit.unit.numpy()):  # It came with the weights.
+            self.rescale_values(ops.convert_to_tensor(unit * (self.reward_scale or 1), "float32"))
             self.reward_unit.forget()
         self.replay = Replay(
             self.env_spaces,

@@ -138,4 +138,9 @@ class TD7(DeterministicAgent):
     def make_learner(self) -> ReplayLearner:
         if self.checkpoints and self.update_every != EPISODE:
             raise InputError(f'checkpoints=True judges a policy by whole episodes. Give update_every="{EPISODE}" too.')
+        if self.checkpoints and self.cost_model:
+            raise InputError(
+                "checkpoints=True keeps the policy with the best returns, even if it is over cost_limit. Leave it out, "
+                "and keep the best policy within the limit with tfrl.callbacks.ExportBest."
+            )
         return super().make_learner()

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _SMALLEST_BATCH, _LARGEST_BATCH, _MINIBATCHES_A_PASS = 64, 4096, 200
 """Without a `batch_size`, a pass over a log has about so many minibatches."""
 _MINIBATCHES_A_CALL = 16
+FEW_DECISIONS = 64
+"""Statistics of fewer than so many give way to those of a log."""
 _NEW_SHARE, _MOST_NEW = 0.005, 256
 """Online, it learns whenever the decisions have grown by this share, or by this number."""
 _ERROR_MEMORY = 0.2
@@ -131,12 +133,12 @@ class BanditLearner(Learner[BanditSettings, BanditArrays]):
         return self._on_log(lambda: map(self.decisions_in, parts()))
 
     def _on_log(self, parts: Callable[[], Iterable[Decisions]]) -> Training:
-        """The first log sets the statistics. Every log brings its new strings."""
+        """The first log sets the statistics, also after a few decisions online. Every log brings its new strings."""
         model, found, uses = self.model, [], np.zeros(1)
         for part in parts():
             found.append((len(part.rewards), part.rewards.mean(), part.rewards.var()))
             uses = uses + self._uses(part)
-            (model.note_ids if model.env_steps else model.observe)(part.observations)
+            (model.note_ids if model.env_steps >= FEW_DECISIONS else model.observe)(part.observations)
         counts, means, variances = np.array(found).T
         count, mean = int(counts.sum()), np.average(means, weights=counts)
         self._adapt(uses, mean, np.average(variances + (means - mean) ** 2, weights=counts))

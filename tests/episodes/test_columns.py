@@ -231,3 +231,25 @@ def test_a_whole_episode_in_each_row_is_refused():
     row = {"obs": [0.5, 1.5, 2.5], "actions": [0, 1, 0], "rewards": [1, 1, 1], "dones": [0, 0, 1]}
     with pytest.raises(tfrl.InputError, match="as if it held a whole episode"):
         tfrl.Episodes.load(pd.DataFrame([row, row]))
+
+
+def test_columns_in_another_order_are_refused_wherever_their_names_are_known():
+    frame = pd.DataFrame({"obs_a": [1.5], "obs_b": [2.5], "action": [0]})
+    table, swapped = tfrl.Episodes.load(frame), tfrl.Episodes.load(frame.iloc[:, ::-1])
+    plain, served = (tfrl.Episodes([[1.5, 2.5]], [0], spaces=each) for each in (None, spaces_of_episodes(table)))
+    renamed = tfrl.Episodes.load(frame.rename(columns={"action": "act"}))
+    for parts in [plain, table, swapped], [swapped, served], [swapped, renamed]:
+        with pytest.raises(tfrl.InputError, match="in the order"):
+            tfrl.Episodes.concatenate(parts)
+    with pytest.raises(tfrl.InputError, match="in the order"):
+        as_episodes(served, spaces_of_episodes(swapped))
+    keyed = [tfrl.Episodes.load(each.assign(obs_a="Oslo")) for each in (frame, frame.iloc[:, ::-1])]
+    assert tfrl.Episodes.concatenate(keyed).observations["obs_b"].tolist() == [2.5, 2.5]
+
+
+def test_the_words_of_observations_count_in_any_part():
+    frame, plain = pd.DataFrame({"obs": ["x"], "action": [0]}), tfrl.Episodes([[1, 0]], [0])
+    first, second = (tfrl.Episodes.load(frame, observation_words={"obs": [*each]}) for each in ("xy", "yx"))
+    assert tfrl.Episodes.concatenate([plain, first]).observation_words == {"obs": ["x", "y"]}
+    with pytest.raises(tfrl.InputError, match="have the words"):
+        tfrl.Episodes.concatenate([plain, first, second])

@@ -1,6 +1,8 @@
 """Words and ids in a table, which stay strings."""
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tfrl
@@ -48,3 +50,19 @@ def test_a_mapping_makes_candidates_of_columns_and_of_lists():
     assert str(spaces.action) == "Discrete(3)"
     again = tfrl.Episodes.load(table, observation_columns=columns, spaces=spaces)
     assert again.observations["items"]["price"].tolist() == [[1, 2, 3]] * 2
+
+
+def test_an_empty_cell_changes_no_other_id(tmp_path):
+    ids = [2**60 + 1, 2**60 + 2]
+    table = pa.table({"user_id": [*ids, None], "action": [0, 1, 0]})
+    pq.write_table(table, path := tmp_path / "log.parquet")
+    options = {"observation_columns": ["user_id"], "one_step": True}
+    for source in table, path, table.to_pandas(types_mapper=pd.ArrowDtype):
+        assert listed(tfrl.Episodes.load(source, **options)) == {"user_id": [*map(str, ids), ""]}
+    assert listed(load(tmp_path, "user_id;action\n7,0;0,5\n;1\n", **options)) == {"user_id": ["7", ""]}
+
+
+def test_actions_that_have_fractions_only_in_a_later_part_are_amounts():
+    parts = [tfrl.Episodes.load(pd.DataFrame({"obs": [0, 1], "action": each})) for each in ([0, 1], [0.5, 2])]
+    leaf = spaces_of_parts(parts).action.structure
+    assert (leaf.kind, leaf.low, leaf.high) == ("Box", 0, 2)

@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import tfrl
 from tfrl.episodes.episodes import as_episodes
+from tfrl.replay.buffer import Replay
 
 pytestmark = pytest.mark.filterwarnings("error")
 ORDER = ["heat", "off", "cool"]
@@ -115,5 +116,26 @@ def test_a_table_of_prices_joins_the_log_of_a_policy_that_has_them_as_words(load
     prices = ["5", "10", "20"]
     table, served = load(log(20, 5, 10)), load(log(10, 20), action_words=prices, spaces=spaces(Discrete(3, start=1)))
     whole = tfrl.Episodes.concatenate([table, served])
-    assert (whole.actions.tolist(), whole.action_words) == ([2, 0, 1, 1, 2], {"action": prices})
+    assert (whole.actions.tolist(), whole.action_words) == ([3, 1, 2, 2, 3], {"action": prices})
     assert tfrl.Episodes.concatenate([served, table]).actions.tolist() == [2, 3, 3, 1, 2]
+
+
+def worded(order, start=0):
+    found = spaces(Discrete(3, start=start))
+    found.action_words = {"action": order}
+    return found
+
+
+def test_choices_that_start_at_one_keep_their_words(load):
+    known, plain = worded(ORDER, 1), tfrl.Episodes([[0.5]] * 3, [1, 2, 3])
+    assert said(as_episodes(as_episodes(plain, known), known).part(0, 3), 1) == ORDER
+    served = load(log("cool"), spaces=known)
+    assert said(tfrl.Episodes.concatenate([plain.part(0, 2), served]), 1) == ORDER
+    recorded = tfrl.Episodes([[0.5]], [1], spaces=spaces(Discrete(3, start=1)))
+    assert said(tfrl.Episodes.concatenate([load(log("off"), action_words=ORDER), recorded]), 1) == ["off", "heat"]
+
+
+def test_the_steps_of_a_buffer_keep_their_words():
+    replay = Replay(worded(ORDER), 4)
+    replay.add(tfrl.Episodes([[0.5]] * 2, [0, 1], [0, 0], [0, 1]))
+    assert as_episodes(replay.to_episodes(), worded(ORDER[::-1])).actions.tolist() == [2, 1]

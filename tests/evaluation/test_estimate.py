@@ -278,3 +278,9 @@ def test_a_flag_that_stays_up_at_the_goal_ends_one_episode(tmp_path):
     np.savez(tmp_path / "log.npz", **steps, rewards=1.0 * there, terminals=there, timeouts=np.arange(200) % 20 == 19)
     found = tfrl.estimate(Rule(lambda _: 0), tmp_path / "log.npz")
     assert (found["episodes"], found["logged_return"]) == (10, pytest.approx(0.5))
+
+
+@pytest.mark.parametrize("choice", [-1, 2])
+def test_a_choice_that_the_log_has_no_word_for_is_named_by_its_number(choice):
+    log = tfrl.Episodes(np.arange(20.0), [0, 1] * 10, [0, 1] * 10, np.ones(20), action_words=["off", "on"])
+    assert f"such as {choice} for action" in tfrl.estimate(Rule(lambda _: choice), log)["reason"]

@@ -18,7 +18,7 @@ from tfrl.episodes.words import Words, alphabetical, folded
 MOST_WORDS = 1000
 """In a column of categories. More are likely to be ids, names or notes."""
 _LIKE_AMOUNT = re.compile(r"[^\[]*\d.*|true|false|yes|no", re.IGNORECASE)
-_GARBLED, _WHOLE = re.compile(r"\\x[89a-f][0-9a-f]"), re.compile(r"^(\d+)\.0$")
+_GARBLED, _WHOLE = re.compile(r"\\x[89a-f][0-9a-f]"), re.compile(r"^(\d+)[.,]0$")
 """A byte of another encoding, and an id that was saved from a column of floats."""
 _LIKE_FLAG = re.compile(r"[01]([.,]0*)?|\D+")
 _NO_WORD = re.compile(
@@ -74,7 +74,7 @@ class Cells:
         return 2 * sum(map(_is_word, texts)) > len(texts)
 
     def are_whole(self, name: str) -> bool:
-        return all(re.fullmatch(r"-?\d+(\.0)?", text) for text in self._sample(name))
+        return all(re.fullmatch(r"-?\d+([.,]0)?", text) for text in self._sample(name))
 
     def keep_strings(self, name: str, *, is_id: bool, has_holes: bool) -> None:
         """Takes a column as strings. `numbers` then gives the places that `strings` takes.

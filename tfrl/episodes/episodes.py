@@ -221,8 +221,10 @@ class Episodes:
         fields, notes = [part._closed()._fields() for part in given], [part._notes for part in given]
         partial = [name for name in _UNKNOWN if any(name in each for each in fields)]
         lacks_rewards = any(part.rewards is None for part in given)
+        known = Notes()
         for part, each in zip(given, fields, strict=True):
-            words.check_names(part._notes, notes[0])
+            words.check_names(names := part._names, known)
+            known = known.with_names_of(names)
             if part._notes.unasked_rewards and lacks_rewards:
                 each.pop("rewards", None)
             for name in partial:
@@ -241,6 +243,7 @@ class Episodes:
         whole, checked = cls(**joined, spaces=numbering.spaces, action_words=numbering.words), notes[0].checked_against
         whole._notes = notes[0]._replace(
             guessed_words=numbering.guessed,
+            observation_words=known.observation_words,
             unasked_rewards=all(each.unasked_rewards for each in notes),
             origin=None,
             checked_against=checked if all(each.checked_against == checked for each in notes) else None,
@@ -384,14 +387,21 @@ class Episodes:
     def _numbering(self) -> words.Numbering:
         return words.Numbering(self.action_words or {}, self.spaces, self._notes.guessed_words)
 
+    @property
+    def _names(self) -> Notes:
+        """The words and the columns whose order counts. That of columns which are found by their keys does not."""
+        names = self._notes.with_names_of(self.spaces or Notes())
+        keys = self.observations if isinstance(self.observations, dict) else ()
+        return names._replace(columns=[name for name in names.columns or [] if name not in keys])
+
     def _numbered_for(self, spaces: Spaces) -> Self:
         """Returns these episodes with their words numbered as the choices of these spaces."""
-        words.check_names(self._notes, spaces)
+        words.check_names(self._names, spaces)
         if not self.action_words and (self.spaces or not spaces.action_words):
             return self
         result = copy.copy(self)
         result.actions, new = _numbered(self.actions, self._numbering, spaces, spaces.action_words)
-        result.spaces, result.action_words = spaces if self.action_words else None, new.words
+        result.spaces, result.action_words = spaces if self.action_words or new.is_shifted else None, new.words
         result._notes = self._notes._replace(guessed_words=False)
         return result
 

@@ -156,12 +156,13 @@ def from_typed(source: Any, name: str, max_bytes: int) -> Any:
 
 def _from_arrow(source: Any, name: str, max_bytes: int) -> Any:
     try:
-        from pyarrow import ArrowException, parquet
+        from pyarrow import ArrowException, int64, parquet, table, uint64
     except ModuleNotFoundError as error:
         raise missing_extra("A Parquet file or a polars frame", "parquet") from error
+    exact = {int64(): pd.Int64Dtype(), uint64(): pd.UInt64Dtype()}.get  # Else one empty cell rounds long ids to floats.
     try:
         if not isinstance(source, Path):
-            return pd.DataFrame.from_arrow(source)
+            return table(source).to_pandas(types_mapper=exact)
         found = [each.relative_to(source) for each in [*source.rglob("*.parquet"), *source.rglob("*.pq")]]
         paths = [each for each in found if not any(part[0] in "._" for part in each.parts)] or [Path()]
         frames, size = [], 0
@@ -171,7 +172,7 @@ def _from_arrow(source: Any, name: str, max_bytes: int) -> Any:
                 size += sum(max(8 * chunk["num_values"], chunk["total_uncompressed_size"]) for chunk in chunks)
                 check_size(name, size, max_bytes)
                 partitions = dict(part.split("=", 1) for part in path.parent.parts if "=" in part)
-                frames.append(file.read().to_pandas(ignore_metadata=True).assign(**partitions))
+                frames.append(file.read().to_pandas(ignore_metadata=True, types_mapper=exact).assign(**partitions))
         return pd.concat(frames).rename(columns={"__index_level_0__": "index"})
     except ArrowException as error:
         fault = "is truncated, or is not Parquet. Copy or save it again" if isinstance(source, Path) else "is no table"
@@ -180,7 +181,7 @@ def _from_arrow(source: Any, name: str, max_bytes: int) -> Any:
 
 def _spread(cells: Any) -> Any:
     """Gives each number of a column of arrays a column of its own, and likewise each entry of a column of dicts."""
-    if isinstance(cells.dtype, pd.ArrowDtype):
+    if isinstance(cells.dtype, pd.ArrowDtype) and cells.dtype.kind not in "iu":
         cells = pd.Series(cells.to_numpy(), name=cells.name)
     filled = cells.dropna() if cells.dtype == object else cells[:0]
     if not len(filled) or not isinstance(filled.iloc[0], list | tuple | np.ndarray | dict | bytes):

@@ -42,6 +42,7 @@ def spaces_of_parts(parts: Iterable[Episodes], candidates: Any = None) -> Spaces
 
 def _with_new_values(actions: np.ndarray, later: np.ndarray) -> np.ndarray:
     """Adds the rows by which later actions could change the inferred space."""
+    later = later.reshape(len(later), *actions.shape[1:])  # A table's lone column has an axis only if it has fractions.
     if later.size == len(later) and len(distinct := np.unique(later, axis=0)) <= MOST_CHOICES:
         return np.concatenate([actions, distinct])
     return np.concatenate([actions, [later.min(axis=0), later.max(axis=0)]])

@@ -47,6 +47,11 @@ class Notes(NamedTuple):
     feature_names: Words | None = None
     """For each feature of a LeRobot dataset that has them, the names of its numbers."""
 
+    def with_names_of(self, other: Any) -> Self:
+        """Takes the words and columns that these lack from other `Notes`, or from `Spaces`."""
+        words = self.observation_words or other.observation_words
+        return self._replace(observation_words=words, columns=self.columns or other.columns)
+
     def with_roles(self, names: list[str], roles: dict[str, list[str]], other_rows: int) -> Self:
         read = {name for each in roles.values() for name in each}
         roles = roles | {"unread": [name or '""' for name in names if name not in read]}

@@ -24,6 +24,11 @@ class Numbering(NamedTuple):
     guessed: bool = False
     """Whether the order is merely alphabetical, which will not do for spaces that number their choices already."""
 
+    @property
+    def is_shifted(self) -> bool:
+        """Whether some choices do not start at 0, so that their numbers need the spaces to mean the right words."""
+        return bool(self.spaces and any(leaf.branches and leaf.low.any() for leaf in self.spaces.action.leaves))
+
 
 def folded(word: str) -> str:
     """Returns what two spellings of one word have in common."""
@@ -135,7 +140,7 @@ def joined(parts: Sequence[Numbering]) -> Numbering:
                 f"Some episodes have the words {words[name]} for {name}, and others have numbers. "
                 "Load them with action_words, which says what number each word has."
             )
-    return Numbering(words, parts[0].spaces, guessed)
+    return Numbering(words, next((part for part in parts if words and part.is_shifted), parts[0]).spaces, guessed)
 
 
 def check_names(ours: Any, known: Any) -> None:
@@ -151,7 +156,7 @@ def check_names(ours: Any, known: Any) -> None:
             "agent's spaces."
         )
     first, second = ([*map(folded, side.columns or [])] for side in (ours, known))
-    if first != second and sorted(first) == sorted(second):
+    if [name for name in first if name in second] != [name for name in second if name in first]:
         raise InputError(
             f"These episodes have the columns {ours.columns}, but the others have them in the order "
             f"{known.columns}. Read the table again with the agent's spaces, or list the columns in that order."

@@ -73,8 +73,8 @@ class Overlap:
         space, value = self._spaces.action, self._drawn[draw, row, column]
         parts = zip(space.leaves, space.tensor_names, strict=True)
         leaf, name, element = [(leaf, name, each) for leaf, name in parts for each in range(leaf.size)][column]
-        words = (self._spaces.action_words or {}).get(name)
-        spelled = repr(words[int(value - leaf.low.flat[element])]) if words else f"{value:.6g}"
+        words, place = (self._spaces.action_words or {}).get(name, []), value - leaf.low.flat[element]
+        spelled = repr(words[int(place)]) if 0 <= place < len(words) else f"{value:.6g}"
         example = f"{spelled} for {name}" + f"[{element}]" * (leaf.size > 1)
         return float(is_new.any(axis=2).mean(axis=0) @ visits), example
 

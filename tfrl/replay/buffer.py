@@ -105,6 +105,7 @@ class Replay:
             ends & ~terminations,
             observation.unflatten(self.observations(rows[ends], after=True)),
             spaces=self.spaces,
+            action_words=self.spaces.action_words,
             costs=self.columns["costs"][rows] if self.has_costs else None,
         )
 

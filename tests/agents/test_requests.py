@@ -215,3 +215,16 @@ def test_exports_that_cannot_have_strings_are_refused(tmp_path):
         small("ppo", TEXT).export(tmp_path / "policy.tflite", trainable=True)
     with pytest.raises(tfrl.ExportError, match="full_int8 does not work with candidates, strings"):
         trained("ppo").export(tmp_path / "policy.tflite", quantize="full_int8", validation_env=MASKED)
+
+
+def test_candidates_in_a_tuple_with_a_mask_of_floats_are_decided_logged_and_verified(tmp_path):
+    items = spaces.Tuple([spaces.Box(0, 1, (4, 2)), spaces.Tuple([spaces.Text(4)] * 4)])
+    request = spaces.Dict(items=items, action_mask=spaces.Box(0, 1, (4,)))
+    agent = tfrl.Bandit(tfrl.Spaces(request, spaces.Discrete(4)), candidates="items", network=(4,), seed=0)
+    actor = tfrl.runtime.load(agent.export(tmp_path / "policy.tflite", verbose=False), log=tmp_path / "log")
+    for mask in [0, 0, 0, 1], [0, 1, 0]:
+        seen = {"items": (np.ones((len(mask), 2)), tuple("abcd"[: len(mask)])), "action_mask": mask}
+        assert agent.act(seen) == actor.decide(seen).action == mask.index(1)
+    log = tfrl.Episodes.load(tmp_path / "log", missing_reward=0)
+    assert log.observations["action_mask"].tolist() == [[0, 0, 0, 1], [0, 1, 0, 0]]
+    assert tfrl.verify(agent, log).agreement == 1

@@ -1,7 +1,6 @@
 """The entry of an observation that has one row of features for each choice of the action."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,14 +40,14 @@ def check_action(action: Space, count: int) -> None:
         )
 
 
-def given_count(observations: Nest, key: Any, axis: int) -> int | None:
+def given_count(observations: Nest, space: Space, key: Any, axis: int) -> int | None:
     """Returns how many candidates an observation or a batch has, or None if it is too malformed to tell."""
     try:
         if isinstance(observations, list):
             observations, axis = observations[0], axis - 1
-        part = observations[key]
-        while isinstance(part, Mapping):
-            part = next(iter(part.values()))
+        part = observations
+        for step in next(path for path in space.paths if path[0] == key):
+            part = part[step]
         count = len(part[0] if axis else part)
     except (LookupError, StopIteration, TypeError):
         return None

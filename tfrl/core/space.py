@@ -126,9 +126,9 @@ class Space:
         return list(map(Leaf.from_tensor, self.leaves, tensors))
 
     def converted(self, arrays: Sequence[np.ndarray], equal: "Space") -> list[np.ndarray]:
-        """Returns the leaves of a batch in the order and the dtypes of an equal space."""
+        """Returns the leaves of a batch in the order and the dtypes of an equal space. Strings become codes."""
         parts = zip(equal.leaves, equal.flatten(self.unflatten(arrays)), strict=True)
-        return [part.astype(leaf.dtype) for leaf, part in parts]
+        return [leaf.as_tensor(part) if leaf.kind == "Text" else part.astype(leaf.dtype) for leaf, part in parts]
 
     def rows(self, arrays: Sequence[np.ndarray]) -> list[Nest]:
         """Returns the members of the space that the leaves of a batch hold."""

@@ -116,14 +116,16 @@ class Spaces:
         entries = self.observation.entries
         resized = {self.candidates: candidates.with_rows(entries[self.candidates], count)}
         if masked or self.mask:
-            resized[KEY] = Leaf("MultiBinary", np.zeros(count, "int8"), np.ones(count, "int8"))
+            kind, dtype = (entries[KEY].kind, entries[KEY].dtype) if self.mask else ("MultiBinary", "int8")
+            resized[KEY] = Leaf(kind, np.zeros(count, dtype), np.ones(count, dtype))
         action = Leaf("Discrete", *(np.array(end, self.action.leaves[0].dtype) for end in (0, count - 1)))
         return self._with_entries(entries | resized, self, Space(self.action.name, action))
 
     @internal
     def for_steps(self, observations: Nest) -> "Spaces":
         """Returns these spaces for as many candidates as some recorded observations have, and for any mask of those."""
-        if self.candidates is None or not (count := candidates.given_count(observations, self.candidates, axis=1)):
+        key = self.candidates
+        if key is None or not (count := candidates.given_count(observations, self.observation, key, axis=1)):
             return self
         return self.for_count(count, masked=KEY in observations)
 

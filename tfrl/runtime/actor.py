@@ -138,7 +138,8 @@ class Actor:
     def _fitted(self, observations: Nest, axis: int) -> Spaces:
         """Returns the spaces for as many candidates as an observation has, or with `axis=1` a batch."""
         spaces = self.spaces
-        count = None if spaces.candidates is None else given_count(observations, spaces.candidates, axis)
+        key = spaces.candidates
+        count = None if key is None else given_count(observations, spaces.observation, key, axis)
         if count is None or count == spaces.action.leaves[0].high + 1:
             return spaces
         if not self.any_count:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium import spaces
 
 import tfrl
 from tests.roster import STORED
@@ -140,6 +141,16 @@ def test_bad_input_is_named(actor):
     ]:
         with pytest.raises(tfrl.InputError, match=message):
             call()
+
+
+def test_the_command_line_names_choices_that_do_not_start_at_0(tmp_path, capsys):
+    own = tfrl.Spaces(spaces.Box(0, 1, (1,)), spaces.Discrete(2, start=1))
+    agent = tfrl.Bandit(tfrl.Episodes([[0], [1]], [1, 2], [0, 1], spaces=own, action_words=["a", "b"]), seed=0)
+    model = agent.export(tmp_path / "policy.tflite", verbose=False)
+    (tmp_path / "requests").write_text("[0]\n" * 20)
+    assert main(["decide", str(model), str(tmp_path / "requests"), "--log", str(tmp_path / "log"), "--seed", "0"]) == 0
+    answers = map(json.loads, capsys.readouterr().out.splitlines())
+    assert {(each["action"], each["word"]) for each in answers} == {(1, "a"), (2, "b")}
 
 
 def test_any_policy_decides_at_the_command_line(tmp_path, capsys):

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     actor = tfrl.runtime.load(options.model, seed=options.seed, log=options.log)
-    words = (actor.action_words or {}).get("action")
+    words, first = (actor.action_words or {}).get("action"), actor.spaces.action.leaves[0].low
     is_piped = options.requests == "-"
     with open(sys.stdin.fileno() if is_piped else options.requests, "rb", closefd=not is_piped) as file:
         for number, line in ((number, line) for number, line in enumerate(file, 1) if line.strip()):
@@ -33,6 +33,6 @@ def run(options: argparse.Namespace) -> None:
                     f"Line {number} of {options.requests} is no request for this model: {cause}"
                 ) from error
             answer = decision._asdict() | (
-                {"word": words[decision.action]} if words and not decision.action.ndim else {}
+                {"word": words[decision.action - first]} if words and not decision.action.ndim else {}
             )
             print(json.dumps(answer, default=lambda array: np.asarray(array).tolist()), flush=True)

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import tfrl
 from tfrl.episodes.episodes import as_episodes
@@ -139,3 +139,12 @@ def test_the_steps_of_a_buffer_keep_their_words():
     replay = Replay(worded(ORDER), 4)
     replay.add(tfrl.Episodes([[0.5]] * 2, [0, 1], [0, 0], [0, 1]))
     assert as_episodes(replay.to_episodes(), worded(ORDER[::-1])).actions.tolist() == [2, 1]
+
+
+def test_choices_are_not_numbered_anew_under_their_mask():
+    masked = tfrl.Spaces(Dict(x=Box(0, 1, (1,)), action_mask=MultiBinary(3)), Discrete(3))
+    seen = {"x": [[0.5]], "action_mask": [[1, 1, 0]]}
+    first, second = (tfrl.Episodes(seen, [1], spaces=masked, action_words=each) for each in (ORDER, ORDER[::-1]))
+    assert said(tfrl.Episodes.concatenate([first, first])) == ["off", "off"]
+    with pytest.raises(tfrl.InputError, match="mask has the order"):
+        tfrl.Episodes.concatenate([first, second])

@@ -453,3 +453,10 @@ def test_policies_that_number_their_words_differently_are_not_mixed(exported, tm
         logbook.Logbook(tmp_path, spaces).add_step([np.float32([[0, 0]]), np.int32([0])], None, 1)
     with pytest.raises(tfrl.InputError, match="other spaces or words"):
         tfrl.Episodes.load(tmp_path)
+
+
+def test_steps_without_any_reward_load_beside_decisions(tmp_path):
+    actor = tfrl.runtime.load(STORED / "cartpole" / "policy.tflite", log=tmp_path)
+    actor.reward(1, id=actor.decide([0, 0, 0, 0]).id)
+    actor.act([0, 0, 0, 0])
+    np.testing.assert_equal(tfrl.Episodes.load(tmp_path).rewards, [1, np.nan])

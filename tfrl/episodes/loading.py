@@ -151,4 +151,6 @@ def _read_log(path: Path, max_bytes: int, options: dict[str, Any]) -> list[tuple
     if not any(found):
         kind = "step with a reward" if missing_reward == "skip" else "whole step"
         raise InputError(f"{path} holds no {kind} yet. Let the actor act first.")
+    if found[0] and found[1] and found[1]["rewards"] is None:
+        found[1]["rewards"] = np.full(len(found[1]["terminations"]), np.nan)
     return [(fields, Notes(observation_words=fields["spaces"].observation_words)) for fields in found if fields]

@@ -90,6 +90,8 @@ def renumbered(actions: Nest, old: Numbering, new: Numbering) -> Nest:
             if folded(word) not in known:
                 raise InputError(f"The episodes' {name} has the word {word!r}, but {new.words[name]} lacks it.")
         numbers = np.array([known.index(key) if key in known else 0 for key in map(folded, old.words[name])])
+        if old.spaces and old.spaces.mask and (numbers != np.arange(len(numbers))).any():
+            raise InputError(f"The episodes' mask has the order {old.words[name]}, not {new.words[name]}. Keep that.")
         return (numbers[places] + _first_choice(name, new)).astype(values.dtype)
 
     return map_nest(convert, actions, names_of(actions, old.spaces)) if old.words else actions

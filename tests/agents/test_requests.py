@@ -228,3 +228,15 @@ def test_candidates_in_a_tuple_with_a_mask_of_floats_are_decided_logged_and_veri
     log = tfrl.Episodes.load(tmp_path / "log", missing_reward=0)
     assert log.observations["action_mask"].tolist() == [[0, 0, 0, 1], [0, 1, 0, 0]]
     assert tfrl.verify(agent, log).agreement == 1
+
+
+@pytest.mark.parametrize(
+    ("entries", "message"),
+    [
+        ({"items": spaces.Box(0, 1, (2, 3)), "action_mask": spaces.MultiBinary((2, 1))}, "needs one axis"),
+        ({"items": spaces.Box(0, 255, (2, 8), "uint8")}, "taken for one image"),
+    ],
+)
+def test_candidates_that_cannot_change_in_number_are_refused(entries, message):
+    with pytest.raises(tfrl.InputError, match=message):
+        tfrl.Bandit(tfrl.Spaces(spaces.Dict(entries), TWO), candidates="items")

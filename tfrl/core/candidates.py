@@ -11,6 +11,9 @@ from tfrl.core.leaf import Leaf
 from tfrl.core.nests import Nest, leaves_of, map_nest
 from tfrl.core.space import MOST_CHOICES, Space
 
+_MANY = 16
+"""Enough rows for the height of an image."""
+
 
 def as_key(value: Any, name: str) -> str | int:
     """Checks a setting that names one entry of a Dict observation."""
@@ -28,6 +31,11 @@ def count_in(observation: Space, key: Any) -> int:
     counts = {leaf.shape[:1] for leaf in leaves_of(entries[key])}
     if len(counts) != 1 or () in counts:
         raise InputError(f"candidates is {key!r}, but that is {entries[key]}. Give each part one row a candidate.")
+    if (mask := observation.entries.get(MASK_KEY)) and len(mask.shape) != 1:
+        raise InputError(f"{MASK_KEY} is {mask}, but with candidates it needs one axis. Flatten it.")
+    for leaf in leaves_of(entries[key]):
+        if not with_rows(leaf, 1).image_axes and with_rows(leaf, _MANY).image_axes:
+            raise InputError(f"Many candidates in {leaf} would be taken for one image. Make it a Box of float32.")
     return counts.pop()[0]
 
 

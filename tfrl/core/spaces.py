@@ -116,8 +116,8 @@ class Spaces:
         entries = self.observation.entries
         resized = {self.candidates: candidates.with_rows(entries[self.candidates], count)}
         if masked or self.mask:
-            kind, dtype = (entries[KEY].kind, entries[KEY].dtype) if self.mask else ("MultiBinary", "int8")
-            resized[KEY] = Leaf(kind, np.zeros(count, dtype), np.ones(count, dtype))
+            flags = entries.get(KEY, Leaf("MultiBinary", np.zeros(1, "int8"), np.ones(1, "int8")))
+            resized[KEY] = candidates.with_rows(flags, count)
         action = Leaf("Discrete", *(np.array(end, self.action.leaves[0].dtype) for end in (0, count - 1)))
         return self._with_entries(entries | resized, self, Space(self.action.name, action))
 

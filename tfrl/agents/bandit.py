@@ -65,7 +65,8 @@ class Bandit(EpisodeAgent):
     gives_scores = takes_one_step = True
 
     def build_networks(self) -> None:
-        check_discrete(self.spaces, type(self).__name__)
+        advice = "If a table's actions are a few numbers, such as prices, list them in action_words. Otherwise use IQL."
+        check_discrete(self.spaces, type(self).__name__, advice)
         self.policy = ScorePolicy(self.spaces, exploration=self.exploration, **self.policy_options())
 
     def compute_loss(self, batch: Batch) -> tuple[Tensor, Logs]:

@@ -230,10 +230,11 @@ class ValuePolicy(Policy):
         return options | {"v_min": ends[0], "v_max": ends[1], "atoms": outputs}
 
 
-def check_discrete(spaces: Spaces, algorithm: str) -> None:
+def check_discrete(
+    spaces: Spaces,
+    algorithm: str,
+    advice: str = "Use SAC, TD3 or PPO for continuous actions, and SAC or PPO for multiple and nested ones.",
+) -> None:
     space = spaces.action.structure
     if not isinstance(space, Leaf) or space.kind != "Discrete":
-        raise InputError(
-            f"action_space is {space}, but {algorithm} needs Discrete. "
-            "Use SAC, TD3 or PPO for continuous actions, and SAC or PPO for multiple and nested ones."
-        )
+        raise InputError(f"action_space is {space}, but {algorithm} needs Discrete. {advice}")

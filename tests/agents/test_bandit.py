@@ -168,3 +168,12 @@ def test_iql_points_to_the_bandit():
 def test_bad_input_is_named(call, message):
     with pytest.raises(tfrl.InputError, match=message):
         call(tfrl.Bandit(table(), seed=0))
+
+
+def test_an_estimate_takes_each_row_of_a_table_without_ends_as_a_decision():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"obs": random.normal(size=400), "action": np.arange(400) % 2, "probability": 0.5, "reward": 1.0}
+    )
+    found = tfrl.estimate(small("bandit", frame), frame)
+    assert (found["episodes"], found["max_episode_steps"], found["episode_return"]) == (400, 1, pytest.approx(1))

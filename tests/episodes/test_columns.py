@@ -253,3 +253,14 @@ def test_the_words_of_observations_count_in_any_part():
     assert tfrl.Episodes.concatenate([plain, first]).observation_words == {"obs": ["x", "y"]}
     with pytest.raises(tfrl.InputError, match="have the words"):
         tfrl.Episodes.concatenate([plain, first, second])
+
+
+def test_a_saved_table_keeps_the_order_of_its_columns(tmp_path):
+    frame = pd.DataFrame({"obs_a": [1.5], "obs_b": [2.5], "action": [0]})
+    table, path = tfrl.Episodes.load(frame), tmp_path / "swapped.npz"
+    tfrl.Episodes.load(frame.iloc[:, ::-1]).save(path)
+    assert tfrl.Episodes.concatenate([path, path]).observations.tolist() == [[2.5, 1.5]] * 2
+    with pytest.raises(tfrl.InputError, match="in the order"):
+        tfrl.Episodes.concatenate([table, path])
+    with pytest.raises(tfrl.InputError, match="in the order"):
+        as_episodes(path, spaces_of_episodes(table))

@@ -253,7 +253,7 @@ class Episodes:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a compressed `.npz` file. A failure leaves an older file as it was."""
-        npz.write(Path(path).expanduser(), self._fields(), self._numbering, self.observation_words)
+        npz.write(Path(path).expanduser(), self._fields(), self._numbering, self._notes)
 
     @classmethod
     def load(
@@ -349,7 +349,8 @@ class Episodes:
         cls, fields: dict[str, Any], notes: Notes, spaces: Any, options: dict[str, Any], check_actions: bool
     ) -> Self:
         if spaces := spaces and spaces.for_steps(fields["observations"]):
-            words.check_names(notes._replace(columns=None), spaces)  # The caller may have listed another order.
+            # Where a reader has chosen the columns, the caller may have listed them in another order.
+            words.check_names(notes._replace(columns=None) if notes.roles else notes, spaces)
         stated = fields.pop("spaces", None)
         old = words.Numbering(fields.pop("action_words", None) or {}, stated, notes.guessed_words)
         fields["actions"], new = _numbered(fields["actions"], old, spaces, options.get("action_words"))

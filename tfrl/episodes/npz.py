@@ -20,15 +20,15 @@ from tfrl.core.text import is_text
 from tfrl.episodes import npz_foreign
 from tfrl.episodes.limits import check_size, pickle_error
 from tfrl.episodes.notes import Notes
-from tfrl.episodes.words import Numbering, Words
+from tfrl.episodes.words import Numbering
 
 FORMAT_VERSION = 3
 FIELDS: tuple[str, ...] = "observations", "actions", "rewards", "terminations", "truncations", "final_observations"
 FIELDS += "log_probs", "model_versions", "unmarked_ends", "ids", "costs"
 
 
-def write(path: Path, fields: dict[str, Nest], numbering: Numbering, observation_words: Words | None) -> None:
-    """Writes the fields, with a JSON description of their nesting, their spaces and their words."""
+def write(path: Path, fields: dict[str, Nest], numbering: Numbering, notes: Notes) -> None:
+    """Writes the fields, with a JSON description of their nesting, their spaces, their words and their columns."""
     check_path(path)
     keys = {name: paths_of(field, name) for name, field in fields.items()}
     arrays: dict[str, Any] = {}
@@ -46,7 +46,8 @@ def write(path: Path, fields: dict[str, Nest], numbering: Numbering, observation
         "spaces": numbering.spaces and numbering.spaces.to_json(),
         "action_words": numbering.words,
         "guessed_words": numbering.guessed,
-        "observation_words": observation_words,
+        "observation_words": notes.observation_words,
+        "columns": notes.columns,
     }
     with staged(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, **arrays, format_version=FORMAT_VERSION, description=json.dumps(about))
@@ -84,9 +85,8 @@ def read(path: Path, max_bytes: int, options: dict[str, Any]) -> tuple[dict[str,
             "spaces": spaces,
             "action_words": description.get("action_words") or None,
         }
-        return fields, Notes(
-            description.get("guessed_words", False), observation_words=description.get("observation_words")
-        )
+        names = {name: description.get(name) for name in ("observation_words", "columns")}
+        return fields, Notes(description.get("guessed_words", False), **names)
 
 
 @contextlib.contextmanager

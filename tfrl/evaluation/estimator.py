@@ -72,6 +72,8 @@ def estimate(
     """
     known = spaces_of_actor(actor)
     log = as_episodes(episodes, known)
+    if getattr(actor, "gives_scores", False) and not log.ends[:-1].any():  # A bandit's table has a decision a row.
+        log = log.decisions(np.ones(len(log), bool))
     spaces = known.for_steps(log.observations) if known else spaces_of_episodes(log, renumber=False)
     random = np.random.default_rng(whole_number("seed", seed, minimum=0))
     check_can_estimate(spaces, log)

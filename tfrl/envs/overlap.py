@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,9 @@ import numpy as np
 from tfrl.core import Transitions
 from tfrl.envs.scores import Episode
 from tfrl.envs.source import LocalSource, Result, Rollout, Source
+
+_HEAD_START = 0.0005
+"""The seconds in which an update reaches its compiled call. Beside busy envs it would wait longer for Python's lock."""
 
 
 class OverlappingSource(Source):
@@ -66,6 +69,7 @@ class OverlappingSource(Source):
         # The first update is traced, which must see Keras's settings. Each thread has its own of those.
         future = self._pool.submit(update) if self._has_compiled else None
         try:
+            wait([future] if future else [], _HEAD_START)
             self._ready.append(collect())
         except BaseException as error:
             self._error = error

@@ -107,15 +107,10 @@ class RolloutLearner(Learner[RolloutSettings, RolloutArrays]):
         parts = source.rollouts(length, may_lag=model.settings.may_lag)
         rollout = Transitions.joined([part.transitions for part in parts], axis=1)
         envs = np.concatenate([np.arange(source.size)[part.envs] for part in parts])
+        older = [model.log_probs_under(part.weights, part.transitions) for part in parts if part.weights]
         model.note_steps(rollout)
-        arrays = self._arrays(rollout, steps, returns[envs], random)
-
-        def learn() -> Figures:
-            if older := [model.log_probs_under(part.weights, part.transitions) for part in parts if part.weights]:
-                arrays.fields["acted_log_probs"] = np.hstack(older)
-            return self._learn(arrays, steps)
-
-        logs = model.advance(steps, lambda: source.during(learn))
+        arrays = self._arrays(rollout, steps, returns[envs], random, np.hstack(older) if older else None)
+        logs = model.advance(steps, functools.partial(source.during, functools.partial(self._learn, arrays, steps)))
         returns[envs] = arrays.returns
         return logs
 
@@ -148,7 +143,14 @@ class RolloutLearner(Learner[RolloutSettings, RolloutArrays]):
         arrays = self._arrays(steps.map(operator.itemgetter(rows)), len(rows), np.zeros(1, "float32"), random)
         return arrays._replace(minibatches=arrays.minibatches._replace(per_pass=np.array(1, "int32")))
 
-    def _arrays(self, steps: Transitions, rows: int, returns: np.ndarray, random: np.random.Generator) -> RolloutArrays:
+    def _arrays(
+        self,
+        steps: Transitions,
+        rows: int,
+        returns: np.ndarray,
+        random: np.random.Generator,
+        acted_log_probs: np.ndarray | None = None,
+    ) -> RolloutArrays:
         """Takes a rollout of shape (steps, envs, ...), of whose steps the first `rows` are learned from."""
         model, settings, shape = self.model, self.model.settings, steps.rewards.shape
         space, limit = model.env_spaces.observation, model.reward_limit
@@ -164,7 +166,7 @@ class RolloutLearner(Learner[RolloutSettings, RolloutArrays]):
             truncations=steps.truncations,
             state=next(iter(steps.states), None),
             next_state=next(iter(steps.next_states), None),
-            acted_log_probs=None,
+            acted_log_probs=acted_log_probs,
             **({"costs": steps.costs[0].astype("float32")} if steps.costs else {}),
             **self._more_fields(terminations, rows, random),
             **draw_fields(settings.noise, shape, random),

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "policy.h"
-#if POLICY_CHECKSUM != 0x2a19aaa4
+#if POLICY_CHECKSUM != 0x291d4ac2
 #error "The header is from another export than this file. Copy both."
 #endif
 
@@ -14525,280 +14525,296 @@ static void policy_loop_1(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x) 
         y[i0] = x[i0];
 }
 
-static void policy_loop_2(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x) {
-    y[0] = x[0];
+static void policy_loop_2(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
+    y[0] = -a[0];
 }
 
 static void policy_loop_3(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x) {
-    y[0] = x[0] < y[0] ? x[0] : y[0];
+    y[0] = x[0];
 }
 
-static void policy_loop_4(uint8_t *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_4(int32_t *TFRL_RESTRICT y) {
+    y[0] = 0;
+}
+
+static void policy_loop_5(int32_t *TFRL_RESTRICT y, float *TFRL_RESTRICT z, const float *TFRL_RESTRICT x) {
+    if (x[0] > z[0]) { z[0] = x[0]; y[0] = 0; }
+}
+
+static void policy_loop_6(int32_t *TFRL_RESTRICT y, const int32_t *TFRL_RESTRICT k) {
+    y[0] = 1 * (int32_t) (k[0] < 0 ? 0 : k[0] < 1 ? k[0] : 0);
+}
+
+static void policy_loop_7(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x, const int32_t *TFRL_RESTRICT shift) {
+    y[0] = x[shift[0]];
+}
+
+static void policy_loop_8(uint8_t *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     y[0] = a[0] < TFRL_READ(float, b[0]);
 }
 
-static void policy_loop_5(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x) {
+static void policy_loop_9(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x) {
     for (int32_t i0 = 0; i0 < 14; i0++)
         y[i0] = x[i0];
 }
 
-static void policy_loop_6(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_10(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     y[0] = a[0] - TFRL_READ(float, b[0]);
 }
 
-static void policy_loop_7(float *TFRL_RESTRICT y, const uint8_t *TFRL_RESTRICT a, const float *TFRL_RESTRICT b, const float *TFRL_RESTRICT c) {
+static void policy_loop_11(float *TFRL_RESTRICT y, const uint8_t *TFRL_RESTRICT a, const float *TFRL_RESTRICT b, const float *TFRL_RESTRICT c) {
     y[0] = a[0] ? TFRL_READ(float, b[0]) : c[0];
 }
 
-static void policy_loop_8(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_12(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     y[0] = a[0] > TFRL_READ(float, b[0]) ? a[0] : TFRL_READ(float, b[0]);
 }
 
-static void policy_loop_9(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_13(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     y[0] = a[0] < TFRL_READ(float, b[0]) ? a[0] : TFRL_READ(float, b[0]);
 }
 
-static void policy_loop_10(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_14(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     for (int32_t i0 = 0; i0 < 18; i0++)
         y[i0] = a[i0] - TFRL_READ(float, b[i0]);
 }
 
-static void policy_loop_11(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_15(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     for (int32_t i0 = 0; i0 < 18; i0++)
         y[i0] = a[i0] * TFRL_READ(float, b[i0]);
-}
-
-static void policy_loop_12(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
-    for (int32_t i0 = 0; i0 < 18; i0++)
-        y[i0] = a[i0] < TFRL_READ(float, b[0]) ? a[i0] : TFRL_READ(float, b[0]);
-}
-
-static void policy_loop_13(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
-    for (int32_t i0 = 0; i0 < 18; i0++)
-        y[i0] = a[i0] > TFRL_READ(float, b[0]) ? a[i0] : TFRL_READ(float, b[0]);
-}
-
-static void policy_loop_14(uint8_t *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
-    y[0] = a[0] > TFRL_READ(float, b[0]);
-}
-
-static void policy_loop_15(float *TFRL_RESTRICT y, const uint8_t *TFRL_RESTRICT a, const float *TFRL_RESTRICT b, const float *TFRL_RESTRICT c) {
-    for (int32_t i0 = 0; i0 < 18; i0++)
-        y[i0] = a[0] ? b[i0] : c[i0];
 }
 
 static void policy_loop_16(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     for (int32_t i0 = 0; i0 < 18; i0++)
-        y[i0] = a[i0] - b[i0];
+        y[i0] = a[i0] < TFRL_READ(float, b[0]) ? a[i0] : TFRL_READ(float, b[0]);
 }
 
 static void policy_loop_17(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
-    for (int32_t i0 = 0; i0 < 2; i0++)
-        y[i0] = a[i0] - TFRL_READ(float, b[i0]);
+    for (int32_t i0 = 0; i0 < 18; i0++)
+        y[i0] = a[i0] > TFRL_READ(float, b[0]) ? a[i0] : TFRL_READ(float, b[0]);
 }
 
-static void policy_loop_18(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
-    for (int32_t i0 = 0; i0 < 16; i0++)
-        y[i0] = a[i0] - TFRL_READ(float, b[i0]);
+static void policy_loop_18(uint8_t *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+    y[0] = a[0] > TFRL_READ(float, b[0]);
 }
 
-static void policy_loop_19(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
-    for (int32_t i0 = 0; i0 < 2; i0++)
-        y[i0] = a[i0] - 256.0f;
+static void policy_loop_19(float *TFRL_RESTRICT y, const uint8_t *TFRL_RESTRICT a, const float *TFRL_RESTRICT b, const float *TFRL_RESTRICT c) {
+    for (int32_t i0 = 0; i0 < 18; i0++)
+        y[i0] = a[0] ? b[i0] : c[i0];
 }
 
 static void policy_loop_20(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
-    for (int32_t i0 = 0; i0 < 2; i0++)
-        y[i0] = a[i0] * TFRL_READ(float, b[i0]);
+    for (int32_t i0 = 0; i0 < 18; i0++)
+        y[i0] = a[i0] - b[i0];
 }
 
 static void policy_loop_21(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     for (int32_t i0 = 0; i0 < 2; i0++)
-        y[i0] = a[i0] < TFRL_READ(float, b[0]) ? a[i0] : TFRL_READ(float, b[0]);
+        y[i0] = a[i0] - TFRL_READ(float, b[i0]);
 }
 
 static void policy_loop_22(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
-    for (int32_t i0 = 0; i0 < 2; i0++)
-        y[i0] = a[i0] > TFRL_READ(float, b[0]) ? a[i0] : TFRL_READ(float, b[0]);
+    for (int32_t i0 = 0; i0 < 16; i0++)
+        y[i0] = a[i0] - TFRL_READ(float, b[i0]);
 }
 
-static void policy_loop_23(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_23(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
     for (int32_t i0 = 0; i0 < 2; i0++)
-        y[i0] = a[i0] + TFRL_READ(float, b[i0]);
+        y[i0] = a[i0] - 256.0f;
 }
 
 static void policy_loop_24(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
-    for (int32_t i0 = 0; i0 < 16; i0++)
+    for (int32_t i0 = 0; i0 < 2; i0++)
         y[i0] = a[i0] * TFRL_READ(float, b[i0]);
 }
 
 static void policy_loop_25(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
-    for (int32_t i0 = 0; i0 < 16; i0++)
+    for (int32_t i0 = 0; i0 < 2; i0++)
         y[i0] = a[i0] < TFRL_READ(float, b[0]) ? a[i0] : TFRL_READ(float, b[0]);
 }
 
 static void policy_loop_26(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
-    for (int32_t i0 = 0; i0 < 16; i0++)
+    for (int32_t i0 = 0; i0 < 2; i0++)
         y[i0] = a[i0] > TFRL_READ(float, b[0]) ? a[i0] : TFRL_READ(float, b[0]);
 }
 
 static void policy_loop_27(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+    for (int32_t i0 = 0; i0 < 2; i0++)
+        y[i0] = a[i0] + TFRL_READ(float, b[i0]);
+}
+
+static void policy_loop_28(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+    for (int32_t i0 = 0; i0 < 16; i0++)
+        y[i0] = a[i0] * TFRL_READ(float, b[i0]);
+}
+
+static void policy_loop_29(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+    for (int32_t i0 = 0; i0 < 16; i0++)
+        y[i0] = a[i0] < TFRL_READ(float, b[0]) ? a[i0] : TFRL_READ(float, b[0]);
+}
+
+static void policy_loop_30(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+    for (int32_t i0 = 0; i0 < 16; i0++)
+        y[i0] = a[i0] > TFRL_READ(float, b[0]) ? a[i0] : TFRL_READ(float, b[0]);
+}
+
+static void policy_loop_31(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     for (int32_t i0 = 0; i0 < 16; i0++)
         y[i0] = a[i0] + TFRL_READ(float, b[i0]);
 }
 
-static void policy_loop_28(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x) {
+static void policy_loop_32(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x) {
     for (int32_t i0 = 0; i0 < 18; i0++)
         y[i0] = x[i0];
 }
 
-static void policy_loop_29(float *TFRL_RESTRICT y) {
+static void policy_loop_33(float *TFRL_RESTRICT y) {
     for (int32_t i0 = 0; i0 < 256; i0++)
         y[i0] = 0.0f;
 }
 
-static void policy_loop_30(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x, const int8_t *TFRL_RESTRICT w) {
+static void policy_loop_34(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x, const int8_t *TFRL_RESTRICT w) {
     for (int32_t i0 = 0; i0 < 36; i0++)
         for (int32_t i1 = 0; i1 < 256; i1++)
             y[i1] += x[i0] * (float) TFRL_READ(int8_t, w[256 * i0 + i1]);
 }
 
-static void policy_loop_31(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT scale) {
+static void policy_loop_35(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT scale) {
     for (int32_t i0 = 0; i0 < 256; i0++)
         y[i0] = y[i0] * TFRL_READ(float, scale[i0]) + 0.0f;
 }
 
-static void policy_loop_32(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
+static void policy_loop_36(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
     y[0] = a[0] < 0 ? -a[0] : a[0];
 }
 
-static void policy_loop_33(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_37(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     y[0] = a[0] + TFRL_READ(float, b[0]);
 }
 
-static void policy_loop_34(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_38(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     y[0] = a[0] * TFRL_READ(float, b[0]);
 }
 
-static void policy_loop_35(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
+static void policy_loop_39(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
     for (int32_t i0 = 0; i0 < 32; i0++)
         y[i0] = a[0] + 0.0f;
 }
 
-static void policy_loop_36(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x) {
+static void policy_loop_40(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x) {
     for (int32_t i0 = 0; i0 < 32; i0++)
         y[i0] = x[i0];
 }
 
-static void policy_loop_37(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x, const int8_t *TFRL_RESTRICT w) {
+static void policy_loop_41(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x, const int8_t *TFRL_RESTRICT w) {
     for (int32_t i0 = 0; i0 < 33; i0++)
         for (int32_t i1 = 0; i1 < 256; i1++)
             y[i1] += x[i0] * (float) TFRL_READ(int8_t, w[256 * i0 + i1]);
 }
 
-static void policy_loop_38(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT scale, const float *TFRL_RESTRICT bias) {
+static void policy_loop_42(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT scale, const float *TFRL_RESTRICT bias) {
     for (int32_t i0 = 0; i0 < 256; i0++)
         y[i0] = y[i0] * TFRL_READ(float, scale[i0]) + TFRL_READ(float, bias[i0]);
 }
 
-static void policy_loop_39(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_43(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     for (int32_t i0 = 0; i0 < 256; i0++)
         y[i0] = a[i0] + b[i0];
 }
 
-static void policy_loop_40(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
+static void policy_loop_44(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
     for (int32_t i0 = 0; i0 < 256; i0++)
         y[i0] = 1 / (1 + expf(-a[i0]));
 }
 
-static void policy_loop_41(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_45(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     for (int32_t i0 = 0; i0 < 256; i0++)
         y[i0] = a[i0] * b[i0];
 }
 
-static void policy_loop_42(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x, const int8_t *TFRL_RESTRICT w) {
+static void policy_loop_46(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x, const int8_t *TFRL_RESTRICT w) {
     for (int32_t i0 = 0; i0 < 256; i0++)
         for (int32_t i1 = 0; i1 < 256; i1++)
             y[i1] += x[i0] * (float) TFRL_READ(int8_t, w[256 * i0 + i1]);
 }
 
-static void policy_loop_43(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
+static void policy_loop_47(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
     for (int32_t i0 = 0; i0 < 2; i0++)
         y[i0] = a[i0] * 0.00390625f;
 }
 
-static void policy_loop_44(int32_t *TFRL_RESTRICT y, const int32_t *TFRL_RESTRICT k) {
+static void policy_loop_48(int32_t *TFRL_RESTRICT y, const int32_t *TFRL_RESTRICT k) {
     for (int32_t i0 = 0; i0 < 16; i0++)
         y[i0] = 1 * (int32_t) (TFRL_READ(int32_t, k[i0]) < 0 ? 0 : TFRL_READ(int32_t, k[i0]) < 2 ? TFRL_READ(int32_t, k[i0]) : 1);
 }
 
-static void policy_loop_45(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x, const int32_t *TFRL_RESTRICT shift) {
+static void policy_loop_49(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x, const int32_t *TFRL_RESTRICT shift) {
     for (int32_t i0 = 0; i0 < 16; i0++)
         y[i0] = x[shift[i0]];
 }
 
-static void policy_loop_46(float *TFRL_RESTRICT y) {
+static void policy_loop_50(float *TFRL_RESTRICT y) {
     for (int32_t i0 = 0; i0 < 32; i0++)
         y[i0] = 0.0f;
 }
 
-static void policy_loop_47(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x, const int8_t *TFRL_RESTRICT w) {
+static void policy_loop_51(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x, const int8_t *TFRL_RESTRICT w) {
     for (int32_t i0 = 0; i0 < 256; i0++)
         for (int32_t i1 = 0; i1 < 32; i1++)
             y[i1] += x[i0] * (float) TFRL_READ(int8_t, w[32 * i0 + i1]);
 }
 
-static void policy_loop_48(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT scale, const float *TFRL_RESTRICT bias) {
+static void policy_loop_52(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT scale, const float *TFRL_RESTRICT bias) {
     for (int32_t i0 = 0; i0 < 32; i0++)
         y[i0] = y[i0] * TFRL_READ(float, scale[i0]) + TFRL_READ(float, bias[i0]);
 }
 
-static void policy_loop_49(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_53(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     for (int32_t i0 = 0; i0 < 32; i0++)
         y[i0] = a[i0] + b[i0];
 }
 
-static void policy_loop_50(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_54(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     for (int32_t i0 = 0; i0 < 32; i0++)
         y[i0] = a[i0] * TFRL_READ(float, b[i0]);
 }
 
-static void policy_loop_51(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_55(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     for (int32_t i0 = 0; i0 < 32; i0++)
         y[i0] = a[i0] + TFRL_READ(float, b[i0]);
 }
 
-static void policy_loop_52(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
+static void policy_loop_56(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a, const float *TFRL_RESTRICT b) {
     for (int32_t i0 = 0; i0 < 16; i0++)
         y[i0] = a[i0] + b[i0];
 }
 
-static void policy_loop_53(float *TFRL_RESTRICT y, const uint8_t *TFRL_RESTRICT a, const float *TFRL_RESTRICT b, const float *TFRL_RESTRICT c) {
+static void policy_loop_57(float *TFRL_RESTRICT y, const uint8_t *TFRL_RESTRICT a, const float *TFRL_RESTRICT b, const float *TFRL_RESTRICT c) {
     for (int32_t i0 = 0; i0 < 16; i0++)
         y[i0] = a[0] ? b[i0] : c[i0];
 }
 
-static void policy_loop_54(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
+static void policy_loop_58(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
     for (int32_t i0 = 0; i0 < 2; i0++)
         y[i0] = a[i0] * 256.0f;
 }
 
-static void policy_loop_55(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
+static void policy_loop_59(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
     for (int32_t i0 = 0; i0 < 2; i0++)
         y[i0] = a[i0] + 256.0f;
 }
 
-static void policy_loop_56(float *TFRL_RESTRICT y) {
+static void policy_loop_60(float *TFRL_RESTRICT y) {
     for (int32_t i0 = 0; i0 < 2; i0++)
         y[i0] = y[i0] > 0 ? y[i0] : 0;
 }
 
-static void policy_loop_57(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
+static void policy_loop_61(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT a) {
     for (int32_t i0 = 0; i0 < 2; i0++)
         y[i0] = a[i0] < 512.0f ? a[i0] : 512.0f;
 }
 
-static void policy_loop_58(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x) {
+static void policy_loop_62(float *TFRL_RESTRICT y, const float *TFRL_RESTRICT x) {
     for (int32_t i0 = 0; i0 < 36; i0++)
         y[i0] = x[i0];
 }
@@ -14815,399 +14831,404 @@ static int policy_run(policy_memory_t *memory, const float *observation_agent_po
     policy_loop_0(memory->scratch_float32 + 1344, observation_agent_pos);
     policy_loop_1(memory->scratch_float32 + 1346, observation_environment_state);
     policy_loop_2(memory->scratch_float32, memory->state);
+    policy_loop_3(memory->scratch_float32 + 1, memory->scratch_float32);
+    policy_loop_4(memory->scratch_int32);
+    policy_loop_5(memory->scratch_int32, memory->scratch_float32 + 1, memory->scratch_float32);
     policy_loop_3(memory->scratch_float32, memory->state);
-    policy_loop_4(memory->scratch_bool, memory->scratch_float32, policy_constant_0);
-    policy_loop_4(memory->scratch_bool + 1, memory->state, policy_constant_0);
-    policy_loop_5(memory->scratch_float32 + 1362, memory->state + 4);
+    policy_loop_6(memory->scratch_int32 + 1, memory->scratch_int32);
+    policy_loop_7(memory->scratch_float32 + 1, memory->scratch_float32, memory->scratch_int32 + 1);
+    policy_loop_8(memory->scratch_bool, memory->state, policy_constant_0);
+    policy_loop_9(memory->scratch_float32 + 1362, memory->state + 4);
     policy_loop_0(memory->scratch_float32 + 1376, memory->state + 2);
-    policy_loop_6(memory->scratch_float32, memory->state, policy_constant_1);
-    policy_loop_7(memory->scratch_float32 + 1394, memory->scratch_bool + 1, policy_constant_2, memory->scratch_float32);
-    policy_loop_8(memory->scratch_float32, memory->scratch_float32 + 1394, policy_constant_1);
-    policy_loop_9(memory->scratch_float32 + 1395, memory->scratch_float32, policy_constant_1);
-    if (*(memory->scratch_bool)) {
-        policy_loop_10(memory->scratch_float32, memory->scratch_float32 + 1344, policy_constant_3);
-        policy_loop_11(memory->scratch_float32 + 18, memory->scratch_float32, policy_constant_4);
-        policy_loop_12(memory->scratch_float32, memory->scratch_float32 + 18, policy_constant_5);
-        policy_loop_13(memory->scratch_float32 + 18, memory->scratch_float32, policy_constant_6);
-        policy_loop_14(memory->scratch_bool + 2, memory->state + 1, policy_constant_0);
-        policy_loop_15(memory->scratch_float32, memory->scratch_bool + 2, memory->state + 18, memory->scratch_float32 + 1344);
-        policy_loop_16(memory->scratch_float32 + 36, memory->scratch_float32 + 1344, memory->scratch_float32);
-        policy_loop_10(memory->scratch_float32, memory->scratch_float32 + 36, policy_constant_7);
-        policy_loop_11(memory->scratch_float32 + 36, memory->scratch_float32, policy_constant_8);
-        policy_loop_12(memory->scratch_float32, memory->scratch_float32 + 36, policy_constant_5);
-        policy_loop_13(memory->scratch_float32 + 36, memory->scratch_float32, policy_constant_6);
-        policy_loop_17(memory->scratch_float32 + 16, memory->scratch_float32 + 18, policy_constant_9);
-        policy_loop_18(memory->scratch_float32, memory->scratch_float32 + 20, policy_constant_10);
-        policy_loop_19(memory->scratch_float32 + 1312, observation_agent_pos);
-        policy_loop_20(memory->scratch_float32 + 18, memory->scratch_float32 + 16, policy_constant_11);
-        policy_loop_21(memory->scratch_float32 + 16, memory->scratch_float32 + 18, policy_constant_12);
-        policy_loop_22(memory->scratch_float32 + 18, memory->scratch_float32 + 16, policy_constant_13);
-        policy_loop_20(memory->scratch_float32 + 16, memory->scratch_float32 + 18, policy_constant_14);
-        policy_loop_23(memory->scratch_float32 + 34, memory->scratch_float32 + 16, policy_constant_9);
-        policy_loop_24(memory->scratch_float32 + 16, memory->scratch_float32, policy_constant_15);
-        policy_loop_25(memory->scratch_float32, memory->scratch_float32 + 16, policy_constant_12);
-        policy_loop_26(memory->scratch_float32 + 16, memory->scratch_float32, policy_constant_13);
-        policy_loop_24(memory->scratch_float32, memory->scratch_float32 + 16, policy_constant_16);
-        policy_loop_27(memory->scratch_float32 + 18, memory->scratch_float32, policy_constant_10);
+    policy_loop_8(memory->scratch_bool + 1, memory->scratch_float32 + 1, policy_constant_0);
+    policy_loop_10(memory->scratch_float32, memory->state, policy_constant_1);
+    policy_loop_11(memory->scratch_float32 + 1394, memory->scratch_bool, policy_constant_2, memory->scratch_float32);
+    policy_loop_12(memory->scratch_float32, memory->scratch_float32 + 1394, policy_constant_1);
+    policy_loop_13(memory->scratch_float32 + 1395, memory->scratch_float32, policy_constant_1);
+    if (*(memory->scratch_bool + 1)) {
+        policy_loop_14(memory->scratch_float32, memory->scratch_float32 + 1344, policy_constant_3);
+        policy_loop_15(memory->scratch_float32 + 18, memory->scratch_float32, policy_constant_4);
+        policy_loop_16(memory->scratch_float32, memory->scratch_float32 + 18, policy_constant_5);
+        policy_loop_17(memory->scratch_float32 + 18, memory->scratch_float32, policy_constant_6);
+        policy_loop_18(memory->scratch_bool + 2, memory->state + 1, policy_constant_0);
+        policy_loop_19(memory->scratch_float32, memory->scratch_bool + 2, memory->state + 18, memory->scratch_float32 + 1344);
+        policy_loop_20(memory->scratch_float32 + 36, memory->scratch_float32 + 1344, memory->scratch_float32);
+        policy_loop_14(memory->scratch_float32, memory->scratch_float32 + 36, policy_constant_7);
+        policy_loop_15(memory->scratch_float32 + 36, memory->scratch_float32, policy_constant_8);
+        policy_loop_16(memory->scratch_float32, memory->scratch_float32 + 36, policy_constant_5);
+        policy_loop_17(memory->scratch_float32 + 36, memory->scratch_float32, policy_constant_6);
+        policy_loop_21(memory->scratch_float32 + 16, memory->scratch_float32 + 18, policy_constant_9);
+        policy_loop_22(memory->scratch_float32, memory->scratch_float32 + 20, policy_constant_10);
+        policy_loop_23(memory->scratch_float32 + 1312, observation_agent_pos);
+        policy_loop_24(memory->scratch_float32 + 18, memory->scratch_float32 + 16, policy_constant_11);
+        policy_loop_25(memory->scratch_float32 + 16, memory->scratch_float32 + 18, policy_constant_12);
+        policy_loop_26(memory->scratch_float32 + 18, memory->scratch_float32 + 16, policy_constant_13);
+        policy_loop_24(memory->scratch_float32 + 16, memory->scratch_float32 + 18, policy_constant_14);
+        policy_loop_27(memory->scratch_float32 + 34, memory->scratch_float32 + 16, policy_constant_9);
+        policy_loop_28(memory->scratch_float32 + 16, memory->scratch_float32, policy_constant_15);
+        policy_loop_29(memory->scratch_float32, memory->scratch_float32 + 16, policy_constant_12);
+        policy_loop_30(memory->scratch_float32 + 16, memory->scratch_float32, policy_constant_13);
+        policy_loop_28(memory->scratch_float32, memory->scratch_float32 + 16, policy_constant_16);
+        policy_loop_31(memory->scratch_float32 + 18, memory->scratch_float32, policy_constant_10);
         policy_loop_0(memory->scratch_float32, memory->scratch_float32 + 34);
         policy_loop_1(memory->scratch_float32 + 2, memory->scratch_float32 + 18);
-        policy_loop_28(memory->scratch_float32 + 256, memory->scratch_float32);
-        policy_loop_28(memory->scratch_float32 + 274, memory->scratch_float32 + 36);
-        policy_loop_29(memory->scratch_float32);
-        policy_loop_30(memory->scratch_float32, memory->scratch_float32 + 256, policy_constant_17);
-        policy_loop_31(memory->scratch_float32, policy_constant_18);
         policy_loop_32(memory->scratch_float32 + 256, memory->scratch_float32);
-        policy_loop_9(memory->scratch_float32 + 1314, memory->scratch_float32 + 256, policy_constant_19);
-        policy_loop_33(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_20);
-        policy_loop_34(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
-        policy_loop_6(memory->scratch_float32 + 1396, memory->scratch_float32 + 257, policy_constant_1);
-        policy_loop_33(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_0);
-        policy_loop_34(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
-        policy_loop_6(memory->scratch_float32 + 1397, memory->scratch_float32 + 257, policy_constant_1);
-        policy_loop_33(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_22);
-        policy_loop_34(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
-        policy_loop_6(memory->scratch_float32 + 1398, memory->scratch_float32 + 257, policy_constant_1);
-        policy_loop_33(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_23);
-        policy_loop_34(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
-        policy_loop_6(memory->scratch_float32 + 1399, memory->scratch_float32 + 257, policy_constant_1);
-        policy_loop_33(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_24);
-        policy_loop_34(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
-        policy_loop_6(memory->scratch_float32 + 1400, memory->scratch_float32 + 257, policy_constant_1);
-        policy_loop_35(memory->scratch_float32 + 1280, memory->scratch_float32 + 1314);
-        policy_loop_33(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_25);
-        policy_loop_34(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
-        policy_loop_6(memory->scratch_float32 + 1401, memory->scratch_float32 + 257, policy_constant_1);
-        policy_loop_34(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_21);
-        policy_loop_6(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_1);
-        policy_loop_36(memory->scratch_float32 + 512, memory->scratch_float32 + 1280);
-        policy_loop_2(memory->scratch_float32 + 544, memory->scratch_float32 + 257);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
-        policy_loop_40(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
-        policy_loop_29(memory->scratch_float32 + 512);
-        policy_loop_42(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
-        policy_loop_38(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
-        policy_loop_33(memory->scratch_float32 + 512, memory->scratch_float32 + 1314, policy_constant_38);
-        policy_loop_34(memory->scratch_float32 + 513, memory->scratch_float32 + 512, policy_constant_21);
-        policy_loop_6(memory->scratch_float32 + 545, memory->scratch_float32 + 513, policy_constant_1);
-        policy_loop_33(memory->scratch_float32 + 512, memory->scratch_float32 + 1314, policy_constant_39);
-        policy_loop_34(memory->scratch_float32 + 513, memory->scratch_float32 + 512, policy_constant_21);
-        policy_loop_6(memory->scratch_float32 + 1402, memory->scratch_float32 + 513, policy_constant_1);
-        policy_loop_33(memory->scratch_float32 + 512, memory->scratch_float32 + 1314, policy_constant_40);
-        policy_loop_34(memory->scratch_float32 + 513, memory->scratch_float32 + 512, policy_constant_21);
-        policy_loop_6(memory->scratch_float32 + 1403, memory->scratch_float32 + 513, policy_constant_1);
-        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32 + 1312);
+        policy_loop_32(memory->scratch_float32 + 274, memory->scratch_float32 + 36);
+        policy_loop_33(memory->scratch_float32);
+        policy_loop_34(memory->scratch_float32, memory->scratch_float32 + 256, policy_constant_17);
+        policy_loop_35(memory->scratch_float32, policy_constant_18);
+        policy_loop_36(memory->scratch_float32 + 256, memory->scratch_float32);
+        policy_loop_13(memory->scratch_float32 + 1314, memory->scratch_float32 + 256, policy_constant_19);
+        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_20);
+        policy_loop_38(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
+        policy_loop_10(memory->scratch_float32 + 1396, memory->scratch_float32 + 257, policy_constant_1);
+        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_0);
+        policy_loop_38(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
+        policy_loop_10(memory->scratch_float32 + 1397, memory->scratch_float32 + 257, policy_constant_1);
+        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_22);
+        policy_loop_38(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
+        policy_loop_10(memory->scratch_float32 + 1398, memory->scratch_float32 + 257, policy_constant_1);
+        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_23);
+        policy_loop_38(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
+        policy_loop_10(memory->scratch_float32 + 1399, memory->scratch_float32 + 257, policy_constant_1);
+        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_24);
+        policy_loop_38(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
+        policy_loop_10(memory->scratch_float32 + 1400, memory->scratch_float32 + 257, policy_constant_1);
+        policy_loop_39(memory->scratch_float32 + 1280, memory->scratch_float32 + 1314);
+        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_25);
+        policy_loop_38(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_21);
+        policy_loop_10(memory->scratch_float32 + 1401, memory->scratch_float32 + 257, policy_constant_1);
+        policy_loop_38(memory->scratch_float32 + 256, memory->scratch_float32 + 1314, policy_constant_21);
+        policy_loop_10(memory->scratch_float32 + 257, memory->scratch_float32 + 256, policy_constant_1);
+        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 1280);
+        policy_loop_3(memory->scratch_float32 + 544, memory->scratch_float32 + 257);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_41(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
+        policy_loop_44(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
+        policy_loop_33(memory->scratch_float32 + 512);
+        policy_loop_46(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
+        policy_loop_42(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
+        policy_loop_37(memory->scratch_float32 + 512, memory->scratch_float32 + 1314, policy_constant_38);
+        policy_loop_38(memory->scratch_float32 + 513, memory->scratch_float32 + 512, policy_constant_21);
+        policy_loop_10(memory->scratch_float32 + 545, memory->scratch_float32 + 513, policy_constant_1);
+        policy_loop_37(memory->scratch_float32 + 512, memory->scratch_float32 + 1314, policy_constant_39);
+        policy_loop_38(memory->scratch_float32 + 513, memory->scratch_float32 + 512, policy_constant_21);
+        policy_loop_10(memory->scratch_float32 + 1402, memory->scratch_float32 + 513, policy_constant_1);
+        policy_loop_37(memory->scratch_float32 + 512, memory->scratch_float32 + 1314, policy_constant_40);
+        policy_loop_38(memory->scratch_float32 + 513, memory->scratch_float32 + 512, policy_constant_21);
+        policy_loop_10(memory->scratch_float32 + 1403, memory->scratch_float32 + 513, policy_constant_1);
+        policy_loop_47(memory->scratch_float32 + 512, memory->scratch_float32 + 1312);
         policy_loop_0(memory->scratch_float32 + 514, memory->scratch_float32 + 512);
-        policy_loop_44(memory->scratch_int32, policy_constant_41);
-        policy_loop_45(memory->scratch_float32 + 1378, memory->scratch_float32 + 514, memory->scratch_int32);
-        policy_loop_46(memory->scratch_float32 + 512);
-        policy_loop_47(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
-        policy_loop_48(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
-        policy_loop_49(memory->scratch_float32 + 1312, memory->scratch_float32 + 1280, memory->scratch_float32 + 512);
-        policy_loop_36(memory->scratch_float32 + 512, memory->scratch_float32 + 1312);
-        policy_loop_2(memory->scratch_float32 + 544, memory->scratch_float32 + 545);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
-        policy_loop_40(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
-        policy_loop_29(memory->scratch_float32 + 512);
-        policy_loop_42(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
-        policy_loop_38(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
-        policy_loop_46(memory->scratch_float32 + 512);
-        policy_loop_47(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
-        policy_loop_48(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
-        policy_loop_49(memory->scratch_float32 + 1280, memory->scratch_float32 + 1312, memory->scratch_float32 + 512);
-        policy_loop_36(memory->scratch_float32 + 512, memory->scratch_float32 + 1280);
-        policy_loop_2(memory->scratch_float32 + 544, memory->scratch_float32 + 1402);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
-        policy_loop_40(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
-        policy_loop_29(memory->scratch_float32 + 512);
-        policy_loop_42(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
-        policy_loop_38(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
-        policy_loop_46(memory->scratch_float32 + 512);
-        policy_loop_47(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
-        policy_loop_48(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
-        policy_loop_49(memory->scratch_float32 + 1312, memory->scratch_float32 + 1280, memory->scratch_float32 + 512);
-        policy_loop_36(memory->scratch_float32 + 512, memory->scratch_float32 + 1312);
-        policy_loop_2(memory->scratch_float32 + 544, memory->scratch_float32 + 1403);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
-        policy_loop_40(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
-        policy_loop_29(memory->scratch_float32 + 512);
-        policy_loop_42(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
-        policy_loop_38(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
-        policy_loop_46(memory->scratch_float32 + 512);
-        policy_loop_47(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
-        policy_loop_48(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
-        policy_loop_49(memory->scratch_float32 + 1280, memory->scratch_float32 + 1312, memory->scratch_float32 + 512);
-        policy_loop_36(memory->scratch_float32 + 512, memory->scratch_float32 + 1280);
-        policy_loop_2(memory->scratch_float32 + 544, memory->scratch_float32 + 1396);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
-        policy_loop_40(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
-        policy_loop_29(memory->scratch_float32 + 512);
-        policy_loop_42(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
-        policy_loop_38(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
-        policy_loop_46(memory->scratch_float32 + 512);
-        policy_loop_47(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
-        policy_loop_48(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
-        policy_loop_49(memory->scratch_float32 + 1312, memory->scratch_float32 + 1280, memory->scratch_float32 + 512);
-        policy_loop_36(memory->scratch_float32 + 512, memory->scratch_float32 + 1312);
-        policy_loop_2(memory->scratch_float32 + 544, memory->scratch_float32 + 1397);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
-        policy_loop_40(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
-        policy_loop_29(memory->scratch_float32 + 512);
-        policy_loop_42(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
-        policy_loop_38(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
-        policy_loop_46(memory->scratch_float32 + 512);
-        policy_loop_47(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
-        policy_loop_48(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
-        policy_loop_49(memory->scratch_float32 + 1280, memory->scratch_float32 + 1312, memory->scratch_float32 + 512);
-        policy_loop_36(memory->scratch_float32 + 512, memory->scratch_float32 + 1280);
-        policy_loop_2(memory->scratch_float32 + 544, memory->scratch_float32 + 1398);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
-        policy_loop_40(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
-        policy_loop_29(memory->scratch_float32 + 512);
-        policy_loop_42(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
-        policy_loop_38(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
-        policy_loop_46(memory->scratch_float32 + 512);
-        policy_loop_47(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
-        policy_loop_48(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
-        policy_loop_49(memory->scratch_float32 + 1312, memory->scratch_float32 + 1280, memory->scratch_float32 + 512);
-        policy_loop_36(memory->scratch_float32 + 512, memory->scratch_float32 + 1312);
-        policy_loop_2(memory->scratch_float32 + 544, memory->scratch_float32 + 1399);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
-        policy_loop_40(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
-        policy_loop_29(memory->scratch_float32 + 512);
-        policy_loop_42(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
-        policy_loop_38(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
-        policy_loop_46(memory->scratch_float32 + 512);
-        policy_loop_47(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
-        policy_loop_48(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
-        policy_loop_49(memory->scratch_float32 + 1280, memory->scratch_float32 + 1312, memory->scratch_float32 + 512);
-        policy_loop_36(memory->scratch_float32 + 512, memory->scratch_float32 + 1280);
-        policy_loop_2(memory->scratch_float32 + 544, memory->scratch_float32 + 1400);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
-        policy_loop_40(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
-        policy_loop_29(memory->scratch_float32 + 512);
-        policy_loop_42(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
-        policy_loop_38(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
-        policy_loop_40(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
-        policy_loop_46(memory->scratch_float32 + 512);
-        policy_loop_47(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
-        policy_loop_48(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
-        policy_loop_49(memory->scratch_float32 + 1024, memory->scratch_float32 + 1280, memory->scratch_float32 + 512);
-        policy_loop_36(memory->scratch_float32 + 512, memory->scratch_float32 + 1024);
-        policy_loop_2(memory->scratch_float32 + 544, memory->scratch_float32 + 1401);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_37(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
-        policy_loop_39(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
-        policy_loop_40(memory->scratch_float32, memory->scratch_float32 + 512);
-        policy_loop_41(memory->scratch_float32 + 256, memory->scratch_float32 + 512, memory->scratch_float32);
-        policy_loop_29(memory->scratch_float32);
-        policy_loop_42(memory->scratch_float32, memory->scratch_float32 + 256, policy_constant_29);
-        policy_loop_38(memory->scratch_float32, policy_constant_30, policy_constant_31);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32, memory->scratch_float32 + 768, memory->scratch_float32 + 256);
-        policy_loop_29(memory->scratch_float32 + 256);
-        policy_loop_42(memory->scratch_float32 + 256, memory->scratch_float32, policy_constant_32);
-        policy_loop_38(memory->scratch_float32 + 256, policy_constant_33, policy_constant_34);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32 + 256, memory->scratch_float32 + 768, memory->scratch_float32);
-        policy_loop_29(memory->scratch_float32);
-        policy_loop_42(memory->scratch_float32, memory->scratch_float32 + 256, policy_constant_35);
-        policy_loop_38(memory->scratch_float32, policy_constant_36, policy_constant_37);
-        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32);
-        policy_loop_41(memory->scratch_float32 + 768, memory->scratch_float32, memory->scratch_float32 + 512);
-        policy_loop_39(memory->scratch_float32, memory->scratch_float32 + 768, memory->scratch_float32 + 256);
-        policy_loop_46(memory->scratch_float32 + 256);
-        policy_loop_47(memory->scratch_float32 + 256, memory->scratch_float32, policy_constant_42);
-        policy_loop_48(memory->scratch_float32 + 256, policy_constant_43, policy_constant_44);
-        policy_loop_49(memory->scratch_float32, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
-        policy_loop_50(memory->scratch_float32 + 32, memory->scratch_float32, policy_constant_45);
-        policy_loop_51(memory->scratch_float32, memory->scratch_float32 + 32, policy_constant_46);
-        policy_loop_52(memory->scratch_float32 + 32, memory->scratch_float32, memory->scratch_float32 + 1378);
-        policy_loop_53(memory->scratch_float32, memory->scratch_bool + 1, memory->scratch_float32 + 32, memory->scratch_float32 + 1362);
+        policy_loop_48(memory->scratch_int32, policy_constant_41);
+        policy_loop_49(memory->scratch_float32 + 1378, memory->scratch_float32 + 514, memory->scratch_int32);
+        policy_loop_50(memory->scratch_float32 + 512);
+        policy_loop_51(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
+        policy_loop_52(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
+        policy_loop_53(memory->scratch_float32 + 1312, memory->scratch_float32 + 1280, memory->scratch_float32 + 512);
+        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 1312);
+        policy_loop_3(memory->scratch_float32 + 544, memory->scratch_float32 + 545);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_41(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
+        policy_loop_44(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
+        policy_loop_33(memory->scratch_float32 + 512);
+        policy_loop_46(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
+        policy_loop_42(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
+        policy_loop_50(memory->scratch_float32 + 512);
+        policy_loop_51(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
+        policy_loop_52(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
+        policy_loop_53(memory->scratch_float32 + 1280, memory->scratch_float32 + 1312, memory->scratch_float32 + 512);
+        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 1280);
+        policy_loop_3(memory->scratch_float32 + 544, memory->scratch_float32 + 1402);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_41(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
+        policy_loop_44(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
+        policy_loop_33(memory->scratch_float32 + 512);
+        policy_loop_46(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
+        policy_loop_42(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
+        policy_loop_50(memory->scratch_float32 + 512);
+        policy_loop_51(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
+        policy_loop_52(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
+        policy_loop_53(memory->scratch_float32 + 1312, memory->scratch_float32 + 1280, memory->scratch_float32 + 512);
+        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 1312);
+        policy_loop_3(memory->scratch_float32 + 544, memory->scratch_float32 + 1403);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_41(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
+        policy_loop_44(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
+        policy_loop_33(memory->scratch_float32 + 512);
+        policy_loop_46(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
+        policy_loop_42(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
+        policy_loop_50(memory->scratch_float32 + 512);
+        policy_loop_51(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
+        policy_loop_52(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
+        policy_loop_53(memory->scratch_float32 + 1280, memory->scratch_float32 + 1312, memory->scratch_float32 + 512);
+        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 1280);
+        policy_loop_3(memory->scratch_float32 + 544, memory->scratch_float32 + 1396);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_41(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
+        policy_loop_44(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
+        policy_loop_33(memory->scratch_float32 + 512);
+        policy_loop_46(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
+        policy_loop_42(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
+        policy_loop_50(memory->scratch_float32 + 512);
+        policy_loop_51(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
+        policy_loop_52(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
+        policy_loop_53(memory->scratch_float32 + 1312, memory->scratch_float32 + 1280, memory->scratch_float32 + 512);
+        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 1312);
+        policy_loop_3(memory->scratch_float32 + 544, memory->scratch_float32 + 1397);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_41(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
+        policy_loop_44(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
+        policy_loop_33(memory->scratch_float32 + 512);
+        policy_loop_46(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
+        policy_loop_42(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
+        policy_loop_50(memory->scratch_float32 + 512);
+        policy_loop_51(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
+        policy_loop_52(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
+        policy_loop_53(memory->scratch_float32 + 1280, memory->scratch_float32 + 1312, memory->scratch_float32 + 512);
+        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 1280);
+        policy_loop_3(memory->scratch_float32 + 544, memory->scratch_float32 + 1398);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_41(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
+        policy_loop_44(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
+        policy_loop_33(memory->scratch_float32 + 512);
+        policy_loop_46(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
+        policy_loop_42(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
+        policy_loop_50(memory->scratch_float32 + 512);
+        policy_loop_51(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
+        policy_loop_52(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
+        policy_loop_53(memory->scratch_float32 + 1312, memory->scratch_float32 + 1280, memory->scratch_float32 + 512);
+        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 1312);
+        policy_loop_3(memory->scratch_float32 + 544, memory->scratch_float32 + 1399);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_41(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
+        policy_loop_44(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
+        policy_loop_33(memory->scratch_float32 + 512);
+        policy_loop_46(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
+        policy_loop_42(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
+        policy_loop_50(memory->scratch_float32 + 512);
+        policy_loop_51(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
+        policy_loop_52(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
+        policy_loop_53(memory->scratch_float32 + 1280, memory->scratch_float32 + 1312, memory->scratch_float32 + 512);
+        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 1280);
+        policy_loop_3(memory->scratch_float32 + 544, memory->scratch_float32 + 1400);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_41(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
+        policy_loop_44(memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 768, policy_constant_29);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_30, policy_constant_31);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 768);
+        policy_loop_33(memory->scratch_float32 + 512);
+        policy_loop_46(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_32);
+        policy_loop_42(memory->scratch_float32 + 512, policy_constant_33, policy_constant_34);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 512, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_35);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_36, policy_constant_37);
+        policy_loop_44(memory->scratch_float32 + 768, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 1024, memory->scratch_float32 + 256, memory->scratch_float32 + 768);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 1024, memory->scratch_float32 + 512);
+        policy_loop_50(memory->scratch_float32 + 512);
+        policy_loop_51(memory->scratch_float32 + 512, memory->scratch_float32 + 256, policy_constant_42);
+        policy_loop_52(memory->scratch_float32 + 512, policy_constant_43, policy_constant_44);
+        policy_loop_53(memory->scratch_float32 + 1024, memory->scratch_float32 + 1280, memory->scratch_float32 + 512);
+        policy_loop_40(memory->scratch_float32 + 512, memory->scratch_float32 + 1024);
+        policy_loop_3(memory->scratch_float32 + 544, memory->scratch_float32 + 1401);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_41(memory->scratch_float32 + 256, memory->scratch_float32 + 512, policy_constant_26);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_27, policy_constant_28);
+        policy_loop_43(memory->scratch_float32 + 512, memory->scratch_float32, memory->scratch_float32 + 256);
+        policy_loop_44(memory->scratch_float32, memory->scratch_float32 + 512);
+        policy_loop_45(memory->scratch_float32 + 256, memory->scratch_float32 + 512, memory->scratch_float32);
+        policy_loop_33(memory->scratch_float32);
+        policy_loop_46(memory->scratch_float32, memory->scratch_float32 + 256, policy_constant_29);
+        policy_loop_42(memory->scratch_float32, policy_constant_30, policy_constant_31);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32, memory->scratch_float32 + 768, memory->scratch_float32 + 256);
+        policy_loop_33(memory->scratch_float32 + 256);
+        policy_loop_46(memory->scratch_float32 + 256, memory->scratch_float32, policy_constant_32);
+        policy_loop_42(memory->scratch_float32 + 256, policy_constant_33, policy_constant_34);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32 + 256);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32 + 256, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32 + 256, memory->scratch_float32 + 768, memory->scratch_float32);
+        policy_loop_33(memory->scratch_float32);
+        policy_loop_46(memory->scratch_float32, memory->scratch_float32 + 256, policy_constant_35);
+        policy_loop_42(memory->scratch_float32, policy_constant_36, policy_constant_37);
+        policy_loop_44(memory->scratch_float32 + 512, memory->scratch_float32);
+        policy_loop_45(memory->scratch_float32 + 768, memory->scratch_float32, memory->scratch_float32 + 512);
+        policy_loop_43(memory->scratch_float32, memory->scratch_float32 + 768, memory->scratch_float32 + 256);
+        policy_loop_50(memory->scratch_float32 + 256);
+        policy_loop_51(memory->scratch_float32 + 256, memory->scratch_float32, policy_constant_42);
+        policy_loop_52(memory->scratch_float32 + 256, policy_constant_43, policy_constant_44);
+        policy_loop_53(memory->scratch_float32, memory->scratch_float32 + 1024, memory->scratch_float32 + 256);
+        policy_loop_54(memory->scratch_float32 + 32, memory->scratch_float32, policy_constant_45);
+        policy_loop_55(memory->scratch_float32, memory->scratch_float32 + 32, policy_constant_46);
+        policy_loop_56(memory->scratch_float32 + 32, memory->scratch_float32, memory->scratch_float32 + 1378);
+        policy_loop_57(memory->scratch_float32, memory->scratch_bool, memory->scratch_float32 + 32, memory->scratch_float32 + 1362);
     }
-    policy_loop_53(memory->scratch_float32 + 36, memory->scratch_bool, memory->scratch_float32, memory->scratch_float32 + 1362);
-    policy_loop_2(memory->scratch_float32, memory->scratch_float32 + 1394);
-    policy_loop_2(memory->scratch_float32 + 1, memory->scratch_float32 + 1395);
+    policy_loop_57(memory->scratch_float32 + 36, memory->scratch_bool + 1, memory->scratch_float32, memory->scratch_float32 + 1362);
+    policy_loop_3(memory->scratch_float32, memory->scratch_float32 + 1394);
+    policy_loop_3(memory->scratch_float32 + 1, memory->scratch_float32 + 1395);
     policy_loop_1(memory->scratch_float32 + 2, memory->scratch_float32 + 36);
-    policy_loop_28(memory->scratch_float32 + 18, memory->scratch_float32 + 1344);
-    policy_loop_54(memory->scratch_float32 + 52, memory->scratch_float32 + 36);
-    policy_loop_55(memory->scratch_float32 + 36, memory->scratch_float32 + 52);
-    policy_loop_56(memory->scratch_float32 + 36);
-    policy_loop_57(memory->scratch_float32 + 38, memory->scratch_float32 + 36);
+    policy_loop_32(memory->scratch_float32 + 18, memory->scratch_float32 + 1344);
+    policy_loop_58(memory->scratch_float32 + 52, memory->scratch_float32 + 36);
+    policy_loop_59(memory->scratch_float32 + 36, memory->scratch_float32 + 52);
+    policy_loop_60(memory->scratch_float32 + 36);
+    policy_loop_61(memory->scratch_float32 + 38, memory->scratch_float32 + 36);
     policy_loop_0(action, memory->scratch_float32 + 38);
-    policy_loop_58(memory->state, memory->scratch_float32);
+    policy_loop_62(memory->state, memory->scratch_float32);
     return POLICY_ACT_OK;
 }
 

@@ -1,11 +1,11 @@
 /* A policy from tfrl, in plain C. It needs libm, and neither an interpreter nor a heap. */
-#ifndef POLICY_2A19AAA4_H_
-#define POLICY_2A19AAA4_H_
+#ifndef POLICY_291D4AC2_H_
+#define POLICY_291D4AC2_H_
 
 #include <stdint.h>
 
 #define POLICY_FORMAT_VERSION 1
-#define POLICY_CHECKSUM 0x2a19aaa4
+#define POLICY_CHECKSUM 0x291d4ac2
 
 /* The elements of each argument, in row-major order. */
 #define POLICY_OBSERVATION_AGENT_POS_SIZE 2

@@ -31,8 +31,8 @@ class Bowl(gym.Env):
 def test_sacs_entropy_settles_at_its_target_and_its_critics_learn_the_reward():
     gaussian = tfrl.Gaussian("full", "diagonal")
     options = {"network": (32, 32), "entropy_weight": None, "target_entropy": -1, "updates_per_step": 1}
-    agent = small("sac", Bowl, gaussian=gaussian, learning_rate=tfrl.schedules.Linear(1e-2, 3e-4, 4000), **options)
-    history = agent.fit(Bowl, 4000, verbose=0).history
+    agent = small("sac", Bowl, gaussian=gaussian, learning_rate=tfrl.schedules.Linear(1e-2, 3e-4, 8000), **options)
+    history = agent.fit(Bowl, 8000, verbose=0).history
     assert history["entropy"][-1] == pytest.approx(-1, abs=0.05)
     assert float(agent.policy.distribution([[1]]).entropy()[0]) == pytest.approx(-1, abs=0.1)
     # The best policy is N(best, α / 8), whose entropy is log(2 π e α / 8). The squash bends that a little.

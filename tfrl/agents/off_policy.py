@@ -244,7 +244,7 @@ class ReplayAgent(Agent):
     @internal
     def train_on_arrays(self, arrays: ReplayArrays) -> tuple[Any, ...]:
         """Learns from each minibatch in the unit of the values. With priorities it also returns each row's error."""
-        action, batches, trust = self.spaces.action, Batch(**arrays.fields), arrays.trust
+        batches, trust = Batch(**arrays.fields), arrays.trust
         always_due = self.target_update_every is None and self.policy_period() == 1
         batches = batches.replace(targets_are_due=None if always_due else arrays.targets_due)
         if not self.reward_models:
@@ -258,7 +258,7 @@ class ReplayAgent(Agent):
                 batch, logs = self._run_reward_models(batch)
                 self._follow_rewards(batch, 1, trust)
             unit = self.reward_unit.value
-            samples = action.unflatten(self.policy.head.to_samples(action.flatten(batch.actions)))
+            samples = self.policy.head.samples_of(batch.actions)
             learned = self.train_on_minibatch(batch.replace(actions=samples, rewards=batch.rewards / unit))
             if not isinstance(learned, dict):
                 return learned

@@ -30,7 +30,7 @@ def block_peaks(sizes: np.ndarray, rows: int, first: int | None = None) -> np.nd
     return np.maximum.reduceat(sizes, [0, *range(first or rows, len(sizes), rows)])
 
 
-def recurring_size(peaks: np.ndarray, recurrences: int = RECURRENCES) -> np.ndarray:
+def recurring_size(peaks: np.ndarray, recurrences: int) -> np.ndarray:
     """Returns for each column the largest size that so many blocks have reached."""
     return np.sort(peaks, axis=0)[-recurrences] if len(peaks) >= recurrences else np.zeros(peaks.shape[1:])
 

@@ -96,8 +96,9 @@ class VectorEnvs(EnvBatch):
         if isinstance(self._infos, Mapping) and key not in self._infos and "final_info" not in self._infos:
             return [None] * self.size
         entries = super().info_entries(key)
-        self._were_floats |= {isinstance(each, float | np.floating) for each in entries if each is not None}
-        if self.cost_rule.is_needed and len(self._were_floats) > 1:
+        if self.cost_rule.is_needed:
+            self._were_floats |= {isinstance(each, float | np.floating) for each in entries if each is not None}
+        if len(self._were_floats) > 1:
             raise InputError(
                 f"info[{key!r}] is a float in some steps and not in others. A vector env gives all its envs' the type "
                 "of the first, so after a 0 a cost of 0.8 becomes 0 too. Have the env return float(cost)."
